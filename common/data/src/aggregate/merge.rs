@@ -1,0 +1,204 @@
+//! The coordinator's half: sorted runs joined as a stream.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::state::State;
+use super::{Function, Output, run};
+use crate::{Batch, Cell, sortkey};
+
+/// Runs open at once, each with one block in memory. More are merged in passes.
+const FAN_IN: usize = 48;
+
+/// The offset and length of each block.
+type Run = VecDeque<(u64, usize)>;
+
+fn damaged() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a sum passed 38 digits, or a stored partial is damaged")
+}
+
+/// A step's runs, in a temporary file.
+pub struct Runs {
+    file: Arc<File>,
+    len: u64,
+    streams: BTreeMap<usize, BTreeMap<u64, Run>>,
+}
+
+impl Runs {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { file: Arc::new(tempfile::tempfile()?), len: 0, streams: BTreeMap::new() })
+    }
+
+    /// The blocks of one run must come in order.
+    pub fn append(&mut self, stream: usize, run: u64, block: &[u8]) -> io::Result<()> {
+        if block.first() != Some(&run::VERSION) {
+            return Err(io::Error::other("a partial was stored by a newer Partwise; upgrade this process"));
+        }
+        let place = self.write(block)?;
+        self.streams.entry(stream).or_default().entry(run).or_default().push_back(place);
+        Ok(())
+    }
+
+    fn write(&mut self, block: &[u8]) -> io::Result<(u64, usize)> {
+        self.file.write_all_at(block, self.len)?;
+        self.len += block.len() as u64;
+        Ok((self.len - block.len() as u64, block.len()))
+    }
+
+    fn open(&mut self, stream: usize, parts: &[Function]) -> io::Result<Groups> {
+        let mut runs: VecDeque<Run> =
+            self.streams.remove(&stream).unwrap_or_default().into_values().collect();
+        while runs.len() > FAN_IN {
+            let some = runs.drain(..FAN_IN.min(runs.len() - FAN_IN + 1));
+            let mut groups = Groups::new(self.file.clone(), some, parts)?;
+            let (mut merged, mut block) = (Run::new(), run::new_block());
+            while groups.advance()? {
+                run::put_key(&mut block, &groups.key);
+                groups.states.iter().for_each(|state| state.encode(&mut block));
+                if block.len() >= run::BLOCK_BYTES || groups.cursors.is_empty() {
+                    merged.push_back(self.write(&std::mem::replace(&mut block, run::new_block()))?);
+                }
+            }
+            runs.push_back(merged);
+        }
+        Groups::new(self.file.clone(), runs.into_iter(), parts)
+    }
+}
+
+struct Cursor {
+    run: Run,
+    block: Vec<u8>,
+    key: Range<usize>,
+}
+
+impl Cursor {
+    fn key(&self) -> &[u8] {
+        &self.block[self.key.clone()]
+    }
+
+    /// Moves to the group that starts `left` bytes before the block's end. False at the run's end.
+    fn seek(&mut self, mut left: usize, file: &File) -> io::Result<bool> {
+        while left == 0 {
+            let Some((offset, len)) = self.run.pop_front() else { return Ok(false) };
+            self.block.resize(len, 0);
+            file.read_exact_at(&mut self.block, offset)?;
+            left = len - 1;
+        }
+        let mut rest = &self.block[self.block.len() - left..];
+        let len = run::take_number(&mut rest).filter(|&len| len <= rest.len() as u128).ok_or_else(damaged)?;
+        let start = self.block.len() - rest.len();
+        self.key = start..start + len as usize;
+        Ok(true)
+    }
+}
+
+/// The groups of one stream, each once, in key order.
+struct Groups {
+    file: Arc<File>,
+    /// Sorted with the least key last.
+    cursors: Vec<Cursor>,
+    parts: Vec<Function>,
+    key: Vec<u8>,
+    states: Vec<State>,
+}
+
+impl Groups {
+    fn new(file: Arc<File>, runs: impl Iterator<Item = Run>, parts: &[Function]) -> io::Result<Self> {
+        let states = parts.iter().map(|part| State::empty(*part)).collect();
+        let mut groups = Self { file, cursors: Vec::new(), parts: parts.to_vec(), key: Vec::new(), states };
+        for run in runs {
+            groups.requeue(Cursor { run, block: Vec::new(), key: 0..0 }, 0)?;
+        }
+        Ok(groups)
+    }
+
+    fn requeue(&mut self, mut cursor: Cursor, left: usize) -> io::Result<()> {
+        if cursor.seek(left, &self.file)? {
+            let at = self.cursors.partition_point(|other| other.key() >= cursor.key());
+            self.cursors.insert(at, cursor);
+        }
+        Ok(())
+    }
+
+    fn peek(&self) -> Option<&[u8]> {
+        self.cursors.last().map(Cursor::key)
+    }
+
+    fn advance(&mut self) -> io::Result<bool> {
+        let Some(least) = self.cursors.last() else { return Ok(false) };
+        self.key.clear();
+        self.key.extend_from_slice(least.key());
+        self.states.iter_mut().zip(&self.parts).for_each(|(state, part)| *state = State::empty(*part));
+        while let Some(cursor) = self.cursors.pop_if(|cursor| cursor.key() == self.key) {
+            let mut rest = &cursor.block[cursor.key.end..];
+            for (state, part) in self.states.iter_mut().zip(&self.parts) {
+                state.absorb(*part, &mut rest).ok_or_else(damaged)?;
+            }
+            let left = rest.len();
+            self.requeue(cursor, left)?;
+        }
+        Ok(true)
+    }
+}
+
+/// The finished rows of one output: its keys, then its functions.
+pub struct Merge {
+    output: Output,
+    groups: Groups,
+    distinct: Vec<Groups>,
+    places: Vec<Option<u32>>,
+    /// With no keys there is one row even for no input, as in SQL.
+    owes_a_row: bool,
+}
+
+impl Merge {
+    /// `places` gives, for each function that is a mean, the decimal places to round it to.
+    pub fn new(
+        runs: &mut Runs,
+        stream: usize,
+        output: &Output,
+        places: Vec<Option<u32>>,
+    ) -> io::Result<Self> {
+        let groups = runs.open(stream, &output.parts())?;
+        let distinct =
+            (1..output.streams()).map(|next| runs.open(stream + next, &[])).collect::<Result<_, _>>()?;
+        Ok(Self { output: output.clone(), groups, distinct, places, owes_a_row: output.keys.is_empty() })
+    }
+
+    /// Adds rows until the batch is full or none are left.
+    pub fn fill(&mut self, batch: &mut Batch) -> io::Result<()> {
+        while !batch.is_full() && (self.groups.advance()? | std::mem::take(&mut self.owes_a_row)) {
+            let (keys, figures) = batch.columns.split_at_mut(self.output.keys.len());
+            let mut key = &self.groups.key[..];
+            keys.iter_mut().try_for_each(|column| sortkey::decode(&mut key, column)).ok_or_else(damaged)?;
+            let (mut states, mut distinct) = (self.groups.states.iter(), self.distinct.iter_mut());
+            for ((function, column), places) in self.output.functions.iter().zip(figures).zip(&self.places) {
+                let mut state = || states.next().ok_or_else(damaged);
+                match function {
+                    Function::CountDistinct(_) => {
+                        let values = distinct.next().ok_or_else(damaged)?;
+                        column.push(Cell::Int(count_values(values, &self.groups.key)?));
+                    }
+                    Function::Avg(_) => state()?.finish_mean(state()?, *places, column),
+                    _ => state()?.finish(column),
+                }
+            }
+            batch.end_row();
+        }
+        Ok(())
+    }
+}
+
+fn count_values(values: &mut Groups, group: &[u8]) -> io::Result<i64> {
+    const NULL: &[u8] = &[0];
+    let mut count = 0;
+    while let Some(value) = values.peek().and_then(|key| key.strip_prefix(group)) {
+        count += i64::from(value != NULL);
+        values.advance()?;
+    }
+    Ok(count)
+}

@@ -1,0 +1,153 @@
+//! Aggregation in two halves: workers sum rows into sorted runs, and a merge joins the runs.
+//!
+//! Each output is one *stream* of groups, plus one for each `count(distinct x)`, whose key ends in `x`.
+
+mod accumulator;
+mod dictionary;
+mod merge;
+mod run;
+mod state;
+mod table;
+
+pub use merge::{Merge, Runs};
+pub use table::Aggregator;
+
+use crate::calendar::Unit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub column: usize,
+    pub unit: Option<Unit>,
+}
+
+/// A function of a column, given as its name in a job and as its position in a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Function<C = usize> {
+    CountRows,
+    Count(C),
+    CountDistinct(C),
+    Sum(C),
+    Min(C),
+    Max(C),
+    Avg(C),
+}
+
+impl<C> Function<C> {
+    pub fn column(&self) -> Option<&C> {
+        match self {
+            Self::CountRows => None,
+            Self::Count(c)
+            | Self::CountDistinct(c)
+            | Self::Sum(c)
+            | Self::Min(c)
+            | Self::Max(c)
+            | Self::Avg(c) => Some(c),
+        }
+    }
+
+    pub fn try_map<D, E>(&self, map: impl FnOnce(&C) -> Result<D, E>) -> Result<Function<D>, E> {
+        Ok(match self {
+            Self::CountRows => Function::CountRows,
+            Self::Count(c) => Function::Count(map(c)?),
+            Self::CountDistinct(c) => Function::CountDistinct(map(c)?),
+            Self::Sum(c) => Function::Sum(map(c)?),
+            Self::Min(c) => Function::Min(map(c)?),
+            Self::Max(c) => Function::Max(map(c)?),
+            Self::Avg(c) => Function::Avg(map(c)?),
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub keys: Vec<Key>,
+    pub functions: Vec<Function>,
+}
+
+impl Output {
+    /// What the main stream keeps for each group, in stored order.
+    fn parts(&self) -> Vec<Function> {
+        let parts = |function: &Function| match *function {
+            Function::CountDistinct(_) => vec![],
+            Function::Avg(column) => vec![Function::Sum(column), Function::Count(column)],
+            other => vec![other],
+        };
+        self.functions.iter().flat_map(parts).collect()
+    }
+
+    fn distinct_columns(&self) -> impl Iterator<Item = usize> {
+        self.functions.iter().filter_map(|function| match function {
+            Function::CountDistinct(column) => Some(*column),
+            _ => None,
+        })
+    }
+
+    pub fn streams(&self) -> usize {
+        1 + self.distinct_columns().count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use jiff::tz::TimeZone;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{Batch, Cell, Value};
+
+    type Row = (Option<i64>, String, Option<i64>);
+
+    fn engine(rows: &[Row], run_length: usize) -> Vec<Vec<Value>> {
+        use Function::*;
+        let output = Output {
+            keys: [0, 1].map(|column| Key { column, unit: None }).into(),
+            functions: vec![CountRows, CountDistinct(2), Sum(2), Min(2), Max(2), Count(2)],
+        };
+        let mut aggregator = Aggregator::new(std::slice::from_ref(&output), TimeZone::UTC);
+        let mut runs = Runs::new().unwrap();
+        for (run, rows) in rows.chunks(run_length).enumerate() {
+            let mut batch = Batch::new(vec![String::new(); 3]);
+            let int = |value: &Option<i64>| value.map_or(Cell::Null, Cell::Int);
+            rows.iter().for_each(|(a, b, c)| batch.push_row([int(a), Cell::Text(b), int(c)]));
+            aggregator.add(&batch).unwrap();
+            aggregator.drain().for_each(|(stream, block)| runs.append(stream, run as u64, &block).unwrap());
+        }
+        let mut merged = Batch::new(vec![String::new(); 8]);
+        Merge::new(&mut runs, 0, &output, vec![None; 6]).unwrap().fill(&mut merged).unwrap();
+        (0..merged.len()).map(|row| merged.values(row)).collect()
+    }
+
+    fn plain(rows: &[Row]) -> Vec<Vec<Value>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        rows.iter().for_each(|(a, b, c)| groups.entry((*a, b.clone())).or_default().push(*c));
+        let int = |value: Option<i128>| value.map_or(Value::Null, Value::integer);
+        let row = |((a, b), all): ((Option<i64>, String), Vec<Option<i64>>)| {
+            let known = || all.iter().flatten().map(|&value| i128::from(value));
+            let count = |count: usize| Value::Int(count as i64);
+            vec![
+                int(a.map(i128::from)),
+                Value::Text(b),
+                count(all.len()),
+                count(known().collect::<BTreeSet<_>>().len()),
+                int(known().reduce(|a, b| a + b)),
+                int(known().min()),
+                int(known().max()),
+                count(known().count()),
+            ]
+        };
+        groups.into_iter().map(row).collect()
+    }
+
+    #[test]
+    fn any_split_into_runs_gives_the_plain_answer() {
+        let number = prop::option::of(prop_oneof![-2..3i64, Just(i64::MAX), Just(i64::MIN)]);
+        let rows = prop::collection::vec((number.clone(), "(a long shared prefix)?[aA ]?", number), 0..200);
+        let check = |(rows, run_length): (Vec<Row>, usize)| {
+            prop_assert_eq!(engine(&rows, run_length), plain(&rows));
+            Ok(())
+        };
+        crate::seeded().run(&(rows, prop_oneof![1..3usize, 3..200usize]), check).unwrap();
+    }
+}

@@ -1,0 +1,167 @@
+//! The worker's half: groups in memory.
+
+use hashbrown::HashMap;
+use jiff::tz::TimeZone;
+
+use super::accumulator::Accumulator;
+use super::dictionary::Dictionary;
+use super::{Key, Output, run};
+use crate::Batch;
+
+/// Numbers each pair of a group so far and the code of one more key.
+#[derive(Default)]
+struct Level {
+    numbers: HashMap<(u32, u32), u32>,
+    pairs: Vec<(u32, u32)>,
+}
+
+struct Stream {
+    dictionaries: Vec<usize>,
+    /// One for each key after the first.
+    levels: Vec<Level>,
+    accumulators: Vec<Accumulator>,
+    groups: usize,
+}
+
+pub struct Aggregator {
+    outputs: Vec<Output>,
+    zone: TimeZone,
+    dictionaries: Vec<Dictionary>,
+    streams: Vec<Stream>,
+    row_groups: Vec<u32>,
+}
+
+impl Aggregator {
+    pub fn new(outputs: &[Output], zone: TimeZone) -> Self {
+        let (mut dictionaries, mut streams) = (Vec::<Dictionary>::new(), Vec::new());
+        let mut stream = |keys: Vec<Key>, accumulators: Vec<Accumulator>| {
+            let shared = |key: Key| {
+                dictionaries.iter().position(|known| known.key == key).unwrap_or_else(|| {
+                    dictionaries.push(Dictionary::new(key));
+                    dictionaries.len() - 1
+                })
+            };
+            let levels = (1..keys.len()).map(|_| Level::default()).collect();
+            streams.push(Stream {
+                dictionaries: keys.into_iter().map(shared).collect(),
+                levels,
+                accumulators,
+                groups: 0,
+            });
+        };
+        for output in outputs {
+            stream(output.keys.clone(), output.parts().into_iter().map(Accumulator::new).collect());
+            for column in output.distinct_columns() {
+                stream([&output.keys[..], &[Key { column, unit: None }]].concat(), Vec::new());
+            }
+        }
+        Self { outputs: outputs.to_vec(), zone, dictionaries, streams, row_groups: Vec::new() }
+    }
+
+    /// The bytes held now. A table that grows, and the sort that drains it, take about as much again.
+    pub fn memory(&self) -> usize {
+        let level = |level: &Level| level.numbers.allocation_size() + level.pairs.capacity() * 8;
+        let stream = |stream: &Stream| {
+            stream
+                .levels
+                .iter()
+                .map(level)
+                .chain(stream.accumulators.iter().map(Accumulator::memory))
+                .sum::<usize>()
+        };
+        self.dictionaries.iter().map(Dictionary::memory).chain(self.streams.iter().map(stream)).sum()
+    }
+
+    /// After an error the figures are incomplete, and the aggregator must be dropped.
+    pub fn add(&mut self, batch: &Batch) -> Result<(), String> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        for dictionary in &mut self.dictionaries {
+            dictionary.encode(batch, &self.zone)?;
+        }
+        let groups = &mut self.row_groups;
+        for stream in &mut self.streams {
+            let mut keys = stream.dictionaries.iter().map(|&index| &self.dictionaries[index]);
+            let first = keys.next();
+            groups.clear();
+            groups.extend_from_slice(first.map_or(&[], |first| &first.codes));
+            groups.resize(batch.len(), 0);
+            stream.groups = first.map_or(1, Dictionary::len);
+            for (Level { numbers, pairs }, key) in stream.levels.iter_mut().zip(keys) {
+                for (group, &code) in groups.iter_mut().zip(&key.codes) {
+                    let pair = (*group, code);
+                    *group = *numbers.entry(pair).or_insert_with(|| {
+                        pairs.push(pair);
+                        pairs.len() as u32 - 1
+                    });
+                }
+                stream.groups = pairs.len();
+            }
+            for accumulator in &mut stream.accumulators {
+                accumulator.add(batch, groups, stream.groups)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Empties the aggregator into one sorted run for each stream, as (stream, block).
+    pub fn drain(&mut self) -> impl Iterator<Item = (usize, Vec<u8>)> + use<> {
+        let empty = Self::new(&self.outputs, self.zone.clone());
+        let Self { mut dictionaries, streams, .. } = std::mem::replace(self, empty);
+        let orders: Vec<Vec<u32>> = dictionaries.iter_mut().map(Dictionary::sorted).collect();
+        let mut streams = streams.into_iter().enumerate();
+        let mut current: Option<(usize, Stream, std::vec::IntoIter<u32>)> = None;
+        std::iter::from_fn(move || {
+            while current.as_ref().is_none_or(|(_, _, groups)| groups.len() == 0) {
+                let (index, mut stream) = streams.next()?;
+                let groups = stream.sorted(&orders).into_iter();
+                current = Some((index, stream, groups));
+            }
+            current.as_mut().map(|(index, stream, groups)| (*index, stream.block(groups, &dictionaries)))
+        })
+    }
+}
+
+fn ranks(order: &[u32]) -> Vec<u32> {
+    let mut ranks = vec![0; order.len()];
+    order.iter().zip(0..).for_each(|(&number, rank)| ranks[number as usize] = rank);
+    ranks
+}
+
+impl Stream {
+    /// Sorts by ranks, level by level, so that no value is compared again.
+    fn sorted(&mut self, orders: &[Vec<u32>]) -> Vec<u32> {
+        let Some((&first, rest)) = self.dictionaries.split_first() else { return vec![0; self.groups] };
+        self.levels.iter_mut().zip(rest).fold(orders[first].clone(), |order, (level, &dictionary)| {
+            level.numbers = HashMap::new();
+            let (left, right) = (ranks(&order), ranks(&orders[dictionary]));
+            let rank =
+                |&(a, b): &(u32, u32)| u64::from(left[a as usize]) << 32 | u64::from(right[b as usize]);
+            let mut ranked: Vec<(u64, u32)> = level.pairs.iter().map(rank).zip(0..).collect();
+            ranked.sort_unstable_by_key(|(rank, _)| *rank);
+            ranked.iter().map(|(_, number)| *number).collect()
+        })
+    }
+
+    fn block(&self, groups: &mut impl Iterator<Item = u32>, dictionaries: &[Dictionary]) -> Vec<u8> {
+        let (mut block, mut key, mut codes) = (run::new_block(), Vec::new(), Vec::new());
+        while block.len() < run::BLOCK_BYTES
+            && let Some(group) = groups.next()
+        {
+            let first = self.levels.iter().rev().fold(group, |number, level| {
+                let (before, code) = level.pairs[number as usize];
+                codes.push(code);
+                before
+            });
+            codes.push(first);
+            key.clear();
+            for (&dictionary, code) in self.dictionaries.iter().zip(codes.drain(..).rev()) {
+                key.extend_from_slice(dictionaries[dictionary].sort_key(code));
+            }
+            run::put_key(&mut block, &key);
+            self.accumulators.iter().for_each(|sums| sums.state(group as usize).encode(&mut block));
+        }
+        block
+    }
+}

@@ -1,0 +1,7 @@
+//! CSV, read and written.
+
+mod scan;
+mod write;
+
+pub use scan::{Field, Scanned, Scanner};
+pub use write::write_row;

@@ -1,0 +1,24 @@
+//! Values, batches, codecs and aggregation. Nothing here waits on a server or a runtime.
+
+pub mod aggregate;
+mod batch;
+pub mod calendar;
+mod coerce;
+pub mod csv;
+pub mod decimal;
+pub mod pgcopy;
+pub mod sortkey;
+pub mod spelling;
+mod spool;
+mod value;
+
+pub use batch::{Batch, Column};
+pub use coerce::Kind;
+pub use spool::Spool;
+pub use value::{Cell, Value};
+
+/// A seeded runner, so that a property test tries the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::TestRunner {
+    proptest::test_runner::TestRunner::deterministic()
+}
