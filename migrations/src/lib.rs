@@ -1,1 +1,5 @@
+//! The state store's schema. A released migration never changes; a new one is appended.
 
+/// Version `n` is the first `n` of these. Each is written once, for PostgreSQL and SQLite:
+/// `{id}` is a key that numbers itself and `{bytes}` the binary type.
+pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_initial.sql")];

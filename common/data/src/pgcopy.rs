@@ -187,7 +187,9 @@ fn encode_numeric(text: &str, out: &mut Vec<u8>) {
     let (whole, fraction) = (whole.trim_start_matches('0'), &fraction[..fraction.len().min(16_383)]);
     let (before, after) = (whole.len().div_ceil(4), fraction.len().div_ceil(4));
     let sign = if negative { NEGATIVE } else { 0 };
-    [(before + after) as u16, (before as u16).wrapping_sub(1), sign, fraction.len() as u16].map(&mut put);
+    [(before + after) as u16, (before as u16).wrapping_sub(1), sign, fraction.len() as u16]
+        .into_iter()
+        .for_each(&mut put);
     let value = |digits: &[u8]| digits.iter().fold(0, |sum, b| sum * 10 + u16::from(b - b'0'));
     whole.as_bytes().rchunks(4).rev().for_each(|group| put(value(group)));
     fraction.as_bytes().chunks(4).for_each(|group| put(value(group) * 10u16.pow(4 - group.len() as u32)));

@@ -1,12 +1,14 @@
 //! The worker's half: groups in memory.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
 use super::accumulator::Accumulator;
 use super::dictionary::Dictionary;
-use super::{Key, Output, run};
-use crate::Batch;
+use super::{Function, Key, Output, run};
+use crate::{Batch, Cell};
 
 /// Numbers each pair of a group so far and the code of one more key.
 #[derive(Default)]
@@ -70,6 +72,40 @@ impl Aggregator {
                 .sum::<usize>()
         };
         self.dictionaries.iter().map(Dictionary::memory).chain(self.streams.iter().map(stream)).sum()
+    }
+
+    /// The rows that `add` would refuse, each with the cause.
+    pub fn unfit_rows(&self, batch: &Batch) -> BTreeMap<usize, String> {
+        let mut unfit = BTreeMap::new();
+        let mut check = |column: usize, why: &str, fits: &dyn Fn(Cell<'_>) -> bool| {
+            for row in 0..batch.len() {
+                let cell = batch.columns[column].get(row);
+                if !fits(cell) {
+                    unfit.insert(row, format!("column {}: {} {why}", batch.names[column], cell.brief()));
+                }
+            }
+        };
+        let parts = self.outputs.iter().flat_map(Output::parts);
+        let summed: BTreeSet<usize> = parts
+            .filter_map(|part| if let Function::Sum(column) = part { Some(column) } else { None })
+            .collect();
+        for column in summed {
+            check(column, "is not a number, so it cannot be summed", &|cell| match cell {
+                Cell::Text(text) => crate::decimal::is_plain(text),
+                _ => matches!(
+                    cell,
+                    Cell::Int(_) | Cell::Null | Cell::Decimal(_) | Cell::Float(_) | Cell::Bool(_)
+                ),
+            });
+        }
+        for Key { column, unit } in self.dictionaries.iter().map(|dictionary| dictionary.key) {
+            let Some(unit) = unit else { continue };
+            check(column, "is not a date in the form 2024-05-31", &|cell| {
+                matches!(cell, Cell::Null | Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_))
+                    || unit.truncate(cell, &self.zone).is_some()
+            });
+        }
+        unfit
     }
 
     /// After an error the figures are incomplete, and the aggregator must be dropped.

@@ -4,4 +4,4 @@ mod scan;
 mod write;
 
 pub use scan::{Field, Scanned, Scanner};
-pub use write::write_row;
+pub use write::{block, split_block, write_row};

@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use crate::{Cell, decimal};
 
+const BLOCK_VERSION: u8 = 1;
+
 /// NULL is an empty field and empty text is `""`. With `guard`, text that a spreadsheet would run
 /// as a formula gets a leading apostrophe.
 pub fn write_row<'a>(cells: impl Iterator<Item = Cell<'a>>, delimiter: char, guard: bool, out: &mut String) {
@@ -24,4 +26,14 @@ pub fn write_row<'a>(cells: impl Iterator<Item = Cell<'a>>, delimiter: char, gua
         }
     }
     out.push('\n');
+}
+
+/// A stored piece of a file: a version byte, the header's length, the header, and rows.
+pub fn block(header: &str, rows: &str) -> Vec<u8> {
+    [&[BLOCK_VERSION][..], &(header.len() as u32).to_be_bytes(), header.as_bytes(), rows.as_bytes()].concat()
+}
+
+pub fn split_block(block: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (len, rest) = block.strip_prefix(&[BLOCK_VERSION])?.split_first_chunk()?;
+    rest.split_at_checked(u32::from_be_bytes(*len) as usize)
 }

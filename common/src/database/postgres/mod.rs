@@ -1,0 +1,207 @@
+//! PostgreSQL: binary COPY both ways.
+
+mod catalogue;
+
+use std::fmt::Write;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use partwise_data::pgcopy::{self, Wire};
+use partwise_data::{Batch, Value};
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
+
+use super::connection::{Activity, Connection, Rows, hand_on};
+use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
+use crate::{Result, bail, error};
+
+const SQL: Dialect = Dialect::Postgres;
+
+pub struct Postgres {
+    connection: PgConnection,
+    session: i64,
+    buffer: Vec<u8>,
+}
+
+impl Postgres {
+    pub async fn connect(address: &Address) -> Result<Self> {
+        let options = address.url.parse::<PgConnectOptions>()?.application_name("partwise");
+        let connection = options.disable_statement_logging().connect().await?;
+        let mut this = Self { connection, session: 0, buffer: Vec::new() };
+        let lock_timeout =
+            address.lock_timeout.map(|time| format!("SET lock_timeout = {};", time.as_millis().max(1)));
+        let setup = format!(
+            "SET TIME ZONE {}; SET standard_conforming_strings = on; SET IntervalStyle = postgres; \
+             SET default_transaction_isolation = 'read committed'; SET jit = off; {} SELECT pg_backend_pid()",
+            SQL.text(&address.zone),
+            lock_timeout.unwrap_or_default()
+        );
+        this.session = this.query(&setup).await?[0][0].cell().as_integer().unwrap_or_default() as i64;
+        Ok(this)
+    }
+}
+
+fn simple_values(row: &PgRow) -> Result<Vec<Value>> {
+    let value = |column: &sqlx::postgres::PgColumn| {
+        let Some(text) = row.try_get_unchecked::<Option<&str>, _>(column.ordinal())? else {
+            return Ok(Value::Null);
+        };
+        Ok(match column.type_info().oid().and_then(|oid| Wire::of(oid.0)) {
+            Some(Wire::Bool) => Value::Bool(text == "t"),
+            _ => Value::Text(text.into()),
+        })
+    };
+    row.columns().iter().map(value).collect()
+}
+
+/// The rows as a table named `new`, with their number from 1 in `partwise_row`.
+fn as_table(rows: &Rows<'_>) -> Result<String> {
+    let (mut arrays, mut items, mut text) = (Vec::new(), Vec::new(), String::new());
+    for (index, (column, info)) in rows.batch.columns.iter().zip(rows.columns).enumerate() {
+        let mut array = String::from("{");
+        for cell in rows.range.clone().map(|row| column.get(row)) {
+            text.clear();
+            let _ = write!(text, "{cell}");
+            match cell.is_null() {
+                true => array += "NULL,",
+                false if !text.contains(['"', '\\']) => array.extend(["\"", &text, "\","]),
+                false => array.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\","]),
+            }
+        }
+        if array.contains('\0') {
+            bail!(BadRow, "column {}: PostgreSQL cannot store a NUL character in text", info.name);
+        }
+        array.pop();
+        arrays.push(format!("unnest({}::text[])", SQL.text(&(array + "}"))));
+        items.push(format!("c{index}::{} AS {}", info.type_name, SQL.quote(&info.name)));
+    }
+    let names: String = (0..items.len()).map(|index| format!("c{index}, ")).collect();
+    let (items, arrays) = (items.join(", "), arrays.join(", "));
+    Ok(format!(
+        "(SELECT {items}, partwise_row FROM ROWS FROM ({arrays}) WITH ORDINALITY AS a({names}partwise_row)) AS new"
+    ))
+}
+
+#[async_trait(?Send)]
+impl Connection for Postgres {
+    fn dialect(&self) -> Dialect {
+        SQL
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
+        let results = self.connection.execute_many(AssertSqlSafe(sql));
+        Ok(results.map_ok(|result| result.rows_affected()).try_collect().await?)
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
+        self.connection.fetch_all(AssertSqlSafe(sql)).await?.iter().map(simple_values).collect()
+    }
+
+    async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
+        // A cached statement would describe the tables as they once were.
+        sqlx::Connection::clear_cached_statements(&mut self.connection).await?;
+        let statement = self.connection.prepare(AssertSqlSafe(query).into_sql_str()).await?;
+        Ok(statement.columns().iter().map(catalogue::described).collect())
+    }
+
+    async fn table(&mut self, name: &str) -> Result<Option<Table>> {
+        catalogue::table(self, name).await
+    }
+
+    async fn table_names(&mut self) -> Result<Vec<Vec<Value>>> {
+        self.query("SELECT table_name FROM information_schema.tables WHERE table_schema = ANY (current_schemas(false))").await
+    }
+
+    async fn scan(&mut self, select: &Select, batch: &mut Batch, to: &mut dyn Consumer) -> Result<()> {
+        let wires: Vec<Wire> = select.items.iter().map(|(_, info)| info.wire.unwrap_or(Wire::Text)).collect();
+        let item = |(sql, info): &(String, ColumnInfo)| match info.wire {
+            Some(_) => sql.clone(),
+            // Under a name of its own, so that ORDER BY still means the column.
+            None => format!("({sql})::text AS partwise_text"),
+        };
+        let items = select.items.iter().map(item).collect::<Vec<_>>().join(", ");
+        let copy = format!("COPY (SELECT {items} {}) TO STDOUT (FORMAT binary)", select.rest);
+        let mut messages = self.connection.copy_out_raw(&copy).await?;
+        while let Some(message) = messages.try_next().await? {
+            pgcopy::decode_message(&message, &wires, batch).ok_or_else(|| {
+                error!(Permanent, "a column's type changed during the step; start it again")
+            })?;
+            if batch.is_full() {
+                hand_on(batch, to).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
+        let (table, names) = (&rows.table.sql, rows.names(SQL));
+        if !ending.is_empty() || !rows.table.takes_copy {
+            let new = as_table(&rows)?;
+            let sql = format!(
+                "INSERT INTO {table} AS old ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {new} {ending}"
+            );
+            return self.execute(&sql).await.map(drop);
+        }
+        let wires: Option<Vec<Wire>> = rows.columns.iter().map(|column| column.wire).collect();
+        let format = if wires.is_some() { "binary" } else { "text" };
+        self.buffer.clear();
+        match &wires {
+            Some(wires) => pgcopy::encode(rows.batch, rows.range, wires, &mut self.buffer),
+            None => pgcopy::encode_text(rows.batch, rows.range, &mut self.buffer),
+        }
+        let mut copy = self
+            .connection
+            .copy_in_raw(&format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})"))
+            .await?;
+        copy.send(&self.buffer[..]).await?;
+        copy.finish().await?;
+        Ok(())
+    }
+
+    async fn update(&mut self, rows: Rows<'_>, set: &str, matching: &str) -> Result<Option<Vec<usize>>> {
+        let (table, new) = (&rows.table.sql, as_table(&rows)?);
+        let sql = format!(
+            "WITH found AS (UPDATE {table} AS old SET {set} FROM {new} WHERE {matching} RETURNING new.partwise_row) \
+             SELECT generate_series(1, {}) EXCEPT SELECT * FROM found ORDER BY 1",
+            rows.range.len()
+        );
+        let number = |row: &Vec<Value>| Some(rows.range.start + row[0].cell().as_integer()? as usize - 1);
+        Ok(Some(self.query(&sql).await?.iter().filter_map(number).collect()))
+    }
+
+    async fn label(&mut self, label: &str) -> Result<()> {
+        self.execute(&format!("SET application_name = {}", SQL.text(&format!("partwise {label}"))))
+            .await
+            .map(drop)
+    }
+
+    async fn evict(&mut self, label: &str) -> Result<()> {
+        let name = SQL.text(&format!("partwise {label}"));
+        let sql =
+            format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = {name}");
+        self.execute(&sql).await.map(drop)
+    }
+
+    async fn close(self: Box<Self>) -> Result<()> {
+        Ok(sqlx::Connection::close(self.connection).await?)
+    }
+
+    fn session(&self) -> i64 {
+        self.session
+    }
+
+    async fn activity(&mut self, session: i64) -> Result<Activity> {
+        // The holder's statement is left out: it may hold other people's data.
+        let sql = format!(
+            "SELECT coalesce(wait_event_type = 'Client', false), (
+                 SELECT string_agg(concat('session ', pid, ' (', concat_ws(', ', usename, nullif(application_name, ''), state), ')'), ' and ')
+                 FROM pg_stat_activity WHERE pid = ANY (pg_blocking_pids({session})))
+             FROM pg_stat_activity WHERE pid = {session}"
+        );
+        Ok(match self.query(&sql).await?.pop().as_deref() {
+            Some([_, Value::Text(by)]) => Activity::Blocked { by: by.clone() },
+            Some([Value::Bool(false), _]) => Activity::Working,
+            _ => Activity::Silent,
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! What a program's listeners hear.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+/// Something that happened in this process. A crash may lose an event; the store is the record.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// This process began to drive a run (`state` is `running`), or saw it to its end.
+    #[non_exhaustive]
+    Run { run: i64, job: String, state: String },
+    /// A step started (`state` is `running`) or ended.
+    #[non_exhaustive]
+    Step { run: i64, step: String, state: String },
+    /// A partition ended as `completed` or `failed`.
+    #[non_exhaustive]
+    Partition { run: i64, step: String, partition: i64, state: String },
+    /// A row was set aside, and its chunk has committed.
+    #[non_exhaustive]
+    Reject { run: i64, step: String, place: String, cause: String },
+}
+
+type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub struct Listeners(Vec<Listener>);
+
+impl Listeners {
+    pub fn add(&mut self, listener: impl Fn(&Event) + Send + Sync + 'static) {
+        self.0.push(Arc::new(listener));
+    }
+
+    /// Listeners may block, so they run off the runtime; one that panics changes nothing.
+    async fn tell(&self, event: impl FnOnce() -> Event) {
+        if self.0.is_empty() {
+            return;
+        }
+        let (listeners, event) = (self.0.clone(), event());
+        let tell_all = move || {
+            for listener in listeners {
+                let _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));
+            }
+        };
+        let _ = tokio::task::spawn_blocking(tell_all).await;
+    }
+
+    pub async fn run(&self, run: i64, job: &str, state: &str) {
+        self.tell(|| Event::Run { run, job: job.into(), state: state.into() }).await;
+    }
+
+    pub async fn step(&self, run: i64, step: &str, state: &str) {
+        self.tell(|| Event::Step { run, step: step.into(), state: state.into() }).await;
+    }
+
+    pub async fn partition(&self, run: i64, step: &str, partition: i64, state: &str) {
+        self.tell(|| Event::Partition { run, step: step.into(), partition, state: state.into() }).await;
+    }
+
+    pub async fn reject(&self, run: i64, step: &str, place: &str, cause: &str) {
+        self.tell(|| Event::Reject { run, step: step.into(), place: place.into(), cause: cause.into() })
+            .await;
+    }
+}

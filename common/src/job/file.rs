@@ -1,0 +1,287 @@
+//! The job file's keys. The doc comments become its JSON Schema.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Span;
+
+macro_rules! tables {
+    ($($table:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+        #[serde(deny_unknown_fields, rename_all = "snake_case")]
+        $table
+    )*};
+}
+
+macro_rules! either {
+    ($($expected:literal $choice:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+        #[serde(untagged, deny_unknown_fields, expecting = $expected)]
+        $choice
+    )*};
+}
+
+tables! {
+    /// A Partwise job.
+    pub struct Job {
+        /// Default: the file's name.
+        pub name: Option<String>,
+        /// What a day is, as an IANA name. Default: UTC.
+        pub timezone: Option<String>,
+        /// Past this the run fails, resumably.
+        pub timeout: Option<Span>,
+        /// Lets several runs of this job be active at once.
+        #[serde(default)]
+        pub overlap: bool,
+        #[serde(default)]
+        pub params: IndexMap<String, Param>,
+        /// URLs by name: postgres://, mysql:// or sqlite://.
+        #[serde(default)]
+        pub databases: IndexMap<String, String>,
+        #[serde(default, rename = "step")]
+        pub steps: Vec<Step>,
+    }
+
+    pub struct Param {
+        #[serde(default, rename = "type")]
+        pub kind: Type,
+        pub default: Option<Scalar>,
+    }
+
+    #[derive(Copy, Default)]
+    pub enum Type {
+        #[default]
+        Text,
+        Integer,
+        Decimal,
+        Float,
+        Boolean,
+        Date,
+        Timestamp,
+    }
+
+    pub struct Step {
+        pub name: String,
+        /// Steps that must end first. Default: the step above.
+        pub after: Option<Names>,
+        #[serde(default)]
+        pub when: When,
+        /// The default for everything in this step.
+        pub database: Option<String>,
+        pub read: Option<Read>,
+        #[serde(default, deserialize_with = "super::parse::one_or_more")]
+        pub process: Vec<Process>,
+        #[serde(default, deserialize_with = "super::parse::one_or_more")]
+        #[schemars(with = "OneOrMore<Write>")]
+        pub write: Vec<Write>,
+        /// Statements that run in one transaction; with `partition`, once per chunk.
+        pub sql: Option<Names>,
+        /// A query whose one value must be true.
+        pub assert: Option<String>,
+        /// A program and its arguments.
+        pub command: Option<Vec<String>>,
+        pub partition: Option<Partition>,
+        /// Rows per transaction. Default: tuned to about half a second.
+        pub chunk: Option<u64>,
+        /// Tries per partition without progress. Default: 3, and 1 for a command.
+        pub attempts: Option<u32>,
+        /// How long an unreachable server is waited for. Default: 10m.
+        pub retry_for: Option<Span>,
+        /// Bad rows that the whole step may set aside.
+        #[serde(default)]
+        pub skip_limit: u32,
+        /// Partitions running at once, over all workers.
+        pub max_running: Option<u32>,
+        /// Rows per second, over all workers.
+        pub rate: Option<u32>,
+        /// A chunk that waits this long for a lock gives way and tries later.
+        pub lock_timeout: Option<Span>,
+        /// While this query is true, no chunk starts.
+        pub pause_while: Option<PauseWhile>,
+        pub timeout: Option<Span>,
+    }
+
+    #[derive(Copy, Default)]
+    pub enum When {
+        #[default]
+        Success,
+        Always,
+        Failure,
+    }
+
+    #[derive(Default)]
+    pub struct Partition {
+        /// The key. Default: the primary key.
+        pub by: Option<Names>,
+        /// The most partitions at the start.
+        pub count: Option<u64>,
+        /// The width of each range of an integer key.
+        pub size: Option<u64>,
+        pub every: Option<Every>,
+        /// For a SQL step: the table that is walked.
+        pub table: Option<String>,
+        /// For a SQL step: narrows the rows that are walked.
+        #[serde(rename = "where")]
+        pub filter: Option<String>,
+    }
+
+    #[derive(Copy)]
+    pub enum Every { Hour, Day, Week, Month, Year }
+
+    pub struct Read {
+        pub database: Option<String>,
+        pub table: Option<String>,
+        pub query: Option<String>,
+        pub select: Option<Names>,
+        #[serde(rename = "where")]
+        pub filter: Option<String>,
+        /// A pattern of CSV or TSV files, plain or gzip.
+        pub files: Option<String>,
+        /// A pattern; each file is a row of path, bytes and modified.
+        pub paths: Option<String>,
+        /// Default: UTF-8.
+        pub encoding: Option<String>,
+        /// Default: what the header uses.
+        pub delimiter: Option<char>,
+        /// The decimal mark: "." or ",".
+        pub decimal: Option<char>,
+        pub trim: Option<bool>,
+        pub header: Option<bool>,
+        #[serde(default)]
+        pub allow_empty: bool,
+        #[serde(default)]
+        pub columns: IndexMap<String, FileColumn>,
+    }
+
+    pub struct FileColumn {
+        /// The header's name or names for it, or its position from 1. Default: its own name.
+        pub from: Option<Place>,
+        #[serde(default, rename = "type")]
+        pub kind: Type,
+        /// For dates and timestamps, such as "%d/%m/%Y".
+        pub format: Option<String>,
+        /// A row whose cell does not match this pattern whole is filtered.
+        pub keep: Option<String>,
+    }
+
+    pub enum Process {
+        Http(Http),
+        Download(Download),
+        DeleteFile(DeleteFile),
+        /// A long-lived program: one JSON line in, one out.
+        Exec(Vec<String>),
+        /// A processor registered by a program built on the library.
+        Rust(String),
+    }
+
+    pub struct Http {
+        /// Default: GET, or POST with `json`.
+        pub method: Option<String>,
+        pub url: String,
+        /// Columns and parameters to send as a JSON object.
+        pub json: Option<Vec<String>>,
+        /// New columns, by JSON pointer into the reply.
+        #[serde(default)]
+        pub into: IndexMap<String, String>,
+        #[serde(default)]
+        pub headers: IndexMap<String, String>,
+        pub concurrency: Option<u16>,
+        pub timeout: Option<Span>,
+    }
+
+    pub struct Download {
+        pub url: String,
+        pub to: String,
+        #[serde(default)]
+        pub headers: IndexMap<String, String>,
+        pub concurrency: Option<u16>,
+        pub timeout: Option<Span>,
+    }
+
+    pub struct DeleteFile {
+        pub path: String,
+        /// Nothing outside this folder is deleted.
+        pub root: String,
+        #[serde(default)]
+        pub prune_empty_dirs: bool,
+        pub concurrency: Option<u16>,
+    }
+
+    pub struct Write {
+        pub database: Option<String>,
+        pub table: Option<String>,
+        /// A statement to run for each row.
+        pub sql: Option<String>,
+        /// One CSV file, in key order.
+        pub file: Option<String>,
+        pub columns: Option<Names>,
+        #[serde(default)]
+        pub mode: Mode,
+        /// What finds the row to change. Default: the primary key.
+        pub key: Option<Names>,
+        pub on_missing: Option<OnMissing>,
+        pub group_by: Option<Names>,
+        /// Figures by column, such as "sum(amount)".
+        #[serde(default)]
+        pub aggregate: IndexMap<String, String>,
+        /// For `replace`: the rows to delete.
+        #[serde(rename = "where")]
+        pub filter: Option<String>,
+        /// For `replace`: deletes every row.
+        #[serde(default)]
+        pub all: bool,
+        #[serde(default)]
+        pub allow_empty: bool,
+        /// For a file. Default: a comma, or a tab for .tsv.
+        pub delimiter: Option<char>,
+        /// For a file: keeps spreadsheets from running text as a formula. Default: true.
+        pub escape_formulas: Option<bool>,
+    }
+
+    #[derive(Copy, Default)]
+    pub enum Mode {
+        #[default]
+        Insert,
+        Upsert,
+        Update,
+        Add,
+        Replace,
+    }
+
+    pub enum OnMissing {
+        Reject,
+        Ignore,
+        Table(String),
+    }
+}
+
+either! {
+    "expected a string or a list of strings"
+    pub enum Names { One(String), Many(Vec<String>) }
+
+    "expected a header name, a list of them, or a position from 1"
+    pub enum Place { Position(std::num::NonZeroU16), Names(Names) }
+
+    "expected a string (put a date in quotes), an integer or a boolean"
+    pub enum Scalar { Text(String), Integer(i64), Boolean(bool) }
+
+    "expected a query, or { database, sql }"
+    pub enum PauseWhile { Query(String), In { database: Option<String>, sql: String } }
+
+    "expected a table or a list of tables"
+    pub enum OneOrMore<T> { One(T), More(Vec<T>) }
+}
+
+impl Names {
+    pub fn list(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Many(names) => names,
+        }
+    }
+}
+
+pub fn listed(names: &Option<Names>) -> &[String] {
+    names.as_ref().map_or(&[], Names::list)
+}

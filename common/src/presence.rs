@@ -1,0 +1,162 @@
+//! A process's one heartbeat, and the claims that it keeps alive.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::Result;
+use crate::database::Notice;
+use crate::store::{Claim, Process, Store};
+
+#[derive(Clone)]
+struct Entry {
+    /// False while the store may or may not have granted it.
+    granted: bool,
+    notice: Notice,
+    shown: Option<String>,
+    lost: CancellationToken,
+}
+
+pub struct Presence {
+    pub store: Store,
+    pub process: Process,
+    /// What keeps the whole process from working, such as the broker.
+    pub trouble: Notice,
+    claims: Mutex<HashMap<String, Entry>>,
+    last_failure: Mutex<Option<Instant>>,
+    left: CancellationToken,
+    _lock: Option<std::fs::File>,
+}
+
+/// Keeps a claim alive. Once it is dropped, the heartbeat hands back whatever is left of the claim.
+pub struct Ticket {
+    pub presence: Arc<Presence>,
+    pub token: String,
+    pub notice: Notice,
+    /// Fires when the store has given the claim to someone else.
+    pub lost: CancellationToken,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.presence.claims().remove(&self.token);
+    }
+}
+
+impl Presence {
+    pub async fn join(store: Store, role: &'static str, slots: usize, lease: Duration) -> Result<Arc<Self>> {
+        let id = uuid::Uuid::new_v4().to_string();
+        let name = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
+        let presence = Arc::new(Self {
+            _lock: store.hold_lock(&id)?,
+            process: Process { id, name, role, slots, lease },
+            store,
+            trouble: Notice::default(),
+            claims: Mutex::default(),
+            last_failure: Mutex::default(),
+            left: CancellationToken::new(),
+        });
+        presence.beat().await?;
+        tokio::spawn(presence.left.clone().run_until_cancelled_owned(presence.clone().keep_beating()));
+        Ok(presence)
+    }
+
+    fn claims(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
+        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn interval(&self) -> Duration {
+        (self.process.lease / 4).min(Duration::from_secs(1))
+    }
+
+    async fn keep_beating(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(self.interval()).await;
+            if let Err(error) = self.beat().await {
+                if self.reaches_store() {
+                    tracing::warn!("waiting: {error}");
+                }
+                *self.last_failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+            }
+        }
+    }
+
+    async fn beat(&self) -> Result<()> {
+        let before = self.claims().clone();
+        let credited = self.store.heartbeat(&self.process, self.trouble.get().as_deref()).await?;
+        for (token, entry) in before.into_iter().filter(|(_, entry)| entry.granted) {
+            let notice = entry.notice.get();
+            if !credited.contains(&token) {
+                entry.lost.cancel();
+            } else if notice != entry.shown {
+                self.store.show_waiting(&self.process.id, &token, notice.as_deref()).await?;
+                self.claims().entry(token).and_modify(|entry| entry.shown = notice);
+            }
+        }
+        // A claim whose reply was lost, or whose end could not be recorded, has no ticket.
+        for token in credited {
+            if !self.claims().contains_key(&token) {
+                self.store.hand_back(&self.process.id, &token).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn failed_within(&self, time: Duration) -> bool {
+        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < time)
+    }
+
+    pub fn reaches_store(&self) -> bool {
+        !self.failed_within(self.interval() * 3)
+    }
+
+    /// After an outage of the store every lease looks ended, until its holder has had time to renew it.
+    pub fn trusts_leases(&self) -> bool {
+        !self.failed_within(self.process.lease)
+    }
+
+    pub async fn claim(
+        self: &Arc<Self>,
+        step: i64,
+        revision: i64,
+        parts: &[i64],
+    ) -> Result<Option<(Ticket, Claim)>> {
+        let token = uuid::Uuid::new_v4().simple().to_string();
+        let ticket = Ticket {
+            presence: self.clone(),
+            token,
+            notice: Notice::default(),
+            lost: CancellationToken::new(),
+        };
+        let entry =
+            Entry { granted: false, notice: ticket.notice.clone(), shown: None, lost: ticket.lost.clone() };
+        self.claims().insert(ticket.token.clone(), entry);
+        crate::failpoint::reach("before-claim")?;
+        let claim = self.store.claim(&self.process, &ticket.token, step, revision, parts).await?;
+        if claim.parts.is_empty() {
+            return Ok(None);
+        }
+        crate::failpoint::reach("after-claim")?;
+        self.claims().entry(ticket.token.clone()).and_modify(|entry| entry.granted = true);
+        Ok(Some((ticket, claim)))
+    }
+
+    pub fn busy(&self) -> usize {
+        self.claims().len()
+    }
+
+    /// Hands everything back, so that nobody waits for the lease.
+    pub async fn leave(&self) {
+        self.left.cancel();
+        self.claims().drain().for_each(|(_, entry)| entry.lost.cancel());
+        let leaving = async {
+            self.beat().await?;
+            self.store.leave(&self.process.id).await
+        };
+        if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(3), leaving).await {
+            tracing::warn!("leaving without a word: {error}");
+        }
+    }
+}

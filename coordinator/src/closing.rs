@@ -1,0 +1,194 @@
+//! How steps and runs end: the closing account, the last fence, and the ledger's clean-up.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use partwise_common::database::{Database, Notice, ledger};
+use partwise_common::plan::{Plan, Sessions};
+use partwise_common::progress::{Range, Scope};
+use partwise_common::store::{Held, Run, RunState, StepState, Store};
+use partwise_common::tenure::{stale_tokens, take_over};
+use partwise_common::{Class, Result, bail, failpoint};
+
+use crate::chore::Chore;
+
+/// How long the owners of a stopping step's partitions get to end their chunks by themselves.
+const GRACE: Duration = Duration::from_secs(1);
+const FENCED_AT_ONCE: usize = 500;
+
+/// Completes a step whose partitions all have, or gives it its merge first.
+pub async fn close(chore: Chore, merges: bool) -> Result<()> {
+    let (store, step) = (chore.coordinator.store(), chore.step.id);
+    check_account(&chore).await?;
+    if merges && store.add_merge(step).await? {
+        return Ok(());
+    }
+    match chore.persist(async || late_rows(&chore).await).await {
+        Ok(0) => {}
+        Ok(rows) => {
+            store
+                .warn(
+                    step,
+                    &format!("{rows} rows arrived above the planned maximum of the key, and were left"),
+                )
+                .await?
+        }
+        Err(cause) => {
+            store.warn(step, &format!("could not look for rows above the planned maximum: {cause}")).await?
+        }
+    }
+    failpoint::reach("before-step-ends")?;
+    store.drop_partials(step).await?;
+    chore.move_to(StepState::Completed, None).await
+}
+
+async fn check_account(chore: &Chore) -> Result<()> {
+    let has_rows = chore.run.file.job.steps[chore.position].read.is_some();
+    let (mut tiling, mut unbalanced) = (0u32, None);
+    let each = |part, scope: Scope, counts: partwise_common::progress::Counts| {
+        tiling = tiling.wrapping_add(scope.tiling());
+        if has_rows && part > 0 && !counts.balance() {
+            unbalanced = Some((part, counts));
+        }
+    };
+    chore.coordinator.store().account(chore.step.id, each).await?;
+    if chore.step.layout.as_ref().is_some_and(|layout| layout.tiling != tiling) {
+        bail!(
+            Permanent,
+            "the completed partitions do not tile the plan, so rows may be missing; was the state store edited?"
+        );
+    }
+    if let Some((part, counts)) = unbalanced {
+        bail!(
+            Permanent,
+            "partition {part} does not account for every row that it read ({counts:?}); was the state store edited?"
+        );
+    }
+    Ok(())
+}
+
+async fn late_rows(chore: &Chore) -> Result<u64> {
+    let Some(layout) = chore.step.layout.as_ref().filter(|layout| layout.ceiling.is_some()) else {
+        return Ok(0);
+    };
+    let mut sessions = Sessions::default();
+    sessions.open(&chore.run, &chore.run.file.job.steps[chore.position], &chore.notice).await?;
+    let plan = Plan::compile(chore.run.clone(), chore.position, Some(layout), &mut sessions).await?;
+    let above = Range { from: layout.ceiling.clone(), ..Range::default() };
+    // Without an index, the look would cost as much as the step.
+    let count = match plan.walk().filter(|walk| walk.indexed) {
+        Some(walk) => walk.count(sessions.walked()?, &above).await?,
+        None => 0,
+    };
+    sessions.close().await;
+    Ok(count)
+}
+
+/// A step has failed or is cancelled only once none of its chunks can commit any more.
+pub async fn seal(chore: Chore, state: StepState) -> Result<()> {
+    let (store, step, began) = (chore.coordinator.store(), chore.step.id, Instant::now());
+    while began.elapsed() < GRACE && store.unfinished(step, 0).await?.running > 0 {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let seized = store.seize(&chore.driving, step).await?;
+    failpoint::reach("before-seal")?;
+    for parts in seized.chunks(FENCED_AT_ONCE) {
+        // A step that has failed for an outage has waited long enough.
+        let patient = !chore.step.waited_out;
+        let fenced = if patient {
+            chore.persist(async || fence(&chore, parts.to_vec()).await).await
+        } else {
+            fence(&chore, parts.to_vec()).await
+        };
+        match fenced {
+            Err(cause) if cause.class == Class::Superseded => return Err(cause),
+            Err(cause) => {
+                store
+                    .warn(
+                        step,
+                        &format!(
+                            "its ledger could not be fenced, so its counts may be a chunk behind: {cause}"
+                        ),
+                    )
+                    .await?;
+                break;
+            }
+            Ok(()) => {}
+        }
+    }
+    chore.move_to(state, None).await
+}
+
+async fn fence(chore: &Chore, mut parts: Vec<Held>) -> Result<()> {
+    let (run, job) = (&chore.run, &chore.run.file.job);
+    let step = &job.steps[chore.position];
+    if let Some(name) = job.target(step) {
+        let mut target = Database::open(&run.address(name, None)?, &chore.notice).await?;
+        take_over(&mut target, run, &mut parts).await?;
+        target.close().await;
+    }
+    if let Some(name) = job.source(step).filter(|_| step.sql.is_none())
+        && let Ok(mut source) = Database::open(&run.address(name, None)?, &chore.notice).await
+    {
+        for token in stale_tokens(&parts) {
+            source.evict(&format!("{token} read")).await?;
+        }
+        source.close().await;
+    }
+    for held in &parts {
+        chore.coordinator.store().adopt(held).await?;
+    }
+    Ok(())
+}
+
+async fn clear_ledgers(store: &Store, run: &Run, notice: &Notice) -> Result<()> {
+    let (job, steps) = (&run.file.job, store.steps(run.id).await?);
+    let begun = job.steps.iter().zip(&steps).filter(|(_, row)| row.layout.is_some());
+    for name in begun.filter_map(|(step, _)| job.target(step)).collect::<BTreeSet<_>>() {
+        let mut database = Database::open(&run.address(name, None)?, notice).await?;
+        ledger::clear(&mut database, run).await?;
+        database.close().await;
+    }
+    Ok(())
+}
+
+pub async fn end_run(chore: Chore, from: RunState, to: RunState) -> Result<()> {
+    let store = chore.coordinator.store();
+    // A failed run goes on from its ledger; nothing else needs it again.
+    if to != RunState::Failed {
+        failpoint::reach("before-clean-up")?;
+        store.touch(&chore.driving).await?;
+        let clear = async || clear_ledgers(store, &chore.run, &chore.notice).await;
+        if let Err(cause) = if to == RunState::Completed { chore.persist(clear).await } else { clear().await }
+        {
+            store
+                .warn(
+                    chore.step.id,
+                    &format!(
+                        "the run's rows are still in {}; `partwise prune` removes them: {cause}",
+                        ledger::TABLE
+                    ),
+                )
+                .await?;
+        }
+        failpoint::reach("after-clean-up")?;
+    }
+    store.end_run(&chore.driving, from, to).await?;
+    chore.coordinator.presence.trouble.set(None);
+    tracing::info!(run = chore.run.id, "run {}", to.word());
+    Ok(())
+}
+
+/// Removes an ended run with its partials, rejects and ledger rows.
+pub async fn prune(store: &Store, run: i64) -> Result<()> {
+    let (mut run, status) = (store.run(run).await?, store.status(run).await?);
+    let uncleared =
+        status.steps.iter().flat_map(|step| &step.warnings).any(|warning| warning.contains(ledger::TABLE));
+    if status.state == RunState::Failed.word() || uncleared {
+        // Cancelled first, so that nobody resumes a run whose ledger is going.
+        store.cancel_ended(run.id).await?;
+        run.file.restore_secrets()?;
+        clear_ledgers(store, &run, &Notice::default()).await?;
+    }
+    store.delete_run(run.id).await
+}

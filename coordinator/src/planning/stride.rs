@@ -1,0 +1,126 @@
+//! Ranges of one width or one calendar period. A stretch without rows joins the range before it.
+
+use async_trait::async_trait;
+use jiff::tz::TimeZone;
+use partwise_common::Result;
+use partwise_common::database::{Consumer, Database, Dialect, Walk};
+use partwise_common::job::{Every, Step};
+use partwise_common::progress::{Edge, Range};
+use partwise_data::calendar::{self, Unit};
+use partwise_data::{Batch, Cell, Value};
+
+use super::Cuts;
+
+const MOST_KEYS_AT_ONCE: u64 = 16_384;
+
+enum Measure {
+    /// With the first key, from which widths are counted.
+    Width(i128, Option<i128>),
+    Period(Unit, TimeZone),
+}
+
+pub(super) struct Stride {
+    measure: Measure,
+    /// SQLite compares dates as text in whatever spelling they were stored, so only a stored one is a safe edge.
+    cuts_at_keys: bool,
+    cuts: Cuts,
+    /// Where the latest key's period starts, and where the next one does.
+    period: Option<(Value, Value)>,
+    last: Option<Value>,
+}
+
+impl Stride {
+    pub fn of(step: &Step, zone: &TimeZone) -> Option<Self> {
+        let partition = step.partition.as_ref()?;
+        let unit = partition.every.map(|every| match every {
+            Every::Hour => Unit::Hour,
+            Every::Day => Unit::Day,
+            Every::Week => Unit::Week,
+            Every::Month => Unit::Month,
+            Every::Year => Unit::Year,
+        });
+        let measure = unit
+            .map(|unit| Measure::Period(unit, zone.clone()))
+            .or(partition.size.map(|size| Measure::Width(size.into(), None)))?;
+        Some(Self { measure, cuts_at_keys: false, cuts: Cuts::default(), period: None, last: None })
+    }
+
+    fn period_of(&mut self, key: Cell<'_>) -> Option<(Value, Value)> {
+        match &mut self.measure {
+            Measure::Width(width, first) => {
+                let key = key.as_integer().filter(|key| key.abs() < 1 << 120)?;
+                let start = key - (key - *first.get_or_insert(key)).rem_euclid(*width);
+                Some((Value::integer(start), Value::integer(start + *width)))
+            }
+            Measure::Period(unit, zone) => {
+                let key = if let Cell::Text(text) = key { calendar::parse_iso(text)? } else { key };
+                unit.period(key, zone).map(|(start, next)| (start.to_value(), next.to_value()))
+            }
+        }
+    }
+
+    /// Takes keys in order. One that has no period, such as infinity, stays with its neighbours.
+    fn see(&mut self, key: Cell<'_>) -> Result<bool> {
+        let period = self.period_of(key);
+        let is_new = period.is_some() && self.period.is_some() && period != self.period;
+        if self.cuts.edges.is_empty() || is_new {
+            let start = period
+                .as_ref()
+                .filter(|_| is_new && !self.cuts_at_keys)
+                .map_or_else(|| key.to_value(), |(start, _)| start.clone());
+            self.cuts.push(Edge::before(vec![start]))?;
+        }
+        let has_period = period.is_some();
+        self.period = period.or(self.period.take());
+        Ok(has_period)
+    }
+
+    pub async fn cut(mut self, walk: &Walk, database: &mut Database) -> Result<Cuts> {
+        self.cuts_at_keys = walk.dialect == Dialect::Sqlite && matches!(self.measure, Measure::Period(..));
+        if walk.indexed && !self.cuts_at_keys {
+            self.leap(walk, database).await?;
+        } else {
+            super::even::read_keys(walk, database, &mut self).await?;
+        }
+        if let Some(last) = self.last.filter(|_| !self.cuts.edges.is_empty()) {
+            self.cuts.push(Edge::after(vec![last]))?;
+        }
+        Ok(self.cuts)
+    }
+
+    /// Goes along the index from period to period, reading more keys at once where periods are small.
+    async fn leap(&mut self, walk: &Walk, database: &mut Database) -> Result<()> {
+        let Some(mut last) = walk.last_key(database, &Range::default()).await? else { return Ok(()) };
+        let (mut left, mut limit) = (Range { to: Some(Edge::after(last.clone())), ..Range::default() }, 16);
+        let last = self.last.insert(last.remove(0)).clone();
+        loop {
+            let (keys, before, mut has_period) =
+                (walk.keys(database, &left, &walk.key, 0, limit).await?, self.cuts.edges.len(), false);
+            for key in &keys {
+                has_period = self.see(key[0].cell())?;
+            }
+            let Some(latest) = keys.last().filter(|_| keys.len() as u64 == limit) else { return Ok(()) };
+            left.from = Some(match self.period.clone().filter(|_| has_period) {
+                // The next period may lie beyond what the column's type can hold.
+                Some((_, next)) if next.cell().compare(last.cell()).is_gt() => return Ok(()),
+                Some((_, next)) => Edge::before(vec![next]),
+                None => Edge::after(latest.clone()),
+            });
+            limit = if !has_period || (self.cuts.edges.len() - before) as u64 * 16 > limit {
+                (limit * 4).min(MOST_KEYS_AT_ONCE)
+            } else {
+                16
+            };
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Consumer for Stride {
+    async fn take(&mut self, batch: &Batch) -> Result<()> {
+        (0..batch.len()).try_for_each(|row| self.see(batch.columns[0].get(row)).map(drop))?;
+        self.last = batch.values(batch.len() - 1).pop();
+        *self.cuts.rows.get_or_insert(0) += batch.len() as u64;
+        Ok(())
+    }
+}

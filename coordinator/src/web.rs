@@ -1,0 +1,130 @@
+//! The status page, metrics and health. Every route only reads.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use partwise_common::presence::Presence;
+use partwise_common::store::status::{RunStatus, WorkerStatus};
+use partwise_common::{Class, Error};
+
+const RECENT_RUNS: i64 = 30;
+const STINTS: i64 = 600;
+const REJECTS: i64 = 100;
+/// The page builds its text with `textContent`; this makes sure that nothing else could run either.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
+
+struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (
+            if self.0.class == Class::Usage {
+                StatusCode::NOT_FOUND
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            },
+            self.0.message,
+        )
+            .into_response()
+    }
+}
+
+type Shared = State<Arc<Presence>>;
+
+/// Every process has the probes and its own metrics. A coordinator has the page and the store's too.
+pub fn routes(presence: Arc<Presence>) -> Router {
+    let mut router = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics));
+    if presence.process.role == "coordinator" {
+        let asset = |kind, text: &'static str| {
+            get(([(header::CONTENT_TYPE, kind), (header::CONTENT_SECURITY_POLICY, POLICY)], text))
+        };
+        router = router
+            .route("/", asset("text/html; charset=utf-8", include_str!("page/index.html")))
+            .route("/page.js", asset("text/javascript; charset=utf-8", include_str!("page/page.js")))
+            .route("/page.css", asset("text/css; charset=utf-8", include_str!("page/page.css")))
+            .route("/api/runs", get(runs))
+            .route("/api/runs/{id}", get(run))
+            .route("/api/workers", get(workers))
+            .route("/page/runs/{id}", get(details));
+    }
+    router.with_state(presence)
+}
+
+/// The broker has no say here: its outage is waited out, and restarting pods would not end it.
+async fn ready(State(presence): Shared) -> (StatusCode, &'static str) {
+    if presence.reaches_store() {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the state store is unreachable\n")
+    }
+}
+
+async fn runs(State(presence): Shared) -> Result<Json<Vec<RunStatus>>, Failure> {
+    Ok(Json(presence.store.recent_runs(RECENT_RUNS).await?))
+}
+
+async fn run(State(presence): Shared, Path(id): Path<i64>) -> Result<Json<RunStatus>, Failure> {
+    Ok(Json(presence.store.status(id).await?))
+}
+
+async fn workers(State(presence): Shared) -> Result<Json<Vec<WorkerStatus>>, Failure> {
+    Ok(Json(presence.store.workers().await?))
+}
+
+/// For the page alone; its shape may change.
+async fn details(State(presence): Shared, Path(id): Path<i64>) -> Result<Json<serde_json::Value>, Failure> {
+    let (store, mut grids) = (&presence.store, Vec::new());
+    for step in store.steps(id).await? {
+        grids.push(store.grid(step.id).await?);
+    }
+    let (run, stints, rejects) =
+        (store.status(id).await?, store.stints(id, STINTS).await?, store.rejects(id, 0, REJECTS).await?);
+    Ok(Json(serde_json::json!({ "run": run, "grids": grids, "stints": stints, "rejects": rejects })))
+}
+
+async fn metrics(State(presence): Shared) -> impl IntoResponse {
+    let own = [
+        ("slots", presence.process.slots),
+        ("claims", presence.busy()),
+        ("store_up", presence.reaches_store().into()),
+    ];
+    let mut gauges: Vec<_> = own.map(|(name, figure)| (name.to_owned(), String::new(), figure as i64)).into();
+    if presence.process.role == "coordinator" {
+        gauges.extend(presence.store.gauges().await.unwrap_or_default());
+        let states = [
+            ("runs", &["running", "paused", "completed", "failed", "cancelled"][..]),
+            ("partitions", &["pending", "running", "completed", "failed"]),
+        ];
+        // A series that exists from the start lets an alert see it rise.
+        gauges.extend(
+            states.iter().flat_map(|(name, states)| {
+                states.iter().map(|state| (name.to_string(), state.to_string(), 0))
+            }),
+        );
+    }
+    gauges.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
+    gauges.dedup_by(|a, b| (&a.0, &a.1) == (&b.0, &b.1));
+    let mut text = String::new();
+    for family in gauges.chunk_by(|a, b| a.0 == b.0) {
+        let _ = writeln!(text, "# TYPE partwise_{} gauge", family[0].0);
+        for (name, state, figure) in family {
+            let labels = if state.is_empty() { String::new() } else { format!("{{state=\"{state}\"}}") };
+            let _ = writeln!(text, "partwise_{name}{labels} {figure}");
+        }
+    }
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
+}

@@ -1,0 +1,249 @@
+//! The commands and their flags.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use partwise_common::job::Span;
+
+const EXAMPLES: &str = "\
+Examples:
+  partwise init                         write an example job here
+  partwise plan job.toml                check it against its databases, writing nothing
+  partwise run job.toml -p day=today    run it; after a crash or a failure, the same again goes on
+  partwise status 7 --watch             follow run 7, and see what it waits for
+
+Exit status: 0 completed, 1 failed, 2 bad usage or job file, 3 paused, cancelled or interrupted.";
+
+/// A partitioned batch engine: a short TOML file, and no crash loses or repeats a row
+#[derive(Parser)]
+#[command(name = "partwise", version, after_help = EXAMPLES, max_term_width = 110)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Settings")]
+pub struct Settings {
+    /// The state store, postgres:// or sqlite:// [default: SQLite, in .partwise/]
+    #[arg(long, global = true, env = "PARTWISE_STATE", hide_env_values = true, value_name = "URL")]
+    pub state: Option<String>,
+    /// RabbitMQ, amqp:// or amqps:// [default: none; run and coordinator bring their own workers]
+    #[arg(long, global = true, env = "PARTWISE_BROKER", hide_env_values = true, value_name = "URL")]
+    pub broker: Option<String>,
+    /// How long a silent process keeps its work
+    #[arg(long, global = true, env = "PARTWISE_LEASE", default_value = "30s", value_name = "SPAN", value_parser = lease)]
+    pub lease: Span,
+    /// Partitions that this process runs at once [default: from its CPUs]
+    #[arg(long, global = true, env = "PARTWISE_SLOTS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub slots: Option<u16>,
+    /// This process's budget for aggregates, such as 512MB [default: from its memory limit]
+    #[arg(long, global = true, env = "PARTWISE_MEMORY", value_name = "SIZE", value_parser = memory)]
+    pub memory: Option<u64>,
+    /// How logs are written to standard error
+    #[arg(long, global = true, env = "PARTWISE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
+    /// error, warn, info or debug [default: info for worker and coordinator, else warn]
+    #[arg(long, global = true, env = "PARTWISE_LOG_LEVEL", value_name = "LEVEL")]
+    pub log_level: Option<tracing::Level>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct JobArguments {
+    /// The job file
+    pub job: PathBuf,
+    /// A parameter's value; may be repeated
+    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub params: Vec<(String, String)>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub job: JobArguments,
+    /// The run's identity, in place of its parameters
+    #[arg(long, value_name = "TEXT")]
+    pub key: Option<String>,
+    /// Run an identity that has completed once more
+    #[arg(long)]
+    pub again: bool,
+    /// Cancel the unfinished run of this identity and start over, repeating its work
+    #[arg(long)]
+    pub fresh: bool,
+    /// Leave a step out; `resume` does it later. May be repeated
+    #[arg(long, value_name = "STEP")]
+    pub skip: Vec<String>,
+    /// Only submit the run, for a coordinator to drive
+    #[arg(long)]
+    pub detach: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a runnable example job here
+    Init {
+        /// Which example [default: access-log]
+        example: Option<String>,
+        /// Name the examples
+        #[arg(long, conflicts_with = "example")]
+        list: bool,
+    },
+    /// Check a job against its databases and files, and show its partitions. Writes nothing
+    Plan {
+        #[command(flatten)]
+        job: JobArguments,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Run a job to its end, or go on with its unfinished run
+    Run(RunArguments),
+    /// Show recent runs, or one run by step with what it waits for
+    Status {
+        run: Option<i64>,
+        /// Keep showing it, until the run ends
+        #[arg(long)]
+        watch: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List a run's partitions. Here --state also takes pending, running, completed or failed
+    Partitions {
+        run: i64,
+        /// Only those of this step
+        #[arg(long)]
+        step: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop a run at its next chunk, until `resume`
+    Pause { run: i64 },
+    /// Go on with a paused or failed run, or do the steps that --skip left out
+    Resume {
+        run: i64,
+        /// A mended job file, in place of the stored one
+        #[arg(long, value_name = "FILE")]
+        job: Option<PathBuf>,
+        /// Leave the run for a coordinator to drive
+        #[arg(long)]
+        detach: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// End a run for good at its next chunk. What it has committed stays
+    Cancel { run: i64 },
+    /// Change the limits of a run under way; 0 gives the job's own back
+    #[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
+    Throttle {
+        run: i64,
+        /// Rows per second in each step, over all workers
+        #[arg(long, group = "limit", value_name = "N")]
+        rate: Option<u32>,
+        /// Partitions at once in each step, over all workers
+        #[arg(long, group = "limit", value_name = "N")]
+        max_running: Option<u32>,
+    },
+    /// List the rows that a run set aside
+    Rejects {
+        run: i64,
+        /// Read and try those rows again
+        #[arg(long)]
+        replay: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Take partitions from the broker
+    Worker {
+        /// Run the programs of `exec` and `command`
+        #[arg(long, env = "PARTWISE_ALLOW_EXEC")]
+        allow_exec: bool,
+        /// Serve /healthz, /readyz and /metrics here
+        #[arg(long, value_name = "ADDR", value_parser = address)]
+        listen: Option<SocketAddr>,
+    },
+    /// Drive submitted runs and schedules, and serve the status page
+    Coordinator {
+        /// Serve the status page, health and metrics here [default: 127.0.0.1:8080, if it is free]
+        #[arg(long, value_name = "ADDR", value_parser = address)]
+        listen: Option<SocketAddr>,
+    },
+    /// Show who is connected, and what each runs
+    Workers {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Start a job by the clock; a coordinator does the starting
+    #[command(subcommand)]
+    Schedule(ScheduleCommand),
+    /// Remove ended runs, with their partials, rejects and ledger rows
+    Prune {
+        #[arg(long, value_name = "SPAN")]
+        older_than: Span,
+    },
+    /// Print the job file's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum ScheduleCommand {
+    /// Add a schedule, or update one to the job file as it is now
+    Add {
+        #[command(flatten)]
+        job: JobArguments,
+        /// In the job's time zone, such as "30 2 * * *"
+        cron: String,
+        /// After downtime, run every missed firing and not only the latest
+        #[arg(long)]
+        catch_up: bool,
+    },
+    /// List the schedules
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Remove a schedule by its number, or all those of a job by its name
+    Remove { schedule: String },
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.trim().into(), value.into()))
+        .ok_or("write it as NAME=VALUE")
+}
+
+fn lease(text: &str) -> Result<Span, String> {
+    Some(text.parse::<Span>()?)
+        .filter(|span| span.0.as_millis() >= 500)
+        .ok_or("a lease is at least 500ms".into())
+}
+
+fn memory(text: &str) -> Result<u64, &'static str> {
+    parse_size::parse_size(text)
+        .ok()
+        .filter(|&bytes| bytes >= 1_000_000)
+        .ok_or("write a size of at least 1MB, such as 512MB or 2GiB")
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut found| found.next());
+    found.ok_or("write an address and a port, such as 127.0.0.1:8080")
+}

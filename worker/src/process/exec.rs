@@ -1,0 +1,118 @@
+//! `exec`: a long-lived program that answers one line of JSON with one.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use partwise_common::plan::Plan;
+use partwise_common::tenure::Tenure;
+use partwise_common::{Class, Error, Result, bail, error};
+use partwise_data::Cell;
+use serde_json::Value as Json;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, ChildStdout};
+
+use super::Stage;
+use crate::Row;
+use crate::child::Child;
+
+const LONGEST_LINE: u64 = 16 << 20;
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LOOKS_BEFORE_HUNG: u32 = 60;
+
+pub struct Exec {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Exec {
+    pub fn start(arguments: &[String], plan: &Plan) -> Result<Self> {
+        let mut child = Child::start(
+            &plan.arguments(arguments)?,
+            plan.run.file.folder(),
+            Stdio::piped(),
+            Stdio::piped(),
+        )?;
+        let pipes = child.process.stdin.take().zip(child.process.stdout.take());
+        let (input, output) = pipes.ok_or_else(|| error!(Transient, "{} has no pipes", child.name))?;
+        Ok(Self { child, input, output: BufReader::new(output) })
+    }
+}
+
+async fn read_answers(
+    output: &mut BufReader<ChildStdout>,
+    child: &Child,
+    rows: &mut [Row],
+    tenure: &Tenure,
+) -> Result<()> {
+    let mut line = Vec::new();
+    for row in rows {
+        line.clear();
+        let (mut limited, mut looks) = ((&mut *output).take(LONGEST_LINE), 0);
+        while tokio::time::timeout(LOOK_EVERY, limited.read_until(b'\n', &mut line)).await.is_err() {
+            looks += 1;
+            tenure.ticket.notice.set(Some(format!(
+                "{} to answer; does it flush each line?{}",
+                child.name,
+                child.stderr()
+            )));
+            if looks == LOOKS_BEFORE_HUNG {
+                bail!(
+                    Permanent,
+                    "gave no answer for a minute; it must write and flush one line for each that it reads"
+                );
+            }
+        }
+        if looks > 0 {
+            tenure.ticket.notice.set(None);
+        }
+        match serde_json::from_slice(&line) {
+            Ok(Json::Null) => row.filter(),
+            Ok(Json::Object(columns)) => match columns.get("$error") {
+                Some(Json::String(cause)) => row.reject(cause),
+                Some(cause) => row.reject(cause),
+                None => row.replace(columns),
+            },
+            _ if line.len() as u64 == LONGEST_LINE => {
+                bail!(Permanent, "answered with a line that passes the limit of 16 MB")
+            }
+            _ if !line.ends_with(b"\n") => bail!(Transient, "ended before it had answered every row"),
+            _ => bail!(
+                Permanent,
+                "answered {}, which is neither a JSON object nor null",
+                Cell::Text(String::from_utf8_lossy(&line).trim()).brief()
+            ),
+        }
+    }
+    // One line too many would shift every later answer to the wrong row.
+    if output.fill_buf().now_or_never().is_some_and(|more| more.is_ok_and(|bytes| !bytes.is_empty())) {
+        bail!(Permanent, "answered more lines than it was given rows");
+    }
+    Ok(())
+}
+
+#[async_trait(?Send)]
+impl Stage for Exec {
+    async fn process(&mut self, rows: &mut Vec<Row>, tenure: &Tenure) -> Result<()> {
+        let lines: String = rows.iter().map(|row| row.to_json().to_string() + "\n").collect();
+        // Both at once, or two full pipes would wait for each other. A failed write shows in the answers.
+        let writing = self.input.write_all(lines.as_bytes()).map(Ok::<_, Error>);
+        let Err(cause) = tokio::try_join!(writing, read_answers(&mut self.output, &self.child, rows, tenure))
+        else {
+            return Ok(());
+        };
+        let words = self.child.last_words().await;
+        let status = self
+            .child
+            .process
+            .try_wait()?
+            .filter(|_| cause.class == Class::Transient)
+            .map(|status| format!(" ({status})"));
+        Err(Error::new(
+            cause.class,
+            format!("exec: {} {cause}{}{words}", self.child.name, status.unwrap_or_default()),
+        ))
+    }
+}

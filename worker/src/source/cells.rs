@@ -1,0 +1,122 @@
+//! From a record's text to typed cells.
+
+use partwise_common::files::{Field, Header, Records};
+use partwise_common::job::{Read, Type};
+use partwise_common::{Result, error};
+use partwise_data::{Batch, Cell, Column, calendar, spelling};
+use regex::Regex;
+
+pub enum Parsed {
+    Row,
+    Filtered,
+    Rejected(String),
+}
+
+pub struct Parser<'a> {
+    fields: &'a [Field],
+    keeps: Vec<(usize, Regex)>,
+    trim: bool,
+    decimal: Option<char>,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(read: &Read, fields: &'a [Field]) -> Result<Self> {
+        let whole =
+            |keep| Regex::new(&format!("^(?:{keep})$")).map_err(|cause| error!(Permanent, "`keep`: {cause}"));
+        let keeps = fields
+            .iter()
+            .enumerate()
+            .filter_map(|(at, field)| Some(whole(field.column.keep.as_ref()?).map(|keep| (at, keep))));
+        Ok(Self {
+            fields,
+            keeps: keeps.collect::<Result<_>>()?,
+            trim: read.trim.unwrap_or(true),
+            decimal: read.decimal,
+        })
+    }
+
+    #[inline]
+    fn trimmed<'t>(&self, text: &'t str) -> &'t str {
+        if self.trim { text.trim() } else { text }
+    }
+
+    /// Pushes a cell for each field. Unless the answer is a row, the caller discards them.
+    #[inline]
+    pub fn parse(&self, records: &Records, header: &Header, into: &mut Batch) -> Parsed {
+        let ragged =
+            records.width() < header.least || !records.is_blank_from(header.most.min(records.width()));
+        if ragged {
+            return Parsed::Rejected(format!(
+                "the row has {} cells where {} are expected; look for a stray separator or quote",
+                records.width(),
+                header.least
+            ));
+        }
+        if !self.keeps.iter().all(|(at, keep)| keep.is_match(self.trimmed(&records.cell(header.places[*at]))))
+        {
+            return Parsed::Filtered;
+        }
+        for ((field, &place), column) in self.fields.iter().zip(&header.places).zip(&mut into.columns) {
+            let cell = records.cell(place);
+            let text = if field.column.kind == Type::Text { self.trimmed(&cell) } else { cell.trim() };
+            if let Err(why) = self.push(field, text, column) {
+                return Parsed::Rejected(format!(
+                    "column {}: {} {why}",
+                    field.name,
+                    Cell::Text(text).brief()
+                ));
+            }
+        }
+        Parsed::Row
+    }
+
+    #[inline]
+    fn push(&self, field: &Field, text: &str, into: &mut Column) -> Result<(), String> {
+        match field.column.kind {
+            _ if text.is_empty() => into.push(Cell::Null),
+            Type::Text => into.push(Cell::Text(text)),
+            Type::Integer => match text.parse() {
+                Ok(value) => into.push(Cell::Int(value)),
+                Err(_) => {
+                    let value = Cell::Decimal(&spelling::number(text, self.decimal, true)?).as_integer();
+                    into.push(partwise_data::Value::integer(value.ok_or("is not an integer")?).cell());
+                }
+            },
+            Type::Decimal => into.push(Cell::Decimal(&spelling::number(text, self.decimal, false)?)),
+            Type::Float => {
+                let special = text
+                    .parse()
+                    .ok()
+                    .filter(|value: &f64| !value.is_finite() && !text.contains(|c: char| c.is_ascii_digit()));
+                let parse = || {
+                    spelling::number(text, self.decimal, false)?
+                        .parse()
+                        .map_err(|_| String::from("is not a number"))
+                };
+                into.push(Cell::Float(special.map_or_else(parse, Ok)?));
+            }
+            Type::Boolean => into.push(Cell::Bool(spelling::boolean(text).ok_or("is not true or false")?)),
+            Type::Date => into.push(match spelling::moment(text, field.column.format.as_deref())? {
+                Cell::Timestamp(time) if time % calendar::DAY == 0 => Cell::Date(calendar::date_of(time)),
+                date @ Cell::Date(_) => date,
+                _ => {
+                    return Err("has a time of day, which a date would lose; use type = \"timestamp\"".into());
+                }
+            }),
+            Type::Timestamp => into.push(match spelling::moment(text, field.column.format.as_deref())? {
+                Cell::Date(date) => Cell::Timestamp(calendar::midnight(date).ok_or("is too far off")?),
+                time => time,
+            }),
+        }
+        Ok(())
+    }
+
+    /// Pushes the record's cells as they stand, for a reject to show.
+    pub fn push_raw(&self, records: &Records, header: &Header, into: &mut Batch) {
+        header
+            .places
+            .iter()
+            .zip(&mut into.columns)
+            .for_each(|(&place, column)| column.push(Cell::Text(&records.cell(place))));
+    }
+}

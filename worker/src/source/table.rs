@@ -1,0 +1,189 @@
+//! Reads a table or a query, by key.
+
+use async_trait::async_trait;
+use partwise_common::database::{ColumnInfo, Consumer, Database, Dialect, Select};
+use partwise_common::plan::{Plan, TableSource};
+use partwise_common::progress::{Edge, Position, Range, Scope};
+use partwise_common::{Result, bail};
+use partwise_data::{Batch, Cell, Kind, Spool, Value};
+
+use super::{Source, keys_left, misfit};
+use crate::pipeline::Feed;
+
+pub struct Table<'a> {
+    source: &'a TableSource,
+    items: Vec<(String, ColumnInfo)>,
+    batch: Batch,
+    dense: bool,
+    /// Whether the rows are only summed, in any order and with no transaction to keep short.
+    summed: bool,
+    cursor: Option<Cursor>,
+}
+
+/// The rest of a range that has no index, read once: each row, then its key, then its key's rank.
+struct Cursor {
+    spool: Spool,
+    /// The next row, if there is one.
+    row: Batch,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(plan: &Plan, source: &'a TableSource, dense: bool) -> Self {
+        let ((items, batch), step) = (source.shape(), plan.step());
+        Self {
+            source,
+            items,
+            batch,
+            dense,
+            summed: step.aggregates() && step.process.is_empty() && step.rate.is_none(),
+            cursor: None,
+        }
+    }
+
+    fn select(&self, range: &Range) -> Select {
+        let (walk, order) = (&self.source.walk, self.source.walk.order_of(range));
+        let order = if self.summed || order.is_empty() {
+            String::new()
+        } else {
+            format!("ORDER BY {}", walk.list(order, ""))
+        };
+        Select { items: self.items.clone(), rest: format!("{} {order}", walk.rest(range)) }
+    }
+
+    async fn scan(&mut self, database: &mut Database, select: &Select, to: &mut Feed<'_>) -> Result<()> {
+        // A SQLite reader that stays open would keep the chunk's own writes from going through.
+        if self.summed || self.source.walk.dialect != Dialect::Sqlite {
+            return database.scan(select, &mut self.batch, to).await;
+        }
+        let mut spool = Spool::default();
+        database.scan(select, &mut self.batch, &mut spool).await?;
+        spool.rewind()?;
+        while spool.pop(&mut self.batch)? {
+            self.hand_on(to, false).await?;
+        }
+        self.hand_on(to, true).await
+    }
+
+    async fn hand_on(&mut self, to: &mut Feed<'_>, all: bool) -> Result<()> {
+        if self.batch.is_full() || all && !self.batch.is_empty() {
+            to.take(&self.batch).await?;
+            self.batch.clear();
+        }
+        Ok(())
+    }
+
+    async fn open_cursor(&self, database: &mut Database, left: &Range) -> Result<Cursor> {
+        let (walk, mut select) = (&self.source.walk, self.select(left));
+        let rank = ColumnInfo {
+            wire: Some(partwise_data::pgcopy::Wire::Int8),
+            ..ColumnInfo::new("rank", Kind::BIGINT)
+        };
+        select.items.extend(walk.items(&walk.order));
+        select.items.push((format!("dense_rank() OVER (ORDER BY {})", walk.list(&walk.order, "")), rank));
+        let mut cursor =
+            Cursor { spool: Spool::default(), row: Batch::new(vec![String::new(); select.items.len()]) };
+        database.scan(&select, &mut cursor.row, &mut cursor.spool).await?;
+        cursor.spool.rewind()?;
+        cursor.spool.pop(&mut cursor.row)?;
+        Ok(cursor)
+    }
+
+    async fn read_cursor(&mut self, cursor: &mut Cursor, rows: u64, to: &mut Feed<'_>) -> Result<Position> {
+        let (mut taken, mut last) = (0, Vec::new());
+        // The rank is the database's word on which keys are equal.
+        while !cursor.row.is_empty()
+            && (taken < rows || cursor.row.row(0).last() == last.last().map(Value::cell))
+        {
+            self.batch.push_row(cursor.row.row(0));
+            taken += 1;
+            if taken >= rows {
+                last = cursor.row.row(0).skip(self.items.len()).map(Cell::to_value).collect();
+            }
+            cursor.row.clear();
+            cursor.spool.pop(&mut cursor.row)?;
+            self.hand_on(to, false).await?;
+        }
+        self.hand_on(to, true).await?;
+        last.pop();
+        Ok(if cursor.row.is_empty() { Position::Done } else { Position::Key(Edge::after(last)) })
+    }
+
+    async fn replay(
+        &mut self,
+        database: &mut Database,
+        origins: &[Vec<Value>],
+        to: &mut Feed<'_>,
+    ) -> Result<()> {
+        let walk = &self.source.walk;
+        let term = |(column, value): (&ColumnInfo, &Value)| match value {
+            Value::Null => format!("{} IS NULL", walk.dialect.quote(&column.name)),
+            _ => format!("{} = {}", walk.dialect.quote(&column.name), walk.dialect.comparand(value.cell())),
+        };
+        let before = to.tenure.counts.read;
+        for origin in origins {
+            let terms: Vec<String> = self
+                .source
+                .origin
+                .iter()
+                .zip(origin)
+                .map(term)
+                .chain(walk.filter.iter().map(|sql| format!("({sql})")))
+                .collect();
+            let found = database
+                .rows(&Select {
+                    items: self.items.clone(),
+                    rest: format!("FROM {} WHERE {} LIMIT 2", walk.from, terms.join(" AND ")),
+                })
+                .await?;
+            if found.len() > 1 {
+                let key = origin.iter().map(|value| value.cell().brief()).collect::<Vec<_>>().join(", ");
+                bail!(
+                    Permanent,
+                    "several rows have the key {key}, so a replay cannot tell which was rejected; write those with a job of their own"
+                );
+            }
+            found.iter().for_each(|row| self.batch.push_row(row.iter().map(Value::cell)));
+            self.hand_on(to, false).await?;
+        }
+        self.hand_on(to, true).await?;
+        // A row that was deleted, or no longer matches, has been dealt with too.
+        let gone = origins.len() as i64 - (to.tenure.counts.read - before);
+        to.tenure.counts.read += gone;
+        to.tenure.counts.filtered += gone;
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Source for Table<'_> {
+    async fn read_chunk(
+        &mut self,
+        database: Option<&mut Database>,
+        from: &Position,
+        rows: u64,
+        to: &mut Feed<'_>,
+    ) -> Result<Position> {
+        let (database, walk) = (database.ok_or_else(misfit)?, &self.source.walk);
+        if let Scope::Replay(origins) = &to.tenure.held.scope {
+            self.replay(database, &origins.clone(), to).await?;
+            return Ok(Position::Done);
+        }
+        let left = keys_left(&to.tenure.held.scope, from)?;
+        if walk.pages(&left) {
+            let chunk = walk.next_chunk(database, &left, rows, self.dense).await?;
+            self.scan(database, &self.select(&chunk.range), to).await?;
+            return Ok(super::after(&chunk));
+        }
+        if self.summed || left.nulls {
+            self.scan(database, &self.select(&left), to).await?;
+            return Ok(Position::Done);
+        }
+        let mut cursor = match self.cursor.take() {
+            Some(cursor) => cursor,
+            None => self.open_cursor(database, &left).await?,
+        };
+        let next = self.read_cursor(&mut cursor, rows, to).await;
+        self.cursor = Some(cursor);
+        next
+    }
+}
