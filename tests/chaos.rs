@@ -1,0 +1,197 @@
+//! Random faults beside work that is not idempotent. `scripts/chaos` is the long run.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const ROWS: i64 = 1500;
+const FAULTS_IN_CI: u32 = 45;
+
+/// In `SLOWLY`, PostgreSQL and MySQL wait on each row, so that partitions are split too.
+const JOB: &str = r#"
+[databases]
+app = "${APP_URL}"
+[[step]]
+name = "copy"
+read = { table = "source" }
+partition = { count = 12 }
+chunk = 20
+rate = 250
+attempts = 1000
+skip_limit = 15
+write = { table = "copy" }
+[[step]]
+name = "add"
+after = []
+partition = { table = "counter", count = 1 }
+sql = "UPDATE counter SET n = n + 1 WHERE :range AND SLOWLY"
+attempts = 1000
+[[step]]
+name = "sum"
+after = []
+read = { table = "source" }
+partition = { size = 100 }
+rate = 400
+attempts = 1000
+write = { table = "total", group_by = "n", aggregate = { id = "sum(id)" }, mode = "add" }
+"#;
+
+struct Cluster {
+    site: Site,
+    proxies: Vec<Proxy>,
+    /// Three workers, then two coordinators.
+    processes: Vec<Process>,
+    frozen: Vec<(usize, Instant)>,
+    faults: BTreeMap<&'static str, u32>,
+}
+
+impl Cluster {
+    fn start(db: &Db) -> Self {
+        let slowly = db.pick("pg_sleep(0.01 + id * 0) IS NOT NULL", "SLEEP(0.01 + id * 0) = 0", "1 = 1");
+        let (mut site, mut proxies) = (
+            Site::new(db, &JOB.replace("SLOWLY", slowly)).clustered().with("PARTWISE_LEASE", "1s"),
+            Vec::new(),
+        );
+        let direct = site.env.clone();
+        for variable in ["PARTWISE_STATE", "PARTWISE_BROKER", "APP_URL"]
+            .into_iter()
+            .filter(|name| direct[*name].contains('@'))
+        {
+            proxies.push(Proxy::to(&direct[variable]));
+            site = site.with(variable, &proxies[proxies.len() - 1].url);
+        }
+        let processes = (0..5).map(|index| Self::process(&site, index)).collect();
+        Self { site, proxies, processes, frozen: Vec::new(), faults: BTreeMap::new() }
+    }
+
+    fn process(site: &Site, index: usize) -> Process {
+        site.start(if index < 3 { "worker" } else { "coordinator --listen 127.0.0.1:0" })
+    }
+
+    fn strike(&mut self, random: &mut fastrand::Rng, crashes_servers: bool) {
+        let (victim, proxy) = (random.usize(..5), &self.proxies[random.usize(..self.proxies.len())]);
+        assert!(self.processes[victim].is_alive(), "a process ended by itself");
+        let fault = match random.u8(..100) {
+            0..30 => {
+                self.processes[victim] = Self::process(&self.site, victim);
+                "SIGKILL"
+            }
+            30..50 => {
+                self.processes[victim].signal(Signal::STOP);
+                self.frozen
+                    .push((victim, Instant::now() + std::time::Duration::from_millis(random.u64(200..3000))));
+                "SIGSTOP"
+            }
+            50..65 => {
+                let leaver =
+                    std::mem::replace(&mut self.processes[victim], Self::process(&self.site, victim));
+                leaver.signal(Signal::TERM);
+                leaver.signal(Signal::CONT);
+                leaver.wait();
+                "SIGTERM"
+            }
+            65..88 => {
+                proxy.cut();
+                "connections cut"
+            }
+            97.. if crashes_servers => {
+                let name = random.choice(["postgres", "mysql", "rabbitmq"]).unwrap();
+                let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers");
+                assert!(
+                    std::process::Command::new(script)
+                        .args(["crash", &server("PARTWISE_TEST_SERVERS"), name])
+                        .status()
+                        .unwrap()
+                        .success()
+                );
+                "server crashed"
+            }
+            _ => {
+                proxy.set_down(true);
+                pause(random.u64(100..1200));
+                proxy.set_down(false);
+                "outage"
+            }
+        };
+        *self.faults.entry(fault).or_default() += 1;
+    }
+
+    fn thaw(&mut self, all: bool) {
+        let due = self.frozen.extract_if(.., |(_, time)| all || *time < Instant::now());
+        due.for_each(|(index, _)| self.processes[index].signal(Signal::CONT));
+    }
+
+    fn state(&self, run: i64) -> String {
+        self.site.store().one(&format!("SELECT state FROM partwise_run WHERE id = {run}"))
+    }
+}
+
+fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
+    db.with_source(ROWS).run(
+        "UPDATE source SET n = id % 7; DROP TABLE copy; CREATE TABLE copy (id BIGINT CHECK (id % 100 <> 0));
+         CREATE TABLE counter (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); INSERT INTO counter SELECT id, 0 FROM source;
+         CREATE TABLE total (n INTEGER PRIMARY KEY, id BIGINT)",
+    );
+    let (mut cluster, mut random, mut runs) = (Cluster::start(db), fastrand::Rng::with_seed(seed), 0);
+    let struck = |cluster: &Cluster| cluster.faults.values().sum::<u32>();
+    while struck(&cluster) < faults {
+        runs += 1;
+        let run =
+            cluster.site.partwise("run job.toml --detach --json").exits(0).json()["id"].as_i64().unwrap();
+        // Only faults that meet a run under way are counted.
+        for _ in 0..40 {
+            pause(random.u64(100..600));
+            cluster.thaw(false);
+            if struck(&cluster) == faults || cluster.state(run) != "running" {
+                break;
+            }
+            cluster.strike(&mut random, crashes_servers);
+        }
+        cluster.thaw(true);
+        until("the run's end", || cluster.state(run) != "running");
+        let status = cluster.site.partwise(&format!("status {run} --json")).json();
+        assert_eq!(status["state"], "completed", "{status:#}");
+        assert_eq!([0, 1].map(|step| status["steps"][step]["written"].as_i64().unwrap()), [ROWS - 15, ROWS]);
+        assert_eq!(cluster.site.list(&format!("rejects {run}")).len(), 15);
+        assert_eq!(
+            db.one(
+                "SELECT count(*), min(c), max(c) FROM (SELECT count(*) AS c FROM copy GROUP BY id) AS each_id"
+            ),
+            format!("{}|{runs}|{runs}", ROWS - 15)
+        );
+        assert_eq!(db.one("SELECT min(n), max(n) FROM counter"), format!("{runs}|{runs}"));
+        assert_eq!(
+            db.rows("SELECT n, id FROM total ORDER BY n"),
+            db.rows(&format!("SELECT n, sum(id) * {runs} FROM source GROUP BY n ORDER BY n"))
+        );
+    }
+    let parts = cluster
+        .site
+        .store()
+        .count("partwise_partition p JOIN partwise_step s ON s.id = p.step WHERE s.name = 'add'");
+    println!(
+        "{:?}: {} faults in {runs} runs, {} splits: {:?}",
+        db.kind,
+        struck(&cluster),
+        parts - runs,
+        cluster.faults
+    );
+}
+
+#[test]
+fn no_fault_loses_or_repeats_a_row() {
+    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u32>().unwrap());
+    let (long, seed) = (setting("PARTWISE_CHAOS_FAULTS"), setting("PARTWISE_CHAOS_SEED").unwrap_or(1));
+    for kind in [Kind::Postgres, Kind::MySql, Kind::Sqlite] {
+        // Servers are crashed only in the long run, when no other test is using them.
+        survive(
+            &Db::new(kind),
+            long.unwrap_or(FAULTS_IN_CI).div_ceil(3),
+            u64::from(seed) * 3 + kind as u64,
+            long.is_some(),
+        );
+    }
+}

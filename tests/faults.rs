@@ -1,0 +1,219 @@
+//! Workers and coordinators that die or freeze, and servers that go away.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const ONE: &str = "partition = { table = \"source\", count = 1 }\nchunk = 10";
+const STEADY: &str = "partition = { count = 4 }\nchunk = 10\nrate = 200\nattempts = 1";
+
+fn frozen_at(site: &Site, point: &str, skipped: u32) -> Process {
+    site.start_failing("worker", &format!("{point}={skipped}*off->1*return(freeze)"))
+        .once_it_says("reached failpoint")
+}
+
+fn wake_and_drain(sleeper: Process) {
+    sleeper.signal(Signal::CONT);
+    // Time to do whatever it would.
+    pause(1500);
+    sleeper.signal(Signal::TERM);
+    sleeper.wait().exits(0);
+}
+
+on_each_database! {
+    fn a_killed_workers_partition_goes_on_from_its_last_chunk(db) {
+        let site = Site::new(db.with_source(100), &increment_step(ONE)).clustered();
+        let run = site.start("run job.toml");
+        site.start_failing("worker", "before-commit=3*off->return(kill)").wait();
+        let _successor = site.worker();
+        run.wait().exits(0);
+        db.assert_incremented(1);
+        assert_eq!(site.list("partitions 1")[0]["attempt"], 2);
+    }
+}
+
+#[test]
+fn a_frozen_worker_loses_its_locks_and_commits_nothing() {
+    for db in [Kind::Postgres, Kind::MySql].map(Db::new) {
+        let site = Site::new(db.with_source(100), &increment_step(ONE)).clustered();
+        let run = site.start("run job.toml");
+        let sleeper = frozen_at(&site, "before-commit", 3);
+        let _successor = site.worker();
+        run.wait().exits(0);
+        wake_and_drain(sleeper);
+        db.assert_incremented(1);
+    }
+}
+
+#[test]
+fn a_worker_frozen_inside_copy_loses_its_session() {
+    let db = Db::new(Kind::Postgres);
+    db.with_source(0).run("ALTER TABLE source ADD pad text; ALTER TABLE copy ADD pad text; INSERT INTO source SELECT n, 0, repeat('x', 1000) FROM generate_series(1, 40000) n");
+    let site = Site::new(&db, &copy_step("partition = { count = 1 }\nchunk = 40000")).clustered();
+    let copying = || {
+        db.count("pg_stat_activity WHERE datname = current_database() AND query LIKE 'COPY (%' AND state = 'active'")
+    };
+    let run = site.start("run job.toml");
+    let _sleeper = frozen_at(&site, "after-write", 0);
+    assert_eq!(copying(), 1);
+    let _successor = site.worker();
+    run.wait().exits(0);
+    assert_eq!(copying(), 0);
+    db.assert_copied_once();
+}
+
+/// Without the claim's confirmation, the sleeper would make its ledger row anew and start from nothing.
+#[test]
+fn a_worker_that_slept_past_the_clean_up_does_nothing() {
+    let db = Db::new(Kind::Sqlite);
+    let site = Site::new(db.with_source(30), &increment_step(ONE)).clustered();
+    let run = site.start("run job.toml");
+    let sleeper = frozen_at(&site, "before-fence", 0);
+    let _successor = site.worker();
+    run.wait().exits(0);
+    wake_and_drain(sleeper);
+    db.assert_incremented(1);
+}
+
+/// Freezes a run between two chunks, changes its ledger row as another owner would, and lets it go on.
+fn overtaken_in_the_ledger(change: &str) -> i64 {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(db.with_source(30), &increment_step(ONE));
+    let run = site
+        .start_failing("run job.toml", "after-commit=1*return(freeze);before-complete=return(kill)")
+        .once_it_says("reached failpoint");
+    db.run(&format!("UPDATE partwise_checkpoint SET {change}"));
+    until("the end of its claim", || {
+        run.signal(Signal::CONT);
+        run.output().contains("before-complete")
+    });
+    db.count("source WHERE n = 1")
+}
+
+#[test]
+fn a_chunk_needs_the_ledgers_attempt() {
+    assert_eq!(overtaken_in_the_ledger("attempt = attempt + 1"), 10);
+}
+
+#[test]
+fn a_chunk_needs_the_ledgers_sequence() {
+    assert_eq!(overtaken_in_the_ledger("seq = seq + 1"), 10);
+}
+
+#[test]
+fn a_partition_that_kills_every_worker_fails_with_the_cause() {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(db.with_source(10), &increment_step(&format!("{ONE}\nattempts = 2")))
+        .clustered()
+        .with("PARTWISE_LEASE", "1s");
+    let run = site.start("run job.toml");
+    (0..2).for_each(|_| _ = site.start_failing("worker", "before-commit=return(kill)").wait());
+    let _third = site.start_failing("worker", "before-commit=return(kill)");
+    run.wait().exits(1).says("gave up after 2 attempts").says("died or stopped answering");
+    db.assert_incremented(0);
+}
+
+#[test]
+fn attempts_count_only_tries_without_progress() {
+    let db = Db::new(Kind::Sqlite);
+    let site = Site::new(db.with_source(50), &increment_step(&format!("{ONE}\nattempts = 2")));
+    site.start_failing("run job.toml", "before-commit=return(fail)")
+        .wait()
+        .exits(1)
+        .says("failpoint before-commit");
+    assert_eq!(site.list("partitions 1 --state failed").len(), 1);
+    let every_other = ["1*off->1*return(fail)"; 4].join("->");
+    site.start_failing("run job.toml", &format!("before-commit={every_other}")).wait().exits(0);
+    db.assert_incremented(1);
+}
+
+#[test]
+fn sigterm_hands_partitions_back_at_no_cost() {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(db.with_source(600), &copy_step(STEADY)).clustered().with("PARTWISE_LEASE", "1h");
+    let (run, leaver) = (site.start("run job.toml"), site.worker());
+    until("a first chunk", || db.count("copy") > 0);
+    leaver.signal(Signal::TERM);
+    leaver.wait().exits(0);
+    site.until_waiting_for("no worker is connected");
+    let _successor = site.worker();
+    run.wait().exits(0);
+    db.assert_copied_once();
+}
+
+#[test]
+fn any_coordinator_goes_on_where_another_died() {
+    let db = Db::new(Kind::MySql);
+    let job =
+        step("read = { table = \"source\" }\nwrite = { table = \"copy\", aggregate = { id = \"sum(id)\" } }");
+    let site = Site::new(db.with_source(100), &job).clustered().with("PARTWISE_LEASE", "1s");
+    let _worker = site.worker();
+    site.partwise("run job.toml --detach").exits(0);
+    for point in ["while-planning", "after-offer", "while-merging", "after-commit"] {
+        assert_eq!(
+            site.start_failing("coordinator --listen 127.0.0.1:0", &format!("{point}=return(kill)"))
+                .wait()
+                .code,
+            None
+        );
+        if point == "after-offer" {
+            // They finish while no coordinator is up.
+            until("both partitions", || site.status()["steps"][0]["read"] == 100);
+        }
+    }
+    let _two = [site.coordinator(), site.coordinator()];
+    site.until_state("completed");
+    assert_eq!(db.rows("SELECT id FROM copy"), ["5050"]);
+}
+
+#[test]
+fn outages_are_waited_out_at_no_cost() {
+    for (variable, words) in
+        [("APP_URL", "database app"), ("PARTWISE_BROKER", "the broker"), ("PARTWISE_STATE", "")]
+    {
+        let db = Db::new(Kind::Postgres);
+        let mut site =
+            Site::new(db.with_source(400), &copy_step(STEADY)).clustered().with("PARTWISE_LEASE", "4s");
+        let (proxy, direct) = (Proxy::to(&site.env[variable]), site.env[variable].clone());
+        site = site.with(variable, &proxy.url);
+        let (run, _worker) = (site.start("run job.toml"), site.worker());
+        site = site.with(variable, &direct);
+        until("a first chunk", || db.count("copy") > 0);
+        proxy.set_down(true);
+        if words.is_empty() {
+            site.until_waiting_for("no process drives")
+        } else {
+            site.until_waiting_for(words)
+        }
+        proxy.set_down(false);
+        run.wait().exits(0);
+        db.assert_copied_once();
+    }
+}
+
+#[test]
+fn an_outage_past_retry_for_fails_the_run_resumably() {
+    let db = Db::new(Kind::MySql);
+    let proxy = Proxy::to(&db.url);
+    let site = Site::new(db.with_source(400), &copy_step(&format!("{STEADY}\nretry_for = \"1s\"")))
+        .with("APP_URL", &proxy.url);
+    let run = site.start("run job.toml");
+    until("a first chunk", || db.count("copy") > 0);
+    proxy.set_down(true);
+    run.wait().exits(1).says("retry_for = 1s").hides("test-password");
+    proxy.set_down(false);
+    assert_eq!(site.run()["written"], 400);
+    db.assert_copied_once();
+}
+
+#[test]
+fn a_dead_socket_is_noticed() {
+    let db = Db::new(Kind::Postgres);
+    let proxy = Proxy::to(&db.url);
+    let site = Site::new(db.with_source(400), &copy_step(STEADY)).with("APP_URL", &proxy.url);
+    let run = site.start("run job.toml");
+    until("a first chunk", || db.count("copy") > 0);
+    proxy.go_deaf();
+    run.wait().exits(0);
+    db.assert_copied_once();
+}

@@ -1,0 +1,22 @@
+//! End to end: the real binary against real servers. `scripts/test` starts them.
+
+#[macro_use]
+mod support;
+
+mod aggregates;
+mod chaos;
+mod cluster;
+mod copies;
+mod examples;
+mod failpoints;
+mod faults;
+mod files;
+mod http;
+mod job_file;
+mod keys;
+mod limits;
+mod operations;
+mod programs;
+mod rejects;
+mod runs;
+mod writers;

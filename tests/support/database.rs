@@ -1,0 +1,192 @@
+//! A database of a test's own, reached by the driver and not by the code under test.
+
+use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, PgConnection, Row, SqliteConnection};
+use tempfile::TempDir;
+
+use super::server;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Postgres,
+    MySql,
+    Sqlite,
+}
+
+pub struct Db {
+    pub kind: Kind,
+    pub url: String,
+    pub name: String,
+    _folder: TempDir,
+}
+
+pub struct Session {
+    runtime: tokio::runtime::Runtime,
+    link: Link,
+}
+
+enum Link {
+    Postgres(PgConnection),
+    MySql(MySqlConnection),
+    Sqlite(SqliteConnection),
+}
+
+impl Session {
+    fn open(kind: Kind, url: &str) -> sqlx::Result<Self> {
+        partwise_common::install_tls();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let link = match kind {
+            Kind::Postgres => Link::Postgres(runtime.block_on(PgConnection::connect(url))?),
+            Kind::MySql => Link::MySql(runtime.block_on(MySqlConnection::connect(url))?),
+            Kind::Sqlite => {
+                Link::Sqlite(runtime.block_on(SqliteConnection::connect(&format!("{url}?mode=rwc")))?)
+            }
+        };
+        let mut session = Self { runtime, link };
+        if kind == Kind::Sqlite {
+            session.try_rows("PRAGMA busy_timeout = 60000")?;
+        }
+        Ok(session)
+    }
+
+    /// Each row as its cells' text, joined by `|`.
+    pub fn try_rows(&mut self, sql: &str) -> sqlx::Result<Vec<String>> {
+        macro_rules! rows {
+            ($link:expr) => {
+                self.runtime
+                    .block_on($link.fetch_all(AssertSqlSafe(sql)))?
+                    .iter()
+                    .map(|row| {
+                        let cell = |at| {
+                            row.try_get_unchecked::<Option<String>, _>(at).unwrap().unwrap_or("NULL".into())
+                        };
+                        (0..row.len()).map(cell).collect::<Vec<_>>().join("|")
+                    })
+                    .collect()
+            };
+        }
+        Ok(match &mut self.link {
+            Link::Postgres(link) => rows!(link),
+            Link::MySql(link) => rows!(link),
+            Link::Sqlite(link) => rows!(link),
+        })
+    }
+}
+
+fn admin_url(kind: Kind) -> String {
+    server(if kind == Kind::Postgres { "PARTWISE_TEST_POSTGRES" } else { "PARTWISE_TEST_MYSQL" })
+}
+
+impl Db {
+    pub fn new(kind: Kind) -> Self {
+        let (name, folder) = (format!("partwise_test_{:x}", fastrand::u64(..)), TempDir::new().unwrap());
+        if kind == Kind::Sqlite {
+            return Self {
+                kind,
+                url: format!("sqlite://{}/app.db", folder.path().display()),
+                name,
+                _folder: folder,
+            };
+        }
+        let admin = admin_url(kind);
+        Session::open(kind, &admin).unwrap().try_rows(&format!("CREATE DATABASE {name}")).unwrap();
+        // Without TLS, which has a test of its own, a connection costs a tenth as much.
+        let plain = if kind == Kind::Postgres { "sslmode=disable" } else { "ssl-mode=disabled" };
+        Self {
+            kind,
+            url: format!("{}/{name}?{plain}", admin.rsplit_once('/').unwrap().0),
+            name,
+            _folder: folder,
+        }
+    }
+
+    pub fn session(&self) -> Session {
+        Session::open(self.kind, &self.url).unwrap()
+    }
+
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<String> {
+        self.session().try_rows(sql).unwrap_or_else(|cause| panic!("{cause} in: {sql:.400}"))
+    }
+
+    #[track_caller]
+    pub fn run(&self, sql: &str) -> &Self {
+        self.rows(sql);
+        self
+    }
+
+    #[track_caller]
+    pub fn one(&self, sql: &str) -> String {
+        self.rows(sql).join("\n")
+    }
+
+    #[track_caller]
+    pub fn count(&self, from: &str) -> i64 {
+        self.one(&format!("SELECT count(*) FROM {from}")).parse().unwrap()
+    }
+
+    pub fn pick<'a>(&self, postgres: &'a str, mysql: &'a str, sqlite: &'a str) -> &'a str {
+        [postgres, mysql, sqlite][self.kind as usize]
+    }
+
+    #[track_caller]
+    pub fn insert(&self, table: &str, rows: impl IntoIterator<Item = String>) -> &Self {
+        let rows: Vec<String> = rows.into_iter().collect();
+        rows.chunks(20_000)
+            .fold(self, |db, rows| db.run(&format!("INSERT INTO {table} VALUES ({})", rows.join("), ("))))
+    }
+
+    /// `source` with ids from 1 and `n = 0`, and an empty `copy` with no key.
+    pub fn with_source(&self, rows: i64) -> &Self {
+        self.run("CREATE TABLE source (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); CREATE TABLE copy (id BIGINT, n INTEGER)");
+        self.insert("source", (1..=rows).map(|id| format!("{id}, 0")))
+    }
+
+    #[track_caller]
+    pub fn assert_copied_once(&self) {
+        let figures = |table| self.one(&format!("SELECT count(*), count(DISTINCT id), sum(id) FROM {table}"));
+        assert_eq!(figures("copy"), figures("source"), "rows, distinct ids and their sum in {:?}", self.kind);
+    }
+
+    #[track_caller]
+    pub fn assert_incremented(&self, times: i64) {
+        assert_eq!(
+            self.one("SELECT min(n), max(n) FROM source"),
+            format!("{times}|{times}"),
+            "in {:?}",
+            self.kind
+        );
+    }
+
+    /// The URL for another account, which is made with some rights.
+    pub fn account(&self, rights: &str, tables: &[&str]) -> String {
+        let user = self.name.replace("partwise_test", "u");
+        let (account, secret) = match self.kind {
+            Kind::Postgres => (user.clone(), "PASSWORD"),
+            _ => (format!("{user}@'%'"), "IDENTIFIED BY"),
+        };
+        self.run(&format!("CREATE USER {account} {secret} 'limited'"));
+        tables.iter().for_each(|table| _ = self.run(&format!("GRANT {rights} ON {table} TO {account}")));
+        format!(
+            "{}://{user}:limited@{}",
+            self.url.split_once(':').unwrap().0,
+            self.url.split_once('@').unwrap().1
+        )
+    }
+}
+
+impl Drop for Db {
+    fn drop(&mut self) {
+        let Some(Ok(mut admin)) =
+            (self.kind != Kind::Sqlite).then(|| Session::open(self.kind, &admin_url(self.kind)))
+        else {
+            return;
+        };
+        // The private servers are thrown away whole, which is quicker.
+        if std::env::var("PARTWISE_TEST_SERVERS").is_err() {
+            let _ =
+                admin.try_rows(&format!("DROP DATABASE {} {}", self.name, self.pick("WITH (FORCE)", "", "")));
+            let _ =
+                admin.try_rows(&format!("DROP USER IF EXISTS {}", self.name.replace("partwise_test", "u")));
+        }
+    }
+}

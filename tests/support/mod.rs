@@ -1,0 +1,63 @@
+mod database;
+mod network;
+mod site;
+
+use std::time::{Duration, Instant};
+
+pub use database::{Db, Kind};
+pub use network::{Proxy, Reply, Request, Service, free_port, get};
+pub use site::{Process, Site};
+
+/// Far above what any test needs, so that only a hang reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Makes each test three, one for each database.
+macro_rules! on_each_database {
+    ($(fn $name:ident($db:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn test($db: &Db) $body
+
+            #[test]
+            fn postgres() { test(&Db::new(Kind::Postgres)) }
+            #[test]
+            fn mysql() { test(&Db::new(Kind::MySql)) }
+            #[test]
+            fn sqlite() { test(&Db::new(Kind::Sqlite)) }
+        }
+    )*};
+}
+
+pub fn server(variable: &str) -> String {
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set; run the tests with scripts/test"))
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "never saw: {what}");
+        pause(25);
+    }
+}
+
+pub fn pause(millis: u64) {
+    std::thread::sleep(Duration::from_millis(millis));
+}
+
+/// A job of one step, named `work`, on the database in `APP_URL`.
+pub fn step(keys: &str) -> String {
+    format!("[databases]\napp = \"${{APP_URL}}\"\n[[step]]\nname = \"work\"\n{keys}\n")
+}
+
+/// Copies `source` to `copy`, which has no key, so that a repeat shows.
+pub fn copy_step(keys: &str) -> String {
+    step(&format!("read = {{ table = \"source\" }}\n{keys}\n[[step.write]]\ntable = \"copy\""))
+}
+
+/// Adds one to every `n` of `source`.
+pub fn increment_step(keys: &str) -> String {
+    step(&format!("sql = \"UPDATE source SET n = n + 1 WHERE :range\"\n{keys}"))
+}

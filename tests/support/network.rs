@@ -1,0 +1,182 @@
+//! Loopback servers that a test controls: a proxy to cut, and an HTTP service.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+fn serve(each: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
+    let (listener, each) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(each));
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let each = each.clone();
+            client.set_nodelay(true).unwrap();
+            std::thread::spawn(move || each(client));
+        }
+    });
+    port
+}
+
+#[derive(Default)]
+struct Lines {
+    down: bool,
+    /// Connections numbered below this swallow what they are sent.
+    deaf_below: usize,
+    count: usize,
+    open: HashMap<usize, [TcpStream; 2]>,
+}
+
+pub struct Proxy {
+    /// The server's URL, through the proxy.
+    pub url: String,
+    lines: Arc<Mutex<Lines>>,
+}
+
+impl Proxy {
+    pub fn to(url: &str) -> Self {
+        let host = url.split_once('@').unwrap().1.split('/').next().unwrap().to_owned();
+        let (lines, target) = (Arc::<Mutex<Lines>>::default(), host.clone());
+        let shared = lines.clone();
+        let port = serve(move |client| {
+            let (mut lines, Ok(server)) = (shared.lock().unwrap(), TcpStream::connect(&target)) else {
+                return;
+            };
+            if lines.down {
+                return;
+            }
+            server.set_nodelay(true).unwrap();
+            let number = lines.count;
+            lines.count += 1;
+            lines.open.insert(number, [client.try_clone().unwrap(), server.try_clone().unwrap()]);
+            drop(lines);
+            let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+                let (mut buffer, deaf) = ([0; 16 << 10], || number < shared.lock().unwrap().deaf_below);
+                while from
+                    .read(&mut buffer)
+                    .is_ok_and(|len| len > 0 && (deaf() || to.write_all(&buffer[..len]).is_ok()))
+                {
+                }
+                let _ = deaf() || to.shutdown(Shutdown::Both).is_ok();
+            };
+            std::thread::scope(|scope| {
+                scope.spawn(|| pump(&client, &server));
+                pump(&server, &client);
+            });
+            shared.lock().unwrap().open.remove(&number);
+        });
+        Self { url: url.replace(&host, &format!("127.0.0.1:{port}")), lines }
+    }
+
+    pub fn cut(&self) {
+        self.lines
+            .lock()
+            .unwrap()
+            .open
+            .values()
+            .flatten()
+            .for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+    }
+
+    pub fn set_down(&self, down: bool) {
+        self.lines.lock().unwrap().down = down;
+        if down {
+            self.cut();
+        }
+    }
+
+    /// The connections that are open stay so, and carry nothing more.
+    pub fn go_deaf(&self) {
+        let mut lines = self.lines.lock().unwrap();
+        lines.deaf_below = lines.count;
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub path: String,
+    pub headers: HashMap<String, String>,
+    pub body: String,
+    pub connection: u16,
+}
+
+pub struct Reply(Vec<u8>, bool);
+
+impl Reply {
+    pub fn new(status: u16, headers: &str, body: &str) -> Self {
+        Self(
+            format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len()).into(),
+            false,
+        )
+    }
+
+    pub fn status(status: u16) -> Self {
+        Self::new(status, "", "")
+    }
+
+    /// Promises more than it sends, and hangs up.
+    pub fn cut_short() -> Self {
+        Self(b"HTTP/1.1 200 X\r\nContent-Length: 100\r\n\r\nhalf".into(), true)
+    }
+}
+
+pub struct Service {
+    pub url: String,
+    log: Arc<Mutex<Vec<Request>>>,
+}
+
+fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Request> {
+    let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let path = lines.next()?.split(' ').nth(1)?.to_owned();
+    let headers: HashMap<_, _> = lines
+        .filter_map(|line| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned())))
+        .collect();
+    let mut body = vec![0; headers.get("content-length").map_or(0, |len: &String| len.parse().unwrap())];
+    reader.read_exact(&mut body).ok()?;
+    Some(Request {
+        path,
+        headers,
+        body: String::from_utf8(body).ok()?,
+        connection: reader.get_ref().peer_addr().ok()?.port(),
+    })
+}
+
+impl Service {
+    /// `answer` is also told how many requests for the same path came before.
+    pub fn start(answer: impl Fn(&Request, usize) -> Reply + Send + Sync + 'static) -> Self {
+        let log = Arc::<Mutex<Vec<Request>>>::default();
+        let shared = log.clone();
+        let port = serve(move |client| {
+            let mut reader = BufReader::new(&client);
+            while let Some(request) = read_request(&mut reader) {
+                let mut log = shared.lock().unwrap();
+                let before = log.iter().filter(|earlier| earlier.path == request.path).count();
+                log.push(request.clone());
+                drop(log);
+                let Reply(bytes, hang_up) = answer(&request, before);
+                if (&client).write_all(&bytes).is_err() || hang_up {
+                    return;
+                }
+            }
+        });
+        Self { url: format!("http://127.0.0.1:{port}"), log }
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.log.lock().unwrap().clone()
+    }
+}
+
+/// The whole response, or nothing if the port is closed.
+pub fn get(port: u16, request: &str) -> String {
+    let (Ok(mut socket), mut response) = (TcpStream::connect(("127.0.0.1", port)), String::new()) else {
+        return String::new();
+    };
+    write!(socket, "{request} HTTP/1.0\r\n\r\n").unwrap();
+    socket.read_to_string(&mut response).unwrap();
+    response
+}
