@@ -38,7 +38,9 @@ def loans(rounds: int) -> None:
             wanted = loan_totals(db)
             for _ in range(rounds):
                 db.execute("TRUNCATE loan_total")
-                samples.setdefault(f"{rows:,} rows", []).append(partwise("loans", db, "--skip", "apply", LOANS=folder))
+                samples.setdefault(f"{rows:,} rows", []).append(
+                    partwise("loans", db, "--skip", "apply", LOANS=folder)
+                )
                 expect(loan_totals(db), wanted, "loans")
     tenfold(rounds, samples)
 
@@ -47,12 +49,16 @@ def groups(_rounds: int) -> None:
     need_disk(8)
     count = 20_000_000
     with scratch("groups") as db:
-        db.execute(f"CREATE TABLE event AS SELECT id, id * 7919 % {count} AS k FROM generate_series(1::bigint, {count * 11 // 10}) id")
+        db.execute(
+            f"CREATE TABLE event AS SELECT id, id * 7919 % {count} AS k FROM generate_series(1::bigint, {count * 11 // 10}) id"
+        )
         db.execute("ALTER TABLE event ADD PRIMARY KEY (id); CREATE TABLE per_key (k bigint, total bigint)")
         db.execute("VACUUM ANALYZE event")
         alternate(1, {"20M groups, --memory 256MB": lambda: partwise("groups", db, "--memory", "256MB")})
         wanted = [(count, *db.execute("SELECT sum(id), sum(k::numeric * id) FROM event")[0])]
-        expect(db.execute("SELECT count(*), sum(total), sum(k::numeric * total) FROM per_key"), wanted, "groups")
+        expect(
+            db.execute("SELECT count(*), sum(total), sum(k::numeric * total) FROM per_key"), wanted, "groups"
+        )
 
 
 def partitions(rounds: int) -> None:
@@ -60,5 +66,8 @@ def partitions(rounds: int) -> None:
         alternate(3, {"status of that run": lambda: measure([PARTWISE, "status", "1"], env)[0]})
 
     with scratch("dispatch") as db:
-        entrants = {"10,000 partitions": lambda: one_row_partitions(db, 10_000), "100,000 partitions": lambda: one_row_partitions(db, 100_000, time_status)}
+        entrants = {
+            "10,000 partitions": lambda: one_row_partitions(db, 10_000),
+            "100,000 partitions": lambda: one_row_partitions(db, 100_000, time_status),
+        }
         ratio(alternate(rounds, entrants), *reversed(entrants))

@@ -69,7 +69,9 @@ def measure(command: list[str], env: dict[str, str]) -> tuple[Sample, str]:
     with tempfile.TemporaryDirectory() as folder:
         timed = ["time", "-f", "%M", "-o", "peak", *command]
         start = time.perf_counter()
-        done = subprocess.run(timed, cwd=folder, env=os.environ | env, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            timed, cwd=folder, env=os.environ | env, capture_output=True, text=True, check=False
+        )
         seconds = time.perf_counter() - start
         if done.returncode != 0:
             sys.exit(f"{command[:3]} failed:\n{done.stderr}{done.stdout}")
@@ -93,9 +95,16 @@ def cluster(db: Database, workers: int, *flags: str) -> Iterator[dict[str, str]]
     with scratch("state") as state:
         env = {"PARTWISE_STATE": state.url, "PARTWISE_BROKER": os.environ["PARTWISE_TEST_RABBITMQ"]}
         command = [PARTWISE, "worker", "--log-level", "warn", *flags]
-        started = [subprocess.Popen(command, env=os.environ | env | {"APP_URL": db.url}) for _ in range(workers)]
+        started = [
+            subprocess.Popen(command, env=os.environ | env | {"APP_URL": db.url}) for _ in range(workers)
+        ]
         try:
-            while subprocess.check_output([PARTWISE, "workers", "--json"], env=os.environ | env).count(b'"slots"') < workers:
+            while (
+                subprocess.check_output([PARTWISE, "workers", "--json"], env=os.environ | env).count(
+                    b'"slots"'
+                )
+                < workers
+            ):
                 time.sleep(0.1)
             yield env
         finally:
@@ -115,7 +124,10 @@ def alternate(rounds: int, entrants: dict[str, Callable[[], Sample]]) -> dict[st
     for name, taken in samples.items():
         times = sorted(sample.seconds for sample in taken)
         results[name] = Sample(statistics.median(times), max(sample.megabytes for sample in taken))
-        print(f"  {name:<34}{results[name].seconds:7.2f} s  ({times[0]:.2f} to {times[-1]:.2f}){results[name].megabytes:6.0f} MB", flush=True)
+        print(
+            f"  {name:<34}{results[name].seconds:7.2f} s  ({times[0]:.2f} to {times[-1]:.2f}){results[name].megabytes:6.0f} MB",
+            flush=True,
+        )
     return results
 
 

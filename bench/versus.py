@@ -8,7 +8,20 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import BENCH, Sample, alternate, cluster, expect, expect_tasks_done, load, make_tasks, partwise, peer, ratio, scratch
+from harness import (
+    BENCH,
+    Sample,
+    alternate,
+    cluster,
+    expect,
+    expect_tasks_done,
+    load,
+    make_tasks,
+    partwise,
+    peer,
+    ratio,
+    scratch,
+)
 from peers.common import RESULTS, Database
 
 LOG_ROWS = 5_230_000
@@ -65,7 +78,11 @@ def loans(rounds: int) -> float:
         generate_loans(folder, 146, 12_000_000)
         load(db, "loans.postgres.sql")
         print(f"  the whole job, with its update, takes {partwise('loans', db, LOANS=folder).seconds:.2f} s")
-        subprocess.run([sys.executable, str(BENCH / "peers/loans_check.py"), folder, db.url], stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(
+            [sys.executable, str(BENCH / "peers/loans_check.py"), folder, db.url],
+            stdout=subprocess.DEVNULL,
+            check=True,
+        )
         wanted = loan_totals(db)
 
         def checked(run: Callable[[], Sample]) -> Sample:
@@ -106,7 +123,9 @@ def copy(rounds: int) -> float:
         return ratio(alternate(rounds, entrants), "Partwise", "COPY through a pipe")
 
 
-def one_row_partitions(db: Database, count: int, then: Callable[[dict[str, str]], None] | None = None) -> Sample:
+def one_row_partitions(
+    db: Database, count: int, then: Callable[[dict[str, str]], None] | None = None
+) -> Sample:
     make_tasks(db, count)
     with cluster(db, 2) as env:
         sample = partwise("dispatch", db, **env)
@@ -119,7 +138,10 @@ def one_row_partitions(db: Database, count: int, then: Callable[[dict[str, str]]
 def dispatch(rounds: int) -> float:
     broker = os.environ["PARTWISE_TEST_RABBITMQ"].replace("%2f", "/")
     with scratch("dispatch") as db:
-        entrants = {"Partwise": lambda: one_row_partitions(db, 10_000), "Celery": lambda: peer("dispatch_celery", broker)}
+        entrants = {
+            "Partwise": lambda: one_row_partitions(db, 10_000),
+            "Celery": lambda: peer("dispatch_celery", broker),
+        }
         return ratio(alternate(rounds, entrants), "Partwise", "Celery")
 
 

@@ -40,7 +40,9 @@ def http(rounds: int) -> None:
     with scratch("http") as db:
         seconds = alternate(rounds, {"Partwise": lambda: run(db)})["Partwise"].seconds
     latency = sum(answers) / len(answers)
-    print(f"  {rows * latency / (CONCURRENCY * SLOTS) / seconds:.0%} of what concurrency allows, at {latency * 1000:.1f} ms an answer")
+    print(
+        f"  {rows * latency / (CONCURRENCY * SLOTS) / seconds:.0%} of what concurrency allows, at {latency * 1000:.1f} ms an answer"
+    )
 
 
 def scaling(rounds: int) -> None:
@@ -52,7 +54,13 @@ def scaling(rounds: int) -> None:
         return sample
 
     with scratch("scaling") as db:
-        ratio(alternate(rounds, {"1 worker": lambda: run(db, 1), "16 workers, 16 times the rows": lambda: run(db, 16)}), "1 worker", "16 workers, 16 times the rows")
+        ratio(
+            alternate(
+                rounds, {"1 worker": lambda: run(db, 1), "16 workers, 16 times the rows": lambda: run(db, 16)}
+            ),
+            "1 worker",
+            "16 workers, 16 times the rows",
+        )
 
 
 def straggler(rounds: int) -> None:
@@ -63,7 +71,10 @@ def straggler(rounds: int) -> None:
         return sample
 
     with scratch("straggler") as db:
-        entrants = {"80% in one partition": lambda: run(db, "CASE WHEN id <= 600 THEN 0.048 ELSE 0.004 END"), "even": lambda: run(db, "0.015")}
+        entrants = {
+            "80% in one partition": lambda: run(db, "CASE WHEN id <= 600 THEN 0.048 ELSE 0.004 END"),
+            "even": lambda: run(db, "0.015"),
+        }
         ratio(alternate(rounds, entrants), "80% in one partition", "even")
 
 
@@ -82,7 +93,9 @@ def backfill(_rounds: int) -> None:
                 time.sleep(max(0, due - time.perf_counter()))
                 pg.execute("UPDATE task SET touched = touched + 1 WHERE id = %s", [choose.randint(1, rows)])
                 latencies.append(time.perf_counter() - due)
-        print(f"  beside {name:<16} for {time.perf_counter() - start:4.1f} s: p99 {sorted(latencies)[len(latencies) * 99 // 100] * 1000:.1f} ms")
+        print(
+            f"  beside {name:<16} for {time.perf_counter() - start:4.1f} s: p99 {sorted(latencies)[len(latencies) * 99 // 100] * 1000:.1f} ms"
+        )
 
     with scratch("backfill") as db:
         beside(db, "nothing", lambda: time.sleep(5))

@@ -54,8 +54,10 @@ on_each_database! {
         let site = Site::new(db, &step(&format!("read = {{ table = \"sale\" }}\n[step.write]\ntable = \"total\"\ngroup_by = \"shop\"\nmode = \"add\"\n{figures}")));
         site.run();
         site.run();
-        assert_eq!(db.rows("SELECT coalesce(shop, '-'), n, low, high FROM total ORDER BY n"), ["south|20|-17|78", "north|21|-99|80", "-|22|-14|99"]);
-        assert_eq!(db.count("total WHERE amount = 63.4"), 1);
+        let before = "SELECT 'north' AS shop, 1 AS n, 0.1 AS amount, -99 AS low, 0 AS high UNION ALL SELECT NULL, 2, NULL, 99, 99";
+        let all = format!("{before} UNION ALL SELECT shop, 2, amount * 2, cents, cents FROM sale");
+        let figures = |from: &str| db.rows(&format!("SELECT shop, sum(n), round(sum(amount) * 100), min(low), max(high) FROM {from} GROUP BY shop ORDER BY 2"));
+        assert_eq!((figures("total"), db.count("total")), (figures(&format!("({all}) AS t")), 3));
     }
 
     fn replace_is_whole_or_not_at_all(db) {

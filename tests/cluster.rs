@@ -97,12 +97,12 @@ fn strange_messages_and_a_lost_queue_change_nothing() {
             publish(channel, &reports, "", &report).await;
         }
     });
-    until("the third partition", || db.count("copy") > 250);
+    until("a word about them", || worker.output().contains("format 9"));
     on_broker(&site, async |channel, offers, _| {
         _ = channel.queue_delete(offers.into(), Default::default()).await.unwrap()
     });
     run.wait().exits(0);
-    assert!(worker.is_alive() && worker.output().contains("format 9"));
+    assert!(worker.is_alive());
     db.assert_copied_once();
 }
 

@@ -229,3 +229,33 @@ fn deleting_stays_under_its_root_and_marks_only_what_is_gone() {
         [false, false, true, true]
     );
 }
+
+#[test]
+fn a_merge_that_fails_reads_the_files_again_only_if_they_changed() {
+    for (last, attempts, sum) in [(10, 2, "55"), (11, 1, "66")] {
+        let db = Db::new(Kind::Sqlite);
+        db.run("CREATE TABLE total (n INTEGER CHECK (n = 0))");
+        let job =
+            "read = { files = \"*.csv\" }\nwrite = { table = \"total\", aggregate = { n = \"sum(id)\" } }";
+        let site = Site::new(&db, &step(job)).with_postgres_store();
+        site.write("a.csv", numbers(1..=10));
+        site.refuses(1, "CHECK");
+        db.run("DROP TABLE total; CREATE TABLE total (n INTEGER)");
+        if last != 10 {
+            site.write("a.csv", numbers(1..=last));
+        }
+        site.run();
+        // A step that is planned anew has a merge that was never tried.
+        assert_eq!(site.store().count("partwise_partition WHERE part = 0 AND attempt > 1"), attempts - 1);
+        assert_eq!(db.one("SELECT n FROM total"), sum);
+    }
+}
+
+#[test]
+fn an_empty_file_and_a_missing_column_get_a_warning() {
+    let db = Db::new(Kind::Sqlite);
+    let site = Site::new(items(&db), &step("read = { files = \"*.csv\" }\nwrite = { table = \"item\" }"));
+    site.write("a.csv", "");
+    site.write("b.csv", "id,title,price,day\n1,x,1,2024-01-01\n");
+    site.partwise("run job.toml").exits(0).says("a.csv is empty").says("nothing for name, and its title");
+}

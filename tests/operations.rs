@@ -138,6 +138,12 @@ fn probes_metrics_and_the_page_only_read() {
     store.set_down(true);
     until("not ready", || all_answer("/readyz", "503"));
     assert!(all_answer("/healthz", "200 OK"));
+
+    let port = free_port();
+    let _late = site.start(&format!("worker --listen 127.0.0.1:{port}")).once_it_says("waiting");
+    assert!(get(port, "GET /healthz").contains("200 OK") && get(port, "GET /readyz").contains("503"));
+    store.set_down(false);
+    until("ready", || get(port, "GET /readyz").contains("200 OK"));
 }
 
 #[test]

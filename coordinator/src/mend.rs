@@ -1,6 +1,8 @@
 //! Which changes to a job file a run that has begun can take.
 
+use partwise_common::files::Pattern;
 use partwise_common::job::{Job, JobFile, Step};
+use partwise_common::progress::Scope;
 use partwise_common::store::{Run, StepState, Store};
 use partwise_common::{Result, bail};
 
@@ -73,6 +75,20 @@ fn same_partials(old: &Step, new: &Step) -> bool {
     old.read == new.read && old.process == new.process && shape(old) == shape(new)
 }
 
+/// Whether the step reads files, and they are no longer those that it was planned with.
+async fn files_changed(store: &Store, run: &Run, step: &Step, id: i64) -> Result<bool> {
+    let Some(pattern) = step.read.as_ref().and_then(|read| read.files.as_ref()) else { return Ok(false) };
+    let files = |scope| if let Scope::Files(files) = scope { files } else { Vec::new() };
+    let mut planned: Vec<_> = store.scopes(id).await?.into_iter().flat_map(files).collect();
+    let mut found = Pattern::new(pattern, &run.params, run.file.folder())
+        .and_then(|pattern| pattern.list())
+        .unwrap_or_default();
+    for files in [&mut planned, &mut found] {
+        files.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+    Ok(planned != found)
+}
+
 pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Mending> {
     // Compared as stored, so that a secret which was withheld is no difference.
     let (old_job, new_job, mut mending) =
@@ -106,7 +122,8 @@ pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Mending> 
             );
         }
         // Files may have been mended since they were summed, and summing them again repeats nothing.
-        let rereads = old.merges() && old.read.as_ref().is_some_and(|read| read.files.is_some());
+        let rereads =
+            old.merges() && row.state == StepState::Failed && files_changed(store, run, old, row.id).await?;
         let outdated =
             structural.is_some() || old.merges() && !new.is_some_and(|new| same_partials(old, new));
         let changed_check = new.is_some_and(|new| new.assert != old.assert);

@@ -18,6 +18,8 @@ const REJECTS: i64 = 100;
 /// The page builds its text with `textContent`; this makes sure that nothing else could run either.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
+const STORE_DOWN: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the state store is unreachable\n");
+
 struct Failure(Error);
 
 impl From<Error> for Failure {
@@ -41,6 +43,11 @@ impl IntoResponse for Failure {
 }
 
 type Shared = State<Arc<Presence>>;
+
+/// For a process that waits for its store: a restart would not bring that back.
+pub fn routes_while_starting() -> Router {
+    Router::new().route("/healthz", get("ok\n")).fallback(get(STORE_DOWN))
+}
 
 /// Every process has the probes and its own metrics. A coordinator has the page and the store's too.
 pub fn routes(presence: Arc<Presence>) -> Router {
@@ -66,11 +73,7 @@ pub fn routes(presence: Arc<Presence>) -> Router {
 
 /// The broker has no say here: its outage is waited out, and restarting pods would not end it.
 async fn ready(State(presence): Shared) -> (StatusCode, &'static str) {
-    if presence.reaches_store() {
-        (StatusCode::OK, "ok\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "the state store is unreachable\n")
-    }
+    if presence.reaches_store() { (StatusCode::OK, "ok\n") } else { STORE_DOWN }
 }
 
 async fn runs(State(presence): Shared) -> Result<Json<Vec<RunStatus>>, Failure> {

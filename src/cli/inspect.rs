@@ -64,7 +64,7 @@ pub async fn runs(store: &Store, watch: bool, format: Format) -> Result<()> {
                 ]
             },
         );
-        if !watch {
+        if !watch || output::is_closed() {
             return Ok(());
         }
         tokio::time::sleep(WATCH_EVERY).await;
@@ -86,7 +86,7 @@ pub async fn status(store: &Store, run: i64, watch: bool, format: Format) -> Res
                 .filter_map(|step| Some(format!("error: step {}: {}", step.name, step.error.as_ref()?)));
             output::warnings(&status).chain(errors).for_each(|line| print(plain(&line)));
         }
-        if !watch || status.state != "running" {
+        if !watch || output::is_closed() || status.state != "running" {
             return Ok(());
         }
         tokio::time::sleep(WATCH_EVERY).await;

@@ -1,12 +1,13 @@
 //! Wires a process up: its store, its transport, its heartbeat and its own workers, if it has any.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use partwise_common::presence::Presence;
 use partwise_common::store::Store;
 use partwise_common::{Result, bail, broker, error};
-use partwise_coordinator::Coordinator;
+use partwise_coordinator::{Coordinator, web};
 use partwise_worker::{Options, Worker};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -120,16 +121,22 @@ impl Node {
         role: &'static str,
         listener: Option<TcpListener>,
     ) -> Result<Option<Self>> {
-        let stop = stop_on_signal()?;
+        let (stop, started) = (stop_on_signal()?, CancellationToken::new());
+        if let Some(listener) = &listener {
+            let early = axum::serve(
+                TcpListener::from_std(listener.as_fd().try_clone_to_owned()?.into())?,
+                web::routes_while_starting(),
+            );
+            tokio::spawn(early.with_graceful_shutdown(started.clone().cancelled_owned()).into_future());
+        }
         let Some(store) = open_store(settings, Duration::MAX, &stop).await? else { return Ok(None) };
         let node = Self::start(settings, options, store, role, stop).await?;
+        started.cancel();
         let presence = &node.coordinator.presence;
         tracing::info!(name = presence.process.name, slots = presence.process.slots, "{role} is up");
         if let Some(listener) = listener {
             tracing::info!("listening on http://{}", listener.local_addr()?);
-            tokio::spawn(
-                axum::serve(listener, partwise_coordinator::web::routes(presence.clone())).into_future(),
-            );
+            tokio::spawn(axum::serve(listener, web::routes(presence.clone())).into_future());
         }
         Ok(Some(node))
     }

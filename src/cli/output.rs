@@ -2,15 +2,22 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use partwise_common::store::status::RunStatus;
 
 use super::arguments::Format;
 
+static CLOSED: AtomicBool = AtomicBool::new(false);
+
 /// A closed pipe is the reader's choice, and no failure of ours.
 pub fn print(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    CLOSED.store(writeln!(std::io::stdout(), "{text}").is_err(), Ordering::Relaxed);
+}
+
+pub fn is_closed() -> bool {
+    CLOSED.load(Ordering::Relaxed)
 }
 
 pub fn say(text: impl Display) {

@@ -12,6 +12,7 @@ use super::output::{self, number, plain, say};
 
 const REFRESH: Duration = Duration::from_millis(250);
 const LINE_EVERY: Duration = Duration::from_secs(5);
+const FIRST_LINE_AFTER: Duration = Duration::from_secs(1);
 
 fn facts(step: &StepStatus) -> String {
     let rows = step.counts.read.max(step.counts.written);
@@ -63,7 +64,7 @@ impl Display {
                     bar.with_style(style.progress_chars("=> "))
                         .with_prefix(plain(&step.name))
                         .with_finish(ProgressFinish::AndClear),
-                    Instant::now() - LINE_EVERY,
+                    Instant::now() - (LINE_EVERY - FIRST_LINE_AFTER),
                 )
             });
             bar.set_position((step.progress * 1000.0) as u64);

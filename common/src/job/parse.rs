@@ -78,7 +78,9 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
     let nearness = |name: &str| strsim::jaro_winkler(&unknown.to_lowercase(), &name.to_lowercase());
     let nearest = known.iter().max_by(|a, b| nearness(a).total_cmp(&nearness(b)));
     match nearest {
-        Some(name) if nearness(name) > 0.75 => format!("did you mean `{name}`?"),
+        Some(name) if nearness(name) > 0.75 || strsim::osa_distance(unknown, name) == 1 => {
+            format!("did you mean `{name}`?")
+        }
         Some(_) => format!("the choices are {}", known[..known.len().min(30)].join(", ")),
         None => "there is none to choose from".into(),
     }

@@ -59,8 +59,13 @@ impl FileSource {
                 fields: if fields.is_empty() { layout.fields.clone() } else { fields },
             });
         }
-        let first =
-            pattern.list()?.into_iter().find(|file| file.bytes > 0).map(|file| pattern.base.join(file.name));
+        let (empty, filled): (Vec<_>, Vec<_>) = pattern.list()?.into_iter().partition(|file| file.bytes == 0);
+        if let [file, others @ ..] = &empty[..] {
+            let others =
+                if others.is_empty() { String::new() } else { format!(", as are {} more", others.len()) };
+            warnings.push(format!("{} is empty{others}; a failed export leaves such a file", file.name));
+        }
+        let first = filled.first().map(|file| pattern.base.join(&file.name));
         let mut names = Vec::new();
         if let Some(path) = first.as_ref().filter(|_| fields.is_empty()) {
             let wanted: Vec<String> = expected.iter().map(|column| column.name.clone()).collect();
@@ -87,11 +92,20 @@ impl FileSource {
         }
         let unfilled: Vec<&str> = expected
             .iter()
+            .filter(|column| !column.has_default && read.columns.is_empty())
             .map(|column| column.name.as_str())
             .filter(|name| !names.iter().any(|found| same_name(found, name)))
             .collect();
-        if !unread.is_empty() && !unfilled.is_empty() {
-            warnings.push(format!("the header's {} match no column, and nothing fills {}; name them in `columns` if they belong together", unread.join(", "), unfilled.join(", ")));
+        if !unfilled.is_empty() {
+            let unread = if unread.is_empty() {
+                String::new()
+            } else {
+                format!(", and its {} match no column", unread.join(", "))
+            };
+            warnings.push(format!(
+                "the header has nothing for {}{unread}; say what to read in `columns`",
+                unfilled.join(", ")
+            ));
         }
         if let Some(path) = first {
             Header::find(

@@ -177,7 +177,7 @@ fn check_names(step: &Step, named: &[String], columns: &[ColumnInfo], params: &P
         match (is_column, params.get(name).is_some() && !plain(name)) {
             (true, true) => bail!(Permanent, "`{name}` is both a parameter and a column; rename one of them"),
             (false, false) if !step.has_free_columns() => {
-                drop(schema::column(columns, name, "what the step reads")?)
+                schema::column(columns, name, "what the step reads")?;
             }
             _ => {}
         }

@@ -213,6 +213,11 @@ impl Store {
         rows.iter().map(held).collect()
     }
 
+    pub async fn scopes(&self, step: i64) -> Result<Vec<Scope>> {
+        let sql = "SELECT scope FROM partwise_partition WHERE step = $1";
+        self.link().await?.rows(sql, args![step]).await?.iter().map(|row| row.json("scope")).collect()
+    }
+
     /// Each completed partition's number, scope and counts, for the closing account.
     pub async fn account(&self, step: i64, mut each: impl FnMut(i64, Scope, Counts) + Send) -> Result<()> {
         let sql = "SELECT * FROM partwise_partition WHERE step = $1 AND part > $2 ORDER BY part LIMIT $3";
