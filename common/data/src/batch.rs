@@ -84,6 +84,13 @@ impl Column {
         Span::new(start, self.text.len())
     }
 
+    /// Its values, if every one is an integer.
+    #[inline]
+    pub fn integers(&self) -> Option<impl Iterator<Item = i64>> {
+        let all = self.slots.iter().all(|slot| matches!(slot, Slot::Int(_)));
+        all.then(|| self.slots.iter().map(|slot| if let Slot::Int(value) = slot { *value } else { 0 }))
+    }
+
     #[inline(always)]
     pub fn get(&self, row: usize) -> Cell<'_> {
         match self.slots[row] {
@@ -117,6 +124,12 @@ impl Batch {
     pub fn new(names: Vec<String>) -> Self {
         let columns = vec![Column::default(); names.len()];
         Self { visible: names.len(), names, columns, origin: Vec::new(), rows: 0 }
+    }
+
+    /// Nameless columns that each hold `rows` cells.
+    pub fn of(columns: Vec<Column>, rows: usize) -> Self {
+        let nameless = Self::new(vec![String::new(); columns.len()]);
+        Self { columns, rows, ..nameless }
     }
 
     pub fn len(&self) -> usize {

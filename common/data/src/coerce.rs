@@ -56,18 +56,31 @@ impl Kind {
     /// Pushes the value as this kind. A time without a zone is on the clocks of `zone`.
     #[inline]
     pub fn coerce(self, cell: Cell<'_>, zone: &TimeZone, into: &mut Column) -> Result<(), String> {
+        if !self.holds(cell) {
+            return self.convert(cell, zone, into).map_err(|why| format!("{} {why}", cell.brief()));
+        }
+        into.push(cell);
+        Ok(())
+    }
+
+    /// A quick yes for the usual values, which fit as they are. Any other may yet be converted.
+    #[inline(always)]
+    pub fn holds(self, cell: Cell<'_>) -> bool {
         match (self, cell) {
+            (Self::Int { bits, unsigned: false }, Cell::Int(value)) => matches!(value >> (bits - 1), 0 | -1),
+            (Self::Text(Some(limit)), Cell::Text(text)) => text.len() <= limit as usize,
+            (Self::Decimal(size), Cell::Decimal(digits)) => check_size(digits, size).is_ok(),
             (_, Cell::Null)
             | (Self::Any, _)
-            | (Self::BIGINT, Cell::Int(_))
             | (Self::Text(None) | Self::Other, Cell::Text(_))
             | (Self::Date, Cell::Date(_))
+            | (Self::Timestamp(6), Cell::Timestamp(_))
+            | (Self::Instant(6), Cell::Instant(_))
             | (Self::Bool, Cell::Bool(_))
             | (Self::Bytes, Cell::Bytes(_))
-            | (Self::Float64, Cell::Float(_)) => into.push(cell),
-            _ => self.convert(cell, zone, into).map_err(|why| format!("{} {why}", cell.brief()))?,
+            | (Self::Float64, Cell::Float(_)) => true,
+            _ => false,
         }
-        Ok(())
     }
 
     fn convert(self, cell: Cell<'_>, zone: &TimeZone, into: &mut Column) -> Result<(), String> {
@@ -241,6 +254,23 @@ mod tests {
             fit(Kind::Instant(0), Cell::Text("2026-07-01 02:00")).unwrap(),
             "2026-07-01 00:00:00+00:00"
         );
+    }
+
+    #[test]
+    fn the_quick_yes_agrees_with_conversion() {
+        let check = |(shift, less, size): (u32, i64, u32)| {
+            let (number, mut column) = ((i64::MIN >> shift) ^ less, Column::default());
+            let digits = format!("{number}.5");
+            for (kind, cell) in [
+                (Kind::Int { bits: size * 8, unsigned: false }, Cell::Int(number)),
+                (Kind::Text(Some(size)), Cell::Text(&digits)),
+                (Kind::Decimal(Some((size, 1))), Cell::Decimal(&digits)),
+            ] {
+                assert_eq!(kind.holds(cell), kind.convert(cell, &TimeZone::UTC, &mut column).is_ok());
+            }
+            Ok(())
+        };
+        crate::seeded().run(&(0..64u32, -2..2i64, 1..=8u32), check).unwrap();
     }
 
     #[test]

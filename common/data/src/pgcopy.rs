@@ -162,18 +162,26 @@ fn decode_numeric(bytes: &[u8], into: &mut Column) -> Option<()> {
         into.push(Cell::Decimal(name));
         return Some(());
     }
-    let digit = |power: i32| {
-        let group = usize::try_from(weight - power.div_euclid(4)).ok().and_then(|at| digits.get(at));
-        let group = group.map_or(0, |group| u16::from_be_bytes(*group));
-        char::from(b'0' + (group / [1, 10, 100, 1000][power.rem_euclid(4) as usize] % 10) as u8)
+    let group = |power: i32| {
+        usize::try_from(weight - power)
+            .ok()
+            .and_then(|at| digits.get(at))
+            .map_or(0, |group| u16::from_be_bytes(*group))
+    };
+    let put = |out: &mut String, group: u16| {
+        out.extend(
+            [group / 1000, group / 100, group / 10, group].map(|digit| char::from(b'0' + (digit % 10) as u8)),
+        );
     };
     into.push_decimal(|out| {
         out.extend((sign == NEGATIVE).then_some('-'));
-        out.extend((1..weight * 4 + 4).rev().map(digit).skip_while(|&d| d == '0'));
-        out.push(digit(0));
-        let scale = i32::from(u16::from_be_bytes(*scale));
+        out.push_str(itoa::Buffer::new().format(group(weight.max(0))));
+        (0..weight).rev().for_each(|power| put(out, group(power)));
+        let scale = u16::from_be_bytes(*scale);
         out.extend((scale > 0).then_some('.'));
-        out.extend((1..=scale).map(|place| digit(-place)));
+        let end = out.len() + usize::from(scale);
+        (1..=scale.div_ceil(4)).for_each(|place| put(out, group(-i32::from(place))));
+        out.truncate(end);
     });
     Some(())
 }

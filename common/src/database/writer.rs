@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
-use partwise_data::{Batch, Cell, Kind, calendar};
+use partwise_data::{Batch, Cell, Column, Kind, calendar};
 
 use super::change::{BYTES_PER_SEND, STATEMENTS_PER_SEND};
-use super::{Change, Database, Placeholder, Statement};
+use super::{Change, ColumnInfo, Database, Placeholder, Statement};
 use crate::job::Params;
 use crate::{Class, Context, Result, bail, error};
 
@@ -43,26 +43,27 @@ impl TableTarget {
     fn shape(
         &self,
         batch: &Batch,
-        rows: impl Iterator<Item = usize>,
+        rows: impl ExactSizeIterator<Item = usize> + Clone,
         zone: &TimeZone,
         database: &Database,
     ) -> Result<Batch> {
-        let mut shaped = Batch::new(vec![String::new(); self.inputs.len()]);
-        let mysql = database.dialect().is_mysql();
-        for (at, row) in rows.enumerate() {
-            for ((&input, info), column) in
-                self.inputs.iter().zip(&self.change.columns).zip(&mut shaped.columns)
-            {
-                let cell = batch.columns[input].get(row);
-                let fitted = match info.kind.coerce(cell, zone, column) {
-                    Ok(()) => storable(column.get(at), info, mysql),
-                    wrong => wrong,
-                };
-                fitted.map_err(|why| error!(BadRow, "column {}: {why}", info.name))?;
+        let (mysql, count) = (database.dialect().is_mysql(), rows.len());
+        let shape = |input: usize, info: &ColumnInfo| {
+            let (given, mut column) = (&batch.columns[input], Column::default());
+            if count == batch.len() && (0..count).all(|row| info.kind.holds(given.get(row))) {
+                column.clone_from(given);
+            } else {
+                rows.clone().try_for_each(|row| info.kind.coerce(given.get(row), zone, &mut column))?;
             }
-            shaped.end_row();
-        }
-        Ok(shaped)
+            if info.wire.is_none() {
+                (0..count).try_for_each(|row| storable(column.get(row), info, mysql))?;
+            }
+            Ok(column)
+        };
+        let columns = self.inputs.iter().zip(&self.change.columns).map(|(input, info)| {
+            shape(*input, info).map_err(|why: String| error!(BadRow, "column {}: {why}", info.name))
+        });
+        Ok(Batch::of(columns.collect::<Result<_>>()?, count))
     }
 
     async fn write(
@@ -99,8 +100,8 @@ impl TableTarget {
 
 /// Refuses what a database would take and then change without a word.
 #[inline]
-fn storable(cell: Cell<'_>, info: &super::ColumnInfo, mysql: bool) -> Result<(), String> {
-    let is_sqlite = !mysql && info.wire.is_none() && info.kind != Kind::Other;
+fn storable(cell: Cell<'_>, info: &ColumnInfo, mysql: bool) -> Result<(), String> {
+    let is_sqlite = !mysql && info.kind != Kind::Other;
     let beyond = |date: i32| !(calendar::days(1, 1, 1)..=calendar::days(9999, 12, 31)).contains(&date.into());
     let why = match cell {
         Cell::Float(value) if value.is_nan() && is_sqlite => "would become NULL in SQLite",

@@ -1,5 +1,6 @@
 //! Finds a file's header, which also tells its separator and where each wanted column is.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use partwise_data::csv::{Scanned, Scanner};
@@ -94,12 +95,9 @@ fn candidates(records: &mut Records, path: &Path, read: &Read) -> Result<Vec<Can
 
 /// With no names to go by: the separator that cuts the most rows alike, and the first row that is no title.
 fn widest(rows: &[Candidate]) -> Option<&Candidate> {
-    let alike = |row: &Candidate| {
-        rows.iter()
-            .filter(|other| other.delimiter == row.delimiter && other.cells.len() == row.cells.len())
-            .count()
-    };
-    let usual = rows.iter().rev().max_by_key(|row| (row.cells.len() > 1, alike(row)))?;
+    let (shape, mut alike) = (|row: &Candidate| (row.delimiter, row.cells.len()), BTreeMap::new());
+    rows.iter().for_each(|row| *alike.entry(shape(row)).or_insert(0) += 1);
+    let usual = rows.iter().rev().max_by_key(|row| (row.cells.len() > 1, alike[&shape(row)]))?;
     let mut same = rows.iter().filter(|row| row.delimiter == usual.delimiter);
     let fullest = same.clone().map(Candidate::filled).max()?;
     same.find(|row| row.filled() * 2 > fullest)

@@ -5,12 +5,14 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::write::GzEncoder;
+use partwise_common::database::ColumnInfo;
 use partwise_common::plan::{Destination, Flow, Plan};
 use partwise_common::tenure::Tenure;
 use partwise_common::{Context, Error, Result, bail, error, files};
-use partwise_data::aggregate::Merge;
-use partwise_data::{Batch, Cell, csv};
+use partwise_data::{Cell, csv};
 use tempfile::TempPath;
+
+use super::{Groups, next_batch};
 
 enum Output {
     Plain(BufWriter<File>),
@@ -91,23 +93,19 @@ pub async fn publish(drafts: Vec<Draft>, tenure: &Tenure) -> Result<()> {
 pub async fn of_groups(
     plan: &Plan,
     to: &Destination,
-    merge: &mut Merge,
-    mut batch: Batch,
+    columns: &[ColumnInfo],
+    mut groups: Groups,
     tenure: &mut Tenure,
 ) -> Result<Draft> {
     let (mut draft, (delimiter, guard)) = (Draft::create(plan, to, tenure.held.attempt)?, to.csv_style());
-    let mut text = header(to, batch.names.iter());
-    loop {
-        batch.clear();
-        merge.fill(&mut batch)?;
+    draft.write(header(to, columns.iter().map(|column| &column.name)).as_bytes())?;
+    while let Some(batch) = next_batch(&mut groups).await? {
+        let mut text = String::new();
         (0..batch.len()).for_each(|row| csv::write_row(batch.row(row), delimiter, guard, &mut text));
-        draft.write(std::mem::take(&mut text).as_bytes())?;
+        draft.write(text.as_bytes())?;
         tenure.counts.written += batch.len() as i64;
-        if batch.is_empty() {
-            return Ok(draft);
-        }
-        tokio::task::yield_now().await;
     }
+    Ok(draft)
 }
 
 /// Partitions are numbered in key order, so their blocks need only be put end to end.

@@ -10,9 +10,10 @@ use partwise_common::job::Mode;
 use partwise_common::plan::{self, Destination, Flow, Plan, Sessions, Sink, Work};
 use partwise_common::progress::{Position, Reject};
 use partwise_common::tenure::Tenure;
-use partwise_common::{Context, Error, Result, bail, failpoint};
+use partwise_common::{Context, Error, Result, bail, error, failpoint};
 use partwise_data::aggregate::{Merge, Output, Runs};
 use partwise_data::{Batch, Kind};
+use tokio::sync::mpsc;
 
 use crate::chore::Chore;
 
@@ -84,17 +85,40 @@ async fn write_aggregates(
     }
     for (to, (output, columns)) in flow.destinations.iter().zip(outputs) {
         let places = columns[output.keys.len()..].iter().map(|column| places(to, column)).collect();
-        let mut merge = Merge::new(&mut runs, stream, output, places)?;
+        let merge = Merge::new(&mut runs, stream, output, places)?;
         stream += output.streams();
         let mut batch = Batch::new(columns.iter().map(|column| column.name.clone()).collect());
         batch.origin = (0..output.keys.len()).collect();
+        let groups = merge_ahead(merge, batch);
         if to.write.file.is_some() {
-            files.push(file::of_groups(plan, to, &mut merge, batch, tenure).await?);
+            files.push(file::of_groups(plan, to, columns, groups, tenure).await?);
         } else {
-            write_groups(plan, to, columns, &mut merge, batch, tenure).await?;
+            write_groups(plan, to, columns, output.keys.len(), groups, tenure).await?;
         }
     }
     Ok(files)
+}
+
+type Groups = mpsc::Receiver<std::io::Result<Batch>>;
+
+/// Merges on another thread, while this one waits for the target. An empty batch ends the groups,
+/// so that a thread which dies cannot pass for one that has finished.
+fn merge_ahead(mut merge: Merge, empty: Batch) -> Groups {
+    let (sender, groups) = mpsc::channel(2);
+    tokio::task::spawn_blocking(move || {
+        loop {
+            let mut batch = empty.clone();
+            if sender.blocking_send(merge.fill(&mut batch).map(|()| batch)).is_err() {
+                return;
+            }
+        }
+    });
+    groups
+}
+
+async fn next_batch(groups: &mut Groups) -> Result<Option<Batch>> {
+    let batch = groups.recv().await.ok_or_else(|| error!(Transient, "the merge's thread ended early"))??;
+    Ok(Some(batch).filter(|batch| !batch.is_empty()))
 }
 
 /// A mean is the one figure that is rounded: to its column's places, unless that is a float.
@@ -130,19 +154,13 @@ async fn write_groups(
     plan: &Plan,
     to: &Destination,
     columns: &[ColumnInfo],
-    merge: &mut Merge,
-    mut batch: Batch,
+    keys: usize,
+    mut groups: Groups,
     tenure: &mut Tenure,
 ) -> Result<()> {
     let writers = [to.bind(columns, &plan.run.params)?];
-    let mut clashes =
-        to.table.as_ref().and_then(|table| clash::Clashes::new(table, &columns[..batch.origin.len()]));
-    loop {
-        batch.clear();
-        merge.fill(&mut batch)?;
-        if batch.is_empty() {
-            return Ok(());
-        }
+    let mut clashes = to.table.as_ref().and_then(|table| clash::Clashes::new(table, &columns[..keys]));
+    while let Some(batch) = next_batch(&mut groups).await? {
         if let Some(clashes) = &mut clashes {
             clashes.check(&batch, tenure.target()?, &plan.zone).await?;
         }
@@ -153,4 +171,5 @@ async fn write_groups(
             .await?;
         tenure.counts.written += outcome.written as i64;
     }
+    Ok(())
 }

@@ -1,10 +1,11 @@
 //! From a record's text to typed cells.
 
+use partwise_common::Result;
 use partwise_common::files::{Field, Header, Records};
 use partwise_common::job::{Read, Type};
-use partwise_common::{Result, error};
 use partwise_data::{Batch, Cell, Column, calendar, spelling};
-use regex::Regex;
+
+use super::keep::Keep;
 
 pub enum Parsed {
     Row,
@@ -14,19 +15,24 @@ pub enum Parsed {
 
 pub struct Parser<'a> {
     fields: &'a [Field],
-    keeps: Vec<(usize, Regex)>,
+    keeps: Vec<(usize, Keep)>,
     trim: bool,
     decimal: Option<char>,
 }
 
+/// Most cells have nothing to trim, and their two ends tell without decoding.
+#[inline(always)]
+fn trim(text: &str) -> &str {
+    let solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+    if solid(text.as_bytes().first()) && solid(text.as_bytes().last()) { text } else { text.trim() }
+}
+
 impl<'a> Parser<'a> {
     pub fn new(read: &Read, fields: &'a [Field]) -> Result<Self> {
-        let whole =
-            |keep| Regex::new(&format!("^(?:{keep})$")).map_err(|cause| error!(Permanent, "`keep`: {cause}"));
         let keeps = fields
             .iter()
             .enumerate()
-            .filter_map(|(at, field)| Some(whole(field.column.keep.as_ref()?).map(|keep| (at, keep))));
+            .filter_map(|(at, field)| Some(Keep::new(field.column.keep.as_ref()?).map(|keep| (at, keep))));
         Ok(Self {
             fields,
             keeps: keeps.collect::<Result<_>>()?,
@@ -37,7 +43,7 @@ impl<'a> Parser<'a> {
 
     #[inline]
     fn trimmed<'t>(&self, text: &'t str) -> &'t str {
-        if self.trim { text.trim() } else { text }
+        if self.trim { trim(text) } else { text }
     }
 
     /// Pushes a cell for each field. Unless the answer is a row, the caller discards them.
@@ -52,13 +58,13 @@ impl<'a> Parser<'a> {
                 header.least
             ));
         }
-        if !self.keeps.iter().all(|(at, keep)| keep.is_match(self.trimmed(&records.cell(header.places[*at]))))
+        if !self.keeps.iter().all(|(at, keep)| keep.matches(self.trimmed(&records.cell(header.places[*at]))))
         {
             return Parsed::Filtered;
         }
         for ((field, &place), column) in self.fields.iter().zip(&header.places).zip(&mut into.columns) {
             let cell = records.cell(place);
-            let text = if field.column.kind == Type::Text { self.trimmed(&cell) } else { cell.trim() };
+            let text = if field.column.kind == Type::Text { self.trimmed(&cell) } else { trim(&cell) };
             if let Err(why) = self.push(field, text, column) {
                 return Parsed::Rejected(format!(
                     "column {}: {} {why}",

@@ -2,6 +2,7 @@
 
 mod cells;
 mod files;
+mod keep;
 mod paths;
 mod table;
 

@@ -31,6 +31,19 @@ impl Sums {
         Some(())
     }
 
+    /// With no branch in the loop, the cache misses of many rows overlap.
+    fn add_integers(&mut self, groups: &[u32], values: impl Iterator<Item = i64>) -> Option<()> {
+        let mut overflowed = false;
+        for (&group, value) in groups.iter().zip(values) {
+            let sum = &mut self.units[group as usize];
+            let (next, over) =
+                std::hint::select_unpredictable(*sum == UNSET, 0, *sum).overflowing_add(value.into());
+            *sum = next;
+            overflowed |= over;
+        }
+        (!overflowed).then_some(())
+    }
+
     fn add(&mut self, group: usize, cell: Cell<'_>) -> Result<(), &'static str> {
         let (units, scale) = match cell {
             Cell::Null => return Ok(()),
@@ -98,14 +111,13 @@ impl Accumulator {
             }
             Self::Sum { column, sums } => {
                 sums.units.resize(total, UNSET);
+                if let Some(values) = batch.columns[*column].integers().filter(|_| sums.scale == 0) {
+                    let added = sums.add_integers(groups, values);
+                    return added
+                        .ok_or_else(|| format!("column {}: a value {TOO_LARGE}", batch.names[*column]));
+                }
                 for (group, cell) in cells(*column) {
-                    let added = match cell {
-                        Cell::Int(value) if sums.scale == 0 => {
-                            sums.add_units(group, value.into()).ok_or(TOO_LARGE)
-                        }
-                        _ => sums.add(group, cell),
-                    };
-                    added
+                    sums.add(group, cell)
                         .map_err(|why| format!("column {}: {} {why}", batch.names[*column], cell.brief()))?;
                 }
             }

@@ -4,16 +4,17 @@ use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
 use super::Key;
+use super::numbering::{Packed, SmallKeys};
 use crate::{Batch, Cell, decimal, sortkey};
 
-/// A whole small value, so that a look-up follows no pointer.
-type Packed = (u64, u64);
+/// Rows whose slots are fetched together; few enough to stay in the nearest cache.
+const WARMED: usize = 128;
 
 pub struct Dictionary {
     pub key: Key,
     /// The code of each row of the last batch.
     pub codes: Vec<u32>,
-    small: HashMap<Packed, u32>,
+    small: SmallKeys,
     large: HashMap<Vec<u8>, u32>,
     /// The sort keys of all codes, end to end.
     keys: Vec<u8>,
@@ -49,7 +50,7 @@ fn pack(cell: Cell<'_>) -> Option<Packed> {
 
 impl Dictionary {
     pub fn new(key: Key) -> Self {
-        let (small, large) = (HashMap::new(), HashMap::new());
+        let (small, large) = (SmallKeys::default(), HashMap::new());
         Self { key, codes: vec![], small, large, keys: vec![], ends: vec![], packed: vec![] }
     }
 
@@ -59,7 +60,7 @@ impl Dictionary {
 
     pub fn memory(&self) -> usize {
         let large = if self.large.is_empty() { 0 } else { self.keys.len() + self.large.len() * 16 };
-        self.small.allocation_size()
+        self.small.memory()
             + self.large.allocation_size()
             + large
             + self.keys.capacity()
@@ -73,16 +74,19 @@ impl Dictionary {
 
     pub fn encode(&mut self, batch: &Batch, zone: &TimeZone) -> Result<(), String> {
         let column = &batch.columns[self.key.column];
-        // Packed first, so that the loop of look-ups is short and its cache misses overlap.
+
         let mut packed = std::mem::take(&mut self.packed);
         packed.clear();
         packed.extend((0..batch.len()).map(|row| pack(column.get(row))));
         self.codes.clear();
         let mut last = (None, 0);
         for (row, &input) in packed.iter().enumerate() {
+            if row.is_multiple_of(WARMED) {
+                self.small.warm(&packed[row..packed.len().min(row + WARMED)]);
+            }
             let code = match self.key.unit {
-                None => match input.and_then(|input| self.small.get(&input)) {
-                    Some(&code) => code,
+                None => match input.and_then(|input| self.small.get(input)) {
+                    Some(code) => code,
                     None => self.code(column.get(row)),
                 },
                 Some(_) if input.is_some() && input == last.0 => last.1,
@@ -111,7 +115,7 @@ impl Dictionary {
         let (next, start) = (self.ends.len() as u32, self.keys.len());
         sortkey::encode(cell, &mut self.keys);
         let code = match pack(cell) {
-            Some(packed) => *self.small.entry(packed).or_insert(next),
+            Some(packed) => self.small.get_or_insert(packed, next),
             None => *self.large.entry_ref(&self.keys[start..]).or_insert(next),
         };
         if code == next {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
-use std::ops::Range;
+
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -55,12 +55,12 @@ impl Runs {
         while runs.len() > FAN_IN {
             let some = runs.drain(..FAN_IN.min(runs.len() - FAN_IN + 1));
             let mut groups = Groups::new(self.file.clone(), some, parts)?;
-            let (mut merged, mut block) = (Run::new(), run::new_block());
+            let (mut merged, mut block) = (Run::new(), run::Block::default());
             while groups.advance()? {
-                run::put_key(&mut block, &groups.key);
-                groups.states.iter().for_each(|state| state.encode(&mut block));
-                if block.len() >= run::BLOCK_BYTES || groups.cursors.is_empty() {
-                    merged.push_back(self.write(&std::mem::replace(&mut block, run::new_block()))?);
+                block.put_key(&groups.key);
+                groups.states.iter().for_each(|state| state.encode(&mut block.bytes));
+                if block.is_full() || groups.cursors.is_empty() {
+                    merged.push_back(self.write(&std::mem::take(&mut block).bytes)?);
                 }
             }
             runs.push_back(merged);
@@ -72,12 +72,14 @@ impl Runs {
 struct Cursor {
     run: Run,
     block: Vec<u8>,
-    key: Range<usize>,
+    key: Vec<u8>,
+    /// Where in the block the key's states begin.
+    states: usize,
 }
 
 impl Cursor {
     fn key(&self) -> &[u8] {
-        &self.block[self.key.clone()]
+        &self.key
     }
 
     /// Moves to the group that starts `left` bytes before the block's end. False at the run's end.
@@ -89,9 +91,8 @@ impl Cursor {
             left = len - 1;
         }
         let mut rest = &self.block[self.block.len() - left..];
-        let len = run::take_number(&mut rest).filter(|&len| len <= rest.len() as u128).ok_or_else(damaged)?;
-        let start = self.block.len() - rest.len();
-        self.key = start..start + len as usize;
+        run::take_key(&mut rest, &mut self.key).ok_or_else(damaged)?;
+        self.states = self.block.len() - rest.len();
         Ok(true)
     }
 }
@@ -111,7 +112,7 @@ impl Groups {
         let states = parts.iter().map(|part| State::empty(*part)).collect();
         let mut groups = Self { file, cursors: Vec::new(), parts: parts.to_vec(), key: Vec::new(), states };
         for run in runs {
-            groups.requeue(Cursor { run, block: Vec::new(), key: 0..0 }, 0)?;
+            groups.requeue(Cursor { run, block: Vec::new(), key: Vec::new(), states: 0 }, 0)?;
         }
         Ok(groups)
     }
@@ -134,7 +135,7 @@ impl Groups {
         self.key.extend_from_slice(least.key());
         self.states.iter_mut().zip(&self.parts).for_each(|(state, part)| *state = State::empty(*part));
         while let Some(cursor) = self.cursors.pop_if(|cursor| cursor.key() == self.key) {
-            let mut rest = &cursor.block[cursor.key.end..];
+            let mut rest = &cursor.block[cursor.states..];
             for (state, part) in self.states.iter_mut().zip(&self.parts) {
                 state.absorb(*part, &mut rest).ok_or_else(damaged)?;
             }

@@ -5,6 +5,7 @@
 mod accumulator;
 mod dictionary;
 mod merge;
+mod numbering;
 mod run;
 mod state;
 mod table;

@@ -2,25 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
 use super::accumulator::Accumulator;
 use super::dictionary::Dictionary;
+use super::numbering::Pairs;
 use super::{Function, Key, Output, run};
 use crate::{Batch, Cell};
-
-/// Numbers each pair of a group so far and the code of one more key.
-#[derive(Default)]
-struct Level {
-    numbers: HashMap<(u32, u32), u32>,
-    pairs: Vec<(u32, u32)>,
-}
 
 struct Stream {
     dictionaries: Vec<usize>,
     /// One for each key after the first.
-    levels: Vec<Level>,
+    levels: Vec<Pairs>,
     accumulators: Vec<Accumulator>,
     groups: usize,
 }
@@ -43,7 +36,7 @@ impl Aggregator {
                     dictionaries.len() - 1
                 })
             };
-            let levels = (1..keys.len()).map(|_| Level::default()).collect();
+            let levels = (1..keys.len()).map(|_| Pairs::default()).collect();
             streams.push(Stream {
                 dictionaries: keys.into_iter().map(shared).collect(),
                 levels,
@@ -62,12 +55,11 @@ impl Aggregator {
 
     /// The bytes held now. A table that grows, and the sort that drains it, take about as much again.
     pub fn memory(&self) -> usize {
-        let level = |level: &Level| level.numbers.allocation_size() + level.pairs.capacity() * 8;
         let stream = |stream: &Stream| {
             stream
                 .levels
                 .iter()
-                .map(level)
+                .map(Pairs::memory)
                 .chain(stream.accumulators.iter().map(Accumulator::memory))
                 .sum::<usize>()
         };
@@ -89,7 +81,7 @@ impl Aggregator {
         let summed: BTreeSet<usize> = parts
             .filter_map(|part| if let Function::Sum(column) = part { Some(column) } else { None })
             .collect();
-        for column in summed {
+        for column in summed.into_iter().filter(|&column| batch.columns[column].integers().is_none()) {
             check(column, "is not a number, so it cannot be summed", &|cell| match cell {
                 Cell::Text(text) => crate::decimal::is_plain(text),
                 _ => matches!(
@@ -124,15 +116,9 @@ impl Aggregator {
             groups.extend_from_slice(first.map_or(&[], |first| &first.codes));
             groups.resize(batch.len(), 0);
             stream.groups = first.map_or(1, Dictionary::len);
-            for (Level { numbers, pairs }, key) in stream.levels.iter_mut().zip(keys) {
-                for (group, &code) in groups.iter_mut().zip(&key.codes) {
-                    let pair = (*group, code);
-                    *group = *numbers.entry(pair).or_insert_with(|| {
-                        pairs.push(pair);
-                        pairs.len() as u32 - 1
-                    });
-                }
-                stream.groups = pairs.len();
+            for (level, key) in stream.levels.iter_mut().zip(keys) {
+                level.number((groups, stream.groups), (&key.codes, key.len()));
+                stream.groups = level.pairs.len();
             }
             for accumulator in &mut stream.accumulators {
                 accumulator.add(batch, groups, stream.groups)?;
@@ -170,7 +156,7 @@ impl Stream {
     fn sorted(&mut self, orders: &[Vec<u32>]) -> Vec<u32> {
         let Some((&first, rest)) = self.dictionaries.split_first() else { return vec![0; self.groups] };
         self.levels.iter_mut().zip(rest).fold(orders[first].clone(), |order, (level, &dictionary)| {
-            level.numbers = HashMap::new();
+            level.close();
             let (left, right) = (ranks(&order), ranks(&orders[dictionary]));
             let rank =
                 |&(a, b): &(u32, u32)| u64::from(left[a as usize]) << 32 | u64::from(right[b as usize]);
@@ -181,8 +167,8 @@ impl Stream {
     }
 
     fn block(&self, groups: &mut impl Iterator<Item = u32>, dictionaries: &[Dictionary]) -> Vec<u8> {
-        let (mut block, mut key, mut codes) = (run::new_block(), Vec::new(), Vec::new());
-        while block.len() < run::BLOCK_BYTES
+        let (mut block, mut key, mut codes) = (run::Block::default(), Vec::new(), Vec::new());
+        while !block.is_full()
             && let Some(group) = groups.next()
         {
             let first = self.levels.iter().rev().fold(group, |number, level| {
@@ -195,9 +181,9 @@ impl Stream {
             for (&dictionary, code) in self.dictionaries.iter().zip(codes.drain(..).rev()) {
                 key.extend_from_slice(dictionaries[dictionary].sort_key(code));
             }
-            run::put_key(&mut block, &key);
-            self.accumulators.iter().for_each(|sums| sums.state(group as usize).encode(&mut block));
+            block.put_key(&key);
+            self.accumulators.iter().for_each(|sums| sums.state(group as usize).encode(&mut block.bytes));
         }
-        block
+        block.bytes
     }
 }
