@@ -51,7 +51,7 @@ fn values_come_back_whole_from_a_round_through_every_pair() {
         [Kind::Postgres, Kind::Postgres, Kind::MySql, Kind::MySql, Kind::Sqlite, Kind::Sqlite].map(Db::new);
     let mut random = fastrand::Rng::with_seed(7);
     wide_table(&home, "t0");
-    home.insert("t0", (0..400).map(|id| random_row(&mut random, id)));
+    home.insert("t0", (0..2500).map(|id| random_row(&mut random, id)));
     let route =
         [&home, &postgres, &mysql, &other_mysql, &sqlite, &other_sqlite, &postgres, &sqlite, &mysql, &home];
     for (hop, pair) in route.windows(2).enumerate() {

@@ -26,7 +26,7 @@ fn stopped_half_way(kind: Kind) -> (Db, Db, Site) {
 #[track_caller]
 fn assert_keeps(then: &Value, now: &Value, place: &str) {
     let varies =
-        ["seconds", "rate", "created", "worker", "attempt", "error"].iter().any(|name| place.ends_with(name));
+        ["seconds", "rate", "created", "worker", "attempt", "next"].iter().any(|name| place.ends_with(name));
     match (then, now) {
         (Value::Object(then), Value::Object(now)) => then.iter().for_each(|(name, value)| {
             assert_keeps(

@@ -68,7 +68,9 @@ impl Pace {
         } else {
             4096
         };
-        let tuner = Tuner { rows: first, first, target: CHUNK_TIME, last: None };
+        // No request is in flight while a chunk is written, so such chunks are a little longer.
+        let target = if wave.is_some() { CHUNK_TIME * 1.5 } else { CHUNK_TIME };
+        let tuner = Tuner { rows: first, first, target, last: None };
         let wave = wave.map_or(1, u64::from);
         Self {
             stop,

@@ -35,7 +35,7 @@ pub fn civil(day_number: i64) -> (i64, i64, i64) {
 /// The day's number, if the calendar has such a day.
 pub fn checked_days(year: i64, month: i64, day: i64) -> Option<i32> {
     let number = (1..=12).contains(&month).then(|| days(year, month, day))?;
-    i32::try_from(number).ok().filter(|_| civil(number) == (year, month, day))
+    i32::try_from(number).ok().filter(|_| (1..=28).contains(&day) || civil(number) == (year, month, day))
 }
 
 pub(crate) fn write_date(f: &mut fmt::Formatter<'_>, date: i32) -> fmt::Result {

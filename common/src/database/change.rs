@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use partwise_data::{Batch, Kind, sortkey};
 
-use super::connection::Rows;
+use super::connection::{Join, Rows};
 use super::{ColumnInfo, Database, Dialect, Table};
 use crate::Result;
 
@@ -117,8 +117,9 @@ impl Change {
             let matching =
                 key.iter().map(|name| format!("old.{name} = new.{name}")).collect::<Vec<_>>().join(" AND ");
             let set = self.set_list(dialect, |_, name| format!("new.{name}"));
-            let at_once =
-                if has_null { None } else { database.update(rows(round.clone()), &set, &matching).await? };
+            let names: Vec<String> = self.keys().map(|at| self.columns[at].name.clone()).collect();
+            let join = Join { set, matching, by_index: self.table.is_unique_by(&names) };
+            let at_once = if has_null { None } else { database.update(rows(round.clone()), &join).await? };
             let not_found = match at_once {
                 Some(not_found) => not_found,
                 None => self.update_each(database, batch, round).await?,

@@ -61,28 +61,12 @@ pub(super) trait Connection {
 
     /// Inserts rows that have been coerced to their columns. `ending` may make it an upsert.
     async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
-        const STATEMENT_BYTES: usize = 512 << 10;
-        let dialect = self.dialect();
-        let start = format!("INSERT INTO {} ({}) VALUES ", rows.table.sql, rows.names(dialect));
-        let mut sql = start.clone();
-        for row in rows.range.clone() {
-            for (index, cell) in rows.batch.row(row).enumerate() {
-                sql.push(if index == 0 { '(' } else { ',' });
-                dialect.push_literal(cell, &mut sql);
-            }
-            if sql.len() < STATEMENT_BYTES && row + 1 < rows.range.end {
-                sql += "),";
-            } else {
-                self.execute(&format!("{sql}) {ending}")).await?;
-                sql.truncate(start.len());
-            }
-        }
-        Ok(())
+        insert_literals(self, rows, ending).await
     }
 
     /// Updates rows with distinct keys in one statement, if the dialect can, and returns those that
-    /// found no row. The table is `old` and the rows are `new` in both clauses.
-    async fn update(&mut self, _rows: Rows<'_>, _set: &str, _matching: &str) -> Result<Option<Vec<usize>>> {
+    /// found no row.
+    async fn update(&mut self, _rows: Rows<'_>, _join: &Join) -> Result<Option<Vec<usize>>> {
         Ok(None)
     }
 
@@ -96,6 +80,14 @@ pub(super) trait Connection {
     fn session(&self) -> i64;
 
     async fn activity(&mut self, session: i64) -> Result<Activity>;
+}
+
+/// How an update meets its table. The table is `old` and the rows are `new` in both clauses.
+pub(super) struct Join {
+    pub set: String,
+    pub matching: String,
+    /// Whether a unique index finds each row.
+    pub by_index: bool,
 }
 
 #[derive(Clone)]
@@ -115,5 +107,29 @@ impl Rows<'_> {
 pub(super) async fn hand_on(batch: &mut Batch, to: &mut dyn Consumer) -> Result<()> {
     to.take(batch).await?;
     batch.clear();
+    Ok(())
+}
+
+pub(super) async fn insert_literals<C: Connection + ?Sized>(
+    connection: &mut C,
+    rows: Rows<'_>,
+    ending: &str,
+) -> Result<()> {
+    const STATEMENT_BYTES: usize = 512 << 10;
+    let dialect = connection.dialect();
+    let start = format!("INSERT INTO {} ({}) VALUES ", rows.table.sql, rows.names(dialect));
+    let mut sql = start.clone();
+    for row in rows.range.clone() {
+        for (index, cell) in rows.batch.row(row).enumerate() {
+            sql.push(if index == 0 { '(' } else { ',' });
+            dialect.push_literal(cell, &mut sql);
+        }
+        if sql.len() < STATEMENT_BYTES && row + 1 < rows.range.end {
+            sql += "),";
+        } else {
+            connection.execute(&format!("{sql}) {ending}")).await?;
+            sql.truncate(start.len());
+        }
+    }
     Ok(())
 }

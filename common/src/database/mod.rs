@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use change::{Change, Fold};
-use connection::{Connection, Rows};
+use connection::{Connection, Join, Rows};
 pub use connection::{Consumer, Select};
 pub use dialect::Dialect;
 pub use paging::{Chunk, Walk};
@@ -220,7 +220,7 @@ impl Database {
         self.watchdog.watch(self.connection.insert(rows, ending)).await
     }
 
-    async fn update(&mut self, rows: Rows<'_>, set: &str, matching: &str) -> Result<Option<Vec<usize>>> {
-        self.watchdog.watch(self.connection.update(rows, set, matching)).await
+    async fn update(&mut self, rows: Rows<'_>, join: &Join) -> Result<Option<Vec<usize>>> {
+        self.watchdog.watch(self.connection.update(rows, join)).await
     }
 }

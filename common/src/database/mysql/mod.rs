@@ -1,17 +1,20 @@
-//! MySQL and MariaDB: streamed reads in the binary protocol, and multi-row writes.
+//! MySQL and MariaDB: streamed reads in the binary protocol, and prepared multi-row writes.
 
 mod catalogue;
-mod decode;
+mod codec;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use partwise_data::{Batch, Value};
-use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row};
+use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlConnection, MySqlRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, Row};
 
-use super::connection::{Activity, Connection, hand_on};
+use super::connection::{Activity, Connection, Rows, hand_on, insert_literals};
 use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
 use crate::{Result, error};
+
+/// Values in one prepared INSERT. One size a table keeps the server's statements few.
+const VALUES_PER_INSERT: usize = 2048;
 
 pub struct MySql {
     connection: MySqlConnection,
@@ -82,12 +85,13 @@ impl Connection for MySql {
     }
 
     async fn scan(&mut self, select: &Select, batch: &mut Batch, to: &mut dyn Consumer) -> Result<()> {
-        let items = select.items.iter().map(|(sql, info)| decode::expression(sql, info)).collect::<Vec<_>>();
+        let items = select.items.iter().map(|(sql, info)| codec::expression(sql, info)).collect::<Vec<_>>();
         let sql = format!("SELECT {} {}", items.join(", "), select.rest);
-        let mut rows = sqlx::query(AssertSqlSafe(sql)).persistent(false).fetch(&mut self.connection);
-        while let Some(row) = rows.try_next().await? {
+        let mut results = self.connection.fetch_many(sqlx::query(AssertSqlSafe(sql)).persistent(false));
+        while let Some(result) = results.try_next().await? {
+            let Either::Right(row) = result else { continue };
             for (index, ((_, info), column)) in select.items.iter().zip(&mut batch.columns).enumerate() {
-                decode::cell(&row, index, info.kind, self.offset, column).ok_or_else(|| {
+                codec::decode(&row, index, info.kind, self.offset, column).ok_or_else(|| {
                     error!(Permanent, "column {} changed its type during the step", info.name)
                 })?;
             }
@@ -97,6 +101,33 @@ impl Connection for MySql {
             }
         }
         Ok(())
+    }
+
+    async fn insert(&mut self, mut rows: Rows<'_>, ending: &str) -> Result<()> {
+        let count = (VALUES_PER_INSERT / rows.columns.len()).max(1).next_power_of_two();
+        let (row, names) =
+            (format!("({})", vec!["?"; rows.columns.len()].join(",")), rows.names(self.dialect()));
+        let sql = format!(
+            "INSERT INTO {} ({names}) VALUES {} {ending}",
+            rows.table.sql,
+            vec![row; count].join(",")
+        );
+        let mut bind = || {
+            let (whole, mut values) = (rows.range.len() >= count, MySqlArguments::default());
+            for row in rows.range.by_ref().take(if whole { count } else { 0 }) {
+                rows.batch.row(row).try_for_each(|cell| codec::bind(cell, self.offset, &mut values))?;
+            }
+            Result::<_>::Ok(whole.then_some(values))
+        };
+        let mut next = bind()?;
+        while let Some(values) = next {
+            // The next rows are bound while the server inserts these.
+            let insert = self.connection.execute(sqlx::query_with(AssertSqlSafe(&*sql), values));
+            let (inserted, bound) = futures::future::join(insert, async { bind() }).await;
+            inserted?;
+            next = bound?;
+        }
+        insert_literals(self, rows, ending).await
     }
 
     async fn label(&mut self, label: &str) -> Result<()> {

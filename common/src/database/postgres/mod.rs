@@ -11,7 +11,7 @@ use partwise_data::{Batch, Value};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
 
-use super::connection::{Activity, Connection, Rows, hand_on};
+use super::connection::{Activity, Connection, Join, Rows, hand_on};
 use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
 use crate::{Result, bail, error};
 
@@ -158,14 +158,17 @@ impl Connection for Postgres {
         Ok(())
     }
 
-    async fn update(&mut self, rows: Rows<'_>, set: &str, matching: &str) -> Result<Option<Vec<usize>>> {
-        let (table, new) = (&rows.table.sql, as_table(&rows)?);
+    async fn update(&mut self, rows: Rows<'_>, join: &Join) -> Result<Option<Vec<usize>>> {
+        let (table, new, Join { set, matching, .. }) = (&rows.table.sql, as_table(&rows)?, join);
         let sql = format!(
             "WITH found AS (UPDATE {table} AS old SET {set} FROM {new} WHERE {matching} RETURNING new.partwise_row) \
              SELECT generate_series(1, {}) EXCEPT SELECT * FROM found ORDER BY 1",
             rows.range.len()
         );
         let number = |row: &Vec<Value>| Some(rows.range.start + row[0].cell().as_integer()? as usize - 1);
+        // The planner would scan the whole table for each batch, until the table is very large.
+        let joins = |to| format!("SET LOCAL enable_hashjoin = {to}; SET LOCAL enable_mergejoin = {to}");
+        let sql = if join.by_index { format!("{}; {sql}; {}", joins("off"), joins("DEFAULT")) } else { sql };
         Ok(Some(self.query(&sql).await?.iter().filter_map(number).collect()))
     }
 

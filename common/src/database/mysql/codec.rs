@@ -1,0 +1,89 @@
+//! Values in MySQL's binary protocol, both ways.
+
+use partwise_data::calendar::{self, SECOND};
+use partwise_data::{Cell, Column, Kind, Value};
+use sqlx::mysql::{MySqlArguments, MySqlRow};
+use sqlx::{Arguments, Row};
+
+use crate::database::ColumnInfo;
+use crate::{Result, error};
+
+/// What to select, so that the value arrives in a form that [`decode`] reads. Dates come as numbers
+/// and times as text: sqlx 0.9.1 formats an unused error for each one that comes in its own type.
+pub fn expression(sql: &str, info: &ColumnInfo) -> String {
+    match info.kind {
+        _ if info.kind == Kind::Date || info.type_name.starts_with("bit") => {
+            format!("CAST({sql} AS UNSIGNED)")
+        }
+        Kind::Other | Kind::Timestamp(_) | Kind::Instant(_) => format!("CAST({sql} AS CHAR)"),
+        _ => sql.into(),
+    }
+}
+
+#[inline(always)]
+fn integer(bytes: &[u8], unsigned: bool) -> Option<i64> {
+    let (value, bits) = match *bytes {
+        [a] => (a.into(), 8),
+        [a, b] => (u16::from_le_bytes([a, b]).into(), 16),
+        [a, b, c, d] => (u32::from_le_bytes([a, b, c, d]).into(), 32),
+        _ => (i64::from_le_bytes(bytes.try_into().ok()?), 64),
+    };
+    Some(if unsigned { value } else { value << (64 - bits) >> (64 - bits) })
+}
+
+/// A date that no calendar has, such as 0000-00-00, goes on as text, and a date column refuses it by name.
+#[inline]
+pub fn decode(row: &MySqlRow, index: usize, kind: Kind, offset: i32, into: &mut Column) -> Option<()> {
+    let Some(bytes) = row.try_get_unchecked::<Option<&[u8]>, _>(index).ok()? else {
+        into.push(Cell::Null);
+        return Some(());
+    };
+    match kind {
+        Kind::Int { unsigned, .. } => match integer(bytes, unsigned)? {
+            value if unsigned && value < 0 => into.push(Value::integer((value as u64).into()).cell()),
+            value => into.push(Cell::Int(value)),
+        },
+        Kind::Float32 | Kind::Float64 => into.push(Cell::Float(match bytes.try_into() {
+            Ok(narrow) => f32::from_le_bytes(narrow).into(),
+            Err(_) => f64::from_le_bytes(bytes.try_into().ok()?),
+        })),
+        Kind::Decimal(_) => into.push(Cell::Decimal(std::str::from_utf8(bytes).ok()?)),
+        Kind::Bytes => into.push(Cell::Bytes(bytes)),
+        Kind::Date => {
+            let digits = integer(bytes, true)?;
+            let (year, month, day) = (digits / 10_000, digits / 100 % 100, digits % 100);
+            match calendar::checked_days(year, month, day).filter(|_| year > 0) {
+                Some(date) => into.push(Cell::Date(date)),
+                None => into.push_text(format_args!("{year:04}-{month:02}-{day:02}")),
+            }
+        }
+        Kind::Timestamp(_) | Kind::Instant(_) => {
+            let text = std::str::from_utf8(bytes).ok()?;
+            into.push(match (calendar::parse_iso(text).filter(|_| !text.starts_with("0000")), kind) {
+                (Some(Cell::Timestamp(time)), Kind::Instant(_)) => {
+                    Cell::Instant(time - i64::from(offset) * SECOND)
+                }
+                (time, _) => time.unwrap_or(Cell::Text(text)),
+            });
+        }
+        _ => into.push(Cell::Text(std::str::from_utf8(bytes).ok()?)),
+    }
+    Some(())
+}
+
+/// Binds a value that has been coerced to its column.
+pub fn bind(cell: Cell<'_>, offset: i32, to: &mut MySqlArguments) -> Result<()> {
+    let bound = match cell {
+        Cell::Null => to.add(None::<&str>),
+        Cell::Bool(value) => to.add(value),
+        Cell::Int(value) => to.add(value),
+        Cell::Float(value) => to.add(value),
+        // A BIT column would take the digits for its bytes.
+        Cell::Decimal(digits) if let Ok(value) = digits.parse::<u64>() => to.add(value),
+        Cell::Decimal(text) | Cell::Text(text) => to.add(text),
+        Cell::Bytes(bytes) => to.add(bytes),
+        Cell::Date(_) | Cell::Timestamp(_) => to.add(cell.to_string()),
+        Cell::Instant(time) => to.add(Cell::Timestamp(time + i64::from(offset) * SECOND).to_string()),
+    };
+    bound.map_err(|cause| error!(BadRow, "{cause}"))
+}
