@@ -58,7 +58,8 @@ fn values_come_back_whole_from_a_round_through_every_pair() {
         wide_table(pair[1], &format!("t{}", hop + 1));
         copy(pair[0], &format!("t{hop}"), pair[1], &format!("t{}", hop + 1), "").run();
     }
-    assert_eq!(home.rows("TABLE t9 ORDER BY id"), home.rows("TABLE t0 ORDER BY id"));
+    assert_eq!(home.count("t9"), 2500);
+    assert_eq!(home.rows("TABLE t9 EXCEPT TABLE t0"), [""; 0]);
 }
 
 #[test]

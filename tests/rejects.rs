@@ -21,7 +21,7 @@ on_each_database! {
         assert_eq!([&done["read"], &done["written"], &done["filtered"], &done["rejected"]], [500, 498, 1, 1]);
         db.run("UPDATE source SET n = 0");
         site.partwise("rejects 1 --replay").exits(0);
-        site.partwise("rejects 1 --replay").exits(0).says("0 rejects");
+        site.partwise("rejects 1 --replay").exits(0).says("to try again: 0");
         assert!(site.list("rejects 1").is_empty());
         db.assert_copied_once();
     }

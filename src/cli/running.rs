@@ -118,7 +118,7 @@ pub async fn replay(settings: &Settings, options: Options, run: i64, format: For
     let store = existing_store(settings).await?;
     check_here(&stored(&store, run).await?, settings, &options)?;
     let rows = launch::replay(&store, run).await?;
-    say(format!("run {run} has {} rejects to try again", output::number(rows as i64)));
+    say(format!("rejects of run {run} to try again: {}", output::number(rows as i64)));
     see_through(settings, options, store, Launch::New(run), rows == 0, format, stop_on_signal()?).await
 }
 

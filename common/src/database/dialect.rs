@@ -134,7 +134,8 @@ fn exact_real(value: f64) -> String {
     while whole.fract() != 0.0 || whole.abs() >= 2f64.powi(62) {
         let large = whole.fract() == 0.0;
         whole = if large { whole / 512.0 } else { whole * 2f64.powi(31) };
-        scaling += if large { "*512" } else { "/2147483648" };
+        // Undone in reverse, so that no step on the way is too small to keep its bits.
+        scaling.insert_str(0, if large { "*512" } else { "/2147483648" });
     }
     format!("({}*1.0{scaling})", whole as i64)
 }

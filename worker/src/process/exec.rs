@@ -104,12 +104,10 @@ impl Stage for Exec {
             return Ok(());
         };
         let words = self.child.last_words().await;
-        let status = self
-            .child
-            .process
-            .try_wait()?
-            .filter(|_| cause.class == Class::Transient)
-            .map(|status| format!(" ({status})"));
+        // Its pipes close a moment before its status can be had.
+        let patience = if cause.class == Class::Transient { LOOK_EVERY } else { Duration::ZERO };
+        let ended = tokio::time::timeout(patience, self.child.process.wait()).await.ok().transpose()?;
+        let status = ended.map(|status| format!(" ({status})"));
         Err(Error::new(
             cause.class,
             format!("exec: {} {cause}{}{words}", self.child.name, status.unwrap_or_default()),
