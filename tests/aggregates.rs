@@ -113,3 +113,13 @@ fn sums_are_exact_past_64_bits() {
     Site::new(&db, &step("read = { table = \"t\" }\nwrite = { table = \"s\", aggregate = { big = \"sum(big)\", fine = \"sum(fine)\" } }")).run();
     assert_eq!(db.one("TABLE s"), db.one("SELECT sum(big), sum(fine) FROM t"));
 }
+
+#[test]
+fn a_sum_that_sqlite_would_round_is_not_added() {
+    for (kind, held) in [("DECIMAL(16,2)", "12345678901234.56"), ("INTEGER", "9223372036854775807")] {
+        let db = Db::new(Kind::Sqlite);
+        db.with_source(1).run(&format!("CREATE TABLE total (n {kind}); INSERT INTO total VALUES ({held})"));
+        let job = "read = { table = \"source\" }\nwrite = { table = \"total\", mode = \"add\", aggregate = { n = \"count(*)\" } }";
+        Site::new(&db, &step(job)).refuses(1, "than SQLite can add exactly");
+    }
+}

@@ -186,6 +186,9 @@ fn secrets_reach_neither_the_store_nor_a_message() {
     site.run();
     let password = db.url.split([':', '@']).nth(2).unwrap();
     assert_eq!(site.store().count(&format!("partwise_run WHERE definition LIKE '%{password}%'")), 0);
+    site.edit(password, &format!("${{UNSET:-{password}}}"));
+    site.run();
+    assert_eq!(site.store().count(&format!("partwise_run WHERE definition LIKE '%{password}%'")), 0);
     site.edit(password, "wrong-secret");
     site.refuses(1, "password authentication failed").hides("wrong-secret");
     let broker = server("PARTWISE_TEST_RABBITMQ").replace("@", "-wrong-secret@");

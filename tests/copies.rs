@@ -64,7 +64,8 @@ fn values_come_back_whole_from_a_round_through_every_pair() {
 
 #[test]
 fn what_does_not_fit_is_rejected_with_its_cause() {
-    let (from, mysql, sqlite) = (Db::new(Kind::Postgres), Db::new(Kind::MySql), Db::new(Kind::Sqlite));
+    let [from, postgres, mysql, sqlite] =
+        [Kind::Postgres, Kind::Postgres, Kind::MySql, Kind::Sqlite].map(Db::new);
     let cases = [
         (&mysql, "numeric", "1.005", "DECIMAL(5,2)", "would be rounded"),
         (&mysql, "bigint", "128", "TINYINT", "outside the column's range"),
@@ -78,6 +79,14 @@ fn what_does_not_fit_is_rejected_with_its_cause() {
         (&mysql, "timestamptz", "'1960-01-01Z'", "TIMESTAMP NULL", "ncorrect datetime"),
         (&sqlite, "numeric", "12345678901234567890.12", "DECIMAL(22,2)", "would be rounded"),
         (&sqlite, "float8", "'NaN'", "REAL", "NULL in SQLite"),
+        (&sqlite, "text", "'00123'", "STRING", "turned into a number"),
+        (&mysql, "float8", "1.239", "DOUBLE(8,2)", "would be rounded"),
+        (&mysql, "time", "'10:00:00.7'", "TIME", "would be rounded"),
+        (&mysql, "int", "24", "YEAR", "century"),
+        (&mysql, "int", "2", "ENUM('5', '1')", "position"),
+        (&postgres, "interval", "'1.7s'", "interval(0)", "would be rounded"),
+        (&postgres, "numeric[]", "'{1.239}'", "numeric(5,2)[]", "would be rounded"),
+        (&postgres, "numeric", "1.239", "money", "would be rounded"),
     ];
     for (index, (to, source_type, value, target_type, words)) in cases.into_iter().enumerate() {
         let table = format!("t{index}");

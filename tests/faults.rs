@@ -217,3 +217,22 @@ fn a_dead_socket_is_noticed() {
     run.wait().exits(0);
     db.assert_copied_once();
 }
+
+#[test]
+fn a_commit_that_no_fence_has_followed_is_not_taken_for_nothing() {
+    let db = Db::new(Kind::Postgres);
+    let proxy = Proxy::to(&db.with_source(5).url);
+    let job = step("sql = \"UPDATE source SET n = n + 1\"\nretry_for = \"0s\"");
+    let site = Site::new(&db, &job).with("APP_URL", &proxy.url);
+    let run = site.start_failing("run job.toml", "after-commit=return(outage);before-seal=1*return(freeze)");
+    let run = run.once_it_says("failpoint before-seal");
+    proxy.set_down(true);
+    until("the run's end", || {
+        run.signal(Signal::CONT);
+        run.output().contains("could not be fenced")
+    });
+    run.wait().exits(1);
+    proxy.set_down(false);
+    site.run();
+    db.assert_incremented(1);
+}

@@ -257,5 +257,23 @@ fn an_empty_file_and_a_missing_column_get_a_warning() {
     let site = Site::new(items(&db), &step("read = { files = \"*.csv\" }\nwrite = { table = \"item\" }"));
     site.write("a.csv", "");
     site.write("b.csv", "id,title,price,day\n1,x,1,2024-01-01\n");
-    site.partwise("run job.toml").exits(0).says("a.csv is empty").says("nothing for name, and its title");
+    site.partwise("run job.toml")
+        .exits(0)
+        .says("a.csv is empty")
+        .says("nothing for name, and no column takes its title");
+}
+
+#[test]
+fn a_figure_needs_a_column_of_the_header_and_a_way_to_compare() {
+    let job = "read = { files = \"*.csv\" }\nwrite = { file = \"out.txt\", aggregate = { a = \"count(tip)\", b = \"max(fair)\" } }";
+    let site = Site::new(&Db::new(Kind::Sqlite), &step(job));
+    site.write("a.csv", "fare,tip\n9.5,1\n130,2\n");
+    site.refuses(1, "did you mean `fare`");
+    site.edit("fair", "fare");
+    site.refuses(1, "give its `type`");
+    site.edit("csv\"", "csv\", columns.fare.type = \"decimal\"");
+    site.refuses(1, "must list all");
+    site.edit("columns.", "columns.tip = {}, columns.");
+    site.run();
+    assert_eq!(site.read("out.txt"), "a,b\n2,130\n");
 }

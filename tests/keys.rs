@@ -179,3 +179,24 @@ fn a_wide_even_key_is_cut_without_counting() {
     assert_eq!(Site::new(&db, &copy_step("partition = { count = 3 }")).run()["read"], 298_999);
     db.assert_copied_once();
 }
+
+#[test]
+fn a_key_that_changes_through_a_join_or_a_generated_column_is_refused() {
+    let db = Db::new(Kind::MySql);
+    db.with_source(9).run(
+        "ALTER TABLE source ADD twice INT AS (n * 2) STORED; CREATE TABLE one ENGINE = MyISAM SELECT 1 AS id",
+    );
+    let job = |by, set| {
+        let sql =
+            format!("UPDATE copy c RIGHT JOIN one o ON 1 JOIN source AS s ON 1 SET {set} WHERE :range(s)");
+        Site::new(
+            &db,
+            &step(&format!("partition = {{ table = \"source\", by = \"{by}\" }}\nsql = \"{sql}\"")),
+        )
+    };
+    job("id", "s.id = s.id + 10").refuses(1, "the key that it is partitioned by");
+    job("twice", "s.n = s.n + 1").refuses(1, "the key that it is partitioned by");
+    job("id", "o.id = 2").refuses(1, "has no transactions");
+    job("id", "s.n = s.n + 1").run();
+    db.assert_incremented(1);
+}

@@ -35,6 +35,11 @@ fn a_child_that_dies_hangs_or_talks_nonsense_is_named_with_its_stderr() {
         ("sys.exit(7)", "attempts = 1", "exit status: 7"),
         ("print('hello'); time.sleep(99)", "", "answered \"hello\""),
         ("input(); sys.stdout.write('null\\n' * 9); time.sleep(99)", "", "more lines"),
+        (
+            "for n, line in enumerate(sys.stdin):\n time.sleep(0.005); print(line * (1 + (n == 0)), end='')",
+            "",
+            "more lines",
+        ),
         ("time.sleep(999)", "timeout = \"5s\"", "to answer"),
     ] {
         let script = format!("print('my last words', file=sys.stderr)\n{script}");
@@ -104,4 +109,18 @@ fn the_rust_example_hears_events_and_its_panic_fails_only_the_partition() {
     db.run("UPDATE orders SET items = 5 WHERE id = 4");
     site.run();
     assert!(worker.is_alive());
+}
+
+#[test]
+fn a_column_that_an_answer_lacks_is_left_as_it_is() {
+    let db = Db::new(Kind::Sqlite);
+    db.with_source(5).run("INSERT INTO copy SELECT id, 7 FROM source");
+    let site = through(
+        &db,
+        "for line in sys.stdin:\n id = json.loads(line)['id']; print(json.dumps({'id': id, 'n': 1} if id == 3 else {'id': id}))",
+        "",
+    );
+    site.edit("\"copy\"", "\"copy\", mode = \"update\", key = \"id\"");
+    site.run();
+    assert_eq!(db.one("SELECT group_concat(n, '') FROM copy"), "77177");
 }

@@ -26,6 +26,17 @@ on_each_database! {
         db.assert_copied_once();
     }
 
+    fn a_replay_leaves_rows_whose_key_is_shared(db) {
+        picky(db, 4, "id IN (2, 4)");
+        let read = "read = { query = \"SELECT CASE WHEN id < 3 THEN 1 ELSE id END AS id, n FROM source\" }\npartition = { by = \"id\" }";
+        let site = Site::new(db, &step(&format!("{read}\nskip_limit = 2\nwrite = {{ table = \"copy\" }}")));
+        site.run();
+        site.partwise("rejects 1 --replay").exits(0).says("1 stay set aside");
+        db.run("DELETE FROM source WHERE id = 2; UPDATE source SET n = 0");
+        site.partwise("rejects 1 --replay").exits(0);
+        assert_eq!((db.rows("SELECT id FROM copy ORDER BY id"), site.list("rejects 1").len()), (["1", "3", "4"].map(String::from).into(), 1));
+    }
+
     fn the_limit_holds_over_all_partitions_and_tries(db) {
         picky(db, 400, "id % 40 = 0");
         let site = Site::new(db, &copy_step("partition = { count = 8 }\nchunk = 10\nskip_limit = 9"));

@@ -170,6 +170,39 @@ fn a_change_that_makes_committed_work_wrong_is_refused_until_fresh() {
 }
 
 #[test]
+fn a_step_that_is_skipped_half_way_keeps_its_ledger() {
+    let db = Db::new(Kind::Sqlite);
+    let site =
+        Site::new(db.with_source(40), &increment_step("partition = { table = \"source\" }\nchunk = 2"));
+    site.start_failing("run job.toml", "after-commit=return(kill)").wait();
+    site.partwise("run job.toml --skip work").exits(0);
+    site.partwise("resume 1").exits(0);
+    db.assert_incremented(1);
+    assert_eq!(db.count("partwise_checkpoint"), 0);
+}
+
+#[test]
+fn a_step_whose_target_changed_under_it_does_not_complete() {
+    let [db, other] = [Kind::Sqlite; 2].map(Db::new);
+    let site = Site::new(other.with_source(40), &copy_step(""));
+    site.run();
+    let site = site.with("APP_URL", &db.with_source(40).url).with("PARTWISE_SLOTS", "1");
+    site.start_failing("run job.toml", "after-complete=return(kill)").wait();
+    site.with("APP_URL", &other.url).refuses(1, "holds the work of only 7 of 8 partitions");
+}
+
+#[test]
+fn a_key_keeps_its_parameters_and_says_so() {
+    let db = Db::new(Kind::Sqlite);
+    let site = Site::new(
+        db.with_source(0),
+        &format!("[params]\nn = {{ type = \"integer\" }}\n{}", step("assert = \"SELECT :n\"")),
+    );
+    site.partwise("run job.toml --key k -p n=0").exits(1);
+    site.partwise("run job.toml --key k -p n=1").exits(1).says("keeps its parameters");
+}
+
+#[test]
 fn a_lost_store_is_noticed_in_the_ledger() {
     let db = Db::new(Kind::Postgres);
     let site = Site::new(db.with_source(10), &copy_step("chunk = 1"));

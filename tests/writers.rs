@@ -54,6 +54,7 @@ on_each_database! {
             ("read = { table = \"sorce\" }\nwrite = { table = \"copy\" }", "did you mean `source`"),
             ("read = { table = \"source\", select = [\"id\", \"n AS m\"] }\nwrite = { table = \"copy\" }", "`m` is read, but nothing uses it"),
             ("read = { table = \"source\" }\nwrite = { table = \"strict\" }", "needed is NOT NULL"),
+            ("partition = { table = \"source\" }\nsql = [\"INSERT INTO copy SELECT * FROM source WHERE :range\", \"DELETE FROM source WHERE n = 0\"]", "statement 2 has no :range"),
             ("read = { table = \"copy\" }\nwrite = { table = \"source\" }", "has no primary key"),
             ("read = { table = \"source\", where = \"nope = 1\" }\nwrite = { table = \"copy\" }", "nope"),
             ("read = { table = \"source\" }\nwrite = { sql = \"DELETE FROM nowhere WHERE id = :id\" }", "nowhere"),
@@ -105,4 +106,47 @@ fn an_account_that_may_not_create_the_ledger_gets_the_statement() {
         site.partwise("plan job.toml").exits(1).says("denied");
         assert_eq!(site.refuses(1, "denied").json()["steps"][0]["rejected"], 0);
     }
+}
+
+#[test]
+fn an_upsert_never_changes_a_row_with_another_key() {
+    for unique in ["UNIQUE (email(5))", "low VARCHAR(9) AS (lower(email)) STORED UNIQUE"] {
+        let db = Db::new(Kind::MySql);
+        db.run(&format!("CREATE TABLE source (id INT PRIMARY KEY, email VARCHAR(9), n INT); INSERT INTO source VALUES (2, 'a@x', 2);
+            CREATE TABLE copy (id INT PRIMARY KEY, email VARCHAR(9), n INT, {unique}); INSERT INTO copy (id, email, n) VALUES (1, 'a@x', 1)"));
+        assert_eq!(Site::new(&db, &(copy_step("skip_limit = 1") + "mode = \"upsert\"")).run()["rejected"], 1);
+        assert_eq!(db.one("SELECT id, n FROM copy"), "1|1");
+    }
+}
+
+#[test]
+fn upserts_by_a_key_with_no_unique_index_take_turns() {
+    for db in [Kind::Postgres, Kind::MySql].map(Db::new) {
+        db.with_source(2000).run("UPDATE source SET n = id % 1000; CREATE INDEX by_n ON copy (n)");
+        Site::new(&db, &(copy_step("partition = { count = 2 }") + "mode = \"upsert\"\nkey = \"n\"")).run();
+        assert_eq!(db.count("copy"), 1000);
+    }
+}
+
+#[test]
+fn what_a_step_sets_in_its_session_ends_with_it() {
+    let db = Db::new(Kind::Postgres);
+    db.with_source(9).run("CREATE SCHEMA other; CREATE TABLE other.copy (LIKE copy)");
+    let next = "[[step]]\nname = \"next\"\nsql = \"INSERT INTO copy TABLE source\"";
+    Site::new(&db, &(step("sql = \"SET search_path = other, public\"") + next))
+        .with("PARTWISE_SLOTS", "1")
+        .run();
+    db.assert_copied_once();
+}
+
+#[test]
+fn a_column_with_another_name_in_the_target_gets_a_warning() {
+    let db = Db::new(Kind::Sqlite);
+    db.with_source(1).run("ALTER TABLE copy RENAME n TO count");
+    let site = Site::new(&db, &copy_step(""));
+    site.partwise("plan job.toml")
+        .exits(0)
+        .says("nothing fills count in table copy, which has no column for n");
+    site.edit("read =", "process = { exec = [\"cat\"] }\nread =");
+    site.partwise("run job.toml").exits(0).says("nothing fills count");
 }

@@ -160,7 +160,12 @@ impl From<sqlx::Error> for Error {
         let code = server.code().unwrap_or_default();
         if let Some(postgres) = server.try_downcast_ref::<PgDatabaseError>() {
             let more = [postgres.detail(), postgres.hint()].into_iter().flatten();
-            let message = more.fold(postgres.message().to_owned(), |all, more| format!("{all}. {more}"));
+            let copied =
+                postgres.r#where().into_iter().flat_map(str::lines).find(|line| line.starts_with("COPY "));
+            let column = copied.and_then(|line| line.split(':').next()?.split_once(", column "));
+            let start =
+                column.map_or(String::new(), |(_, name)| format!("column {name}: ")) + postgres.message();
+            let message = more.fold(start, |all, more| format!("{all}. {}", more.trim_end_matches('.')));
             return Self::new(classify(Failure::Postgres(&code)), message);
         }
         let failure = match server.try_downcast_ref::<MySqlDatabaseError>() {

@@ -138,7 +138,7 @@ pub struct Checkpoint {
 pub struct Reject {
     pub place: String,
     pub cause: String,
-    /// What a replay finds the row by.
+    /// What a replay finds the row by; nothing, if that might find one that was written.
     pub origin: Vec<Value>,
     pub row: serde_json::Value,
 }
@@ -146,9 +146,11 @@ pub struct Reject {
 impl Reject {
     /// A long value is cut: the reject says where the whole is.
     pub fn of(batch: &partwise_data::Batch, row: usize, cause: &str) -> Self {
-        let origin: Vec<Value> =
-            batch.origin.iter().map(|&at| batch.columns[at].get(row).to_value()).collect();
-        let names = batch.origin.iter().map(|&at| batch.names[at].as_str());
+        let (flag, columns): (Vec<usize>, Vec<usize>) =
+            batch.origin.iter().partition(|&&at| batch.names[at] == TIED);
+        let tied = flag.iter().any(|&at| batch.columns[at].get(row).as_integer() == Some(1));
+        let origin: Vec<Value> = columns.iter().map(|&at| batch.columns[at].get(row).to_value()).collect();
+        let names = columns.iter().map(|&at| batch.names[at].as_str());
         let place = names.zip(&origin).filter(|(name, _)| !name.is_empty()).map(|(name, value)| match name {
             FILE => value.to_string(),
             LINE => format!("line {value}"),
@@ -163,7 +165,7 @@ impl Reject {
             place: crate::environment::scrub(place.collect::<Vec<_>>().join(", ")),
             cause: crate::environment::scrub(cause.chars().take(2000).collect()),
             row: batch.names[..batch.visible].iter().cloned().zip(batch.row(row).map(shown)).collect(),
-            origin,
+            origin: if tied { Vec::new() } else { origin },
         }
     }
 }
@@ -171,3 +173,5 @@ impl Reject {
 /// The names of the hidden columns that place a row in a file.
 pub const FILE: &str = "\u{1}file";
 pub const LINE: &str = "\u{1}line";
+/// The hidden column that is 1 where other rows may share this one's key.
+pub const TIED: &str = "\u{1}tied";

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use partwise_common::database::{Database, Notice, ledger};
 use partwise_common::plan::{Plan, Sessions};
 use partwise_common::progress::{Range, Scope};
-use partwise_common::store::{Held, Run, RunState, StepState, Store};
+use partwise_common::store::{Held, Run, RunState, StepRow, StepState, Store};
 use partwise_common::tenure::{stale_tokens, take_over};
 use partwise_common::{Class, Result, bail, failpoint};
 
@@ -19,10 +19,11 @@ const FENCED_AT_ONCE: usize = 500;
 /// Completes a step whose partitions all have, or gives it its merge first.
 pub async fn close(chore: Chore, merges: bool) -> Result<()> {
     let (store, step) = (chore.coordinator.store(), chore.step.id);
-    check_account(&chore).await?;
+    let completed = check_account(&chore).await?;
     if merges && store.add_merge(step).await? {
         return Ok(());
     }
+    chore.persist(async || check_ledger(&chore, completed).await).await?;
     match chore.persist(async || late_rows(&chore).await).await {
         Ok(0) => {}
         Ok(rows) => {
@@ -42,11 +43,13 @@ pub async fn close(chore: Chore, merges: bool) -> Result<()> {
     chore.move_to(StepState::Completed, None).await
 }
 
-async fn check_account(chore: &Chore) -> Result<()> {
+/// Returns how many partitions the ledger must know. A replay's run has cleared those before it.
+async fn check_account(chore: &Chore) -> Result<i64> {
     let has_rows = chore.run.file.job.steps[chore.position].read.is_some();
-    let (mut tiling, mut unbalanced) = (0u32, None);
+    let (mut tiling, mut unbalanced, mut completed) = (0u32, None, Some(0));
     let each = |part, scope: Scope, counts: partwise_common::progress::Counts| {
         tiling = tiling.wrapping_add(scope.tiling());
+        completed = completed.filter(|_| !matches!(scope, Scope::Replay(_))).map(|count| count + 1);
         if has_rows && part > 0 && !counts.balance() {
             unbalanced = Some((part, counts));
         }
@@ -62,6 +65,22 @@ async fn check_account(chore: &Chore) -> Result<()> {
         bail!(
             Permanent,
             "partition {part} does not account for every row that it read ({counts:?}); was the state store edited?"
+        );
+    }
+    Ok(completed.unwrap_or(0))
+}
+
+async fn check_ledger(chore: &Chore, completed: i64) -> Result<()> {
+    let (run, job) = (&chore.run, &chore.run.file.job);
+    let Some(name) = job.target(&job.steps[chore.position]).filter(|_| completed > 1) else { return Ok(()) };
+    let mut target = Database::open(&run.address(name, None)?, &chore.notice).await?;
+    let known = ledger::completed(&mut target, run, chore.step.id).await?;
+    target.close().await;
+    if known < completed {
+        bail!(
+            Permanent,
+            "database {name} holds the work of only {known} of {completed} partitions. Was it restored, or is its URL \
+             not the same for every process and try? Check what it holds, then start over with --fresh"
         );
     }
     Ok(())
@@ -154,8 +173,13 @@ async fn clear_ledgers(store: &Store, run: &Run, notice: &Notice) -> Result<()> 
 
 pub async fn end_run(chore: Chore, from: RunState, to: RunState) -> Result<()> {
     let store = chore.coordinator.store();
-    // A failed run goes on from its ledger; nothing else needs it again.
-    if to != RunState::Failed {
+    // A failed run goes on from its ledger, and so does a step that was skipped after it had begun.
+    let unfinished = |step: &StepRow| {
+        chore.run.skip.contains(&step.name) && step.state == StepState::Skipped && step.layout.is_some()
+    };
+    if to == RunState::Cancelled
+        || to == RunState::Completed && !store.steps(chore.run.id).await?.iter().any(unfinished)
+    {
         failpoint::reach("before-clean-up")?;
         store.touch(&chore.driving).await?;
         let clear = async || clear_ledgers(store, &chore.run, &chore.notice).await;
@@ -184,7 +208,7 @@ pub async fn prune(store: &Store, run: i64) -> Result<()> {
     let (mut run, status) = (store.run(run).await?, store.status(run).await?);
     let uncleared =
         status.steps.iter().flat_map(|step| &step.warnings).any(|warning| warning.contains(ledger::TABLE));
-    if status.state == RunState::Failed.word() || uncleared {
+    if status.state == RunState::Failed.word() || uncleared || !run.skip.is_empty() {
         // Cancelled first, so that nobody resumes a run whose ledger is going.
         store.cancel_ended(run.id).await?;
         run.file.restore_secrets()?;

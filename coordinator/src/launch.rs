@@ -74,7 +74,18 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
             Some((run, RunState::Paused)) => return Ok(Launch::Stopped(run.id)),
             Some((run, _)) => match reopen(store, run, Some(file), skip).await {
                 Err(cause) if cause.class == Class::Superseded => {}
-                warnings => return Ok(Launch::Continued(run.id, warnings?)),
+                warnings => {
+                    let mut warnings = warnings?;
+                    let kept = store.run(run.id).await?.params;
+                    if kept != *params {
+                        warnings.push(format!(
+                            "run {} keeps its parameters, {}; --fresh starts over with others",
+                            run.id,
+                            kept.to_json()
+                        ));
+                    }
+                    return Ok(Launch::Continued(run.id, warnings));
+                }
             },
         }
         raced = true;

@@ -3,13 +3,13 @@
 use partwise_common::files::Pattern;
 use partwise_common::job::{Job, JobFile, Step};
 use partwise_common::progress::Scope;
-use partwise_common::store::{Run, StepState, Store};
+use partwise_common::store::{Exposure, Run, StepState, Store};
 use partwise_common::{Result, bail};
 
 #[derive(Default)]
 pub struct Mending {
     /// Steps to plan anew.
-    pub discard: Vec<i64>,
+    pub discard: Vec<(i64, Exposure)>,
     pub warnings: Vec<String>,
 }
 
@@ -98,7 +98,7 @@ pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Mending> 
         let structural = new
             .map_or(Some("it is gone or renamed"), |new| structural_change((old_job, old), (&new_job, new)));
         let other = new.and_then(|new| other_change(old, new));
-        let (partitions, merge) = store.may_have_committed(row).await?;
+        let exposure @ Exposure { partitions, merge, .. } = store.exposure(row.id).await?;
         let completed = row.state == StepState::Completed;
         let has_effects =
             old.assert.is_none() && (merge || partitions && (!old.merges() || !old.process.is_empty()));
@@ -130,7 +130,7 @@ pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Mending> 
         let untouched = row.state == StepState::Failed && (!partitions || rereads)
             || !partitions && row.layout.is_some() && other.is_some();
         if !has_effects && (outdated || changed_check || untouched && !merge) {
-            mending.discard.push(row.id);
+            mending.discard.push((row.id, exposure));
         } else if let Some(what) = other.filter(|_| has_effects) {
             mending.warnings.push(format!(
                 "step {} goes on with {what} changed; the rows that it has written stay as they are",

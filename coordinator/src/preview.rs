@@ -93,7 +93,7 @@ fn may_yet_be_made(run: &Run, position: usize, cause: &partwise_common::Error) -
         "NOT NULL",
     ]);
     cause.class == Class::Permanent
-        && (changes_schemas && missing && !says(&["cannot connect"])
+        && (changes_schemas && missing && !says(&["cannot connect", "the header has", "`columns`, which"])
             || changes_schemas && says(&["there is no file"])
             || makes_files && says(&["no file matches", "missing or empty"]))
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
 use partwise_common::store::status::RunStatus;
 
 use super::arguments::Format;
@@ -58,15 +58,22 @@ pub fn table(names: &[&str], rows: Vec<Vec<String>>) -> String {
         (0..names.len()).filter(|&at| rows.iter().any(|row| !row[at].is_empty())).collect();
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(shown.iter().map(|&at| names[at].trim_start_matches('>')));
-    // Squeezed too far, every figure would break across lines; the terminal's own wrapping reads better.
-    if table.width().is_some_and(|width| usize::from(width) >= shown.len() * 11) {
-        table.set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_content_arrangement(ContentArrangement::Dynamic);
+    // Squeezed too far, every figure would break across lines.
+    if table.width().is_some_and(|width| usize::from(width) < shown.len() * 8) {
+        let cell = |row: &[String], at: usize| {
+            format!("{:<11} {}\n", names[at].trim_start_matches('>'), plain(&row[at]))
+        };
+        let record = |row: &Vec<String>| {
+            shown.iter().filter(|&&at| !row[at].is_empty()).map(|&at| cell(row, at)).collect::<String>()
+        };
+        return rows.iter().map(record).collect::<Vec<_>>().join("\n");
     }
     table.add_rows(rows.iter().map(|row| shown.iter().map(|&at| plain(&row[at])).collect::<Vec<_>>()));
     for (column, &at) in table.column_iter_mut().zip(&shown) {
         column.set_padding((0, 1));
         if names[at].starts_with('>') {
-            column.set_cell_alignment(CellAlignment::Right);
+            column.set_constraint(ColumnConstraint::ContentWidth).set_cell_alignment(CellAlignment::Right);
         }
     }
     table.trim_fmt()

@@ -54,7 +54,7 @@ impl Display {
             .retain(|name, _| run.steps.iter().any(|step| step.name == *name && step.state == "running"));
         for step in run.steps.iter().filter(|step| step.state == "running") {
             let (bar, printed) = self.steps.entry(step.name.clone()).or_insert_with(|| {
-                let style = ProgressStyle::with_template("{prefix} [{bar:24}] {wide_msg}")
+                let style = ProgressStyle::with_template("{prefix} [{wide_bar}] {msg}")
                     .unwrap_or_else(|_| ProgressStyle::default_bar());
                 let bar = self
                     .bars

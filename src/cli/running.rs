@@ -117,7 +117,14 @@ async fn stored(store: &Store, run: i64) -> Result<JobFile> {
 pub async fn replay(settings: &Settings, options: Options, run: i64, format: Format) -> Result<Exit> {
     let store = existing_store(settings).await?;
     check_here(&stored(&store, run).await?, settings, &options)?;
+    let rejected: i64 = store.status(run).await?.steps.iter().map(|step| step.counts.rejected).sum();
     let rows = launch::replay(&store, run).await?;
+    if rejected > rows as i64 {
+        let left = output::number(rejected - rows as i64);
+        say(format!(
+            "warning: {left} stay set aside: their key may be shared with rows that are written, so write them another way"
+        ));
+    }
     say(format!("rejects of run {run} to try again: {}", output::number(rows as i64)));
     see_through(settings, options, store, Launch::New(run), rows == 0, format, stop_on_signal()?).await
 }
@@ -155,7 +162,9 @@ async fn see_through(
         let drained = node.shut_down().await;
         driven.and(drained)?;
     }
-    let status = store.status(run).await?;
+    let mut status = store.status(run).await?;
+    // After an interrupt, the advice below says it better.
+    status.waiting.take_if(|_| !detach);
     output::run(&status, format);
     let (exit, advice) = match status.state.as_str() {
         _ if goes && detach => return Ok(Exit::Completed),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use partwise_common::Result;
 use partwise_common::database::Consumer;
+use partwise_common::job::Mode;
 use partwise_common::plan::{Plan, Work};
 use partwise_common::progress::Reject;
 use partwise_common::tenure::Tenure;
@@ -18,7 +19,7 @@ use crate::sink::{self, Sink};
 
 pub struct Pipeline {
     stages: Vec<Box<dyn Stage>>,
-    /// The columns seen after the processors. It only grows, so each keeps its place.
+    /// The columns seen after the processors. For aggregates and files it only grows, so each keeps its place.
     names: Vec<String>,
     pub sink: Box<dyn Sink>,
 }
@@ -43,7 +44,7 @@ impl Pipeline {
         Feed { pipeline: self, tenure }
     }
 
-    async fn process(&mut self, batch: &Batch, tenure: &mut Tenure) -> Result<Batch> {
+    async fn process(&mut self, batch: &Batch, tenure: &mut Tenure) -> Result<()> {
         let mut rows = Row::all_of(batch);
         for stage in &mut self.stages {
             stage.process(&mut rows, tenure).await?;
@@ -54,6 +55,26 @@ impl Pipeline {
             tenure.counts.filtered += rows.iter().filter(|row| row.verdict == Verdict::Filter).count() as i64;
             rows.retain(|row| row.verdict == Verdict::Keep);
         }
+        // A table's column that a row lacks keeps its value or its default, so only like rows go together.
+        let (step, by_columns) = (
+            tenure.step(),
+            tenure.step().write.iter().any(|write| write.table.is_some() && !write.aggregates()),
+        );
+        if by_columns && step.write.iter().all(|write| write.table.is_some() && write.mode == Mode::Insert) {
+            rows.sort_by(|a, b| a.names().cmp(b.names()));
+        }
+        for alike in rows.chunk_by(|a, b| !by_columns || a.names().eq(b.names())) {
+            if by_columns {
+                self.names.clear();
+            }
+            let processed = self.gather(alike, batch);
+            self.sink.write(&processed, tenure).await?;
+        }
+        Ok(())
+    }
+
+    /// `batch` is where the rows came from.
+    fn gather(&mut self, rows: &[Row], batch: &Batch) -> Batch {
         for name in rows.iter().flat_map(Row::names) {
             if !self.names.iter().any(|known| known == name) {
                 self.names.push(name.into());
@@ -63,11 +84,11 @@ impl Pipeline {
         let mut processed = Batch::new(self.names.iter().cloned().chain(origin).collect());
         (processed.visible, processed.origin) =
             (self.names.len(), (self.names.len()..processed.names.len()).collect());
-        for row in &rows {
+        for row in rows {
             let cells = self.names.iter().map(|name| row.cell(name).unwrap_or(partwise_data::Cell::Null));
             processed.push_row(cells.chain(batch.origin.iter().map(|&at| batch.columns[at].get(row.index))));
         }
-        Ok(processed)
+        processed
     }
 }
 
@@ -78,7 +99,6 @@ impl Consumer for Feed<'_> {
         if self.pipeline.stages.is_empty() {
             return self.pipeline.sink.write(batch, self.tenure).await;
         }
-        let processed = self.pipeline.process(batch, self.tenure).await?;
-        if processed.is_empty() { Ok(()) } else { self.pipeline.sink.write(&processed, self.tenure).await }
+        self.pipeline.process(batch, self.tenure).await
     }
 }

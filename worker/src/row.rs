@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use partwise_common::progress::TIED;
 use partwise_data::{Batch, Cell, Value, sortkey, spelling};
 use serde_json::Value as Json;
 
@@ -83,7 +84,7 @@ impl Row {
             batch
                 .origin
                 .iter()
-                .filter(|&&at| !batch.names[at].is_empty())
+                .filter(|&&at| !matches!(&*batch.names[at], "" | TIED))
                 .for_each(|&at| sortkey::encode(batch.columns[at].get(index), &mut identity));
             let mut contents = Vec::new();
             batch.row(index).for_each(|cell| sortkey::encode(cell, &mut contents));

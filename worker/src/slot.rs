@@ -91,6 +91,11 @@ impl Slot {
     }
 
     async fn work(&mut self, tenure: &mut Tenure, layout: Layout) -> Result<()> {
+        let key = (tenure.held.step, tenure.run.revision);
+        if self.task.as_ref().is_some_and(|(known, _)| *known != key) {
+            // What one step's SQL set in its sessions must not reach another's.
+            self.rest().await;
+        }
         self.sessions.open(&tenure.run, tenure.step(), &tenure.ticket.notice).await?;
         if let Some(source) = &mut self.sessions.source {
             for token in stale_tokens(tenure.waiting()) {
@@ -98,8 +103,8 @@ impl Slot {
             }
             source.label(&format!("{} read", tenure.ticket.token)).await?;
         }
-        let key = (tenure.held.step, tenure.run.revision);
-        let task = match self.task.take().filter(|(known, _)| *known == key) {
+
+        let task = match self.task.take() {
             Some((_, task)) => task,
             None => {
                 let plan =

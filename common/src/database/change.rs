@@ -41,15 +41,28 @@ impl Change {
         (0..self.folds.len()).filter(|&at| self.folds[at] == Fold::Key)
     }
 
+    fn has_unique_key(&self) -> bool {
+        self.table.is_unique_by(&self.keys().map(|at| self.columns[at].name.clone()).collect::<Vec<_>>())
+    }
+
+    /// Whether two chunks at once could each miss a key, and both insert it.
+    pub fn races(&self, dialect: Dialect) -> bool {
+        self.inserts && !self.folds.is_empty() && !self.upserts_natively(dialect)
+    }
+
     /// Whether the database's own upsert finds rows by exactly our key.
     fn upserts_natively(&self, dialect: Dialect) -> bool {
         let key: Vec<&String> = self.keys().map(|at| &self.columns[at].name).collect();
         let is_key = |index: &super::Index| {
             index.columns.len() == key.len() && index.columns.iter().all(|c| key.contains(&c))
         };
-        // MySQL's fires on any unique index whose columns we write.
-        let written =
-            |index: &super::Index| self.columns.iter().any(|column| index.columns.contains(&column.name));
+        // MySQL's fires on any unique index. Only an id that it counts up itself never collides.
+        let counts_up = |index: &super::Index| match &index.columns[..] {
+            [id] if index.primary && self.columns.iter().all(|ours| ours.name != *id) => {
+                self.table.find(id).is_some_and(|id| id.has_default && matches!(id.kind, Kind::Int { .. }))
+            }
+            _ => false,
+        };
         let unique = || self.table.indexes.iter().filter(|index| index.unique);
         let required = |column: &&ColumnInfo| !column.nullable && !column.has_default && !column.generated;
         // It checks NOT NULL before it looks for the row, even where an update would do.
@@ -61,7 +74,7 @@ impl Change {
             .all(|c| self.columns.iter().any(|ours| ours.name == c.name));
         whole
             && unique().any(is_key)
-            && !(dialect.is_mysql() && unique().any(|index| written(index) && !is_key(index)))
+            && !(dialect.is_mysql() && unique().any(|index| !counts_up(index) && !is_key(index)))
     }
 
     fn assignments(&self, dialect: Dialect, new: impl Fn(usize, &str) -> String) -> Vec<String> {
@@ -72,10 +85,9 @@ impl Change {
             let folded = match (fold, column.kind) {
                 (Fold::Key, _) => return None,
                 (Fold::Replace, _) => return Some(format!("{name} = {new}")),
-                // SQLite adds decimals as floats, which hold 15 digits.
-                (Fold::Add, Kind::Numeric(_)) => format!(
-                    "CASE typeof({old} + {new}) WHEN 'real' THEN CAST(printf('%.15g', {old} + {new}) AS REAL) ELSE {old} + {new} END"
-                ),
+                (Fold::Add, Kind::Numeric(_) | Kind::Int { .. }) if dialect == Dialect::Sqlite => {
+                    exact_in_sqlite(&format!("({old} + {new})"), column.kind)
+                }
                 (Fold::Add, _) => format!("{old} + {new}"),
                 (Fold::Min, _) => format!("CASE WHEN {new} < {old} THEN {new} ELSE {old} END"),
                 (Fold::Max, _) => format!("CASE WHEN {new} > {old} THEN {new} ELSE {old} END"),
@@ -117,8 +129,7 @@ impl Change {
             let matching =
                 key.iter().map(|name| format!("old.{name} = new.{name}")).collect::<Vec<_>>().join(" AND ");
             let set = self.set_list(dialect, |_, name| format!("new.{name}"));
-            let names: Vec<String> = self.keys().map(|at| self.columns[at].name.clone()).collect();
-            let join = Join { set, matching, by_index: self.table.is_unique_by(&names) };
+            let join = Join { set, matching, by_index: self.has_unique_key() };
             let at_once = if has_null { None } else { database.update(rows(round.clone()), &join).await? };
             let not_found = match at_once {
                 Some(not_found) => not_found,
@@ -181,4 +192,14 @@ impl Change {
         }
         Ok(range.zip(counts).filter(|(_, count)| *count == 0).map(|(row, _)| row).collect())
     }
+}
+
+/// SQLite adds decimals, and integers that overflow, as floats, which hold 15 digits.
+fn exact_in_sqlite(sum: &str, kind: Kind) -> String {
+    let limit = if let Kind::Numeric(places) = kind { 15 - places.unwrap_or(2) as i32 } else { 15 };
+    // Outside a trigger, a bad JSON path is the one way to fail with words of our own.
+    format!(
+        "CASE WHEN typeof({sum}) <> 'real' THEN {sum} WHEN abs({sum}) < 1e{limit} THEN CAST(printf('%.15g', {sum}) AS REAL) \
+         ELSE json_extract('0', 'a sum has more digits than SQLite can add exactly') END"
+    )
 }

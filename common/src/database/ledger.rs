@@ -58,6 +58,34 @@ pub async fn clear(database: &mut Database, run: &Run) -> Result<()> {
     Ok(())
 }
 
+pub async fn completed(database: &mut Database, run: &Run, step: i64) -> Result<i64> {
+    let done = database.dialect().text(r#"%"position":"done"%"#);
+    let sql = format!(
+        "SELECT count(*) FROM {TABLE} WHERE run = '{}' AND step = {step} AND progress LIKE {done}",
+        run.uuid
+    );
+    Ok(database.query(&sql).await.at(|| TABLE)?[0][0].cell().as_integer().unwrap_or_default() as i64)
+}
+
+/// Makes the step's other chunks wait until this one ends, on a row that is no partition's.
+pub async fn take_turn(database: &mut Database, run: &Run, step: i64) -> Result<()> {
+    let sql = raise(database.dialect(), run, step, &[(-1, 0)]);
+    database.transact(&sql).await.map(drop).at(|| TABLE)
+}
+
+fn raise(dialect: Dialect, run: &Run, step: i64, parts: &[(i64, i64)]) -> String {
+    let row = |(part, attempt): &(i64, i64)| {
+        format!("('{}', {step}, {part}, {attempt}, 0, '{}', '{}')", run.uuid, run.identity, run.store)
+    };
+    let (old, new) = (format!("{TABLE}.attempt"), dialect.proposed("attempt"));
+    let raise = [format!("attempt = CASE WHEN {old} < {new} THEN {new} ELSE {old} END")];
+    format!(
+        "INSERT INTO {TABLE} (run, step, part, attempt, seq, job_identity, store) VALUES {} {}",
+        parts.iter().map(row).collect::<Vec<_>>().join(", "),
+        dialect.on_conflict(&["run, step, part".into()], &raise)
+    )
+}
+
 /// Creates or raises the rows of (partition, attempt), which shuts out every earlier attempt, and
 /// returns the checkpoints of those that no later attempt has taken.
 pub async fn fence(
@@ -66,17 +94,7 @@ pub async fn fence(
     step: i64,
     parts: &[(i64, i64)],
 ) -> Result<BTreeMap<i64, Checkpoint>> {
-    let dialect = database.dialect();
-    let row = |(part, attempt): &(i64, i64)| {
-        format!("('{}', {step}, {part}, {attempt}, 0, '{}', '{}')", run.uuid, run.identity, run.store)
-    };
-    let (old, new) = (format!("{TABLE}.attempt"), dialect.proposed("attempt"));
-    let raise = [format!("attempt = CASE WHEN {old} < {new} THEN {new} ELSE {old} END")];
-    let insert = format!(
-        "INSERT INTO {TABLE} (run, step, part, attempt, seq, job_identity, store) VALUES {} {}",
-        parts.iter().map(row).collect::<Vec<_>>().join(", "),
-        dialect.on_conflict(&["run, step, part".into()], &raise)
-    );
+    let insert = raise(database.dialect(), run, step, parts);
     database.execute(&insert).await.at(|| TABLE)?;
     let numbers = parts.iter().map(|(part, _)| part.to_string()).collect::<Vec<_>>().join(", ");
     let select = format!(

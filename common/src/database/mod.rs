@@ -10,6 +10,7 @@ mod postgres;
 pub mod schema;
 mod sqlite;
 mod statement;
+mod storable;
 mod watchdog;
 mod writer;
 

@@ -14,6 +14,8 @@ pub struct ColumnInfo {
     pub type_name: String,
     /// PostgreSQL's binary form, where we know it.
     pub wire: Option<Wire>,
+    /// The digits kept after a point, where the kind does not say and the database would round.
+    pub places: Option<u32>,
     pub nullable: bool,
     pub has_default: bool,
     pub generated: bool,
@@ -31,6 +33,7 @@ impl ColumnInfo {
             kind,
             type_name,
             wire: None,
+            places: None,
             nullable: true,
             has_default: false,
             generated: false,

@@ -22,6 +22,15 @@ pub struct Statement {
     tokens: Vec<(Kind, Range<usize>)>,
 }
 
+pub struct Target<'a> {
+    /// As it is spelled.
+    pub name: &'a str,
+    /// Its bare name, and the word after that, which may be an alias.
+    pub called: [&'a str; 2],
+    /// Whether it may only be read.
+    pub joined: bool,
+}
+
 pub enum Placeholder<'a> {
     Name(&'a str),
     /// With the table's alias.
@@ -107,6 +116,12 @@ impl Statement {
         self.is(0, CHANGES) || self.is(0, &["WITH"]) && self.count(&CHANGES[..4]) > 0
     }
 
+    /// Whether it updates or deletes with no `:range`, and no other table that could stand in for one.
+    pub fn sweeps(&self) -> bool {
+        let reads = self.count(&["SELECT", "JOIN", "USING", "FROM"]) - self.pairs("DELETE", "FROM");
+        self.is(0, &["UPDATE", "DELETE"]) && reads == 0 && self.targets().len() == 1 && !self.uses_range()
+    }
+
     fn name(&self, index: usize) -> &str {
         self.token(index).trim_matches(['"', '`'])
     }
@@ -120,18 +135,32 @@ impl Statement {
         (start..self.tokens.get(index).map_or(start, |(_, span)| span.end), index + 1)
     }
 
-    /// The tables that it inserts into, updates or deletes from, as they are spelled.
-    pub fn targets(&self) -> impl Iterator<Item = &str> {
-        let leads = |&at: &usize| {
-            self.is(at, &["UPDATE", "INTO"]) && (at == 0 || !self.is(at - 1, &["FOR", "KEY", "DO"]))
-                || at > 0 && self.is(at - 1, &["DELETE"]) && self.is(at, &["FROM"])
-        };
-        let skip = |at: usize| at + 1 + usize::from(self.is(at + 1, &["ONLY", "IGNORE", "LOW_PRIORITY"]));
-        (0..self.tokens.len()).filter(leads).map(move |at| &self.text[self.dotted(skip(at)).0])
+    /// The tables that it inserts into, updates or deletes from, and those that an UPDATE joins.
+    pub fn targets(&self) -> Vec<Target<'_>> {
+        let (mut targets, mut depth, mut joining) = (Vec::new(), 0, self.is(0, &["UPDATE"]));
+        for at in 0..self.tokens.len() {
+            depth += i32::from(self.token(at) == "(") - i32::from(self.token(at) == ")");
+            joining &= !self.is(at, &["SET"]);
+            let leads = self.is(at, &["UPDATE", "INTO"])
+                && (at == 0 || !self.is(at - 1, &["FOR", "KEY", "DO"]))
+                || at > 0 && self.is(at - 1, &["DELETE"]) && self.is(at, &["FROM"]);
+            if leads || joining && depth == 0 && self.is(at, &["JOIN", "STRAIGHT_JOIN", ","]) {
+                let (name, next) =
+                    self.dotted(at + 1 + usize::from(self.is(at + 1, &["ONLY", "IGNORE", "LOW_PRIORITY"])));
+                let alias = self.name(next + usize::from(self.is(next, &["AS"])));
+                targets.push(Target {
+                    name: &self.text[name],
+                    called: [self.name(next - 1), alias],
+                    joined: !leads,
+                });
+            }
+        }
+        targets.retain(|target| target.name != "(");
+        targets
     }
 
-    /// The columns that follow SET.
-    pub fn assigned(&self) -> Vec<&str> {
+    /// The columns that follow SET, each with what its table is called there, if that is said.
+    pub fn assigned(&self) -> Vec<(Option<&str>, &str)> {
         let (mut columns, mut depth, mut list_depth) = (Vec::new(), 0, None);
         for at in 0..self.tokens.len() {
             depth += i32::from(self.token(at) == "(") - i32::from(self.token(at) == ")");
@@ -140,10 +169,10 @@ impl Statement {
                 list_depth = Some(depth);
                 let mut next = self.dotted(at + 1).1;
                 if self.token(at + 1) != "(" {
-                    columns.push(self.name(next - 1));
+                    columns.push(((next > at + 2).then(|| self.name(next - 3)), self.name(next - 1)));
                 }
                 while self.token(at + 1) == "(" && self.is(next - 1, &["(", ","]) {
-                    columns.push(self.name(next));
+                    columns.push((None, self.name(next)));
                     next += 2;
                 }
             } else if list_depth > Some(depth)
@@ -274,7 +303,10 @@ mod tests {
     fn assignments_are_told_from_comparisons() {
         let update =
             one("UPDATE s.\"m\" x SET x.a = f(1, b), (c, d) = (1, 2), e = (SELECT 1 FROM z) WHERE id = 1");
-        assert_eq!(update.assigned(), ["a", "c", "d", "e"]);
-        assert_eq!(update.targets().collect::<Vec<_>>(), ["s.\"m\""]);
+        assert_eq!(update.assigned(), [(Some("x"), "a"), (None, "c"), (None, "d"), (None, "e")]);
+        assert!(matches!(
+            update.targets()[..],
+            [Target { name: "s.\"m\"", called: ["m", "x"], joined: false }]
+        ));
     }
 }

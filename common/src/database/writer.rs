@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
-use partwise_data::{Batch, Cell, Column, Kind, calendar};
+use partwise_data::{Batch, Column};
 
 use super::change::{BYTES_PER_SEND, STATEMENTS_PER_SEND};
-use super::{Change, ColumnInfo, Database, Placeholder, Statement};
+use super::storable::storable;
+use super::{Change, ColumnInfo, Database, Dialect, Placeholder, Statement};
 use crate::job::Params;
 use crate::{Class, Context, Result, bail, error};
 
@@ -47,7 +48,7 @@ impl TableTarget {
         zone: &TimeZone,
         database: &Database,
     ) -> Result<Batch> {
-        let (mysql, count) = (database.dialect().is_mysql(), rows.len());
+        let (dialect, count) = (database.dialect(), rows.len());
         let shape = |input: usize, info: &ColumnInfo| {
             let (given, mut column) = (&batch.columns[input], Column::default());
             if count == batch.len() && (0..count).all(|row| info.kind.holds(given.get(row))) {
@@ -56,7 +57,7 @@ impl TableTarget {
                 rows.clone().try_for_each(|row| info.kind.coerce(given.get(row), zone, &mut column))?;
             }
             if info.wire.is_none() {
-                (0..count).try_for_each(|row| storable(column.get(row), info, mysql))?;
+                (0..count).try_for_each(|row| storable(column.get(row), info, dialect))?;
             }
             Ok(column)
         };
@@ -98,33 +99,6 @@ impl TableTarget {
     }
 }
 
-/// Refuses what a database would take and then change without a word.
-#[inline]
-fn storable(cell: Cell<'_>, info: &ColumnInfo, mysql: bool) -> Result<(), String> {
-    let is_sqlite = !mysql && info.kind != Kind::Other;
-    let beyond = |date: i32| !(calendar::days(1, 1, 1)..=calendar::days(9999, 12, 31)).contains(&date.into());
-    let why = match cell {
-        Cell::Float(value) if value.is_nan() && is_sqlite => "would become NULL in SQLite",
-        _ if !mysql => return Ok(()),
-        Cell::Float(value) if !value.is_finite() => "is not a number that MySQL can store",
-        Cell::Date(date) if beyond(date) => "is outside MySQL's years, 1 to 9999",
-        Cell::Timestamp(time) | Cell::Instant(time) if beyond(calendar::date_of(time)) => {
-            "is outside MySQL's years, 1 to 9999"
-        }
-        Cell::Text(text) if text.ends_with(' ') && info.type_name.starts_with("char") => {
-            "would lose its trailing space in a CHAR column"
-        }
-        Cell::Bytes(bytes)
-            if info.type_name.starts_with("binary(")
-                && info.type_name != format!("binary({})", bytes.len()) =>
-        {
-            "would be padded or cut in a BINARY column of another length"
-        }
-        _ => return Ok(()),
-    };
-    Err(format!("{} {why}", cell.brief()))
-}
-
 async fn run_for_each(
     statements: &[Statement],
     params: &Params,
@@ -154,6 +128,13 @@ async fn run_for_each(
 }
 
 impl Writer {
+    /// Whether the step's chunks must write one after another.
+    pub fn needs_turns(&self, dialect: Dialect) -> bool {
+        let Self::Table(target) = self else { return false };
+        target.change.races(dialect)
+            || matches!(&target.on_missing, OnMissing::Divert(other) if other.change.races(dialect))
+    }
+
     /// Writes each row through all writers or through none, in the database's open transaction.
     /// The search ends once more than `spare` rows are bad, since the chunk cannot commit then.
     pub async fn write_all(

@@ -23,12 +23,17 @@ pub(super) fn names_a_secret(text: &str) -> bool {
         .any(|word| text.contains(word))
 }
 
+/// A variable's default is in the file too.
+fn spells_a_secret(name: &str, value: &str) -> bool {
+    names_a_secret(name) && (!value.contains('{') || value.contains(":-"))
+}
+
 fn url_spells_a_secret(url: &str) -> bool {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     let password = rest.rsplit_once('@').and_then(|(account, _)| account.split_once(':'));
     let mut options = rest.split(['?', '&']).skip(1).filter_map(|option| option.split_once('='));
-    password.is_some_and(|(_, password)| !password.starts_with("${"))
-        || options.any(|(name, value)| names_a_secret(name) && !value.contains('{'))
+    password.is_some_and(|(_, password)| !password.starts_with("${") || password.contains(":-"))
+        || options.any(|(name, value)| spells_a_secret(name, value))
 }
 
 /// Each value that could be a secret, under a name that is stable, and whether it is one.
@@ -47,11 +52,7 @@ fn sensitive(job: &mut Job) -> Vec<(String, bool, &mut String)> {
             let place = format!("processor {} of step {}", index + 1, step.name);
             found.push((format!("the url in {place}"), url_spells_a_secret(url), url));
             for (name, value) in headers {
-                found.push((
-                    format!("{name} in {place}"),
-                    names_a_secret(name) && !value.contains('{'),
-                    value,
-                ));
+                found.push((format!("{name} in {place}"), spells_a_secret(name, value), value));
             }
         }
     }

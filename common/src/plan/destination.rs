@@ -148,6 +148,25 @@ impl Destination {
         Ok(Writer::Table(target))
     }
 
+    /// A warning, if the table has a column that nothing fills while the rows have one that it lacks.
+    pub fn mismatch(&self, rows: &[ColumnInfo]) -> Option<String> {
+        let table =
+            self.table.as_ref().filter(|_| self.grouping.is_none() && self.write.columns.is_none())?;
+        let only_in = |ours: &[ColumnInfo], theirs: &[ColumnInfo]| {
+            let alone = ours.iter().filter(|column| schema::position(theirs, &column.name).is_none());
+            let names: Vec<&str> = alone
+                .filter(|column| !column.has_default && !column.generated)
+                .map(|column| column.name.as_str())
+                .collect();
+            (!names.is_empty()).then(|| names.join(", "))
+        };
+        let (unfilled, unused) = only_in(&table.columns, rows).zip(only_in(rows, &table.columns))?;
+        Some(format!(
+            "nothing fills {unfilled} in table {}, which has no column for {unused}; rename what belongs together, or list `columns`",
+            table.name
+        ))
+    }
+
     pub(super) fn diverts(&self, column: &str) -> bool {
         self.divert.as_ref().is_some_and(|table| table.find(column).is_some())
     }
@@ -182,7 +201,9 @@ impl Destination {
                 );
             }
         }
-        for name in key.unwrap_or_default().iter().filter(|name| schema::position(&columns, name).is_none()) {
+        if let Some(name) =
+            key.unwrap_or_default().iter().find(|name| schema::position(&columns, name).is_none())
+        {
             table.column(name)?;
             bail!(
                 Permanent,

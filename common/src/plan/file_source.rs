@@ -13,6 +13,8 @@ use crate::{Context, Result};
 pub struct FileSource {
     pub pattern: Pattern,
     pub fields: Vec<Field>,
+    /// The header's other names, known only while the step is planned.
+    pub unread: Vec<String>,
 }
 
 fn type_of(column: &ColumnInfo) -> Type {
@@ -57,6 +59,7 @@ impl FileSource {
             return Ok(Self {
                 pattern,
                 fields: if fields.is_empty() { layout.fields.clone() } else { fields },
+                unread: Vec::new(),
             });
         }
         let (empty, filled): (Vec<_>, Vec<_>) = pattern.list()?.into_iter().partition(|file| file.bytes == 0);
@@ -87,7 +90,7 @@ impl FileSource {
                 Some(at) if fields.iter().any(|field| field.name == expected[at].name) => {}
                 Some(at) => fields.push(field(&expected[at].name, type_of(&expected[at]))),
                 None if all || matches_none => fields.push(field(name, Type::Text)),
-                None => unread.push(name.as_str()),
+                None => unread.push(name.clone()),
             }
         }
         let unfilled: Vec<&str> = expected
@@ -100,7 +103,7 @@ impl FileSource {
             let unread = if unread.is_empty() {
                 String::new()
             } else {
-                format!(", and its {} match no column", unread.join(", "))
+                format!(", and no column takes its {}", unread.join(", "))
             };
             warnings.push(format!(
                 "the header has nothing for {}{unread}; say what to read in `columns`",
@@ -116,7 +119,7 @@ impl FileSource {
             )
             .at(|| path.display())?;
         }
-        Ok(Self { pattern, fields })
+        Ok(Self { pattern, fields, unread })
     }
 
     pub fn columns(&self) -> Vec<ColumnInfo> {

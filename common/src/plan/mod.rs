@@ -4,6 +4,7 @@ mod destination;
 mod file_source;
 mod flow;
 mod table_source;
+mod usage;
 
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ pub struct Layout {
     pub tiling: u32,
     /// An estimate.
     pub rows: Option<u64>,
+    /// For a SQL step: how many of its statements count each row as written.
+    pub writes: u64,
     /// Whether integer keys are so even that a width can stand for a count.
     pub dense: bool,
     /// After the greatest key.
@@ -166,13 +169,18 @@ fn statements(texts: &[String], dialect: Dialect) -> Result<Vec<Statement>> {
 async fn assignments(statements: &[Statement], database: &mut Database) -> Result<Vec<(String, String)>> {
     let mut assigned = Vec::new();
     for statement in statements {
-        for name in statement.targets() {
-            if let Some(table) = database.find_table(name).await? {
+        for target in statement.targets() {
+            let Some(table) = database.find_table(target.name).await? else { continue };
+            let mut columns = statement.assigned();
+            columns.retain(|(owner, column)| {
+                table.find(column).is_some()
+                    && owner
+                        .is_none_or(|owner| target.called.iter().any(|name| name.eq_ignore_ascii_case(owner)))
+            });
+            if !target.joined || !columns.is_empty() {
                 destination::check_safe(&table)?;
-                assigned.extend(
-                    statement.assigned().into_iter().map(|column| (table.sql.clone(), column.to_owned())),
-                );
             }
+            assigned.extend(columns.iter().map(|(_, column)| (table.sql.clone(), (*column).to_owned())));
         }
     }
     Ok(assigned)
@@ -259,6 +267,18 @@ async fn compile_sql(
     let assigned = assignments(&statements, database).await?;
     let Some(partition) = &step.partition else { return Ok(Work::Sql { statements, walk: None, alone }) };
     let table = database.table(partition.table.as_deref().unwrap_or_default()).await?;
+    for (index, statement) in statements.iter().enumerate().filter(|(_, statement)| statement.sweeps()) {
+        if let Some(target) = statement.targets().first()
+            && database.find_table(target.name).await?.is_some_and(|changed| changed.sql == table.sql)
+        {
+            bail!(
+                Permanent,
+                "statement {} has no :range, so the first chunk would change all of {}; add it to its WHERE",
+                index + 1,
+                table.name
+            );
+        }
+    }
     let filter = partition.filter.as_ref().map(|sql| fragment(sql, dialect, &run.params)).transpose()?;
     let walk = table_source::walk(&table, filter, step, layout, &assigned, dialect)?;
     Ok(Work::Sql { statements, walk: Some(walk), alone })

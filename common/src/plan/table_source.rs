@@ -1,11 +1,13 @@
 //! A table or a query as a source of rows, and the key that it is walked by.
 
+use partwise_data::pgcopy::Wire;
 use partwise_data::spelling::same_name;
 use partwise_data::{Batch, Kind};
 
 use super::{Layout, fragment};
 use crate::database::{ColumnInfo, Database, Dialect, Table, Walk, schema};
 use crate::job::{Params, Read, Step, listed};
+use crate::progress::TIED;
 use crate::{Context, Result, bail};
 
 /// Begins the name under which a key's column stands beside the user's `select`.
@@ -29,8 +31,11 @@ pub(super) fn walk(
     assigned: &[(String, String)],
     dialect: Dialect,
 ) -> Result<Walk> {
-    let is_assigned =
-        |name: &String| assigned.iter().any(|(sql, column)| *sql == table.sql && same_name(column, name));
+    // A generated column may follow any other.
+    let is_assigned = |name: &String| {
+        let generated = table.find(name).is_some_and(|column| column.generated);
+        assigned.iter().any(|(sql, column)| *sql == table.sql && (generated || same_name(column, name)))
+    };
     let by = step.partition.as_ref().map(|partition| listed(&partition.by)).filter(|by| !by.is_empty());
     let key = by
         .unwrap_or(table.primary_key())
@@ -58,7 +63,7 @@ pub(super) fn walk(
     if let Some(name) = order.iter().find(|name| is_assigned(name)) {
         bail!(
             Permanent,
-            "the step assigns {name}, the key that it is partitioned by, so a row could move into a later range and be \
+            "the step may change {name}, the key that it is partitioned by, so a row could move into a later range and be \
              handled twice; partition by a column that it leaves alone"
         );
     }
@@ -204,6 +209,13 @@ impl TableSource {
             });
             origin.push(known.unwrap_or(items.len()));
             items.extend(known.is_none().then_some(item));
+        }
+        if !self.origin_is_unique && !origin.is_empty() {
+            origin.push(items.len());
+            items.push((
+                "1".into(),
+                ColumnInfo { wire: Some(Wire::Int4), ..ColumnInfo::new(TIED, Kind::BIGINT) },
+            ));
         }
         let name = |(at, (_, column)): (usize, &(String, ColumnInfo))| {
             column

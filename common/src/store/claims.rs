@@ -77,7 +77,7 @@ pub(super) async fn hold(link: &mut Link, held: &Held) -> Result<()> {
     link.must_change(sql, args![held.step, held.part, held.attempt]).await
 }
 
-async fn lock_step(link: &mut Link, step: i64) -> Result<()> {
+pub(super) async fn lock_step(link: &mut Link, step: i64) -> Result<()> {
     link.execute("UPDATE partwise_step SET hungry = hungry WHERE id = $1", args![step]).await.map(drop)
 }
 

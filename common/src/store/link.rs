@@ -20,7 +20,7 @@ const POSTGRES_CONNECTIONS: usize = 4;
 #[derive(Clone)]
 enum Options {
     Postgres(Box<PgConnectOptions>),
-    Sqlite(SqliteConnectOptions),
+    Sqlite(Box<SqliteConnectOptions>),
 }
 
 enum Connection {
@@ -77,7 +77,9 @@ impl Pool {
                 })?;
                 let options = options.filename(&file).create_if_missing(true).busy_timeout(PATIENCE / 2);
                 (
-                    Options::Sqlite(options.synchronous(SqliteSynchronous::Full).disable_statement_logging()),
+                    Options::Sqlite(Box::new(
+                        options.synchronous(SqliteSynchronous::Full).disable_statement_logging(),
+                    )),
                     Some(file),
                 )
             }

@@ -19,7 +19,7 @@ use link::{Link, Pool};
 pub use processes::Process;
 pub use runs::{Driving, NewRun, Reopening, Run, RunRow, RunState};
 pub use schedules::Schedule;
-pub use steps::{StepRow, StepState, Unfinished};
+pub use steps::{Exposure, StepRow, StepState, Unfinished};
 
 use crate::Result;
 

@@ -86,14 +86,13 @@ impl Store {
         .await?;
         let (mut total, mut after) = (0, 0);
         loop {
-            let sql =
-                "SELECT id, origin FROM partwise_reject WHERE step = $1 AND id > $2 ORDER BY id LIMIT $3";
+            let sql = "SELECT id, origin FROM partwise_reject WHERE step = $1 AND id > $2 AND origin <> '[]' ORDER BY id LIMIT $3";
             let rows = link.rows(sql, args![step, after, REPLAYS_PER_PARTITION]).await?;
             let Some(last) = rows.last().map(|row| row.int("id")).transpose()? else { break };
             let origins = rows.iter().map(|row| row.json("origin")).collect::<Result<Vec<Vec<Value>>>>()?;
             let part = next_part(&mut link, step).await?;
             insert_partitions(&mut link, step, part, &[Scope::Replay(origins)]).await?;
-            let sql = "UPDATE partwise_reject SET replayed_by = $2 WHERE step = $1 AND id > $3 AND id <= $4";
+            let sql = "UPDATE partwise_reject SET replayed_by = $2 WHERE step = $1 AND id > $3 AND id <= $4 AND origin <> '[]'";
             link.execute(sql, args![step, part, after, last]).await?;
             (total, after) = (total + rows.len(), last);
         }

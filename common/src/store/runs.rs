@@ -1,7 +1,9 @@
 //! Runs: their creation, their owner and their end.
 
+use super::claims::lock_step;
 use super::link::{Link, Row, args};
 use super::processes::alive;
+use super::steps::{Exposure, exposure};
 use super::{Store, states};
 use crate::job::{JobFile, Params};
 use crate::{Class, Result, error};
@@ -48,8 +50,8 @@ pub struct NewRun<'a> {
 pub struct Reopening<'a> {
     pub file: &'a JobFile,
     pub skip: &'a [String],
-    /// Steps to plan anew, which have committed nothing.
-    pub discard: &'a [i64],
+    /// Steps to plan anew, each with what showed that it has committed nothing.
+    pub discard: &'a [(i64, Exposure)],
 }
 
 /// A coordinator's right to change a run.
@@ -169,8 +171,13 @@ impl Store {
             args![run, seen.revision, seen.state.word(), &definition, &skip, !with.file.job.overlap],
         )
         .await?;
-        for step in with.discard {
-            link.execute("DELETE FROM partwise_step WHERE id = $1", args![*step]).await?;
+        for &(step, seen) in with.discard {
+            // A worker may have claimed since then, under the revision that ends here.
+            lock_step(&mut link, step).await?;
+            if exposure(&mut link, step).await? != seen {
+                return Err(crate::Error::superseded());
+            }
+            link.execute("DELETE FROM partwise_step WHERE id = $1", args![step]).await?;
         }
         save_steps(&mut link, run, with.file).await?;
         // The time for which nothing drove the run is not the step's.

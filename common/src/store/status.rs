@@ -136,14 +136,12 @@ async fn step_status(link: &mut Link, row: &Row, run_is_going: bool, slots: i64)
         _ => rate.map(|rate| format!("its limit, rate = {rate}")),
     };
     let going = run_is_going && state == "running";
+    let layout = row.json::<Option<Layout>>("layout")?.unwrap_or_default();
     let (time, done) = (
         seconds(row.int("elapsed")? + if going { row.int("age")? } else { 0 }),
-        counts.read.max(counts.written) as f64,
+        counts.read.max(counts.written) as f64 / layout.writes.max(1) as f64,
     );
-    let by_rows = row
-        .json::<Option<Layout>>("layout")?
-        .and_then(|layout| layout.rows)
-        .map_or(0.0, |rows| done / rows.max(1) as f64);
+    let by_rows = layout.rows.map_or(0.0, |rows| done / rows.max(1) as f64);
     let progress = if state == "completed" {
         1.0
     } else {
@@ -189,6 +187,10 @@ impl Store {
         let mut steps = Vec::new();
         for step in link.rows(sql, args![run]).await? {
             steps.push(step_status(&mut link, &step, state == "running", row.int("slots")?).await?);
+        }
+        if !driven {
+            // Nothing is offered, so a step's reason is out of date.
+            steps.iter_mut().for_each(|step| (step.waiting, step.seconds_left) = (None, None));
         }
         let undriven =
             format!("a coordinator: no process drives this run; `partwise resume {run}` goes on with it");
@@ -257,10 +259,11 @@ impl Store {
         self.link().await?.row(sql, args![step]).await?.get("grid")
     }
 
-    /// The longest stints, which are the ones that a timeline can show.
+    /// The longest stints, which are the ones that a timeline can show. A group under way is one.
     pub async fn stints(&self, run: i64, limit: i64) -> Result<Vec<Stint>> {
         let sql = "SELECT s.name, p.part, p.worker, p.state, p.started, coalesce(p.ended, $3) AS until
                    FROM partwise_partition p JOIN partwise_step s ON s.id = p.step WHERE s.run = $1 AND p.state <> 'pending'
+                   AND (p.state <> 'running' OR p.part IN (SELECT min(part) FROM partwise_partition WHERE state = 'running' GROUP BY token))
                    ORDER BY coalesce(p.ended, $3) - p.started DESC LIMIT $2";
         let stint = |row: &Row| {
             let (step, partition, worker) = (row.get("name")?, row.int("part")?, row.get("worker")?);

@@ -237,10 +237,29 @@ impl Store {
         }
     }
 
-    /// Whether the step's partitions, and its merge, may have committed. Only a step that has ended knows.
-    pub async fn may_have_committed(&self, step: &StepRow) -> Result<(bool, bool)> {
-        let sql = "SELECT min(part) AS least, max(part) AS most FROM partwise_partition WHERE step = $1 AND (seq > 0 OR attempt > 0 AND $2 = 1)";
-        let row = self.link().await?.row(sql, args![step.id, step.state != StepState::Failed]).await?;
-        Ok((row.get::<Option<i64>>("most")? > Some(0), row.get::<Option<i64>>("least")? == Some(0)))
+    /// A partition's sequence here is the truth only once a fence has followed its last owner.
+    pub async fn exposure(&self, step: i64) -> Result<Exposure> {
+        exposure(&mut self.link().await?, step).await
     }
+}
+
+/// What a step may have committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exposure {
+    pub partitions: bool,
+    pub merge: bool,
+    /// Rises with every claim.
+    attempts: i64,
+}
+
+pub(super) async fn exposure(link: &mut Link, step: i64) -> Result<Exposure> {
+    let sql = "SELECT min(exposed) AS least, max(exposed) AS most, CAST(coalesce(sum(attempt), 0) AS BIGINT) AS attempts FROM (
+                 SELECT attempt, CASE WHEN seq > 0 OR state = 'running' OR stale <> '' THEN part END AS exposed
+                 FROM partwise_partition WHERE step = $1) AS parts";
+    let row = link.row(sql, args![step]).await?;
+    Ok(Exposure {
+        partitions: row.get::<Option<i64>>("most")? > Some(0),
+        merge: row.get::<Option<i64>>("least")? == Some(0),
+        attempts: row.int("attempts")?,
+    })
 }

@@ -94,7 +94,7 @@ function timeline(stints) {
     track.style.height = `${rowEnds.length * 14 + 3}px`;
     return element("div", "lane", element("span", "", worker), track);
   });
-  return element("section", "", element("h2", "", `Timeline, ${span(length / 1000)}`), ...lanes);
+  return element("section", "", element("h2", "", `Timeline of the longest partitions, ${span(length / 1000)}`), ...lanes);
 }
 
 async function get(path) {

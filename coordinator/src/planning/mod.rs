@@ -68,6 +68,9 @@ pub async fn plan(chore: Chore) -> Result<()> {
 pub async fn partitions(plan: &Plan, sessions: &mut Sessions, slots: usize) -> Result<(Layout, Vec<Scope>)> {
     let (step, mut layout) = (plan.step(), Layout { revision: plan.run.revision, ..Layout::default() });
     let slots = slots.max(2) as u64;
+    if let Work::Sql { statements, walk: Some(_), .. } = &plan.work {
+        layout.writes = statements.iter().filter(|statement| statement.changes_rows()).count() as u64;
+    }
     let scopes = match (&plan.work, plan.walk()) {
         (_, Some(walk)) => by_key(plan, walk, sessions.walked()?, slots, &mut layout).await?,
         (Work::Rows(flow), _) => match &flow.source {

@@ -1,7 +1,7 @@
 //! `exec`: a long-lived program that answers one line of JSON with one.
 
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -19,6 +19,7 @@ use crate::child::Child;
 
 const LONGEST_LINE: u64 = 16 << 20;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LONGEST_LOOK_FOR_MORE: Duration = Duration::from_millis(50);
 const LOOKS_BEFORE_HUNG: u32 = 60;
 
 pub struct Exec {
@@ -47,7 +48,7 @@ async fn read_answers(
     rows: &mut [Row],
     tenure: &Tenure,
 ) -> Result<()> {
-    let mut line = Vec::new();
+    let (mut line, began, count) = (Vec::new(), Instant::now(), rows.len() as u32);
     for row in rows {
         line.clear();
         let (mut limited, mut looks) = ((&mut *output).take(LONGEST_LINE), 0);
@@ -86,8 +87,12 @@ async fn read_answers(
             ),
         }
     }
-    // One line too many would shift every later answer to the wrong row.
-    if output.fill_buf().now_or_never().is_some_and(|more| more.is_ok_and(|bytes| !bytes.is_empty())) {
+    // One line too many has shifted every later answer to the wrong row, and the last is still to come.
+    let patience = (began.elapsed() * 2 / count.max(1)).min(LONGEST_LOOK_FOR_MORE);
+    if tokio::time::timeout(patience, output.fill_buf())
+        .await
+        .is_ok_and(|more| more.is_ok_and(|bytes| !bytes.is_empty()))
+    {
         bail!(Permanent, "answered more lines than it was given rows");
     }
     Ok(())

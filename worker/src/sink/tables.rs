@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
 use partwise_common::Result;
-use partwise_common::database::Writer;
+use partwise_common::database::{Writer, ledger};
 use partwise_common::plan::Destination;
 use partwise_common::progress::Reject;
 use partwise_common::tenure::Tenure;
@@ -17,11 +17,12 @@ pub struct Tables {
     /// The columns that `writers` were bound to. A processor may add more at any time.
     names: Vec<String>,
     writers: Vec<Writer>,
+    warned: bool,
 }
 
 impl Tables {
     pub fn new(destinations: Vec<Destination>, zone: TimeZone) -> Self {
-        Self { destinations, zone, names: Vec::new(), writers: Vec::new() }
+        Self { destinations, zone, names: Vec::new(), writers: Vec::new(), warned: false }
     }
 }
 
@@ -40,8 +41,19 @@ impl Sink for Tables {
                 .map(|to| to.bind(&columns, &tenure.run.params))
                 .collect::<Result<_>>()?;
             self.names.clone_from(&batch.names);
+            if tenure.step().has_free_columns()
+                && !self.warned
+                && let Some(warning) = self.destinations.iter().find_map(|to| to.mismatch(&columns))
+            {
+                tenure.store().warn(tenure.held.step, &warning).await?;
+                self.warned = true;
+            }
         }
-        let spare = tenure.spare();
+        let (spare, dialect) = (tenure.spare(), tenure.target()?.dialect());
+        if self.writers.iter().any(|writer| writer.needs_turns(dialect)) {
+            let (run, step) = (tenure.run.clone(), tenure.held.step);
+            ledger::take_turn(tenure.target()?, &run, step).await?;
+        }
         let outcome = Writer::write_all(&self.writers, tenure.target()?, batch, &self.zone, spare).await?;
         tenure
             .reject(outcome.rejected.iter().map(|(row, cause)| Reject::of(batch, *row, cause)).collect())

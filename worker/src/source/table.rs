@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use partwise_common::database::{ColumnInfo, Consumer, Database, Dialect, Select};
 use partwise_common::plan::{Plan, TableSource};
-use partwise_common::progress::{Edge, Position, Range, Scope};
+use partwise_common::progress::{Edge, Position, Range, Scope, TIED};
 use partwise_common::{Result, bail};
 use partwise_data::{Batch, Cell, Kind, Spool, Value};
 
@@ -27,6 +27,13 @@ struct Cursor {
     row: Batch,
 }
 
+impl Cursor {
+    /// The database's word on which keys are equal.
+    fn rank(&self) -> Option<i128> {
+        self.row.columns.last().filter(|_| !self.row.is_empty())?.get(0).as_integer()
+    }
+}
+
 impl<'a> Table<'a> {
     pub fn new(plan: &Plan, source: &'a TableSource, dense: bool) -> Self {
         let ((items, batch), step) = (source.shape(), plan.step());
@@ -38,6 +45,16 @@ impl<'a> Table<'a> {
             summed: step.aggregates() && step.process.is_empty() && step.rate.is_none(),
             cursor: None,
         }
+    }
+
+    /// How many columns come before the one that says whether a row's key is shared, if there is one.
+    fn before_flag(&self) -> usize {
+        self.items.len() - usize::from(self.batch.names.last().is_some_and(|name| name == TIED))
+    }
+
+    fn flag(&mut self, tied: bool) {
+        let at = self.before_flag();
+        self.batch.columns[at..].iter_mut().for_each(|column| column.push(Cell::Int(tied.into())));
     }
 
     fn select(&self, range: &Range) -> Select {
@@ -89,18 +106,18 @@ impl<'a> Table<'a> {
     }
 
     async fn read_cursor(&mut self, cursor: &mut Cursor, rows: u64, to: &mut Feed<'_>) -> Result<Position> {
-        let (mut taken, mut last) = (0, Vec::new());
-        // The rank is the database's word on which keys are equal.
-        while !cursor.row.is_empty()
-            && (taken < rows || cursor.row.row(0).last() == last.last().map(Value::cell))
-        {
-            self.batch.push_row(cursor.row.row(0));
+        let (mut taken, mut last, mut ties_previous) = (0, Vec::new(), false);
+        while !cursor.row.is_empty() && (taken < rows || ties_previous) {
+            let rank = cursor.rank();
+            self.batch.push_row(cursor.row.row(0).take(self.before_flag()));
             taken += 1;
             if taken >= rows {
                 last = cursor.row.row(0).skip(self.items.len()).map(Cell::to_value).collect();
             }
             cursor.row.clear();
             cursor.spool.pop(&mut cursor.row)?;
+            let ties_next = cursor.rank() == rank;
+            self.flag(std::mem::replace(&mut ties_previous, ties_next) || ties_next);
             self.hand_on(to, false).await?;
         }
         self.hand_on(to, true).await?;
@@ -142,7 +159,10 @@ impl<'a> Table<'a> {
                     "several rows have the key {key}, so a replay cannot tell which was rejected; write those with a job of their own"
                 );
             }
-            found.iter().for_each(|row| self.batch.push_row(row.iter().map(Value::cell)));
+            if let Some(row) = found.first() {
+                self.batch.push_row(row.iter().map(Value::cell).take(self.before_flag()));
+                self.flag(false);
+            }
             self.hand_on(to, false).await?;
         }
         self.hand_on(to, true).await?;

@@ -39,7 +39,12 @@ fn column(name: &str, type_name: String, declared: bool) -> ColumnInfo {
         _ => Kind::Other,
     };
     let ordered = !matches!(base, "enum" | "set" | "json" | "bit");
-    ColumnInfo { ordered, type_name, ..ColumnInfo::new(name, kind) }
+    let places = match base {
+        "float" | "double" => scale,
+        "time" => Some(digits),
+        _ => None,
+    };
+    ColumnInfo { ordered, places, type_name, ..ColumnInfo::new(name, kind) }
 }
 
 pub async fn describe(database: &mut MySql, query: &str) -> Result<Vec<ColumnInfo>> {

@@ -24,6 +24,7 @@ fn column(name: &str, oid: u32, full_type: &str) -> ColumnInfo {
         Some(Wire::Float4) => Kind::Float32,
         Some(Wire::Float8) => Kind::Float64,
         Some(Wire::Numeric) => Kind::Decimal(size.0.map(|precision| (precision, size.1.unwrap_or(0)))),
+        Some(Wire::Text) if full_type == "name" => Kind::Text(Some(63)),
         Some(Wire::Text) if oid != JSON => Kind::Text(size.0),
         Some(Wire::Bytes) => Kind::Bytes,
         Some(Wire::Date) => Kind::Date,
@@ -31,7 +32,14 @@ fn column(name: &str, oid: u32, full_type: &str) -> ColumnInfo {
         Some(Wire::Instant) => Kind::Instant(size.0.unwrap_or(6)),
         _ => Kind::Other,
     };
-    ColumnInfo { wire, ordered: oid != JSON, ..ColumnInfo::new(name, kind) }
+    let places = match full_type.split(['(', '[', ' ']).next() {
+        _ if kind != Kind::Other => None,
+        Some("time" | "timestamp" | "interval") => size.0,
+        Some("numeric") => size.0.map(|_| size.1.unwrap_or(0)),
+        Some("money") => Some(2),
+        _ => None,
+    };
+    ColumnInfo { wire, places, ordered: oid != JSON, ..ColumnInfo::new(name, kind) }
 }
 
 pub fn described(described: &PgColumn) -> ColumnInfo {
