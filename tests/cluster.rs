@@ -194,3 +194,20 @@ fn secrets_reach_neither_the_store_nor_a_message() {
     let broker = server("PARTWISE_TEST_RABBITMQ").replace("@", "-wrong-secret@");
     site.with("PARTWISE_BROKER", &broker).partwise("worker").exits(1).says("refuses").hides("wrong-secret");
 }
+
+#[test]
+fn a_worker_with_other_settings_is_named_and_does_no_harm() {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(db.with_source(9), &copy_step("")).clustered();
+    let (run, broker) = (site.start("run job.toml"), site.env["PARTWISE_BROKER"].clone());
+    let site = site.with("PARTWISE_BROKER", &format!("amqp://guest:guest@127.0.0.1:{}", free_port()));
+    let _deaf = site.worker();
+    site.until_waiting_for("take no offer");
+    let site = site.with("PARTWISE_BROKER", &broker).with("APP_URL", "");
+    let _unset = site.worker();
+    site.until_waiting_for("APP_URL is not set");
+    let site = site.with("APP_URL", &db.url);
+    let _worker = site.worker();
+    run.wait().exits(0);
+    db.assert_copied_once();
+}

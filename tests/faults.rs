@@ -62,7 +62,6 @@ fn a_worker_frozen_inside_copy_loses_its_session() {
     db.assert_copied_once();
 }
 
-/// Without the claim's confirmation, the sleeper would make its ledger row anew and start from nothing.
 #[test]
 fn a_worker_that_slept_past_the_clean_up_does_nothing() {
     let db = Db::new(Kind::Sqlite);
@@ -73,6 +72,23 @@ fn a_worker_that_slept_past_the_clean_up_does_nothing() {
     run.wait().exits(0);
     wake_and_drain(sleeper);
     db.assert_incremented(1);
+}
+
+/// Without the claim's confirmation, the sleeper would make its ledger row anew and start from nothing.
+#[test]
+fn a_replay_that_slept_past_the_clean_up_does_nothing() {
+    let db = Db::new(Kind::Postgres);
+    db.with_source(3).run("ALTER TABLE copy ADD CONSTRAINT picky CHECK (id <> 2)");
+    let site = Site::new(&db, &copy_step("skip_limit = 1")).with_postgres_store();
+    site.run();
+    db.run("ALTER TABLE copy DROP CONSTRAINT picky");
+    let site = site.with("PARTWISE_BROKER", &server("PARTWISE_TEST_RABBITMQ"));
+    let replay = site.start("rejects 1 --replay");
+    let sleeper = frozen_at(&site, "before-fence", 0);
+    let _successor = site.worker();
+    replay.wait().exits(0);
+    wake_and_drain(sleeper);
+    db.assert_copied_once();
 }
 
 /// Freezes a run between two chunks, changes its ledger row as another owner would, and lets it go on.

@@ -24,7 +24,7 @@ fn prune_clears_ended_runs_with_their_ledger_rows() {
     site.partwise("run job.toml --key open --detach").exits(0);
     site.partwise("prune --older-than 1h").exits(0).says("removed 0");
     assert!(db.count("partwise_checkpoint") > 0);
-    site.partwise("prune --older-than 0s").exits(0).says("removed 1");
+    site.partwise("prune --older-than 0s").exits(0).says("removed 1").says("had failed");
     assert_eq!(
         [
             db.count("partwise_checkpoint"),
@@ -143,7 +143,9 @@ fn probes_metrics_and_the_page_only_read() {
     let _late = site.start(&format!("worker --listen 127.0.0.1:{port}")).once_it_says("waiting");
     assert!(get(port, "GET /healthz").contains("200 OK") && get(port, "GET /readyz").contains("503"));
     store.set_down(false);
-    until("ready", || get(port, "GET /readyz").contains("200 OK"));
+    until("ready", || get(port, "GET /readyz").contains("200 OK") && all_answer("/readyz", "200 OK"));
+    store.go_deaf();
+    until("a silent store to count as down", || get(port, "GET /metrics").contains("partwise_store_up 0"));
 }
 
 #[test]

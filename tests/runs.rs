@@ -188,7 +188,13 @@ fn a_step_whose_target_changed_under_it_does_not_complete() {
     site.run();
     let site = site.with("APP_URL", &db.with_source(40).url).with("PARTWISE_SLOTS", "1");
     site.start_failing("run job.toml", "after-complete=return(kill)").wait();
-    site.with("APP_URL", &other.url).refuses(1, "holds the work of only 7 of 8 partitions");
+    let site = site.with("APP_URL", &other.url);
+    site.refuses(1, "not the one that the step was planned in");
+    other.assert_copied_once();
+
+    // As a restore would leave it.
+    db.run("DELETE FROM partwise_checkpoint WHERE seq > 0; DELETE FROM copy");
+    site.with("APP_URL", &db.url).refuses(1, "holds the work of only 7 of 8 partitions");
 }
 
 #[test]

@@ -153,6 +153,9 @@ impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         let server = match &error {
             sqlx::Error::Database(server) => server,
+            sqlx::Error::Io(io) if io.kind() == io::ErrorKind::UnexpectedEof => {
+                return error!(Outage, "the server hung up");
+            }
             sqlx::Error::Io(io) => return Self::new(classify(Failure::Socket(io.kind())), io.to_string()),
             sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed => return error!(Transient, "{error}"),
             _ => return error!(Permanent, "{error}"),

@@ -19,13 +19,24 @@ struct Entry {
     lost: CancellationToken,
 }
 
+/// A store that has kept a heartbeat waiting for this long is out of reach.
+const SILENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+struct Pulse {
+    answered: Instant,
+    failing: bool,
+    /// When the store last came back, from an outage or a stall.
+    gap_ended: Option<Instant>,
+}
+
 pub struct Presence {
     pub store: Store,
     pub process: Process,
     /// What keeps the whole process from working, such as the broker.
     pub trouble: Notice,
     claims: Mutex<HashMap<String, Entry>>,
-    last_failure: Mutex<Option<Instant>>,
+    pulse: Mutex<Pulse>,
     left: CancellationToken,
     _lock: Option<std::fs::File>,
 }
@@ -55,7 +66,7 @@ impl Presence {
             store,
             trouble: Notice::default(),
             claims: Mutex::default(),
-            last_failure: Mutex::default(),
+            pulse: Mutex::new(Pulse { answered: Instant::now(), failing: false, gap_ended: None }),
             left: CancellationToken::new(),
         });
         presence.beat().await?;
@@ -74,11 +85,18 @@ impl Presence {
     async fn keep_beating(self: Arc<Self>) {
         loop {
             tokio::time::sleep(self.interval()).await;
-            if let Err(error) = self.beat().await {
-                if self.reaches_store() {
+            let beaten = self.beat().await;
+            let (now, mut pulse) = (Instant::now(), self.pulse());
+            match beaten {
+                Err(error) if !pulse.failing => {
                     tracing::warn!("waiting: {error}");
+                    pulse.failing = true;
                 }
-                *self.last_failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+                Err(_) => {}
+                Ok(()) => {
+                    let gap_ended = if self.is_in_a_gap(&pulse) { Some(now) } else { pulse.gap_ended };
+                    *pulse = Pulse { answered: now, failing: false, gap_ended };
+                }
             }
         }
     }
@@ -104,17 +122,23 @@ impl Presence {
         Ok(())
     }
 
-    fn failed_within(&self, time: Duration) -> bool {
-        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < time)
+    fn pulse(&self) -> MutexGuard<'_, Pulse> {
+        self.pulse.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_in_a_gap(&self, pulse: &Pulse) -> bool {
+        pulse.failing || pulse.answered.elapsed() > self.process.lease * 3 / 4
     }
 
     pub fn reaches_store(&self) -> bool {
-        !self.failed_within(self.interval() * 3)
+        let pulse = self.pulse();
+        !pulse.failing && pulse.answered.elapsed() < SILENCE
     }
 
     /// After an outage of the store every lease looks ended, until its holder has had time to renew it.
     pub fn trusts_leases(&self) -> bool {
-        !self.failed_within(self.process.lease)
+        let pulse = self.pulse();
+        !self.is_in_a_gap(&pulse) && pulse.gap_ended.is_none_or(|time| time.elapsed() > self.process.lease)
     }
 
     pub async fn claim(

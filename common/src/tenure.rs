@@ -107,8 +107,12 @@ impl Tenure {
             failpoint::reach("after-fence")?;
             // After the fence, never before: a worker that slept past the ledger's clean-up has just
             // made its row anew, and would start again from nothing.
-            let confirmed = self.store().confirm(self.held.step, &self.ticket.token).await?;
+            let confirmed = self.ticket.presence.store.confirm(self.held.step, &self.ticket.token).await?;
             parts.retain(|held| confirmed.contains(&held.part));
+            // A replay may come after the ledger's clean-up.
+            if parts.iter().any(|held| !matches!(held.scope, Scope::Replay(_))) {
+                ledger::check_mark(target, &self.run, self.held.step).await?;
+            }
         }
         for held in parts.iter_mut().filter(|held| held.attempt > 1) {
             if held.checkpoint.sequence > held.tried_from {

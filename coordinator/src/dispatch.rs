@@ -14,6 +14,7 @@ const GROUP_MICROS: u64 = 200_000;
 const LARGEST_GROUP: usize = 256;
 /// An offer that nobody takes, though a slot is idle, is taken for lost after this.
 const OFFER_AGAIN: Duration = Duration::from_secs(1);
+const UNANSWERED_ROUNDS: u32 = 3;
 const RECLAIM_EVERY: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
@@ -23,12 +24,15 @@ pub struct Dispatcher {
     group: usize,
     reclaimed: Option<Instant>,
     broker_down: Option<Instant>,
+    /// Rounds of offers that idle workers have let lapse, with no word from any.
+    unanswered: u32,
 }
 
 impl Dispatcher {
     /// Returns whether the report is news worth waking up for.
     pub fn hear(&mut self, report: &Report) -> bool {
         self.out.remove(&report.first);
+        self.unanswered = 0;
         if report.completed > 0 {
             let each = (report.micros / u64::from(report.completed)).max(1);
             self.group =
@@ -58,12 +62,23 @@ impl Dispatcher {
         let mut left = store.unfinished(step.id, already + slots * group * 2 + 1).await?;
 
         let ready: HashSet<i64> = left.ready.iter().map(|(part, _)| *part).collect();
+        let mut lapsed = false;
         self.out.retain(|first, (_, since)| {
             if idle == 0 {
                 *since = Instant::now();
             }
+            lapsed |= ready.contains(first) && since.elapsed() >= OFFER_AGAIN;
             ready.contains(first) && since.elapsed() < OFFER_AGAIN
         });
+        self.unanswered = if left.running > 0 { 0 } else { self.unanswered + u32::from(lapsed) };
+        if lapsed && self.unanswered == UNANSWERED_ROUNDS {
+            store
+                .set_waiting(
+                    step.id,
+                    Some("a worker: those that are idle take no offer; is their --broker the same?"),
+                )
+                .await?;
+        }
         let room = step.max_running.map_or(slots, |most| slots.min((most - left.running).max(0) as usize));
         let offers = if step.resting || left.failure.is_some() {
             Vec::new()

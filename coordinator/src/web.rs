@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
@@ -13,6 +14,8 @@ use partwise_common::store::status::{RunStatus, WorkerStatus};
 use partwise_common::{Class, Error};
 
 const RECENT_RUNS: i64 = 30;
+/// A scrape must still tell that the store is down.
+const GAUGES_WITHIN: Duration = Duration::from_secs(3);
 const STINTS: i64 = 600;
 const REJECTS: i64 = 100;
 /// The page builds its text with `textContent`; this makes sure that nothing else could run either.
@@ -107,7 +110,8 @@ async fn metrics(State(presence): Shared) -> impl IntoResponse {
     ];
     let mut gauges: Vec<_> = own.map(|(name, figure)| (name.to_owned(), String::new(), figure as i64)).into();
     if presence.process.role == "coordinator" {
-        gauges.extend(presence.store.gauges().await.unwrap_or_default());
+        let asked = tokio::time::timeout(GAUGES_WITHIN, presence.store.gauges()).await;
+        gauges.extend(asked.into_iter().flatten().flatten());
         let states = [
             ("runs", &["running", "paused", "completed", "failed", "cancelled"][..]),
             ("partitions", &["pending", "running", "completed", "failed"]),

@@ -152,6 +152,11 @@ impl Node {
                 "a worker needs --broker or PARTWISE_BROKER; without a broker, `run` brings its own workers"
             );
         }
+        if settings.state.is_none() {
+            tracing::warn!(
+                "no --state or PARTWISE_STATE, so this worker serves only runs that start in its own folder"
+            );
+        }
         let Some(node) = Self::serving(settings, options, "worker", bind(listen).await?).await? else {
             return Ok(());
         };

@@ -49,8 +49,16 @@ pub async fn prune(store: Store, older_than: Span) -> Result<Exit> {
     let pruning = async move || {
         let (mut removed, mut exit) = (0, Exit::Completed);
         for run in store.ended_runs(older_than.0).await? {
+            let failed = store.run_row(run).await?.state == RunState::Failed;
             match partwise_coordinator::prune(&store, run).await {
-                Ok(()) => removed += 1,
+                Ok(()) => {
+                    removed += 1;
+                    if failed {
+                        say(format!(
+                            "warning: run {run} had failed half way; running it again starts over, and repeats what it wrote"
+                        ));
+                    }
+                }
                 Err(cause) => {
                     say(format!(
                         "error: run {run} stays, because its ledger rows could not be removed: {cause}"
@@ -85,7 +93,7 @@ pub async fn schedule(store: &Store, command: ScheduleCommand) -> Result<()> {
         }
         ScheduleCommand::Remove { schedule } => match store.remove_schedule(&schedule).await? {
             0 => bail!(Usage, "there is no schedule {schedule}; `partwise schedule list` shows them"),
-            count => print(format!("removed {count}")),
+            count => print(format!("schedules removed: {count}")),
         },
         ScheduleCommand::List { format } => {
             let status = |it: partwise_common::store::Schedule| ScheduleStatus {

@@ -19,7 +19,7 @@ use partwise_common::events::Listeners;
 use partwise_common::job::{Process, Step};
 use partwise_common::presence::Presence;
 use partwise_common::store::Run;
-use partwise_common::{Result, failpoint, leaf};
+use partwise_common::{Class, Error, Result, failpoint, leaf};
 pub use row::{BoxError, Processor, Row};
 use slot::{Assignment, Slot};
 use tokio::sync::{mpsc, oneshot};
@@ -148,12 +148,30 @@ impl Worker {
         }))
     }
 
+    /// Names this process in a fault that may lie in its own settings.
+    fn own(&self, cause: Error) -> Error {
+        match cause.class {
+            Class::Permanent | Class::Usage if self.transport.is_shared() => {
+                Error::new(cause.class, format!("worker {}: {cause}", self.presence.process.name))
+            }
+            _ => cause,
+        }
+    }
+
     fn objection(&self, run: &Run, step: &Step) -> Option<String> {
         let unknown = step.process.iter().find_map(|process| match process {
             Process::Rust(name) if !self.options.processors.contains_key(name) => Some(name),
             _ => None,
         });
-        if let Some(name) = unknown {
+        let job = &run.file.job;
+        if let Some(cause) = job
+            .source(step)
+            .into_iter()
+            .chain(job.target(step))
+            .find_map(|name| run.address(name, None).err())
+        {
+            Some(cause.message)
+        } else if let Some(name) = unknown {
             Some(format!("it has no processor `{name}`; start the program that registers it as a worker"))
         } else if step.runs_programs() && !self.options.allow_exec {
             Some("it runs no programs; start a worker with --allow-exec".into())

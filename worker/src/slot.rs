@@ -96,7 +96,11 @@ impl Slot {
             // What one step's SQL set in its sessions must not reach another's.
             self.rest().await;
         }
-        self.sessions.open(&tenure.run, tenure.step(), &tenure.ticket.notice).await?;
+        let worker = self.worker.clone();
+        self.sessions
+            .open(&tenure.run, tenure.step(), &tenure.ticket.notice)
+            .await
+            .map_err(|cause| worker.own(cause))?;
         if let Some(source) = &mut self.sessions.source {
             for token in stale_tokens(tenure.waiting()) {
                 source.evict(&format!("{token} read")).await?;
@@ -115,7 +119,7 @@ impl Slot {
         };
         let task = &mut self.task.insert((key, task)).1;
         tenure.target = self.sessions.target.take();
-        tenure.fence().await?;
+        tenure.fence().await.map_err(|cause| worker.own(cause))?;
         let began = Instant::now();
         while began.elapsed() < GROUP_TIME && tenure.advance()? {
             if !task.run(tenure, self.sessions.source.as_mut()).await? {

@@ -10,6 +10,9 @@ use crate::{Class, Context, Error, Result, bail};
 
 pub const TABLE: &str = "partwise_checkpoint";
 
+/// The row of a step itself, which is no partition's.
+const MARK: i64 = -1;
+
 pub fn definition(dialect: Dialect) -> String {
     let (text, engine) =
         if dialect.is_mysql() { ("MEDIUMTEXT", " ENGINE = InnoDB CHARSET = utf8mb4") } else { ("TEXT", "") };
@@ -67,9 +70,27 @@ pub async fn completed(database: &mut Database, run: &Run, step: i64) -> Result<
     Ok(database.query(&sql).await.at(|| TABLE)?[0][0].cell().as_integer().unwrap_or_default() as i64)
 }
 
-/// Makes the step's other chunks wait until this one ends, on a row that is no partition's.
+/// Shows later processes that this is the database which the step was planned in.
+pub async fn mark(database: &mut Database, run: &Run, step: i64) -> Result<()> {
+    let sql = raise(database.dialect(), run, step, &[(MARK, 0)]);
+    database.execute(&sql).await.map(drop).at(|| TABLE)
+}
+
+pub async fn check_mark(database: &mut Database, run: &Run, step: i64) -> Result<()> {
+    let sql = format!("SELECT 1 FROM {TABLE} WHERE run = '{}' AND step = {step} AND part = {MARK}", run.uuid);
+    if database.query(&sql).await.at(|| TABLE)?.is_empty() {
+        let name = &database.address().name;
+        bail!(
+            Permanent,
+            "database {name} is not the one that the step was planned in; check its URL, or start over with --fresh"
+        );
+    }
+    Ok(())
+}
+
+/// Makes the step's other chunks wait until this one ends.
 pub async fn take_turn(database: &mut Database, run: &Run, step: i64) -> Result<()> {
-    let sql = raise(database.dialect(), run, step, &[(-1, 0)]);
+    let sql = raise(database.dialect(), run, step, &[(MARK, 0)]);
     database.transact(&sql).await.map(drop).at(|| TABLE)
 }
 

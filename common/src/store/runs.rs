@@ -184,6 +184,7 @@ impl Store {
         let until = "coalesce((SELECT seen FROM partwise_process q WHERE q.id = r.owner), r.touched)";
         let sql = format!(
             "UPDATE partwise_step SET state = 'pending', error = NULL, waiting = NULL, outage_since = NULL, not_before = 0, started = NULL,
+               warnings = CASE WHEN warnings LIKE '%could not be fenced%' THEN '' ELSE warnings END,
              elapsed = elapsed + coalesce((SELECT {until} - partwise_step.started FROM partwise_run r
                                            WHERE r.id = $1 AND {until} > partwise_step.started), 0)
              WHERE run = $1 AND state <> 'completed'"

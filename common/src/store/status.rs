@@ -131,14 +131,15 @@ async fn step_status(link: &mut Link, row: &Row, run_is_going: bool, slots: i64)
     let limit = match (tally.pending, tally.running) {
         (1.., 0) if slots == 0 => Some("a worker: no worker is connected; start `partwise worker`".into()),
         (1.., running) if Some(running) >= most.or(Some(i64::MAX)) => {
-            most.map(|most| format!("its limit, max_running = {most}"))
+            let also = rate.map(|rate| format!(" and rate = {rate}")).unwrap_or_default();
+            most.map(|most| format!("its limit, max_running = {most}{also}"))
         }
         _ => rate.map(|rate| format!("its limit, rate = {rate}")),
     };
     let going = run_is_going && state == "running";
     let layout = row.json::<Option<Layout>>("layout")?.unwrap_or_default();
     let (time, done) = (
-        seconds(row.int("elapsed")? + if going { row.int("age")? } else { 0 }),
+        seconds(row.int("elapsed")? + row.int("age")?),
         counts.read.max(counts.written) as f64 / layout.writes.max(1) as f64,
     );
     let by_rows = layout.rows.map_or(0.0, |rows| done / rows.max(1) as f64);
@@ -147,10 +148,17 @@ async fn step_status(link: &mut Link, row: &Row, run_is_going: bool, slots: i64)
     } else {
         (tally.completed as f64 / tally.total.max(1) as f64).max(by_rows).min(0.99)
     };
+    // The average so far, unless a limit that was set since then is lower.
+    let pace = if time > 0.0 {
+        (done / time).min(rate.filter(|_| going).map_or(f64::MAX, |rate| rate as f64))
+    } else {
+        0.0
+    };
     Ok(StepStatus {
         name: row.get("name")?,
-        rate: (time > 0.0 && done > 0.0).then(|| (done / time).round()),
-        seconds_left: (going && progress > 0.0).then(|| (time * (1.0 - progress) / progress).ceil()),
+        rate: (pace > 0.0).then(|| pace.round()),
+        seconds_left: (going && pace > 0.0 && progress > 0.0)
+            .then(|| (done / pace * (1.0 - progress) / progress).ceil()),
         waiting: waiting.or(limit).filter(|_| going),
         error: row.get("error")?,
         warnings: row.get::<String>("warnings")?.lines().map(String::from).collect(),
@@ -169,6 +177,7 @@ impl Store {
             "SELECT id, job, params, run_key, state, created, coalesce(ended, {{now}}) - created AS took,
              CAST(CASE WHEN {} THEN 1 ELSE 0 END AS BIGINT) AS driven,
              (SELECT trouble FROM partwise_process WHERE id = r.owner) AS trouble,
+               (SELECT count(*) FROM partwise_process WHERE lease_until > {{now}} AND role = 'coordinator') AS coordinators,
              (SELECT CAST(coalesce(sum(slots), 0) AS BIGINT) FROM partwise_process
               WHERE lease_until > {{now}} AND (role = 'worker' OR id = r.owner)) AS slots,
              (SELECT 'run ' || o.id || ' of this job' || CASE WHEN o.state = 'paused' THEN ', which is paused; resume or cancel it'
@@ -182,7 +191,8 @@ impl Store {
         let row = link.rows(&sql, args![run]).await?.pop().ok_or_else(|| super::runs::no_such_run(run))?;
         let (state, driven) = (row.get::<String>("state")?, row.int("driven")? == 1);
         let sql = "SELECT s.id, s.name, s.state, s.layout, s.waiting, s.error, s.warnings, s.elapsed, {now} AS now,
-                   coalesce({now} - s.started, 0) AS age, coalesce(r.rate, s.rate) AS rate, coalesce(r.max_running, s.max_running) AS most
+                   coalesce(CASE r.state WHEN 'paused' THEN r.touched ELSE {now} END - s.started, 0) AS age,
+                          coalesce(r.rate, s.rate) AS rate, coalesce(r.max_running, s.max_running) AS most
                    FROM partwise_step s JOIN partwise_run r ON r.id = s.run WHERE s.run = $1 ORDER BY s.place";
         let mut steps = Vec::new();
         for step in link.rows(sql, args![run]).await? {
@@ -192,8 +202,12 @@ impl Store {
             // Nothing is offered, so a step's reason is out of date.
             steps.iter_mut().for_each(|step| (step.waiting, step.seconds_left) = (None, None));
         }
-        let undriven =
-            format!("a coordinator: no process drives this run; `partwise resume {run}` goes on with it");
+        let undriven = match row.int("coordinators")? {
+            0 => {
+                format!("a coordinator: no process drives this run; `partwise resume {run}` goes on with it")
+            }
+            _ => "a coordinator to take it; if none does, see their logs".into(),
+        };
         let own =
             row.get::<Option<String>>("earlier")?.or((!driven).then_some(undriven)).or(row.get("trouble")?);
         Ok(RunStatus {

@@ -28,7 +28,15 @@ pub struct Draft {
 
 impl Draft {
     fn create(plan: &Plan, to: &Destination, attempt: i64) -> Result<Self> {
-        let path = to.file(&plan.run)?;
+        let (path, home) = (to.file(&plan.run)?, plan.run.file.folder());
+        // Making it anew would hide a volume that is not mounted.
+        if path.starts_with(home) && !home.is_dir() {
+            bail!(
+                Permanent,
+                "this process cannot see the job's folder, {}; mount it at the same path",
+                home.display()
+            );
+        }
         let hidden = |attempt| {
             path.with_file_name(format!(
                 ".{}.{}.{attempt}.partial",

@@ -53,6 +53,9 @@ pub async fn plan(chore: Chore) -> Result<()> {
         }
         failpoint::reach("while-planning")?;
         let (layout, scopes) = partitions(&plan, &mut sessions, slots).await?;
+        if let Some(target) = &mut sessions.target {
+            ledger::mark(target, run, chore.step.id).await?;
+        }
         sessions.close().await;
         Ok((plan.warnings, layout, scopes))
     });
