@@ -17,7 +17,8 @@ fn wake_and_drain(sleeper: Process) {
     // Time to do whatever it would.
     pause(1500);
     sleeper.signal(Signal::TERM);
-    sleeper.wait().exits(0);
+    // It finds its claim gone, and goes no further than that.
+sleeper.wait().exits(0).hides("ERROR");
 }
 
 on_each_database! {
@@ -74,7 +75,7 @@ fn a_worker_that_slept_past_the_clean_up_does_nothing() {
     db.assert_incremented(1);
 }
 
-/// Without the claim's confirmation, the sleeper would make its ledger row anew and start from nothing.
+/// The sleeper makes its ledger row anew, and a replay has no mark to miss: only the store can stop it.
 #[test]
 fn a_replay_that_slept_past_the_clean_up_does_nothing() {
     let db = Db::new(Kind::Postgres);
