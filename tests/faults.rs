@@ -18,7 +18,7 @@ fn wake_and_drain(sleeper: Process) {
     pause(1500);
     sleeper.signal(Signal::TERM);
     // It finds its claim gone, and goes no further than that.
-sleeper.wait().exits(0).hides("ERROR");
+    sleeper.wait().exits(0).hides("ERROR");
 }
 
 on_each_database! {
