@@ -81,6 +81,16 @@ pub(super) async fn lock_step(link: &mut Link, step: i64) -> Result<()> {
     link.execute("UPDATE partwise_step SET hungry = hungry WHERE id = $1", args![step]).await.map(drop)
 }
 
+/// SQL for what `max_running` leaves beside the running partitions `o` that match. Without a limit it is
+/// NULL and counts nothing, or the store's load would grow with the square of the slots.
+fn room_beside(others: &str) -> String {
+    let most = "coalesce(r.max_running, s.max_running)";
+    format!(
+        "CASE WHEN {most} IS NOT NULL THEN {most} -
+         (SELECT count(*) FROM partwise_partition o WHERE o.step = $1 AND o.state = 'running' AND {others}) END"
+    )
+}
+
 async fn save(link: &mut Link, held: &Held, at: &Checkpoint, ahead: i64, condition: &str) -> Result<()> {
     let sql = format!(
         "UPDATE partwise_partition SET seq = $4, position = $5, rows_read = $6, filtered = $7, rejected = $8, written = $9,
@@ -119,10 +129,12 @@ impl Store {
     ) -> Result<Claim> {
         let mut link = self.begin().await?;
         lock_step(&mut link, step).await?;
-        let sql = "SELECT coalesce(r.max_running, s.max_running) - (SELECT count(*) FROM partwise_partition WHERE step = $1 AND state = 'running') AS room
-                   FROM partwise_step s JOIN partwise_run r ON r.id = s.run
-                   WHERE s.id = $1 AND s.state = 'running' AND r.state = 'running' AND r.revision = $2";
-        let room = match link.rows(sql, args![step, revision]).await?.pop() {
+        let sql = format!(
+            "SELECT {} AS room FROM partwise_step s JOIN partwise_run r ON r.id = s.run
+             WHERE s.id = $1 AND s.state = 'running' AND r.state = 'running' AND r.revision = $2",
+            room_beside("1 = 1")
+        );
+        let room = match link.rows(&sql, args![step, revision]).await?.pop() {
             Some(row) => {
                 row.get::<Option<i64>>("room")?.map_or(parts.len(), |room| room.clamp(0, 1) as usize)
             }
@@ -185,12 +197,13 @@ impl Store {
     }
 
     pub async fn gate(&self, held: &Held, revision: i64) -> Result<Gate> {
-        let sql = "SELECT s.state AS step, r.state AS run, r.revision, coalesce(r.rate, s.rate) AS rate, s.hungry,
-                   coalesce(r.max_running, s.max_running)
-                       - (SELECT count(*) FROM partwise_partition o WHERE o.step = $1 AND o.state = 'running' AND o.part < $2 AND o.token <> p.token) AS room
-                   FROM partwise_partition p JOIN partwise_step s ON s.id = p.step JOIN partwise_run r ON r.id = s.run
-                   WHERE p.step = $1 AND p.part = $2 AND p.attempt = $3 AND p.state = 'running'";
-        let row = self.link().await?.row(sql, args![held.step, held.part, held.attempt]).await?;
+        let sql = format!(
+            "SELECT s.state AS step, r.state AS run, r.revision, coalesce(r.rate, s.rate) AS rate, s.hungry, {} AS room
+             FROM partwise_partition p JOIN partwise_step s ON s.id = p.step JOIN partwise_run r ON r.id = s.run
+             WHERE p.step = $1 AND p.part = $2 AND p.attempt = $3 AND p.state = 'running'",
+            room_beside("o.part < $2 AND o.token <> p.token")
+        );
+        let row = self.link().await?.row(&sql, args![held.step, held.part, held.attempt]).await?;
         let running = |column| Ok::<_, Error>(row.get::<String>(column)? == "running");
         let has_room = row.get::<Option<i64>>("room")?.is_none_or(|room| room > 0);
         let open = running("step")? && running("run")? && row.int("revision")? == revision && has_room;
