@@ -190,7 +190,7 @@ fn secrets_reach_neither_the_store_nor_a_message() {
     site.run();
     assert_eq!(site.store().count(&format!("partwise_run WHERE definition LIKE '%{password}%'")), 0);
     site.edit(password, "wrong-secret");
-    site.refuses(1, "password authentication failed").hides("wrong-secret");
+    site.refuses(1, "password authentication failed").says("database app at ").hides("wrong-secret");
     let broker = server("PARTWISE_TEST_RABBITMQ").replace("@", "-wrong-secret@");
     site.with("PARTWISE_BROKER", &broker).partwise("worker").exits(1).says("refuses").hides("wrong-secret");
 }

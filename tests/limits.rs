@@ -65,7 +65,7 @@ on_each_database! {
 }
 
 #[test]
-fn a_chunk_gives_way_at_its_lock_timeout() {
+fn a_chunk_gives_way_at_its_lock_timeout_and_names_the_holder() {
     for db in [Kind::Postgres, Kind::MySql].map(Db::new) {
         let site = Site::new(
             db.with_source(20),
@@ -75,8 +75,13 @@ fn a_chunk_gives_way_at_its_lock_timeout() {
         );
         let mut holder = db.session();
         holder.try_rows("BEGIN; UPDATE source SET n = n WHERE id = 15").unwrap();
+        let holder_id = holder
+            .try_rows(db.pick("SELECT pg_backend_pid()", "SELECT CONNECTION_ID()", ""))
+            .unwrap()
+            .remove(0);
         let run = site.start("run job.toml");
-        until("a third try", || site.partwise("partitions 1 --json").stdout.contains("\"attempt\": 3"));
+        let cause = format!("gave way to a lock in database app, held by session {holder_id}");
+        until("the holder's name", || site.partwise("partitions 1 --json").stdout.contains(&cause));
         drop(holder);
         run.wait().exits(0);
         db.assert_incremented(1);

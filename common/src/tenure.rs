@@ -113,6 +113,9 @@ impl Tenure {
             if parts.iter().any(|held| !matches!(held.scope, Scope::Replay(_))) {
                 ledger::check_mark(target, &self.run, self.held.step).await?;
             }
+            if parts.iter().any(|held| held.last_error.is_some()) {
+                target.expect_a_lock();
+            }
         }
         for held in parts.iter_mut().filter(|held| held.attempt > 1) {
             if held.checkpoint.sequence > held.tried_from {

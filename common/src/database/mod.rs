@@ -55,6 +55,14 @@ pub fn dialect_of(name: &str, url: &str, offset: i32) -> Result<Dialect> {
     })
 }
 
+/// Host and port. A password with a bare `/`, `?` or `#` in it would pass for them, so then there are none.
+fn server_of(url: &str) -> Option<&str> {
+    let after_scheme = url.split_once("://").filter(|(scheme, _)| *scheme != "sqlite")?.1;
+    let (authority, rest) = after_scheme.split_once(['/', '?', '#']).unwrap_or((after_scheme, ""));
+    let (_, server) = authority.rsplit_once('@')?;
+    Some(server).filter(|server| !server.is_empty() && !rest.contains('@'))
+}
+
 impl Address {
     /// The file, if this is SQLite.
     pub fn file(&self) -> Option<PathBuf> {
@@ -77,7 +85,8 @@ impl Address {
         connected.unwrap_or_else(|_| Err(error!(Outage, "no answer"))).map_err(|cause: Error| {
             let class = if cause.class == Class::Transient { Class::Outage } else { cause.class };
             let advice = if cause.passes() { "" } else { "; check its URL" };
-            Error::new(class, format!("cannot connect to database {}: {cause}{advice}", self.name))
+            let server = server_of(&self.url).map(|server| format!(" at {server}")).unwrap_or_default();
+            Error::new(class, format!("cannot connect to database {}{server}: {cause}{advice}", self.name))
         })
     }
 }
@@ -116,6 +125,11 @@ impl Database {
         self
     }
 
+    /// Holds until the next commit.
+    pub fn expect_a_lock(&mut self) {
+        self.watchdog.expect_a_lock(true);
+    }
+
     pub fn address(&self) -> &Address {
         &self.watchdog.address
     }
@@ -140,6 +154,7 @@ impl Database {
 
     pub async fn commit(&mut self) -> Result<()> {
         self.in_transaction = false;
+        self.watchdog.expect_a_lock(false);
         self.execute("COMMIT").await.map(drop)
     }
 
@@ -223,5 +238,21 @@ impl Database {
 
     async fn update(&mut self, rows: Rows<'_>, join: &Join) -> Result<Option<Vec<usize>>> {
         self.watchdog.watch(self.connection.update(rows, join)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_server_is_named_without_any_of_a_password() {
+        for (url, server) in [
+            ("postgres://app:se@cret@db:5432/app?sslmode=require", Some("db:5432")),
+            ("mysql://app@db", Some("db")),
+            ("postgres://app:12@34/cret@db/app", None),
+            ("postgres://app:secret/app", None),
+            ("sqlite://my@file.db", None),
+        ] {
+            assert_eq!(super::server_of(url), server);
+        }
     }
 }

@@ -33,13 +33,21 @@ pub struct Watchdog {
     pub address: Address,
     session: i64,
     pub notice: Notice,
+    first_look: Duration,
     /// Rises as a read hands on a batch and again as it goes on, so it is odd while the wait is ours.
     turns: Rc<Cell<u64>>,
 }
 
 impl Watchdog {
     pub fn new(address: Address, session: i64, notice: Notice) -> Self {
-        Self { address, session, notice, turns: Rc::default() }
+        Self { address, session, notice, first_look: LOOK_EVERY, turns: Rc::default() }
+    }
+
+    /// A short `lock_timeout` ends a call before the usual look could name the lock's holder.
+    /// Each look costs a connection, so an early one is for when a lock is expected.
+    pub fn expect_a_lock(&mut self, expected: bool) {
+        let timeout = self.address.lock_timeout.filter(|_| expected);
+        self.first_look = timeout.map_or(LOOK_EVERY, |timeout| LOOK_EVERY.min(timeout / 4));
     }
 
     pub async fn watch<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -49,6 +57,7 @@ impl Watchdog {
             result = call => result,
             dead = self.look(&mut spoke) => Err(dead),
         };
+        let waited_for = spoke.then(|| self.notice.get()).flatten();
         if spoke {
             self.notice.set(None);
         }
@@ -58,15 +67,18 @@ impl Watchdog {
             Class::Outage if ours => {
                 error!(Outage, "lost the connection to database {}: {cause}", self.address.name)
             }
+            Class::Contention if let Some(lock) = waited_for => {
+                error!(Contention, "gave way to {lock}")
+            }
             _ => cause,
         })
     }
 
     async fn look(&self, spoke: &mut bool) -> Error {
-        let mut silent = 0;
+        let (mut silent, mut pause) = (0, self.first_look);
         while silent < SILENT_LOOKS {
             let turns = self.turns.get();
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(std::mem::replace(&mut pause, LOOK_EVERY)).await;
             if turns != self.turns.get() || !turns.is_multiple_of(2) {
                 silent = 0;
                 continue;
