@@ -7,9 +7,10 @@ use crate::support::*;
 const ONE: &str = "partition = { table = \"source\", count = 1 }\nchunk = 10";
 const STEADY: &str = "partition = { count = 4 }\nchunk = 10\nrate = 200\nattempts = 1";
 
+/// When it wakes, its heartbeat does not call it off, so the protocol alone has to stop it.
 fn frozen_at(site: &Site, point: &str, skipped: u32) -> Process {
-    site.start_failing("worker", &format!("{point}={skipped}*off->1*return(freeze)"))
-        .once_it_says("reached failpoint")
+    let setting = format!("{point}={skipped}*off->1*return(freeze);before-telling-of-loss=return(outage)");
+    site.start_failing("worker", &setting).once_it_says("reached failpoint")
 }
 
 fn wake_and_drain(sleeper: Process) {
@@ -76,13 +77,16 @@ fn a_worker_that_slept_past_the_clean_up_does_nothing() {
 }
 
 /// The sleeper makes its ledger row anew, and a replay has no mark to miss: only the store can stop it.
+/// On a server, its successor would have ended its session.
 #[test]
 fn a_replay_that_slept_past_the_clean_up_does_nothing() {
-    let db = Db::new(Kind::Postgres);
-    db.with_source(3).run("ALTER TABLE copy ADD CONSTRAINT picky CHECK (id <> 2)");
+    let db = Db::new(Kind::Sqlite);
+    db.with_source(3).run(
+        "CREATE TRIGGER picky BEFORE INSERT ON copy WHEN new.id = 2 BEGIN SELECT RAISE(ABORT, 'no'); END",
+    );
     let site = Site::new(&db, &copy_step("skip_limit = 1")).with_postgres_store();
     site.run();
-    db.run("ALTER TABLE copy DROP CONSTRAINT picky");
+    db.run("DROP TRIGGER picky");
     let site = site.with("PARTWISE_BROKER", &server("PARTWISE_TEST_RABBITMQ"));
     let replay = site.start("rejects 1 --replay");
     let sleeper = frozen_at(&site, "before-fence", 0);

@@ -107,6 +107,7 @@ impl Presence {
         for (token, entry) in before.into_iter().filter(|(_, entry)| entry.granted) {
             let notice = entry.notice.get();
             if !credited.contains(&token) {
+                crate::failpoint::reach("before-telling-of-loss")?;
                 entry.lost.cancel();
             } else if notice != entry.shown {
                 self.store.show_waiting(&self.process.id, &token, notice.as_deref()).await?;
