@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import full_size
+import store_costs
 import versus
 import waiting
 
@@ -20,6 +21,7 @@ USUAL: dict[str, Callable[[int], float | None]] = {
     "scaling": waiting.scaling,
     "straggler": waiting.straggler,
     "backfill": waiting.backfill,
+    "store": store_costs.costs,
 }
 LARGE = {
     "full-access": full_size.access,
