@@ -2,16 +2,28 @@
 
 import asyncio
 import random
+import statistics
 import threading
 import time
 from collections.abc import Callable
 
 import psycopg
-from harness import Sample, alternate, cluster, expect_tasks_done, make_tasks, partwise, ratio, scratch
+from harness import (
+    Sample,
+    alternate,
+    cluster,
+    expect,
+    expect_tasks_done,
+    make_tasks,
+    partwise,
+    peer,
+    ratio,
+    scratch,
+)
 from peers.common import Database
 
 LATENCY = 0.02
-CONCURRENCY = 16  # as in jobs/http.toml
+CONCURRENCY = 16  # as in jobs/http-*.toml
 SLOTS = 2
 
 
@@ -31,18 +43,27 @@ def http(rounds: int) -> None:
     port = loop.run_until_complete(asyncio.start_server(serve, "127.0.0.1", 0)).sockets[0].getsockname()[1]
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
-    def run(db: Database) -> Sample:
+    def run(db: Database, writer: str) -> Sample:
         make_tasks(db, rows)
-        sample = partwise("http", db, "--slots", str(SLOTS), SERVICE=f"http://127.0.0.1:{port}")
-        expect_tasks_done(db, "http")
+        db.execute("DROP TABLE IF EXISTS answered; CREATE TABLE answered (LIKE task)")
+        sample = partwise(f"http-{writer}", db, "--slots", str(SLOTS), SERVICE=f"http://127.0.0.1:{port}")
+        if writer == "sql":
+            expect_tasks_done(db, "http")
+        else:
+            expect(db.execute("SELECT count(*), count(DISTINCT id) FROM answered"), [(rows, rows)], "http")
         return sample
 
     with scratch("http") as db:
-        seconds = alternate(rounds, {"Partwise": lambda: run(db)})["Partwise"].seconds
-    latency = sum(answers) / len(answers)
-    print(
-        f"  {rows * latency / (CONCURRENCY * SLOTS) / seconds:.0%} of what concurrency allows, at {latency * 1000:.1f} ms an answer"
-    )
+        entrants = {
+            "Partwise, writing a table": lambda: run(db, "table"),
+            "Partwise, with SQL for each row": lambda: run(db, "sql"),
+            "bare sockets": lambda: peer("http_bare", str(port), str(rows), str(CONCURRENCY * SLOTS)),
+        }
+        results = alternate(rounds, entrants)
+    latency = statistics.mean(answers)
+    for name, sample in results.items():
+        share = rows * latency / (CONCURRENCY * SLOTS) / sample.seconds
+        print(f"  {name}: {share:.1%} of what concurrency allows, at {latency * 1000:.1f} ms an answer")
 
 
 def scaling(rounds: int) -> None:
@@ -78,12 +99,14 @@ def straggler(rounds: int) -> None:
         ratio(alternate(rounds, entrants), "80% in one partition", "even")
 
 
-def backfill(_rounds: int) -> None:
+def backfill(rounds: int) -> None:
     rows = 1_000_000
 
-    def beside(db: Database, name: str, work: Callable[[], object]) -> None:
+    def p99_beside(db: Database, work: Callable[[], object]) -> float:
         """Single-row updates are due every 5 ms; a late one counts from when it was due."""
         make_tasks(db, rows)
+        # Or the checkpoint that precedes a timed process would fall into the measurement.
+        db.execute("CHECKPOINT")
         worker, latencies, choose = threading.Thread(target=work), list[float](), random.Random(1)
         with psycopg.connect(db.url, autocommit=True) as pg:
             worker.start()
@@ -93,12 +116,21 @@ def backfill(_rounds: int) -> None:
                 time.sleep(max(0, due - time.perf_counter()))
                 pg.execute("UPDATE task SET touched = touched + 1 WHERE id = %s", [choose.randint(1, rows)])
                 latencies.append(time.perf_counter() - due)
-        print(
-            f"  beside {name:<16} for {time.perf_counter() - start:4.1f} s: p99 {sorted(latencies)[len(latencies) * 99 // 100] * 1000:.1f} ms"
-        )
+        return statistics.quantiles(latencies, n=100)[-1] * 1000
 
     with scratch("backfill") as db:
-        beside(db, "nothing", lambda: time.sleep(5))
-        beside(db, "Partwise", lambda: partwise("backfill", db))
-        expect_tasks_done(db, "backfill")
-        beside(db, "one big UPDATE", lambda: db.execute("UPDATE task SET n = n + 1"))
+        works: dict[str, Callable[[], object]] = {
+            "nothing": lambda: time.sleep(5),
+            "Partwise": lambda: partwise("backfill", db),
+            "one big UPDATE": lambda: db.execute("UPDATE task SET n = n + 1"),
+        }
+        taken: dict[str, list[float]] = {name: [] for name in works}
+        for _ in range(rounds):
+            for name, work in works.items():
+                taken[name].append(p99_beside(db, work))
+                if name != "nothing":
+                    expect_tasks_done(db, "backfill")
+    for name, times in taken.items():
+        print(
+            f"  p99 beside {name:<16}{statistics.median(times):8.1f} ms  ({min(times):.1f} to {max(times):.1f})"
+        )
