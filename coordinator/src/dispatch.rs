@@ -67,8 +67,9 @@ impl Dispatcher {
             if idle == 0 {
                 *since = Instant::now();
             }
-            lapsed |= ready.contains(first) && since.elapsed() >= OFFER_AGAIN;
-            ready.contains(first) && since.elapsed() < OFFER_AGAIN
+            let (untaken, overdue) = (ready.contains(first), since.elapsed() >= OFFER_AGAIN);
+            lapsed |= untaken && overdue;
+            untaken && !overdue
         });
         self.unanswered = if left.running > 0 { 0 } else { self.unanswered + u32::from(lapsed) };
         if lapsed && self.unanswered == UNANSWERED_ROUNDS {

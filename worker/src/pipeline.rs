@@ -56,11 +56,9 @@ impl Pipeline {
             rows.retain(|row| row.verdict == Verdict::Keep);
         }
         // A table's column that a row lacks keeps its value or its default, so only like rows go together.
-        let (step, by_columns) = (
-            tenure.step(),
-            tenure.step().write.iter().any(|write| write.table.is_some() && !write.aggregates()),
-        );
-        if by_columns && step.write.iter().all(|write| write.table.is_some() && write.mode == Mode::Insert) {
+        let writes = &tenure.step().write;
+        let by_columns = writes.iter().any(|write| write.table.is_some() && !write.aggregates());
+        if by_columns && writes.iter().all(|write| write.table.is_some() && write.mode == Mode::Insert) {
             rows.sort_by(|a, b| a.names().cmp(b.names()));
         }
         for alike in rows.chunk_by(|a, b| !by_columns || a.names().eq(b.names())) {

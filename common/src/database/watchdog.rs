@@ -24,6 +24,10 @@ impl Notice {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = text.map(crate::environment::scrub);
     }
 
+    fn take(&self) -> Option<String> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
     pub fn get(&self) -> Option<String> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -57,10 +61,7 @@ impl Watchdog {
             result = call => result,
             dead = self.look(&mut spoke) => Err(dead),
         };
-        let waited_for = spoke.then(|| self.notice.get()).flatten();
-        if spoke {
-            self.notice.set(None);
-        }
+        let waited_for = if spoke { self.notice.take() } else { None };
         // An odd count means that the error came from the consumer, not from this database.
         let ours = self.turns.replace(0).is_multiple_of(2);
         result.map_err(|cause| match cause.class {
