@@ -40,6 +40,17 @@ fn throttle_changes_a_run_under_way() {
     db.assert_copied_once();
 }
 
+/// A session that holds the lock until it is dropped, and its id.
+fn lock_a_row(db: &Db) -> (impl Sized + use<>, String) {
+    let mut holder = db.session();
+    holder.try_rows("BEGIN; UPDATE source SET n = n WHERE id = 15").unwrap();
+    let id = holder
+        .try_rows(db.pick("SELECT pg_backend_pid()", "SELECT CONNECTION_ID()", "SELECT 1"))
+        .unwrap()
+        .remove(0);
+    (holder, id)
+}
+
 on_each_database! {
     fn no_chunk_starts_during_pause_while(db) {
         db.with_source(20).run("CREATE TABLE replica (seconds INTEGER); INSERT INTO replica VALUES (9)");
@@ -53,9 +64,7 @@ on_each_database! {
 
     fn a_lock_is_named_and_waited_for(db) {
         let site = Site::new(db.with_source(20), &increment_step("partition = { table = \"source\" }\nattempts = 1"));
-        let mut holder = db.session();
-        holder.try_rows("BEGIN; UPDATE source SET n = n WHERE id = 15").unwrap();
-        let holder_id = holder.try_rows(db.pick("SELECT pg_backend_pid()", "SELECT CONNECTION_ID()", "SELECT 1")).unwrap().remove(0);
+        let (holder, holder_id) = lock_a_row(db);
         let run = site.start("run job.toml");
         site.until_waiting_for(&if db.kind == Kind::Sqlite { "holds the lock".into() } else { format!("held by session {holder_id}") });
         drop(holder);
@@ -73,13 +82,9 @@ fn a_chunk_gives_way_at_its_lock_timeout_and_names_the_holder() {
                 "partition = { table = \"source\", count = 1 }\nlock_timeout = \"200ms\"\nattempts = 1",
             ),
         );
-        let mut holder = db.session();
-        holder.try_rows("BEGIN; UPDATE source SET n = n WHERE id = 15").unwrap();
-        let holder_id = holder
-            .try_rows(db.pick("SELECT pg_backend_pid()", "SELECT CONNECTION_ID()", ""))
-            .unwrap()
-            .remove(0);
+        let (holder, holder_id) = lock_a_row(&db);
         let run = site.start("run job.toml");
+        until("a third try", || site.partwise("partitions 1 --json").stdout.contains("\"attempt\": 3"));
         let cause = format!("gave way to a lock in database app, held by session {holder_id}");
         until("the holder's name", || site.partwise("partitions 1 --json").stdout.contains(&cause));
         drop(holder);
