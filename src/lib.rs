@@ -47,7 +47,9 @@ impl Partwise {
 
     /// Registers a processor under the name that jobs give in `rust = "name"`.
     pub fn processor(mut self, name: &str, processor: impl Processor) -> Self {
-        self.options.processors.insert(name.into(), Arc::new(processor));
+        self.options
+            .processors
+            .insert(name.into(), Arc::new(processor));
         self
     }
 

@@ -50,9 +50,15 @@ struct Cluster {
 
 impl Cluster {
     fn start(db: &Db) -> Self {
-        let slowly = db.pick("pg_sleep(0.01 + id * 0) IS NOT NULL", "SLEEP(0.01 + id * 0) = 0", "1 = 1");
+        let slowly = db.pick(
+            "pg_sleep(0.01 + id * 0) IS NOT NULL",
+            "SLEEP(0.01 + id * 0) = 0",
+            "1 = 1",
+        );
         let (mut site, mut proxies) = (
-            Site::new(db, &JOB.replace("SLOWLY", slowly)).clustered().with("PARTWISE_LEASE", "1s"),
+            Site::new(db, &JOB.replace("SLOWLY", slowly))
+                .clustered()
+                .with("PARTWISE_LEASE", "1s"),
             Vec::new(),
         );
         let direct = site.env.clone();
@@ -64,16 +70,32 @@ impl Cluster {
             site = site.with(variable, &proxies[proxies.len() - 1].url);
         }
         let processes = (0..5).map(|index| Self::process(&site, index)).collect();
-        Self { site, proxies, processes, frozen: Vec::new(), faults: BTreeMap::new() }
+        Self {
+            site,
+            proxies,
+            processes,
+            frozen: Vec::new(),
+            faults: BTreeMap::new(),
+        }
     }
 
     fn process(site: &Site, index: usize) -> Process {
-        site.start(if index < 3 { "worker" } else { "coordinator --listen 127.0.0.1:0" })
+        site.start(if index < 3 {
+            "worker"
+        } else {
+            "coordinator --listen 127.0.0.1:0"
+        })
     }
 
     fn strike(&mut self, random: &mut fastrand::Rng, crashes_servers: bool) {
-        let (victim, proxy) = (random.usize(..5), &self.proxies[random.usize(..self.proxies.len())]);
-        assert!(self.processes[victim].is_alive(), "a process ended by itself");
+        let (victim, proxy) = (
+            random.usize(..5),
+            &self.proxies[random.usize(..self.proxies.len())],
+        );
+        assert!(
+            self.processes[victim].is_alive(),
+            "a process ended by itself"
+        );
         let fault = match random.u8(..100) {
             0..30 => {
                 self.processes[victim] = Self::process(&self.site, victim);
@@ -81,13 +103,17 @@ impl Cluster {
             }
             30..50 => {
                 self.processes[victim].signal(Signal::STOP);
-                self.frozen
-                    .push((victim, Instant::now() + std::time::Duration::from_millis(random.u64(200..3000))));
+                self.frozen.push((
+                    victim,
+                    Instant::now() + std::time::Duration::from_millis(random.u64(200..3000)),
+                ));
                 "SIGSTOP"
             }
             50..65 => {
-                let leaver =
-                    std::mem::replace(&mut self.processes[victim], Self::process(&self.site, victim));
+                let leaver = std::mem::replace(
+                    &mut self.processes[victim],
+                    Self::process(&self.site, victim),
+                );
                 leaver.signal(Signal::TERM);
                 leaver.signal(Signal::CONT);
                 leaver.wait();
@@ -120,12 +146,16 @@ impl Cluster {
     }
 
     fn thaw(&mut self, all: bool) {
-        let due = self.frozen.extract_if(.., |(_, time)| all || *time < Instant::now());
+        let due = self
+            .frozen
+            .extract_if(.., |(_, time)| all || *time < Instant::now());
         due.for_each(|(index, _)| self.processes[index].signal(Signal::CONT));
     }
 
     fn state(&self, run: i64) -> String {
-        self.site.store().one(&format!("SELECT state FROM partwise_run WHERE id = {run}"))
+        self.site
+            .store()
+            .one(&format!("SELECT state FROM partwise_run WHERE id = {run}"))
     }
 }
 
@@ -135,12 +165,18 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
          CREATE TABLE counter (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); INSERT INTO counter SELECT id, 0 FROM source;
          CREATE TABLE total (n INTEGER PRIMARY KEY, id BIGINT)",
     );
-    let (mut cluster, mut random, mut runs) = (Cluster::start(db), fastrand::Rng::with_seed(seed), 0);
+    let (mut cluster, mut random, mut runs) =
+        (Cluster::start(db), fastrand::Rng::with_seed(seed), 0);
     let struck = |cluster: &Cluster| cluster.faults.values().sum::<u32>();
     while struck(&cluster) < faults {
         runs += 1;
-        let run =
-            cluster.site.partwise("run job.toml --detach --json").exits(0).json()["id"].as_i64().unwrap();
+        let run = cluster
+            .site
+            .partwise("run job.toml --detach --json")
+            .exits(0)
+            .json()["id"]
+            .as_i64()
+            .unwrap();
         // Only faults that meet a run under way are counted.
         for _ in 0..40 {
             pause(random.u64(100..600));
@@ -152,9 +188,15 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
         }
         cluster.thaw(true);
         until("the run's end", || cluster.state(run) != "running");
-        let status = cluster.site.partwise(&format!("status {run} --json")).json();
+        let status = cluster
+            .site
+            .partwise(&format!("status {run} --json"))
+            .json();
         assert_eq!(status["state"], "completed", "{status:#}");
-        assert_eq!([0, 1].map(|step| status["steps"][step]["written"].as_i64().unwrap()), [ROWS - 15, ROWS]);
+        assert_eq!(
+            [0, 1].map(|step| status["steps"][step]["written"].as_i64().unwrap()),
+            [ROWS - 15, ROWS]
+        );
         assert_eq!(cluster.site.list(&format!("rejects {run}")).len(), 15);
         assert_eq!(
             db.one(
@@ -162,10 +204,15 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
             ),
             format!("{}|{runs}|{runs}", ROWS - 15)
         );
-        assert_eq!(db.one("SELECT min(n), max(n) FROM counter"), format!("{runs}|{runs}"));
+        assert_eq!(
+            db.one("SELECT min(n), max(n) FROM counter"),
+            format!("{runs}|{runs}")
+        );
         assert_eq!(
             db.rows("SELECT n, id FROM total ORDER BY n"),
-            db.rows(&format!("SELECT n, sum(id) * {runs} FROM source GROUP BY n ORDER BY n"))
+            db.rows(&format!(
+                "SELECT n, sum(id) * {runs} FROM source GROUP BY n ORDER BY n"
+            ))
         );
     }
     let parts = cluster
@@ -183,8 +230,15 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
 
 #[test]
 fn no_fault_loses_or_repeats_a_row() {
-    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u32>().unwrap());
-    let (long, seed) = (setting("PARTWISE_CHAOS_FAULTS"), setting("PARTWISE_CHAOS_SEED").unwrap_or(1));
+    let setting = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|value| value.parse::<u32>().unwrap())
+    };
+    let (long, seed) = (
+        setting("PARTWISE_CHAOS_FAULTS"),
+        setting("PARTWISE_CHAOS_SEED").unwrap_or(1),
+    );
     for kind in [Kind::Postgres, Kind::MySql, Kind::Sqlite] {
         // Servers are crashed only in the long run, when no other test is using them.
         survive(

@@ -8,13 +8,20 @@ use crate::support::*;
 fn on_broker(site: &Site, act: impl AsyncFnOnce(&Channel, String, String)) {
     let id = site.store().one("SELECT id FROM partwise_store");
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let connection =
-            Connection::connect(&server("PARTWISE_TEST_RABBITMQ"), ConnectionProperties::default())
-                .await
-                .unwrap();
+        let connection = Connection::connect(
+            &server("PARTWISE_TEST_RABBITMQ"),
+            ConnectionProperties::default(),
+        )
+        .await
+        .unwrap();
         let channel = connection.create_channel().await.unwrap();
         channel.confirm_select(Default::default()).await.unwrap();
-        act(&channel, format!("partwise.{id}.offers"), format!("partwise.{id}.reports")).await;
+        act(
+            &channel,
+            format!("partwise.{id}.offers"),
+            format!("partwise.{id}.reports"),
+        )
+        .await;
     });
 }
 
@@ -43,15 +50,21 @@ fn one_slot_finishes_a_thousand_partitions() {
 #[test]
 fn a_worker_that_joins_gets_work() {
     let db = Db::new(Kind::MySql);
-    let site =
-        Site::new(db.with_source(800), &copy_step("partition = { count = 20 }\nrate = 200")).clustered();
+    let site = Site::new(
+        db.with_source(800),
+        &copy_step("partition = { count = 20 }\nrate = 200"),
+    )
+    .clustered();
     let (run, _first) = (site.start("run job.toml"), site.worker());
     until("a first chunk", || db.count("copy") > 0);
     let _second = site.worker();
     assert_eq!(site.list("workers").len(), 2);
     run.wait().exits(0);
-    let workers: std::collections::HashSet<_> =
-        site.list("partitions 1").iter().map(|part| part["worker"].to_string()).collect();
+    let workers: std::collections::HashSet<_> = site
+        .list("partitions 1")
+        .iter()
+        .map(|part| part["worker"].to_string())
+        .collect();
     assert_eq!(workers.len(), 2);
     db.assert_copied_once();
 }
@@ -59,9 +72,12 @@ fn a_worker_that_joins_gets_work() {
 #[test]
 fn deployments_that_share_a_broker_keep_apart() {
     let (ours, theirs) = (Db::new(Kind::Postgres), Db::new(Kind::Postgres));
-    let [site, other] = [&ours, &theirs].map(|db| Site::new(db.with_source(10), &copy_step("")).clustered());
+    let [site, other] =
+        [&ours, &theirs].map(|db| Site::new(db.with_source(10), &copy_step("")).clustered());
     let _their_worker = other.worker();
-    let run = site.start("run job.toml").once_it_says("no worker is connected");
+    let run = site
+        .start("run job.toml")
+        .once_it_says("no worker is connected");
     other.run();
     assert_eq!(ours.count("copy"), 0);
     let _worker = site.worker();
@@ -72,9 +88,11 @@ fn deployments_that_share_a_broker_keep_apart() {
 #[test]
 fn strange_messages_and_a_lost_queue_change_nothing() {
     let db = Db::new(Kind::Postgres);
-    let site =
-        Site::new(db.with_source(600), &copy_step("partition = { count = 6 }\nrate = 150\nattempts = 1"))
-            .clustered();
+    let site = Site::new(
+        db.with_source(600),
+        &copy_step("partition = { count = 6 }\nrate = 150\nattempts = 1"),
+    )
+    .clustered();
     let (run, mut worker) = (site.start("run job.toml"), site.worker());
     until("a first chunk", || db.count("copy") > 0);
     on_broker(&site, async |channel, offers, reports| {
@@ -99,7 +117,10 @@ fn strange_messages_and_a_lost_queue_change_nothing() {
     });
     until("a word about them", || worker.output().contains("format 9"));
     on_broker(&site, async |channel, offers, _| {
-        _ = channel.queue_delete(offers.into(), Default::default()).await.unwrap()
+        _ = channel
+            .queue_delete(offers.into(), Default::default())
+            .await
+            .unwrap()
     });
     run.wait().exits(0);
     assert!(worker.is_alive());
@@ -109,8 +130,11 @@ fn strange_messages_and_a_lost_queue_change_nothing() {
 #[test]
 fn an_offer_that_a_worker_could_not_claim_is_made_again() {
     let db = Db::new(Kind::Postgres);
-    let site =
-        Site::new(db.with_source(10), &copy_step("partition = { count = 1 }\nattempts = 1")).clustered();
+    let site = Site::new(
+        db.with_source(10),
+        &copy_step("partition = { count = 1 }\nattempts = 1"),
+    )
+    .clustered();
     let _worker = site.start_failing("worker", "before-claim=2*return(outage)");
     site.run();
     db.assert_copied_once();
@@ -127,14 +151,22 @@ fn a_partition_may_outlast_the_consumer_timeout() {
     .clustered();
     let mut worker = site.worker();
     site.run();
-    assert!(worker.is_alive() && !worker.output().contains("WARN"), "{}", worker.output());
+    assert!(
+        worker.is_alive() && !worker.output().contains("WARN"),
+        "{}",
+        worker.output()
+    );
     assert_eq!(site.list("partitions 1")[0]["attempt"], 1);
     db.assert_incremented(1);
 }
 
 #[test]
 fn a_worker_says_what_it_may_not_or_cannot_take() {
-    let site = Site::new(&Db::new(Kind::Sqlite), &step("command = [\"touch\", \"done\"]")).clustered();
+    let site = Site::new(
+        &Db::new(Kind::Sqlite),
+        &step("command = [\"touch\", \"done\"]"),
+    )
+    .clustered();
     let (run, _strict) = (site.start("run job.toml"), site.worker());
     site.until_waiting_for("--allow-exec");
     let _trusting = site.start("worker --allow-exec");
@@ -142,9 +174,11 @@ fn a_worker_says_what_it_may_not_or_cannot_take() {
     assert!(site.path("done").exists());
 
     let db = Db::new(Kind::Postgres);
-    let site =
-        Site::new(db.with_source(0), &step("read = { files = \"*.csv\" }\nwrite = { table = \"copy\" }"))
-            .clustered();
+    let site = Site::new(
+        db.with_source(0),
+        &step("read = { files = \"*.csv\" }\nwrite = { table = \"copy\" }"),
+    )
+    .clustered();
     site.write("a.csv", "id\n1\n");
     site.partwise("run job.toml --detach").exits(0);
     std::fs::rename(site.path("job.toml"), site.path("elsewhere")).unwrap();
@@ -166,7 +200,13 @@ fn tls_is_verified_for_databases_and_the_broker() {
         let site = Site::new(db.with_source(5), &copy_step("")).with("APP_URL", &strict);
         site.refuses(1, "certificate");
         let site = site
-            .with("APP_URL", &format!("{strict}&{}={authority}", db.pick("sslrootcert", "ssl-ca", "")))
+            .with(
+                "APP_URL",
+                &format!(
+                    "{strict}&{}={authority}",
+                    db.pick("sslrootcert", "ssl-ca", "")
+                ),
+            )
             .with_postgres_store();
         let site = site.with("PARTWISE_BROKER", &server("PARTWISE_TEST_RABBITMQ_TLS"));
         site.partwise("worker").exits(1).says("certificate");
@@ -185,22 +225,44 @@ fn secrets_reach_neither_the_store_nor_a_message() {
     let _worker = site.worker();
     site.run();
     let password = db.url.split([':', '@']).nth(2).unwrap();
-    assert_eq!(site.store().count(&format!("partwise_run WHERE definition LIKE '%{password}%'")), 0);
+    assert_eq!(
+        site.store().count(&format!(
+            "partwise_run WHERE definition LIKE '%{password}%'"
+        )),
+        0
+    );
     site.edit(password, &format!("${{UNSET:-{password}}}"));
     site.run();
-    assert_eq!(site.store().count(&format!("partwise_run WHERE definition LIKE '%{password}%'")), 0);
+    assert_eq!(
+        site.store().count(&format!(
+            "partwise_run WHERE definition LIKE '%{password}%'"
+        )),
+        0
+    );
     site.edit(password, "wrong-secret");
-    site.refuses(1, "password authentication failed").says("database app at ").hides("wrong-secret");
+    site.refuses(1, "password authentication failed")
+        .says("database app at ")
+        .hides("wrong-secret");
     let broker = server("PARTWISE_TEST_RABBITMQ").replace("@", "-wrong-secret@");
-    site.with("PARTWISE_BROKER", &broker).partwise("worker").exits(1).says("refuses").hides("wrong-secret");
+    site.with("PARTWISE_BROKER", &broker)
+        .partwise("worker")
+        .exits(1)
+        .says("refuses")
+        .hides("wrong-secret");
 }
 
 #[test]
 fn a_worker_with_other_settings_is_named_and_does_no_harm() {
     let db = Db::new(Kind::Postgres);
     let site = Site::new(db.with_source(9), &copy_step("")).clustered();
-    let (run, broker) = (site.start("run job.toml"), site.env["PARTWISE_BROKER"].clone());
-    let site = site.with("PARTWISE_BROKER", &format!("amqp://guest:guest@127.0.0.1:{}", free_port()));
+    let (run, broker) = (
+        site.start("run job.toml"),
+        site.env["PARTWISE_BROKER"].clone(),
+    );
+    let site = site.with(
+        "PARTWISE_BROKER",
+        &format!("amqp://guest:guest@127.0.0.1:{}", free_port()),
+    );
     let _deaf = site.worker();
     site.until_waiting_for("take no offer");
     let site = site.with("PARTWISE_BROKER", &broker).with("APP_URL", "");

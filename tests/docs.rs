@@ -10,8 +10,12 @@ fn pages() -> Vec<(PathBuf, String)> {
     let files = [ROOT.into(), Path::new(ROOT).join("docs")]
         .into_iter()
         .flat_map(|folder: PathBuf| folder.read_dir().unwrap());
-    let paths = files.map(|file| file.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()));
-    paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+    let paths = files
+        .map(|file| file.unwrap().path())
+        .filter(|path| path.extension() == Some("md".as_ref()));
+    paths
+        .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
+        .collect()
 }
 
 /// Each fenced block's language, the file name that follows that, and its text.
@@ -26,12 +30,26 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str, &str)> {
 #[test]
 fn every_job_file_passes_the_checks() {
     let pages = pages();
-    let jobs: Vec<_> =
-        pages.iter().flat_map(|(_, page)| blocks(page)).filter(|block| block.0 == "toml").collect();
+    let jobs: Vec<_> = pages
+        .iter()
+        .flat_map(|(_, page)| blocks(page))
+        .filter(|block| block.0 == "toml")
+        .collect();
     assert!(jobs.len() > 5);
     for (_, _, job) in jobs {
         let (site, database) = (Site::empty(), "[databases]\napp = \"sqlite://app.db\"\n");
-        site.write("job.toml", [job, if job.contains("[databases]") { "" } else { database }].concat());
+        site.write(
+            "job.toml",
+            [
+                job,
+                if job.contains("[databases]") {
+                    ""
+                } else {
+                    database
+                },
+            ]
+            .concat(),
+        );
         site.partwise("run job.toml --detach").exits(0);
     }
 }
@@ -39,7 +57,11 @@ fn every_job_file_passes_the_checks() {
 #[test]
 fn every_link_leads_to_a_file() {
     for (path, page) in pages() {
-        for target in page.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap()) {
+        for target in page
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split([')', '#']).next().unwrap())
+        {
             assert!(
                 target.contains("://") || path.with_file_name("").join(target).exists(),
                 "{target} in {path:?}"
@@ -50,25 +72,40 @@ fn every_link_leads_to_a_file() {
 
 #[test]
 fn the_tutorial_goes_as_it_says() {
-    let is_time = |word: &&str| word.strip_suffix('s').is_some_and(|number| number.parse::<f64>().is_ok());
-    let words =
-        |line: &str| line.split_whitespace().filter(|word| !is_time(word)).collect::<Vec<_>>().join(" ");
+    let is_time = |word: &&str| {
+        word.strip_suffix('s')
+            .is_some_and(|number| number.parse::<f64>().is_ok())
+    };
+    let words = |line: &str| {
+        line.split_whitespace()
+            .filter(|word| !is_time(word))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
     let site = Site::empty();
-    let path = format!("{}:{}", site.program.parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        site.program.parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
     let site = site.with("PATH", &path);
     for (language, name, text) in blocks(include_str!("../docs/tutorial.md")) {
         if language != "console" {
             site.write(name, text);
             continue;
         }
-        for (command, shown) in
-            text[2..].split("\n$ ").map(|part| part.split_once('\n').unwrap_or((part, "")))
+        for (command, shown) in text[2..]
+            .split("\n$ ")
+            .map(|part| part.split_once('\n').unwrap_or((part, "")))
         {
             let outcome = Process::start(site.command("sh").args(["-c", command])).wait();
             let outcome = outcome.exits(shown.starts_with("error").into());
             let printed = words(&(outcome.stdout + &outcome.stderr));
             shown.lines().for_each(|line| {
-                assert!(printed.contains(&words(line)), "{command}: no {line:?} in {printed}")
+                assert!(
+                    printed.contains(&words(line)),
+                    "{command}: no {line:?} in {printed}"
+                )
             });
         }
     }

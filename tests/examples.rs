@@ -5,9 +5,16 @@ use crate::support::*;
 /// Writes an example, runs it beside its script, and returns the run's last step.
 fn example(name: &str, script: Option<&str>) -> (Site, serde_json::Value) {
     let mut site = Site::empty();
-    site.partwise(&format!("init {name}")).exits(0).says("next: partwise run");
+    site.partwise(&format!("init {name}"))
+        .exits(0)
+        .says("next: partwise run");
     let mut server = None;
-    match script.map(|script| (script, Process::start(site.command("python3").args([script, "0"])))) {
+    match script.map(|script| {
+        (
+            script,
+            Process::start(site.command("python3").args([script, "0"])),
+        )
+    }) {
         Some((script, process)) if script.ends_with("server.py") => {
             let port = server
                 .insert(process.once_it_says("\n"))
@@ -22,8 +29,14 @@ fn example(name: &str, script: Option<&str>) -> (Site, serde_json::Value) {
         None => {}
     }
     site.partwise(&format!("plan {name}.toml")).exits(0);
-    let run = site.partwise(&format!("run {name}.toml --json")).exits(0).json();
-    (site, run["steps"].as_array().unwrap().last().unwrap().clone())
+    let run = site
+        .partwise(&format!("run {name}.toml --json"))
+        .exits(0)
+        .json();
+    (
+        site,
+        run["steps"].as_array().unwrap().last().unwrap().clone(),
+    )
 }
 
 fn counts(step: &serde_json::Value) -> [i64; 4] {
@@ -45,23 +58,28 @@ fn init_writes_one_file_and_lists_all_the_examples() {
         .for_each(|name| assert!(listed.contains(&name), "{name}"));
 }
 
-on_each_database! {
-    fn access_log_and_backfill(db) {
-        let site = Site::empty().with("APP_DATABASE_URL", &db.url);
-        for name in ["access-log", "backfill"] {
-            site.partwise(&format!("init {name}")).exits(0);
-            site.partwise(&format!("run {name}.toml")).exits(0);
-        }
-        assert_eq!(db.rows("SELECT * FROM device_type_stat ORDER BY 1, 2"), db.rows("SELECT user_id, device_type, count(*), sum(duration_ms) FROM access_log GROUP BY 1, 2 ORDER BY 1, 2"));
-        assert_eq!(db.rows("SELECT week_start, sum(visits) FROM weekly_access_stat GROUP BY 1 ORDER BY 1"), ["2024-12-30|47000", "2025-01-06|15500"]);
-        assert_eq!(db.count("account WHERE email_key = lower(email)"), 40_000);
+fn access_log_and_backfill(db: &Db) {
+    let site = Site::empty().with("APP_DATABASE_URL", &db.url);
+    for name in ["access-log", "backfill"] {
+        site.partwise(&format!("init {name}")).exits(0);
+        site.partwise(&format!("run {name}.toml")).exits(0);
     }
+    assert_eq!(db.rows("SELECT * FROM device_type_stat ORDER BY 1, 2"), db.rows("SELECT user_id, device_type, count(*), sum(duration_ms) FROM access_log GROUP BY 1, 2 ORDER BY 1, 2"));
+    assert_eq!(
+        db.rows("SELECT week_start, sum(visits) FROM weekly_access_stat GROUP BY 1 ORDER BY 1"),
+        ["2024-12-30|47000", "2025-01-06|15500"]
+    );
+    assert_eq!(db.count("account WHERE email_key = lower(email)"), 40_000);
 }
+on_each_database!(access_log_and_backfill);
 
 #[test]
 fn monthly_load() {
     let (site, last) = example("monthly-load", Some("library_server.py"));
-    assert_eq!((counts(&site.status()["steps"][1]), counts(&last)), ([12_000, 120, 0, 990], [12, 0, 0, 12]));
+    assert_eq!(
+        (counts(&site.status()["steps"][1]), counts(&last)),
+        ([12_000, 120, 0, 990], [12, 0, 0, 12])
+    );
     assert_eq!(site.path("downloads").read_dir().unwrap().count(), 0);
     let sums = "import sqlite3; print(*sqlite3.connect('library.db').execute('SELECT sum(loan_cnt) FROM book UNION ALL SELECT sum(loan_cnt) FROM required_update'))";
     let loans = |rows: std::ops::Range<i64>| {
@@ -69,11 +87,9 @@ fn monthly_load() {
             .flat_map(|row| (0..12).map(move |library| (row + library) % 10))
             .sum::<i64>()
     };
-    Process::start(site.command("python3").args(["-c", sums])).wait().says(&format!(
-        "({},) ({},)",
-        loans(0..900),
-        loans(900..1000)
-    ));
+    Process::start(site.command("python3").args(["-c", sums]))
+        .wait()
+        .says(&format!("({},) ({},)", loans(0..900), loans(900..1000)));
 }
 
 #[test]
@@ -81,8 +97,11 @@ fn nightly_cleanup() {
     let (site, last) = example("nightly-cleanup", Some("make_nas.py"));
     let found = |kind| {
         Process::start(
-            site.command("find")
-                .args(["nas", "-type", kind].into_iter().chain((kind == "d").then_some("-empty"))),
+            site.command("find").args(
+                ["nas", "-type", kind]
+                    .into_iter()
+                    .chain((kind == "d").then_some("-empty")),
+            ),
         )
         .wait()
         .stdout
@@ -95,9 +114,18 @@ fn nightly_cleanup() {
 
 #[test]
 fn the_smaller_examples() {
-    assert_eq!(counts(&example("second-database", None).1), [40_000, 0, 0, 40_000]);
-    assert_eq!(counts(&example("notifications", Some("notify_server.py")).1), [1000, 0, 100, 900]);
+    assert_eq!(
+        counts(&example("second-database", None).1),
+        [40_000, 0, 0, 40_000]
+    );
+    assert_eq!(
+        counts(&example("notifications", Some("notify_server.py")).1),
+        [1000, 0, 100, 900]
+    );
     assert_eq!(counts(&example("python-enrich", None).1), [4, 1, 1, 2]);
     let (site, last) = example("export", None);
-    assert_eq!((counts(&last), site.path("out").read_dir().unwrap().count()), ([40_000, 0, 0, 40_000], 1));
+    assert_eq!(
+        (counts(&last), site.path("out").read_dir().unwrap().count()),
+        ([40_000, 0, 0, 40_000], 1)
+    );
 }

@@ -37,9 +37,16 @@ fn assert_done_once(db: &Db, site: &Site) {
     let (status, counts) = (site.status(), |step: &serde_json::Value| {
         ["read", "rejected", "written"].map(|count| step[count].as_i64().unwrap())
     });
-    assert_eq!([0, 1, 2].map(|step| counts(&status["steps"][step])), [[30, 1, 29], [30, 0, 1], [0, 0, 30]]);
     assert_eq!(
-        (site.list("status").len(), site.list("rejects 1").len(), db.count("partwise_checkpoint")),
+        [0, 1, 2].map(|step| counts(&status["steps"][step])),
+        [[30, 1, 29], [30, 0, 1], [0, 0, 30]]
+    );
+    assert_eq!(
+        (
+            site.list("status").len(),
+            site.list("rejects 1").len(),
+            db.count("partwise_checkpoint")
+        ),
         (1, 1, 0)
     );
 }
@@ -52,7 +59,10 @@ fn survives(point: &str, skipped: u32) {
     let db = Db::new(kind);
     let site = prepare(&db);
     assert_eq!(
-        site.start_failing("run job.toml", &setting("kill")).wait().says("reached failpoint").code,
+        site.start_failing("run job.toml", &setting("kill"))
+            .wait()
+            .says("reached failpoint")
+            .code,
         None
     );
     site.run();
@@ -60,7 +70,10 @@ fn survives(point: &str, skipped: u32) {
 
     let db = Db::new(kind);
     let site = prepare(&db);
-    site.start_failing("run job.toml", &setting("outage")).wait().says("reached failpoint").exits(0);
+    site.start_failing("run job.toml", &setting("outage"))
+        .wait()
+        .says("reached failpoint")
+        .exits(0);
     assert_done_once(&db, &site);
 }
 
@@ -107,7 +120,12 @@ fn before_seal() {
     let db = Db::new(Kind::Postgres);
     let site = prepare(&db);
     site.edit("skip_limit = 1", "skip_limit = 0");
-    assert_eq!(site.start_failing("run job.toml", "before-seal=return(kill)").wait().code, None);
+    assert_eq!(
+        site.start_failing("run job.toml", "before-seal=return(kill)")
+            .wait()
+            .code,
+        None
+    );
     site.edit("skip_limit = 0", "skip_limit = 1");
     site.run();
     assert_done_once(&db, &site);
@@ -117,24 +135,35 @@ fn before_seal() {
 fn planning_that_fails_is_done_again_and_is_no_empty_success() {
     let db = Db::new(Kind::Sqlite);
     let site = prepare(&db);
-    site.start_failing("run job.toml", "while-planning=return(fail)").wait().exits(1);
+    site.start_failing("run job.toml", "while-planning=return(fail)")
+        .wait()
+        .exits(1);
     site.run();
     assert_done_once(&db, &site);
 }
 
 #[test]
 fn a_split_that_is_cut_off_loses_and_repeats_nothing() {
-    for setting in
-        ["before-split=1*return(kill)", "after-split=1*return(kill)", "after-split=1*return(outage)"]
-    {
+    for setting in [
+        "before-split=1*return(kill)",
+        "after-split=1*return(kill)",
+        "after-split=1*return(outage)",
+    ] {
         let db = Db::new(Kind::Postgres);
-        let sql =
-            "sql = \"UPDATE source SET n = n + 1 WHERE :range AND pg_sleep(0.01 + id * 0) IS NOT NULL\"";
+        let sql = "sql = \"UPDATE source SET n = n + 1 WHERE :range AND pg_sleep(0.01 + id * 0) IS NOT NULL\"";
         let site = Site::new(
             db.with_source(300),
-            &step(&format!("{sql}\npartition = {{ table = \"source\", count = 1 }}")),
+            &step(&format!(
+                "{sql}\npartition = {{ table = \"source\", count = 1 }}"
+            )),
         );
-        if site.start_failing("run job.toml", setting).wait().says("reached failpoint").code.is_none() {
+        if site
+            .start_failing("run job.toml", setting)
+            .wait()
+            .says("reached failpoint")
+            .code
+            .is_none()
+        {
             site.run();
         }
         db.assert_incremented(1);

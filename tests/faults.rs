@@ -9,8 +9,10 @@ const STEADY: &str = "partition = { count = 4 }\nchunk = 10\nrate = 200\nattempt
 
 /// When it wakes, its heartbeat does not call it off, so the protocol alone has to stop it.
 fn frozen_at(site: &Site, point: &str, skipped: u32) -> Process {
-    let setting = format!("{point}={skipped}*off->1*return(freeze);before-telling-of-loss=return(outage)");
-    site.start_failing("worker", &setting).once_it_says("reached failpoint")
+    let setting =
+        format!("{point}={skipped}*off->1*return(freeze);before-telling-of-loss=return(outage)");
+    site.start_failing("worker", &setting)
+        .once_it_says("reached failpoint")
 }
 
 fn wake_and_drain(sleeper: Process) {
@@ -22,17 +24,17 @@ fn wake_and_drain(sleeper: Process) {
     sleeper.wait().exits(0).hides("ERROR");
 }
 
-on_each_database! {
-    fn a_killed_workers_partition_goes_on_from_its_last_chunk(db) {
-        let site = Site::new(db.with_source(100), &increment_step(ONE)).clustered();
-        let run = site.start("run job.toml");
-        site.start_failing("worker", "before-commit=3*off->return(kill)").wait();
-        let _successor = site.worker();
-        run.wait().exits(0);
-        db.assert_incremented(1);
-        assert_eq!(site.list("partitions 1")[0]["attempt"], 2);
-    }
+fn a_killed_workers_partition_goes_on_from_its_last_chunk(db: &Db) {
+    let site = Site::new(db.with_source(100), &increment_step(ONE)).clustered();
+    let run = site.start("run job.toml");
+    site.start_failing("worker", "before-commit=3*off->return(kill)")
+        .wait();
+    let _successor = site.worker();
+    run.wait().exits(0);
+    db.assert_incremented(1);
+    assert_eq!(site.list("partitions 1")[0]["attempt"], 2);
 }
+on_each_database!(a_killed_workers_partition_goes_on_from_its_last_chunk);
 
 #[test]
 fn a_frozen_worker_loses_its_locks_and_commits_nothing() {
@@ -101,7 +103,10 @@ fn overtaken_in_the_ledger(change: &str) -> i64 {
     let db = Db::new(Kind::Postgres);
     let site = Site::new(db.with_source(30), &increment_step(ONE));
     let run = site
-        .start_failing("run job.toml", "after-commit=1*return(freeze);before-complete=return(kill)")
+        .start_failing(
+            "run job.toml",
+            "after-commit=1*return(freeze);before-complete=return(kill)",
+        )
         .once_it_says("reached failpoint");
     db.run(&format!("UPDATE partwise_checkpoint SET {change}"));
     until("the end of its claim", || {
@@ -124,34 +129,51 @@ fn a_chunk_needs_the_ledgers_sequence() {
 #[test]
 fn a_partition_that_kills_every_worker_fails_with_the_cause() {
     let db = Db::new(Kind::Postgres);
-    let site = Site::new(db.with_source(10), &increment_step(&format!("{ONE}\nattempts = 2")))
-        .clustered()
-        .with("PARTWISE_LEASE", "1s");
+    let site = Site::new(
+        db.with_source(10),
+        &increment_step(&format!("{ONE}\nattempts = 2")),
+    )
+    .clustered()
+    .with("PARTWISE_LEASE", "1s");
     let run = site.start("run job.toml");
-    (0..2).for_each(|_| _ = site.start_failing("worker", "before-commit=return(kill)").wait());
+    (0..2).for_each(|_| {
+        _ = site
+            .start_failing("worker", "before-commit=return(kill)")
+            .wait()
+    });
     let _third = site.start_failing("worker", "before-commit=return(kill)");
-    run.wait().exits(1).says("gave up after 2 attempts").says("died or stopped answering");
+    run.wait()
+        .exits(1)
+        .says("gave up after 2 attempts")
+        .says("died or stopped answering");
     db.assert_incremented(0);
 }
 
 #[test]
 fn attempts_count_only_tries_without_progress() {
     let db = Db::new(Kind::Sqlite);
-    let site = Site::new(db.with_source(50), &increment_step(&format!("{ONE}\nattempts = 2")));
+    let site = Site::new(
+        db.with_source(50),
+        &increment_step(&format!("{ONE}\nattempts = 2")),
+    );
     site.start_failing("run job.toml", "before-commit=return(fail)")
         .wait()
         .exits(1)
         .says("failpoint before-commit");
     assert_eq!(site.list("partitions 1 --state failed").len(), 1);
     let every_other = ["1*off->1*return(fail)"; 4].join("->");
-    site.start_failing("run job.toml", &format!("before-commit={every_other}")).wait().exits(0);
+    site.start_failing("run job.toml", &format!("before-commit={every_other}"))
+        .wait()
+        .exits(0);
     db.assert_incremented(1);
 }
 
 #[test]
 fn sigterm_hands_partitions_back_at_no_cost() {
     let db = Db::new(Kind::Postgres);
-    let site = Site::new(db.with_source(600), &copy_step(STEADY)).clustered().with("PARTWISE_LEASE", "1h");
+    let site = Site::new(db.with_source(600), &copy_step(STEADY))
+        .clustered()
+        .with("PARTWISE_LEASE", "1h");
     let (run, leaver) = (site.start("run job.toml"), site.worker());
     until("a first chunk", || db.count("copy") > 0);
     leaver.signal(Signal::TERM);
@@ -165,21 +187,34 @@ fn sigterm_hands_partitions_back_at_no_cost() {
 #[test]
 fn any_coordinator_goes_on_where_another_died() {
     let db = Db::new(Kind::MySql);
-    let job =
-        step("read = { table = \"source\" }\nwrite = { table = \"copy\", aggregate = { id = \"sum(id)\" } }");
-    let site = Site::new(db.with_source(100), &job).clustered().with("PARTWISE_LEASE", "1s");
+    let job = step(
+        "read = { table = \"source\" }\nwrite = { table = \"copy\", aggregate = { id = \"sum(id)\" } }",
+    );
+    let site = Site::new(db.with_source(100), &job)
+        .clustered()
+        .with("PARTWISE_LEASE", "1s");
     let _worker = site.worker();
     site.partwise("run job.toml --detach").exits(0);
-    for point in ["while-planning", "after-offer", "while-merging", "after-commit"] {
+    for point in [
+        "while-planning",
+        "after-offer",
+        "while-merging",
+        "after-commit",
+    ] {
         assert_eq!(
-            site.start_failing("coordinator --listen 127.0.0.1:0", &format!("{point}=return(kill)"))
-                .wait()
-                .code,
+            site.start_failing(
+                "coordinator --listen 127.0.0.1:0",
+                &format!("{point}=return(kill)")
+            )
+            .wait()
+            .code,
             None
         );
         if point == "after-offer" {
             // They finish while no coordinator is up.
-            until("both partitions", || site.status()["steps"][0]["read"] == 100);
+            until("both partitions", || {
+                site.status()["steps"][0]["read"] == 100
+            });
         }
     }
     let _two = [site.coordinator(), site.coordinator()];
@@ -189,12 +224,15 @@ fn any_coordinator_goes_on_where_another_died() {
 
 #[test]
 fn outages_are_waited_out_at_no_cost() {
-    for (variable, words) in
-        [("APP_URL", "database app"), ("PARTWISE_BROKER", "the broker"), ("PARTWISE_STATE", "")]
-    {
+    for (variable, words) in [
+        ("APP_URL", "database app"),
+        ("PARTWISE_BROKER", "the broker"),
+        ("PARTWISE_STATE", ""),
+    ] {
         let db = Db::new(Kind::Postgres);
-        let mut site =
-            Site::new(db.with_source(400), &copy_step(STEADY)).clustered().with("PARTWISE_LEASE", "4s");
+        let mut site = Site::new(db.with_source(400), &copy_step(STEADY))
+            .clustered()
+            .with("PARTWISE_LEASE", "4s");
         let (proxy, direct) = (Proxy::to(&site.env[variable]), site.env[variable].clone());
         site = site.with(variable, &proxy.url);
         let (run, _worker) = (site.start("run job.toml"), site.worker());
@@ -216,12 +254,18 @@ fn outages_are_waited_out_at_no_cost() {
 fn an_outage_past_retry_for_fails_the_run_resumably() {
     let db = Db::new(Kind::MySql);
     let proxy = Proxy::to(&db.url);
-    let site = Site::new(db.with_source(400), &copy_step(&format!("{STEADY}\nretry_for = \"1s\"")))
-        .with("APP_URL", &proxy.url);
+    let site = Site::new(
+        db.with_source(400),
+        &copy_step(&format!("{STEADY}\nretry_for = \"1s\"")),
+    )
+    .with("APP_URL", &proxy.url);
     let run = site.start("run job.toml");
     until("a first chunk", || db.count("copy") > 0);
     proxy.set_down(true);
-    run.wait().exits(1).says("retry_for = 1s").hides("test-password");
+    run.wait()
+        .exits(1)
+        .says("retry_for = 1s")
+        .hides("test-password");
     proxy.set_down(false);
     assert_eq!(site.run()["written"], 400);
     db.assert_copied_once();
@@ -245,7 +289,10 @@ fn a_commit_that_no_fence_has_followed_is_not_taken_for_nothing() {
     let proxy = Proxy::to(&db.with_source(5).url);
     let job = step("sql = \"UPDATE source SET n = n + 1\"\nretry_for = \"0s\"");
     let site = Site::new(&db, &job).with("APP_URL", &proxy.url);
-    let run = site.start_failing("run job.toml", "after-commit=return(outage);before-seal=1*return(freeze)");
+    let run = site.start_failing(
+        "run job.toml",
+        "after-commit=return(outage);before-seal=1*return(freeze)",
+    );
     let run = run.once_it_says("failpoint before-seal");
     proxy.set_down(true);
     until("the run's end", || {

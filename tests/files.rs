@@ -79,7 +79,10 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 #[test]
 fn a_file_that_cannot_be_read_says_why() {
     let db = Db::new(Kind::Sqlite);
-    let (header, whole) = ("id,name,price,day\n", gzip(&"id,name,price,day\n".repeat(2)));
+    let (header, whole) = (
+        "id,name,price,day\n",
+        gzip(&"id,name,price,day\n".repeat(2)),
+    );
     items(&db);
     for (name, bytes, words) in [
         (
@@ -93,10 +96,22 @@ fn a_file_that_cannot_be_read_says_why() {
             format!("{header}1,\"open,1,2024-01-01\n").into(),
             "line 2: a quote opens and never closes",
         ),
-        ("a.csv", format!("{header}1,\"{}", "x".repeat(17 << 20)).into(), "limit of 16 MB"),
+        (
+            "a.csv",
+            format!("{header}1,\"{}", "x".repeat(17 << 20)).into(),
+            "limit of 16 MB",
+        ),
         ("a.csv", "id,nmae,price,day\n".into(), "did you mean `nmae`"),
-        ("a.csv", format!("{header}1,a,1,03/04/2024\n").into(), "format"),
-        ("a.csv", format!("{header}1,a,1,5,2024-01-01\n").into(), "line 2: the row has 5 cells"),
+        (
+            "a.csv",
+            format!("{header}1,a,1,03/04/2024\n").into(),
+            "format",
+        ),
+        (
+            "a.csv",
+            format!("{header}1,a,1,5,2024-01-01\n").into(),
+            "line 2: the row has 5 cells",
+        ),
     ] {
         let site = Site::new(&db, &step(TYPED));
         site.write(&format!("in/{name}"), bytes);
@@ -109,45 +124,84 @@ fn a_file_that_cannot_be_read_says_why() {
     assert_eq!(site.run()["read"], 0);
 }
 
-on_each_database! {
-    fn the_target_gives_the_types_and_rejects_name_their_line(db) {
-        let site = Site::new(items(db), &step("read = { files = \"*.csv\" }\nskip_limit = 2\nwrite = { table = \"item\" }"));
-        let text = "Name,ID,Day,Price\n\"two\nlines\",1,2024/1/31,1.5\nb,two,2024-01-01,1\nc,3,2024-01-01,1\nd,4,2024-02-30,1\n";
-        site.write("a.csv", text);
-        assert_eq!(site.run()["rejected"], 2);
-        site.partwise("rejects 1").says("a.csv, line 4").says("column id: \"two\"").says("a.csv, line 6");
-        site.write("a.csv", text.replace("c,3", "added,9,2024-01-01,1\nc,3").replace("b,two", "b,2"));
-        site.partwise("rejects 1 --replay").exits(1).says("line 6 is not where it was");
-        site.write("a.csv", text.replace("b,two", "b,2").replace("02-30", "02-29"));
-        site.partwise("resume 1").exits(0);
-        assert_eq!(db.rows("SELECT id, day FROM item ORDER BY id"), ["1|2024-01-31", "2|2024-01-01", "3|2024-01-01", "4|2024-02-29"]);
-    }
-
-    fn a_restart_goes_on_inside_a_file(db) {
-        let site = Site::new(db.with_source(300), &step("read = { files = \"in/*\" }\nchunk = 30\nwrite = { table = \"copy\" }"));
-        site.write("in/a.csv", numbers(1..=100));
-        site.write("in/b.csv.gz", gzip(&numbers(101..=300)));
-        site.write("in/empty.csv", "");
-        site.start_failing("run job.toml", "after-commit=4*off->return(kill)").wait();
-        assert_eq!(site.run()["read"], 300);
-        db.assert_copied_once();
-    }
-
-    fn a_written_file_is_in_key_order_and_safe_in_a_spreadsheet(db) {
-        db.with_source(2000).run("ALTER TABLE source ADD note VARCHAR(20); UPDATE source SET n = -id, note = CASE id WHEN 1 THEN '=1+1' WHEN 2 THEN '-5' WHEN 3 THEN 'a,\"b\"' WHEN 4 THEN '' END");
-        let writers = "write = [{ file = \"out/a.csv.gz\" }, { file = \"out/raw.tsv\", columns = [\"note\", \"id\"], escape_formulas = false }]";
-        let site = Site::new(db, &step(&format!("read = {{ table = \"source\" }}\nchunk = 100\n{writers}")));
-        site.start_failing("run job.toml", "while-merging=return(kill)").wait();
-        assert!(!site.path("out/a.csv.gz").exists());
-        site.run();
-        let mut text = String::new();
-        flate2::read::GzDecoder::new(std::fs::File::open(site.path("out/a.csv.gz")).unwrap()).read_to_string(&mut text).unwrap();
-        let rest: String = (5..=2000).map(|id| format!("{id},-{id},\n")).collect();
-        assert_eq!(text, format!("id,n,note\n1,-1,'=1+1\n2,-2,-5\n3,-3,\"a,\"\"b\"\"\"\n4,-4,\"\"\n{rest}"));
-        assert!(site.read("out/raw.tsv").starts_with("note\tid\n=1+1\t1\n"));
-        assert_eq!(site.path("out").read_dir().unwrap().count(), 2);
-    }
+fn the_target_gives_the_types_and_rejects_name_their_line(db: &Db) {
+    let site = Site::new(
+        items(db),
+        &step("read = { files = \"*.csv\" }\nskip_limit = 2\nwrite = { table = \"item\" }"),
+    );
+    let text = "Name,ID,Day,Price\n\"two\nlines\",1,2024/1/31,1.5\nb,two,2024-01-01,1\nc,3,2024-01-01,1\nd,4,2024-02-30,1\n";
+    site.write("a.csv", text);
+    assert_eq!(site.run()["rejected"], 2);
+    site.partwise("rejects 1")
+        .says("a.csv, line 4")
+        .says("column id: \"two\"")
+        .says("a.csv, line 6");
+    site.write(
+        "a.csv",
+        text.replace("c,3", "added,9,2024-01-01,1\nc,3")
+            .replace("b,two", "b,2"),
+    );
+    site.partwise("rejects 1 --replay")
+        .exits(1)
+        .says("line 6 is not where it was");
+    site.write(
+        "a.csv",
+        text.replace("b,two", "b,2").replace("02-30", "02-29"),
+    );
+    site.partwise("resume 1").exits(0);
+    assert_eq!(
+        db.rows("SELECT id, day FROM item ORDER BY id"),
+        [
+            "1|2024-01-31",
+            "2|2024-01-01",
+            "3|2024-01-01",
+            "4|2024-02-29"
+        ]
+    );
 }
+on_each_database!(the_target_gives_the_types_and_rejects_name_their_line);
+
+fn a_restart_goes_on_inside_a_file(db: &Db) {
+    let site = Site::new(
+        db.with_source(300),
+        &step("read = { files = \"in/*\" }\nchunk = 30\nwrite = { table = \"copy\" }"),
+    );
+    site.write("in/a.csv", numbers(1..=100));
+    site.write("in/b.csv.gz", gzip(&numbers(101..=300)));
+    site.write("in/empty.csv", "");
+    site.start_failing("run job.toml", "after-commit=4*off->return(kill)")
+        .wait();
+    assert_eq!(site.run()["read"], 300);
+    db.assert_copied_once();
+}
+on_each_database!(a_restart_goes_on_inside_a_file);
+
+fn a_written_file_is_in_key_order_and_safe_in_a_spreadsheet(db: &Db) {
+    db.with_source(2000).run("ALTER TABLE source ADD note VARCHAR(20); UPDATE source SET n = -id, note = CASE id WHEN 1 THEN '=1+1' WHEN 2 THEN '-5' WHEN 3 THEN 'a,\"b\"' WHEN 4 THEN '' END");
+    let writers = "write = [{ file = \"out/a.csv.gz\" }, { file = \"out/raw.tsv\", columns = [\"note\", \"id\"], escape_formulas = false }]";
+    let site = Site::new(
+        db,
+        &step(&format!(
+            "read = {{ table = \"source\" }}\nchunk = 100\n{writers}"
+        )),
+    );
+    site.start_failing("run job.toml", "while-merging=return(kill)")
+        .wait();
+    assert!(!site.path("out/a.csv.gz").exists());
+    site.run();
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(std::fs::File::open(site.path("out/a.csv.gz")).unwrap())
+        .read_to_string(&mut text)
+        .unwrap();
+    let rest: String = (5..=2000).map(|id| format!("{id},-{id},\n")).collect();
+    assert_eq!(
+        text,
+        format!("id,n,note\n1,-1,'=1+1\n2,-2,-5\n3,-3,\"a,\"\"b\"\"\"\n4,-4,\"\"\n{rest}")
+    );
+    assert!(site.read("out/raw.tsv").starts_with("note\tid\n=1+1\t1\n"));
+    assert_eq!(site.path("out").read_dir().unwrap().count(), 2);
+}
+on_each_database!(a_written_file_is_in_key_order_and_safe_in_a_spreadsheet);
 
 #[test]
 fn a_file_that_changes_is_refused_where_it_has_been_read() {
@@ -177,7 +231,10 @@ fn files_are_grouped_by_size_filtered_and_summed_into_a_file() {
     let _worker = site.worker();
     assert_eq!(site.run()["filtered"], 3);
     assert_eq!(
-        site.list("partitions 1").iter().map(|part| part["read"].as_i64().unwrap()).collect::<Vec<_>>(),
+        site.list("partitions 1")
+            .iter()
+            .map(|part| part["read"].as_i64().unwrap())
+            .collect::<Vec<_>>(),
         [30, 30]
     );
     assert_eq!(site.read("sums.txt"), "code,n\n07,30\n08,54\n");
@@ -192,8 +249,14 @@ fn a_full_disk_leaves_no_file_and_loses_nothing() {
     )
     .with_postgres_store();
     // A limit on the size of files fails a write just as a full disk does.
-    let limited = format!("trap '' XFSZ; ulimit -f 16; exec {} run job.toml", site.program.display());
-    Process::start(site.command("sh").args(["-c", &limited])).wait().exits(1).says("out/a.csv");
+    let limited = format!(
+        "trap '' XFSZ; ulimit -f 16; exec {} run job.toml",
+        site.program.display()
+    );
+    Process::start(site.command("sh").args(["-c", &limited]))
+        .wait()
+        .exits(1)
+        .says("out/a.csv");
     assert_eq!(site.path("out").read_dir().unwrap().count(), 0);
     site.run();
     assert_eq!(site.read("out/a.csv"), numbers(1..=5000));
@@ -217,13 +280,21 @@ fn deleting_stays_under_its_root_and_marks_only_what_is_gone() {
         "no/../../precious",
     ];
     db.run("CREATE TABLE file (id INTEGER PRIMARY KEY, path TEXT, gone INTEGER)")
-        .insert("file", paths.iter().map(|path| format!("NULL, '{path}', 0")));
+        .insert(
+            "file",
+            paths.iter().map(|path| format!("NULL, '{path}', 0")),
+        );
     std::fs::create_dir(site.path("nas")).unwrap();
     site.refuses(1, "is its disk mounted");
-    ["nas/a/deep/1", "nas/b/2", "nas/b/kept", "precious"].iter().for_each(|name| site.write(name, "x"));
+    ["nas/a/deep/1", "nas/b/2", "nas/b/kept", "precious"]
+        .iter()
+        .for_each(|name| site.write(name, "x"));
     std::os::unix::fs::symlink(site.path(""), site.path("nas/link")).unwrap();
     assert_eq!(site.run()["rejected"], 5);
-    assert_eq!(db.one("SELECT group_concat(gone, '') FROM file"), "11100000");
+    assert_eq!(
+        db.one("SELECT group_concat(gone, '') FROM file"),
+        "11100000"
+    );
     assert_eq!(
         ["nas/a", "nas/b/2", "nas/b/kept", "precious"].map(|name| site.path(name).exists()),
         [false, false, true, true]
@@ -235,8 +306,7 @@ fn a_merge_that_fails_reads_the_files_again_only_if_they_changed() {
     for (last, attempts, sum) in [(10, 2, "55"), (11, 1, "66")] {
         let db = Db::new(Kind::Sqlite);
         db.run("CREATE TABLE total (n INTEGER CHECK (n = 0))");
-        let job =
-            "read = { files = \"*.csv\" }\nwrite = { table = \"total\", aggregate = { n = \"sum(id)\" } }";
+        let job = "read = { files = \"*.csv\" }\nwrite = { table = \"total\", aggregate = { n = \"sum(id)\" } }";
         let site = Site::new(&db, &step(job)).with_postgres_store();
         site.write("a.csv", numbers(1..=10));
         site.refuses(1, "CHECK");
@@ -246,7 +316,11 @@ fn a_merge_that_fails_reads_the_files_again_only_if_they_changed() {
         }
         site.run();
         // A step that is planned anew has a merge that was never tried.
-        assert_eq!(site.store().count("partwise_partition WHERE part = 0 AND attempt > 1"), attempts - 1);
+        assert_eq!(
+            site.store()
+                .count("partwise_partition WHERE part = 0 AND attempt > 1"),
+            attempts - 1
+        );
         assert_eq!(db.one("SELECT n FROM total"), sum);
     }
 }
@@ -254,7 +328,10 @@ fn a_merge_that_fails_reads_the_files_again_only_if_they_changed() {
 #[test]
 fn an_empty_file_and_a_missing_column_get_a_warning() {
     let db = Db::new(Kind::Sqlite);
-    let site = Site::new(items(&db), &step("read = { files = \"*.csv\" }\nwrite = { table = \"item\" }"));
+    let site = Site::new(
+        items(&db),
+        &step("read = { files = \"*.csv\" }\nwrite = { table = \"item\" }"),
+    );
     site.write("a.csv", "");
     site.write("b.csv", "id,title,price,day\n1,x,1,2024-01-01\n");
     site.partwise("run job.toml")

@@ -11,7 +11,9 @@ fn calling(db: &Db, service: &Service, keys: &str, http: &str) -> Site {
     let job = step(&format!(
         "read = {{ table = \"source\" }}\n{keys}\nprocess = {{ http = {{ {http} }} }}\nwrite = {{ table = \"copy\" }}"
     ));
-    Site::new(db, &job).with("SERVICE", &service.url).with("TOKEN", "very-secret")
+    Site::new(db, &job)
+        .with("SERVICE", &service.url)
+        .with("TOKEN", "very-secret")
 }
 
 const EACH: &str = "url = \"${SERVICE}/{id}\"";
@@ -19,7 +21,11 @@ const EACH: &str = "url = \"${SERVICE}/{id}\"";
 #[test]
 fn the_notification_job_finishes_on_one_slot_or_many() {
     let service = Service::start(|request, _| {
-        Reply::status(if request.path.ends_with(['0', '5']) { 422 } else { 200 })
+        Reply::status(if request.path.ends_with(['0', '5']) {
+            422
+        } else {
+            200
+        })
     });
     for (slots, limit, code) in [("1", 100, 0), ("8", 100, 0), ("8", 99, 1)] {
         let db = Db::new(Kind::Postgres);
@@ -37,12 +43,21 @@ fn values_are_escaped_and_replies_become_columns() {
     let db = Db::new(Kind::Postgres);
     db.run("CREATE TABLE source (id int PRIMARY KEY, name text, price numeric); CREATE TABLE copy (id int, rate numeric);
             INSERT INTO source VALUES (1, 'a/b?c&d é', 1.10), (2, E'x\\r\\nEvil: 1', NULL)");
-    let service =
-        Service::start(|_, _| Reply::new(200, "", r#"{"data": {"rate": 1380.12345678901234567890}}"#));
+    let service = Service::start(|_, _| {
+        Reply::new(200, "", r#"{"data": {"rate": 1380.12345678901234567890}}"#)
+    });
     let http = r#"url = "${SERVICE}/u/{name}?q={name}", json = ["id", "price"], into = { rate = "/data/rate" }, headers = { Authorization = "Bearer ${TOKEN}", X-Name = "{name}" }"#;
-    assert_eq!(calling(&db, &service, "skip_limit = 1", http).run()["rejected"], 1);
-    let [request] = &service.requests()[..] else { panic!("{:?}", service.requests()) };
-    assert_eq!(request.path, "/u/a%2Fb%3Fc%26d%20%C3%A9?q=a%2Fb%3Fc%26d%20%C3%A9");
+    assert_eq!(
+        calling(&db, &service, "skip_limit = 1", http).run()["rejected"],
+        1
+    );
+    let [request] = &service.requests()[..] else {
+        panic!("{:?}", service.requests())
+    };
+    assert_eq!(
+        request.path,
+        "/u/a%2Fb%3Fc%26d%20%C3%A9?q=a%2Fb%3Fc%26d%20%C3%A9"
+    );
     assert_eq!(
         (&*request.body, &*request.headers["authorization"]),
         (r#"{"id":1,"price":"1.10"}"#, "Bearer very-secret")
@@ -54,14 +69,30 @@ fn values_are_escaped_and_replies_become_columns() {
 fn a_rows_key_is_the_same_on_every_try_and_connections_are_reused() {
     let db = Db::new(Kind::Sqlite);
     let service = Service::start(|request, before| {
-        Reply::status(if request.path == "/7" && before < 2 { 500 } else { 200 })
+        Reply::status(if request.path == "/7" && before < 2 {
+            500
+        } else {
+            200
+        })
     });
-    let site = calling(db.with_source(100), &service, "partition = { count = 2 }\nchunk = 10", EACH);
-    site.start_failing("run job.toml", "before-commit=3*off->return(kill)").wait();
+    let site = calling(
+        db.with_source(100),
+        &service,
+        "partition = { count = 2 }\nchunk = 10",
+        EACH,
+    );
+    site.start_failing("run job.toml", "before-commit=3*off->return(kill)")
+        .wait();
     site.run();
     db.assert_copied_once();
-    let distinct =
-        |of: fn(&Request) -> String| service.requests().iter().map(of).collect::<HashSet<_>>().len();
+    let distinct = |of: fn(&Request) -> String| {
+        service
+            .requests()
+            .iter()
+            .map(of)
+            .collect::<HashSet<_>>()
+            .len()
+    };
     assert!(service.requests().len() > 102);
     assert_eq!(
         [
@@ -72,12 +103,19 @@ fn a_rows_key_is_the_same_on_every_try_and_connections_are_reused() {
     );
     assert!(distinct(|request| request.connection.to_string()) < 40);
     site.run();
-    assert_eq!(distinct(|request| request.headers["idempotency-key"].clone()), 200);
+    assert_eq!(
+        distinct(|request| request.headers["idempotency-key"].clone()),
+        200
+    );
 }
 
 #[test]
 fn concurrency_is_reached_and_kept() {
-    let (db, now, most) = (Db::new(Kind::Sqlite), AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+    let (db, now, most) = (
+        Db::new(Kind::Sqlite),
+        AtomicUsize::new(0),
+        Arc::new(AtomicUsize::new(0)),
+    );
     let seen = most.clone();
     let service = Service::start(move |_, _| {
         seen.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
@@ -99,19 +137,31 @@ fn concurrency_is_reached_and_kept() {
 fn a_service_that_is_down_rejects_nothing() {
     let (db, down) = (Db::new(Kind::Sqlite), Arc::new(AtomicBool::new(true)));
     let switch = down.clone();
-    let service = Service::start(move |_, _| Reply::status(if switch.load(SeqCst) { 503 } else { 200 }));
+    let service =
+        Service::start(move |_, _| Reply::status(if switch.load(SeqCst) { 503 } else { 200 }));
     let site = calling(db.with_source(50), &service, "skip_limit = 50", EACH);
     let run = site.start("run job.toml --json");
     site.until_waiting_for("HTTP 503");
     until("more tries than a bad row gets", || {
-        service.requests().iter().filter(|request| request.path == "/1").count() > 4
+        service
+            .requests()
+            .iter()
+            .filter(|request| request.path == "/1")
+            .count()
+            > 4
     });
     down.store(false, SeqCst);
     assert_eq!(run.wait().exits(0).json()["steps"][0]["rejected"], 0);
 
     site.edit("skip_limit", "retry_for = \"1s\"\nskip_limit");
-    let site = site.with("SERVICE", &format!("http://user:very-secret@127.0.0.1:{}", free_port()));
-    assert_eq!(site.refuses(1, "no connection").hides("very-secret").json()["steps"][0]["rejected"], 0);
+    let site = site.with(
+        "SERVICE",
+        &format!("http://user:very-secret@127.0.0.1:{}", free_port()),
+    );
+    assert_eq!(
+        site.refuses(1, "no connection").hides("very-secret").json()["steps"][0]["rejected"],
+        0
+    );
 }
 
 #[test]
@@ -126,7 +176,12 @@ fn statuses_decide_between_retry_reject_and_failure() {
         ("/private", _) => Reply::status(401),
         _ => Reply::status(200),
     });
-    let site = calling(db.with_source(16), &service, "partition = { count = 1 }\nskip_limit = 9", EACH);
+    let site = calling(
+        db.with_source(16),
+        &service,
+        "partition = { count = 1 }\nskip_limit = 9",
+        EACH,
+    );
     site.run();
     assert!(began.elapsed().as_secs() >= 2);
     assert_eq!(
@@ -134,24 +189,49 @@ fn statuses_decide_between_retry_reject_and_failure() {
         "2,3,4,5"
     );
     assert_eq!(
-        ["/2", "/3"].map(|path| service.requests().iter().filter(|request| request.path == path).count()),
+        ["/2", "/3"].map(|path| service
+            .requests()
+            .iter()
+            .filter(|request| request.path == path)
+            .count()),
         [4, 1]
     );
     site.edit("{id}", "private");
-    assert_eq!(site.refuses(1, "HTTP 401").json()["steps"][0]["rejected"], 0);
+    assert_eq!(
+        site.refuses(1, "HTTP 401").json()["steps"][0]["rejected"],
+        0
+    );
 }
 
 #[test]
 fn secrets_do_not_follow_a_redirect_to_another_host() {
-    let (db, other) = (Db::new(Kind::Sqlite), Service::start(|_, _| Reply::status(200)));
+    let (db, other) = (
+        Db::new(Kind::Sqlite),
+        Service::start(|_, _| Reply::status(200)),
+    );
     let location = format!("Location: {}/moved\r\n", other.url);
     let service = Service::start(move |request, _| {
-        Reply::new(307, if request.path == "/1" { "Location: /here\r\n" } else { &location }, "")
+        Reply::new(
+            307,
+            if request.path == "/1" {
+                "Location: /here\r\n"
+            } else {
+                &location
+            },
+            "",
+        )
     });
-    calling(db.with_source(1), &service, "", &format!("{EACH}, headers = {{ X-Key = \"${{TOKEN}}\" }}"))
-        .run();
+    calling(
+        db.with_source(1),
+        &service,
+        "",
+        &format!("{EACH}, headers = {{ X-Key = \"${{TOKEN}}\" }}"),
+    )
+    .run();
     assert_eq!(service.requests()[1].headers["x-key"], "very-secret");
-    assert!(matches!(&other.requests()[..], [only] if !format!("{only:?}").contains("very-secret")));
+    assert!(
+        matches!(&other.requests()[..], [only] if !format!("{only:?}").contains("very-secret"))
+    );
 }
 
 #[test]
@@ -166,14 +246,37 @@ fn a_download_is_whole_or_absent_and_is_fetched_once() {
     });
     let rows = [("a", "a"), ("b", "b"), ("cut", "cut"), ("a2", "../escaped")];
     db.run("CREATE TABLE source (id INTEGER PRIMARY KEY, url TEXT, name TEXT)")
-        .insert("source", rows.map(|(path, name)| format!("NULL, '{}/{path}', '{name}'", service.url)));
+        .insert(
+            "source",
+            rows.map(|(path, name)| format!("NULL, '{}/{path}', '{name}'", service.url)),
+        );
     let job = "read = { table = \"source\" }\npartition = { count = 1 }\nskip_limit = 2\nprocess = { download = { url = \"{url}\", to = \"got/{name}.csv\" } }";
     let site = Site::new(&db, &step(job));
     site.write("got/a.csv", "from last month");
-    std::fs::File::open(site.path("got/a.csv")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    site.start_failing("run job.toml", "before-checkpoint=return(kill)").wait();
+    std::fs::File::open(site.path("got/a.csv"))
+        .unwrap()
+        .set_modified(std::time::UNIX_EPOCH)
+        .unwrap();
+    site.start_failing("run job.toml", "before-checkpoint=return(kill)")
+        .wait();
     assert_eq!(site.run()["rejected"], 2);
-    assert_eq!([site.read("got/a.csv"), site.read("got/b.csv")], ["/a", "/b"]);
-    assert_eq!((site.path("got").read_dir().unwrap().count(), site.path("escaped.csv").exists()), (2, false));
-    assert_eq!(service.requests().iter().filter(|request| request.path == "/a").count(), 1);
+    assert_eq!(
+        [site.read("got/a.csv"), site.read("got/b.csv")],
+        ["/a", "/b"]
+    );
+    assert_eq!(
+        (
+            site.path("got").read_dir().unwrap().count(),
+            site.path("escaped.csv").exists()
+        ),
+        (2, false)
+    );
+    assert_eq!(
+        service
+            .requests()
+            .iter()
+            .filter(|request| request.path == "/a")
+            .count(),
+        1
+    );
 }

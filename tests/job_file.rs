@@ -38,7 +38,13 @@ fn each_mistake_names_its_line_and_its_cause() {
 fn the_environment_is_checked_before_any_work() {
     let site = Site::empty();
     site.refuses(2, "cannot read the job file");
-    site.write("job.toml", format!("\u{feff}{}", step("sql = \"SELECT 1\"").replace('\n', "\r\n")));
+    site.write(
+        "job.toml",
+        format!(
+            "\u{feff}{}",
+            step("sql = \"SELECT 1\"").replace('\n', "\r\n")
+        ),
+    );
     site.refuses(2, "APP_URL is not set");
     let site = site.with("APP_URL", "oracle://scott:tiger123@db");
     site.refuses(2, "must begin with").hides("tiger123");
@@ -48,7 +54,10 @@ fn the_environment_is_checked_before_any_work() {
 #[test]
 fn relative_paths_start_at_the_job_file() {
     let site = Site::empty().with("APP_URL", "sqlite://app.db");
-    site.write("jobs/job.toml", step("sql = \"CREATE TABLE t (n INTEGER)\""));
+    site.write(
+        "jobs/job.toml",
+        step("sql = \"CREATE TABLE t (n INTEGER)\""),
+    );
     site.partwise("run jobs/job.toml").exits(0);
     assert!(site.path("jobs/app.db").exists());
 }

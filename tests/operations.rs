@@ -4,27 +4,43 @@ use std::process::Stdio;
 
 use crate::support::*;
 
-on_each_database! {
-    fn plan_shows_partitions_and_writes_nothing(db) {
-        let later = "[[step]]\nname = \"make\"\nsql = \"CREATE TABLE made (id BIGINT)\"\n[[step]]\nname = \"fill\"\nread = { table = \"source\" }\nwrite = { table = \"made\" }";
-        let site = Site::new(db.with_source(100), &(copy_step("partition = { by = [\"n\", \"id\"], count = 4 }") + later));
-        site.partwise("plan job.toml").exits(0).says("4 partitions, about 100 rows").says("has no index").says("unless an earlier step");
-        assert_eq!(site.list("plan job.toml")[0]["ranges"][3]["rows"], 25);
-        assert!(db.count("copy") == 0 && !site.path(".partwise").exists());
-        assert!(["made", "partwise_checkpoint"].iter().all(|table| db.session().try_rows(&format!("SELECT * FROM {table}")).is_err()));
-    }
+fn plan_shows_partitions_and_writes_nothing(db: &Db) {
+    let later = "[[step]]\nname = \"make\"\nsql = \"CREATE TABLE made (id BIGINT)\"\n[[step]]\nname = \"fill\"\nread = { table = \"source\" }\nwrite = { table = \"made\" }";
+    let site = Site::new(
+        db.with_source(100),
+        &(copy_step("partition = { by = [\"n\", \"id\"], count = 4 }") + later),
+    );
+    site.partwise("plan job.toml")
+        .exits(0)
+        .says("4 partitions, about 100 rows")
+        .says("has no index")
+        .says("unless an earlier step");
+    assert_eq!(site.list("plan job.toml")[0]["ranges"][3]["rows"], 25);
+    assert!(db.count("copy") == 0 && !site.path(".partwise").exists());
+    assert!(["made", "partwise_checkpoint"].iter().all(|table| {
+        db.session()
+            .try_rows(&format!("SELECT * FROM {table}"))
+            .is_err()
+    }));
 }
+on_each_database!(plan_shows_partitions_and_writes_nothing);
 
 #[test]
 fn prune_clears_ended_runs_with_their_ledger_rows() {
     let db = Db::new(Kind::Postgres);
-    db.with_source(10).run("ALTER TABLE copy ADD CHECK (id < 7)");
+    db.with_source(10)
+        .run("ALTER TABLE copy ADD CHECK (id < 7)");
     let site = Site::new(&db, &copy_step("chunk = 1\nskip_limit = 1")).with_postgres_store();
     site.refuses(1, "skip_limit");
     site.partwise("run job.toml --key open --detach").exits(0);
-    site.partwise("prune --older-than 1h").exits(0).says("removed 0");
+    site.partwise("prune --older-than 1h")
+        .exits(0)
+        .says("removed 0");
     assert!(db.count("partwise_checkpoint") > 0);
-    site.partwise("prune --older-than 0s").exits(0).says("removed 1").says("had failed");
+    site.partwise("prune --older-than 0s")
+        .exits(0)
+        .says("removed 1")
+        .says("had failed");
     assert_eq!(
         [
             db.count("partwise_checkpoint"),
@@ -43,19 +59,34 @@ fn a_firing_makes_one_run_however_many_coordinators_are_up() {
         let job = format!(
             "timezone = \"Asia/Seoul\"\n[params]\nat = {{ type = \"timestamp\", default = \"now\" }}\n{job}"
         );
-        let site = Site::new(db.run("CREATE TABLE fired (at timestamp)"), &job).with_postgres_store();
-        site.partwise("schedule add job.toml never").exits(2).says("not a cron expression");
-        site.partwise(&format!("schedule add job.toml @yearly{flag}")).exits(0);
-        assert!(site.list("schedule list")[0]["next"].as_str().unwrap().ends_with("-12-31T15:00:00Z"));
+        let site =
+            Site::new(db.run("CREATE TABLE fired (at timestamp)"), &job).with_postgres_store();
+        site.partwise("schedule add job.toml never")
+            .exits(2)
+            .says("not a cron expression");
+        site.partwise(&format!("schedule add job.toml @yearly{flag}"))
+            .exits(0);
+        assert!(
+            site.list("schedule list")[0]["next"]
+                .as_str()
+                .unwrap()
+                .ends_with("-12-31T15:00:00Z")
+        );
         // As if nothing had been up for three firings.
         site.store().run("UPDATE partwise_schedule SET due = extract(epoch FROM to_timestamp(due / 1000) - interval '3 years') * 1000");
         let _three = [site.coordinator(), site.coordinator(), site.coordinator()];
-        until("the runs", || site.store().count("partwise_run WHERE state = 'completed'") == years);
+        until("the runs", || {
+            site.store().count("partwise_run WHERE state = 'completed'") == years
+        });
         until("the next firing to lie ahead", || {
-            site.store().count("partwise_schedule WHERE due > extract(epoch FROM now()) * 1000") == 1
+            site.store()
+                .count("partwise_schedule WHERE due > extract(epoch FROM now()) * 1000")
+                == 1
         });
         assert_eq!(
-            db.one("SELECT count(*), count(DISTINCT at) FROM fired WHERE at = date_trunc('year', at)"),
+            db.one(
+                "SELECT count(*), count(DISTINCT at) FROM fired WHERE at = date_trunc('year', at)"
+            ),
             format!("{years}|{years}")
         );
         assert_eq!(site.store().count("partwise_run"), years);
@@ -67,10 +98,17 @@ fn a_firing_makes_one_run_however_many_coordinators_are_up() {
 #[test]
 fn demand_counts_only_what_a_new_worker_could_run() {
     let db = Db::new(Kind::Postgres);
-    let site = Site::new(db.with_source(100), &copy_step("partition = { count = 10 }\nrate = 5")).clustered();
+    let site = Site::new(
+        db.with_source(100),
+        &copy_step("partition = { count = 10 }\nrate = 5"),
+    )
+    .clustered();
     let _coordinator = site.coordinator();
-    let demand =
-        |wanted: &str| until(wanted, || site.store().one("SELECT partitions FROM partwise_demand") == wanted);
+    let demand = |wanted: &str| {
+        until(wanted, || {
+            site.store().one("SELECT partitions FROM partwise_demand") == wanted
+        })
+    };
     demand("0");
     for (command, wanted) in [
         ("run job.toml --detach", "10"),
@@ -82,7 +120,9 @@ fn demand_counts_only_what_a_new_worker_could_run() {
         demand(wanted);
     }
     let _worker = site.worker();
-    until("two running partitions", || site.list("partitions 1 --state running").len() == 2);
+    until("two running partitions", || {
+        site.list("partitions 1 --state running").len() == 2
+    });
     demand("3");
     site.partwise("throttle 1 --rate 10000").exits(0);
     site.until_state("completed");
@@ -93,12 +133,29 @@ fn demand_counts_only_what_a_new_worker_could_run() {
 fn probes_metrics_and_the_page_only_read() {
     let db = Db::new(Kind::Postgres);
     let site = Site::new(db.with_source(10), &copy_step("")).clustered();
-    let (store, broker) = (Proxy::to(&site.env["PARTWISE_STATE"]), Proxy::to(&site.env["PARTWISE_BROKER"]));
-    let site = site.with("PARTWISE_STATE", &store.url).with("PARTWISE_BROKER", &broker.url);
-    let processes =
-        [site.coordinator(), site.start("worker --listen 127.0.0.1:0").once_it_says("listening on")];
+    let (store, broker) = (
+        Proxy::to(&site.env["PARTWISE_STATE"]),
+        Proxy::to(&site.env["PARTWISE_BROKER"]),
+    );
+    let site = site
+        .with("PARTWISE_STATE", &store.url)
+        .with("PARTWISE_BROKER", &broker.url);
+    let processes = [
+        site.coordinator(),
+        site.start("worker --listen 127.0.0.1:0")
+            .once_it_says("listening on"),
+    ];
     let ports = processes.each_ref().map(|process| {
-        process.output().rsplit("127.0.0.1:").next().unwrap().lines().next().unwrap().parse().unwrap()
+        process
+            .output()
+            .rsplit("127.0.0.1:")
+            .next()
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     });
     site.run();
     for (request, words) in [
@@ -108,7 +165,11 @@ fn probes_metrics_and_the_page_only_read() {
         ("GET /api/runs/9", "404"),
         ("POST /api/runs/1", "405"),
     ] {
-        assert!(get(ports[0], request).contains(words), "{request}: {}", get(ports[0], request));
+        assert!(
+            get(ports[0], request).contains(words),
+            "{request}: {}",
+            get(ports[0], request)
+        );
     }
     let metrics = get(ports[0], "GET /metrics");
     assert!(
@@ -126,13 +187,20 @@ fn probes_metrics_and_the_page_only_read() {
         .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
         .filter(|word| word.starts_with("partwise_"))
     {
-        assert!(metrics.contains(&format!("# TYPE {name} ")), "the alerts use {name}");
+        assert!(
+            metrics.contains(&format!("# TYPE {name} ")),
+            "the alerts use {name}"
+        );
     }
 
     broker.set_down(true);
-    until("the worker's trouble", || site.list("workers")[0]["trouble"].is_string());
+    until("the worker's trouble", || {
+        site.list("workers")[0]["trouble"].is_string()
+    });
     let all_answer = |path: &str, status: &str| {
-        ports.iter().all(|&port| get(port, &format!("GET {path}")).contains(status))
+        ports
+            .iter()
+            .all(|&port| get(port, &format!("GET {path}")).contains(status))
     };
     assert!(all_answer("/healthz", "200 OK") && all_answer("/readyz", "200 OK"));
     store.set_down(true);
@@ -140,12 +208,20 @@ fn probes_metrics_and_the_page_only_read() {
     assert!(all_answer("/healthz", "200 OK"));
 
     let port = free_port();
-    let _late = site.start(&format!("worker --listen 127.0.0.1:{port}")).once_it_says("waiting");
-    assert!(get(port, "GET /healthz").contains("200 OK") && get(port, "GET /readyz").contains("503"));
+    let _late = site
+        .start(&format!("worker --listen 127.0.0.1:{port}"))
+        .once_it_says("waiting");
+    assert!(
+        get(port, "GET /healthz").contains("200 OK") && get(port, "GET /readyz").contains("503")
+    );
     store.set_down(false);
-    until("ready", || get(port, "GET /readyz").contains("200 OK") && all_answer("/readyz", "200 OK"));
+    until("ready", || {
+        get(port, "GET /readyz").contains("200 OK") && all_answer("/readyz", "200 OK")
+    });
     store.go_deaf();
-    until("a silent store to count as down", || get(port, "GET /metrics").contains("partwise_store_up 0"));
+    until("a silent store to count as down", || {
+        get(port, "GET /metrics").contains("partwise_store_up 0")
+    });
 }
 
 #[test]
@@ -154,8 +230,11 @@ fn json_logs_say_what_failed_and_where() {
     let outcome = Site::new(db.with_source(0), &step("assert = \"SELECT 0\""))
         .partwise("run job.toml --log-format json")
         .exits(1);
-    let lines: Vec<serde_json::Value> =
-        outcome.stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<serde_json::Value> = outcome
+        .stderr
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let failure = lines.iter().find(|line| line["level"] == "ERROR").unwrap();
     assert_eq!(
         ["run", "step", "partition", "attempt"].map(|field| failure[field].to_string()),
@@ -167,7 +246,12 @@ fn json_logs_say_what_failed_and_where() {
 fn a_closed_pipe_is_no_failure() {
     let db = Db::new(Kind::Sqlite);
     let site = Site::new(db.with_source(10), &copy_step(""));
-    for arguments in ["run job.toml", "partitions 1", "status --watch", "completions bash"] {
+    for arguments in [
+        "run job.toml",
+        "partitions 1",
+        "status --watch",
+        "completions bash",
+    ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut child = site

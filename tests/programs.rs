@@ -20,10 +20,16 @@ fn rows_are_pipelined_past_full_pipes() {
     let db = Db::new(Kind::Postgres);
     let script = "for line in sys.stdin:\n row = json.loads(line); print('noise' * 20, file=sys.stderr)\n \
                   print(json.dumps(None if row['id'] == 1 else {'$error': 'no'} if row['id'] == 2 else {**row, 'n': 5, 'pad': 'x' * 99}))";
-    let done =
-        through(db.with_source(8000), script, "partition = { count = 1 }\nchunk = 8000\nskip_limit = 1")
-            .run();
-    assert_eq!([&done["filtered"], &done["rejected"], &done["written"]], [1, 1, 7998]);
+    let done = through(
+        db.with_source(8000),
+        script,
+        "partition = { count = 1 }\nchunk = 8000\nskip_limit = 1",
+    )
+    .run();
+    assert_eq!(
+        [&done["filtered"], &done["rejected"], &done["written"]],
+        [1, 1, 7998]
+    );
     assert_eq!(db.count("copy WHERE n = 5"), 7998);
 }
 
@@ -34,7 +40,11 @@ fn a_child_that_dies_hangs_or_talks_nonsense_is_named_with_its_stderr() {
     for (script, keys, words) in [
         ("sys.exit(7)", "attempts = 1", "exit status: 7"),
         ("print('hello'); time.sleep(99)", "", "answered \"hello\""),
-        ("input(); sys.stdout.write('null\\n' * 9); time.sleep(99)", "", "more lines"),
+        (
+            "input(); sys.stdout.write('null\\n' * 9); time.sleep(99)",
+            "",
+            "more lines",
+        ),
         (
             "for n, line in enumerate(sys.stdin):\n time.sleep(0.005); print(line * (1 + (n == 0)), end='')",
             "",
@@ -43,9 +53,13 @@ fn a_child_that_dies_hangs_or_talks_nonsense_is_named_with_its_stderr() {
         ("time.sleep(999)", "timeout = \"5s\"", "to answer"),
     ] {
         let script = format!("print('my last words', file=sys.stderr)\n{script}");
-        through(&db, &script, &format!("partition = {{ count = 1 }}\nskip_limit = 9\n{keys}"))
-            .refuses(1, words)
-            .says("my last words");
+        through(
+            &db,
+            &script,
+            &format!("partition = {{ count = 1 }}\nskip_limit = 9\n{keys}"),
+        )
+        .refuses(1, words)
+        .says("my last words");
     }
     assert_eq!(db.count("copy"), 0);
 }
@@ -62,19 +76,24 @@ fn no_child_outlives_its_worker() {
     until("the child", || site.path("pid").exists());
     let pid: i32 = site.read("pid").parse().unwrap();
     drop(run);
-    let is_zombie =
-        || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z "));
-    until("the child's end", || test_kill_process(Pid::from_raw(pid).unwrap()).is_err() || is_zombie());
+    let is_zombie = || {
+        std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z "))
+    };
+    until("the child's end", || {
+        test_kill_process(Pid::from_raw(pid).unwrap()).is_err() || is_zombie()
+    });
 }
 
 #[test]
 fn a_command_gets_no_shell_and_one_try() {
     let site = Site::empty();
-    let script =
-        "import sys; print('out'); open('log', 'a').write(sys.argv[1] + chr(10)); sys.exit('it broke')";
+    let script = "import sys; print('out'); open('log', 'a').write(sys.argv[1] + chr(10)); sys.exit('it broke')";
     site.write("job.toml", format!("[params]\nx = {{}}\n[[step]]\nname = \"c\"\ncommand = [\"python3\", \"-c\", \"{script}\", \"<{{x}}>\"]"));
     assert_eq!(
-        site.partwise("run job.toml --json -p x=$(id);*").exits(1).says("it broke").json()["state"],
+        site.partwise("run job.toml --json -p x=$(id);*")
+            .exits(1)
+            .says("it broke")
+            .json()["state"],
         "failed"
     );
     assert_eq!(site.read("log"), "<$(id);*>\n");
@@ -86,8 +105,8 @@ fn a_command_gets_no_shell_and_one_try() {
 #[test]
 fn the_rust_example_hears_events_and_its_panic_fails_only_the_partition() {
     let db = Db::new(Kind::Postgres);
-    let mut site =
-        Site::new(&db, include_str!("../examples/rust-processor/job.toml")).with("APP_DATABASE_URL", &db.url);
+    let mut site = Site::new(&db, include_str!("../examples/rust-processor/job.toml"))
+        .with("APP_DATABASE_URL", &db.url);
     site.refuses(2, "registers no processor `per-item`");
     site.program = site.program.with_file_name("examples/rust-processor");
     let outcome = site.partwise("run job.toml").exits(0);
@@ -114,7 +133,8 @@ fn the_rust_example_hears_events_and_its_panic_fails_only_the_partition() {
 #[test]
 fn a_column_that_an_answer_lacks_is_left_as_it_is() {
     let db = Db::new(Kind::Sqlite);
-    db.with_source(5).run("INSERT INTO copy SELECT id, 7 FROM source");
+    db.with_source(5)
+        .run("INSERT INTO copy SELECT id, 7 FROM source");
     let site = through(
         &db,
         "for line in sys.stdin:\n id = json.loads(line)['id']; print(json.dumps({'id': id, 'n': 1} if id == 3 else {'id': id}))",

@@ -6,64 +6,113 @@ fn picky(db: &Db, rows: i64, bad: &str) {
     db.with_source(rows).run(&format!("DROP TABLE copy; CREATE TABLE copy (id BIGINT, n INTEGER CHECK (n = 0)); UPDATE source SET n = 1 WHERE {bad}"));
 }
 
-on_each_database! {
-    fn neighbours_are_written_and_mended_rows_replayed_once(db) {
-        picky(db, 500, "id IN (1, 250, 251, 500)");
-        let site = Site::new(db, &copy_step("skip_limit = 4"));
-        let done = site.run();
-        assert_eq!([&done["read"], &done["written"], &done["rejected"]], [500, 496, 4]);
-        let mut places: Vec<_> = site.list("rejects 1").iter().map(|reject| reject["place"].as_str().unwrap().to_owned()).collect();
-        places.sort();
-        assert_eq!(places, ["id = 1", "id = 250", "id = 251", "id = 500"]);
+fn neighbours_are_written_and_mended_rows_replayed_once(db: &Db) {
+    picky(db, 500, "id IN (1, 250, 251, 500)");
+    let site = Site::new(db, &copy_step("skip_limit = 4"));
+    let done = site.run();
+    assert_eq!(
+        [&done["read"], &done["written"], &done["rejected"]],
+        [500, 496, 4]
+    );
+    let mut places: Vec<_> = site
+        .list("rejects 1")
+        .iter()
+        .map(|reject| reject["place"].as_str().unwrap().to_owned())
+        .collect();
+    places.sort();
+    assert_eq!(places, ["id = 1", "id = 250", "id = 251", "id = 500"]);
 
-        db.run("UPDATE source SET n = 0 WHERE id < 251; DELETE FROM source WHERE id = 500");
-        let done = site.partwise("rejects 1 --replay --json").exits(0).json()["steps"][0].clone();
-        assert_eq!([&done["read"], &done["written"], &done["filtered"], &done["rejected"]], [500, 498, 1, 1]);
-        db.run("UPDATE source SET n = 0");
-        site.partwise("rejects 1 --replay").exits(0);
-        site.partwise("rejects 1 --replay").exits(0).says("to try again: 0");
-        assert!(site.list("rejects 1").is_empty());
-        db.assert_copied_once();
-    }
-
-    fn a_replay_leaves_rows_whose_key_is_shared(db) {
-        picky(db, 4, "id IN (2, 4)");
-        let read = "read = { query = \"SELECT CASE WHEN id < 3 THEN 1 ELSE id END AS id, n FROM source\" }\npartition = { by = \"id\" }";
-        let site = Site::new(db, &step(&format!("{read}\nskip_limit = 2\nwrite = {{ table = \"copy\" }}")));
-        site.run();
-        site.partwise("rejects 1 --replay").exits(0).says("1 stay set aside");
-        db.run("DELETE FROM source WHERE id = 2; UPDATE source SET n = 0");
-        site.partwise("rejects 1 --replay").exits(0);
-        assert_eq!((db.rows("SELECT id FROM copy ORDER BY id"), site.list("rejects 1").len()), (["1", "3", "4"].map(String::from).into(), 1));
-    }
-
-    fn the_limit_holds_over_all_partitions_and_tries(db) {
-        picky(db, 400, "id % 40 = 0");
-        let site = Site::new(db, &copy_step("partition = { count = 8 }\nchunk = 10\nskip_limit = 9"));
-        site.refuses(1, "skip_limit = 9");
-        site.refuses(1, "skip_limit = 9");
-        site.edit("skip_limit = 9", "skip_limit = 10");
-        assert_eq!(site.run()["rejected"], 10);
-        assert_eq!((site.list("rejects 1").len(), db.one("SELECT count(*), count(DISTINCT id) FROM copy")), (10, "390|390".into()));
-    }
-
-    fn a_restart_goes_on_at_the_chunk_that_failed(db) {
-        picky(db, 4, "id = 4");
-        let site = Site::new(db, &copy_step("partition = { count = 1 }\nchunk = 2"));
-        site.refuses(1, "id = 4");
-        assert_eq!(db.rows("SELECT id FROM copy ORDER BY id"), ["1", "2"]);
-        db.run("UPDATE source SET n = 0");
-        site.run();
-        db.assert_copied_once();
-    }
-
-    fn a_row_is_in_all_writers_or_in_none(db) {
-        picky(db, 20, "id = 7");
-        db.run("CREATE TABLE lenient (id BIGINT)");
-        Site::new(db, &step("read = { table = \"source\" }\nskip_limit = 1\nwrite = [{ table = \"lenient\" }, { table = \"copy\" }]")).run();
-        assert_eq!([db.count("lenient"), db.count("copy"), db.count("lenient WHERE id = 7")], [19, 19, 0]);
-    }
+    db.run("UPDATE source SET n = 0 WHERE id < 251; DELETE FROM source WHERE id = 500");
+    let done = site.partwise("rejects 1 --replay --json").exits(0).json()["steps"][0].clone();
+    assert_eq!(
+        [
+            &done["read"],
+            &done["written"],
+            &done["filtered"],
+            &done["rejected"]
+        ],
+        [500, 498, 1, 1]
+    );
+    db.run("UPDATE source SET n = 0");
+    site.partwise("rejects 1 --replay").exits(0);
+    site.partwise("rejects 1 --replay")
+        .exits(0)
+        .says("to try again: 0");
+    assert!(site.list("rejects 1").is_empty());
+    db.assert_copied_once();
 }
+on_each_database!(neighbours_are_written_and_mended_rows_replayed_once);
+
+fn a_replay_leaves_rows_whose_key_is_shared(db: &Db) {
+    picky(db, 4, "id IN (2, 4)");
+    let read = "read = { query = \"SELECT CASE WHEN id < 3 THEN 1 ELSE id END AS id, n FROM source\" }\npartition = { by = \"id\" }";
+    let site = Site::new(
+        db,
+        &step(&format!(
+            "{read}\nskip_limit = 2\nwrite = {{ table = \"copy\" }}"
+        )),
+    );
+    site.run();
+    site.partwise("rejects 1 --replay")
+        .exits(0)
+        .says("1 stay set aside");
+    db.run("DELETE FROM source WHERE id = 2; UPDATE source SET n = 0");
+    site.partwise("rejects 1 --replay").exits(0);
+    assert_eq!(
+        (
+            db.rows("SELECT id FROM copy ORDER BY id"),
+            site.list("rejects 1").len()
+        ),
+        (["1", "3", "4"].map(String::from).into(), 1)
+    );
+}
+on_each_database!(a_replay_leaves_rows_whose_key_is_shared);
+
+fn the_limit_holds_over_all_partitions_and_tries(db: &Db) {
+    picky(db, 400, "id % 40 = 0");
+    let site = Site::new(
+        db,
+        &copy_step("partition = { count = 8 }\nchunk = 10\nskip_limit = 9"),
+    );
+    site.refuses(1, "skip_limit = 9");
+    site.refuses(1, "skip_limit = 9");
+    site.edit("skip_limit = 9", "skip_limit = 10");
+    assert_eq!(site.run()["rejected"], 10);
+    assert_eq!(
+        (
+            site.list("rejects 1").len(),
+            db.one("SELECT count(*), count(DISTINCT id) FROM copy")
+        ),
+        (10, "390|390".into())
+    );
+}
+on_each_database!(the_limit_holds_over_all_partitions_and_tries);
+
+fn a_restart_goes_on_at_the_chunk_that_failed(db: &Db) {
+    picky(db, 4, "id = 4");
+    let site = Site::new(db, &copy_step("partition = { count = 1 }\nchunk = 2"));
+    site.refuses(1, "id = 4");
+    assert_eq!(db.rows("SELECT id FROM copy ORDER BY id"), ["1", "2"]);
+    db.run("UPDATE source SET n = 0");
+    site.run();
+    db.assert_copied_once();
+}
+on_each_database!(a_restart_goes_on_at_the_chunk_that_failed);
+
+fn a_row_is_in_all_writers_or_in_none(db: &Db) {
+    picky(db, 20, "id = 7");
+    db.run("CREATE TABLE lenient (id BIGINT)");
+    Site::new(db, &step("read = { table = \"source\" }\nskip_limit = 1\nwrite = [{ table = \"lenient\" }, { table = \"copy\" }]")).run();
+    assert_eq!(
+        [
+            db.count("lenient"),
+            db.count("copy"),
+            db.count("lenient WHERE id = 7")
+        ],
+        [19, 19, 0]
+    );
+}
+on_each_database!(a_row_is_in_all_writers_or_in_none);
 
 #[test]
 fn good_too_long_good_in_one_chunk() {
@@ -75,7 +124,10 @@ fn good_too_long_good_in_one_chunk() {
     assert_eq!(db.rows("SELECT id FROM copy ORDER BY 1"), ["1", "3"]);
     let reject = &site.list("rejects 1")[0];
     assert!(
-        reject["cause"].as_str().unwrap().contains("column name: \"much too long\" is too long"),
+        reject["cause"]
+            .as_str()
+            .unwrap()
+            .contains("column name: \"much too long\" is too long"),
         "{reject}"
     );
     assert_eq!(reject["row"]["name"], "much too long");
@@ -86,7 +138,10 @@ fn a_deferred_constraint_is_pinned_on_its_row() {
     let db = Db::new(Kind::Postgres);
     db.with_source(5).run("CREATE TABLE parent (id bigint PRIMARY KEY); INSERT INTO parent VALUES (1), (2), (4), (5);
                            ALTER TABLE copy ADD FOREIGN KEY (id) REFERENCES parent DEFERRABLE INITIALLY DEFERRED");
-    assert_eq!(Site::new(&db, &copy_step("partition = { count = 1 }\nskip_limit = 1")).run()["written"], 4);
+    assert_eq!(
+        Site::new(&db, &copy_step("partition = { count = 1 }\nskip_limit = 1")).run()["written"],
+        4
+    );
 }
 
 #[test]
@@ -94,7 +149,12 @@ fn rejects_of_a_chunk_that_died_are_not_counted_twice() {
     let db = Db::new(Kind::Postgres);
     picky(&db, 10, "id = 5");
     let site = Site::new(&db, &copy_step("skip_limit = 1"));
-    assert_eq!(site.start_failing("run job.toml", "after-rejects=return(kill)").wait().code, None);
+    assert_eq!(
+        site.start_failing("run job.toml", "after-rejects=return(kill)")
+            .wait()
+            .code,
+        None
+    );
     assert_eq!(site.run()["rejected"], 1);
     assert_eq!(site.list("rejects 1").len(), 1);
 }
@@ -102,13 +162,22 @@ fn rejects_of_a_chunk_that_died_are_not_counted_twice() {
 #[test]
 fn a_value_that_cannot_be_summed_is_set_aside_and_not_replayed() {
     let db = Db::new(Kind::Sqlite);
-    db.with_source(3).run("UPDATE source SET n = CASE id WHEN 2 THEN 'n/a' ELSE id END");
+    db.with_source(3)
+        .run("UPDATE source SET n = CASE id WHEN 2 THEN 'n/a' ELSE id END");
     let site = Site::new(
         &db,
         &step(
             "read = { table = \"source\" }\nskip_limit = 1\nwrite = { table = \"copy\", aggregate = { n = \"sum(n)\" } }",
         ),
     );
-    assert_eq!((site.run()["rejected"].as_i64(), db.one("SELECT n FROM copy")), (Some(1), "4".into()));
-    site.partwise("rejects 1 --replay").exits(2).says("aggregates");
+    assert_eq!(
+        (
+            site.run()["rejected"].as_i64(),
+            db.one("SELECT n FROM copy")
+        ),
+        (Some(1), "4".into())
+    );
+    site.partwise("rejects 1 --replay")
+        .exits(2)
+        .says("aggregates");
 }

@@ -51,7 +51,10 @@ macro_rules! bail {
 impl Error {
     /// Every message passes here, so none holds a value from the environment.
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        Self { class, message: environment::scrub(message.into()) }
+        Self {
+            class,
+            message: environment::scrub(message.into()),
+        }
     }
 
     pub fn superseded() -> Self {
@@ -64,7 +67,11 @@ impl Error {
 
     /// An outage that has outlasted the step's patience.
     pub fn waited_out(&self, patience: std::time::Duration) -> Self {
-        error!(Permanent, "{self}. {WAITED_OUT} = {}; run again when it is back", crate::job::Span(patience))
+        error!(
+            Permanent,
+            "{self}. {WAITED_OUT} = {}; run again when it is back",
+            crate::job::Span(patience)
+        )
     }
 
     /// Whether the same request may simply be made again later.
@@ -92,7 +99,8 @@ pub trait Context<T> {
 
 impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn at<P: fmt::Display>(self, place: impl FnOnce() -> P) -> Result<T> {
-        self.map_err(Into::into).map_err(|error| Error::new(error.class, format!("{}: {error}", place())))
+        self.map_err(Into::into)
+            .map_err(|error| Error::new(error.class, format!("{}: {error}", place())))
     }
 }
 
@@ -156,19 +164,28 @@ impl From<sqlx::Error> for Error {
             sqlx::Error::Io(io) if io.kind() == io::ErrorKind::UnexpectedEof => {
                 return error!(Outage, "the server hung up");
             }
-            sqlx::Error::Io(io) => return Self::new(classify(Failure::Socket(io.kind())), io.to_string()),
-            sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed => return error!(Transient, "{error}"),
+            sqlx::Error::Io(io) => {
+                return Self::new(classify(Failure::Socket(io.kind())), io.to_string());
+            }
+            sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed => {
+                return error!(Transient, "{error}");
+            }
             _ => return error!(Permanent, "{error}"),
         };
         let code = server.code().unwrap_or_default();
         if let Some(postgres) = server.try_downcast_ref::<PgDatabaseError>() {
             let more = [postgres.detail(), postgres.hint()].into_iter().flatten();
-            let copied =
-                postgres.r#where().into_iter().flat_map(str::lines).find(|line| line.starts_with("COPY "));
+            let copied = postgres
+                .r#where()
+                .into_iter()
+                .flat_map(str::lines)
+                .find(|line| line.starts_with("COPY "));
             let column = copied.and_then(|line| line.split(':').next()?.split_once(", column "));
-            let start =
-                column.map_or(String::new(), |(_, name)| format!("column {name}: ")) + postgres.message();
-            let message = more.fold(start, |all, more| format!("{all}. {}", more.trim_end_matches('.')));
+            let start = column.map_or(String::new(), |(_, name)| format!("column {name}: "))
+                + postgres.message();
+            let message = more.fold(start, |all, more| {
+                format!("{all}. {}", more.trim_end_matches('.'))
+            });
             return Self::new(classify(Failure::Postgres(&code)), message);
         }
         let failure = match server.try_downcast_ref::<MySqlDatabaseError>() {
@@ -187,6 +204,9 @@ impl From<io::Error> for Error {
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        error!(Permanent, "stored data cannot be read ({error}); was it written by a newer Partwise?")
+        error!(
+            Permanent,
+            "stored data cannot be read ({error}); was it written by a newer Partwise?"
+        )
     }
 }

@@ -9,16 +9,34 @@ use std::sync::Arc;
 pub enum Event {
     /// This process began to drive a run (`state` is `running`), or saw it to its end.
     #[non_exhaustive]
-    Run { run: i64, job: String, state: String },
+    Run {
+        run: i64,
+        job: String,
+        state: String,
+    },
     /// A step started (`state` is `running`) or ended.
     #[non_exhaustive]
-    Step { run: i64, step: String, state: String },
+    Step {
+        run: i64,
+        step: String,
+        state: String,
+    },
     /// A partition ended as `completed` or `failed`.
     #[non_exhaustive]
-    Partition { run: i64, step: String, partition: i64, state: String },
+    Partition {
+        run: i64,
+        step: String,
+        partition: i64,
+        state: String,
+    },
     /// A row was set aside, and its chunk has committed.
     #[non_exhaustive]
-    Reject { run: i64, step: String, place: String, cause: String },
+    Reject {
+        run: i64,
+        step: String,
+        place: String,
+        cause: String,
+    },
 }
 
 type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -46,19 +64,40 @@ impl Listeners {
     }
 
     pub async fn run(&self, run: i64, job: &str, state: &str) {
-        self.tell(|| Event::Run { run, job: job.into(), state: state.into() }).await;
+        self.tell(|| Event::Run {
+            run,
+            job: job.into(),
+            state: state.into(),
+        })
+        .await;
     }
 
     pub async fn step(&self, run: i64, step: &str, state: &str) {
-        self.tell(|| Event::Step { run, step: step.into(), state: state.into() }).await;
+        self.tell(|| Event::Step {
+            run,
+            step: step.into(),
+            state: state.into(),
+        })
+        .await;
     }
 
     pub async fn partition(&self, run: i64, step: &str, partition: i64, state: &str) {
-        self.tell(|| Event::Partition { run, step: step.into(), partition, state: state.into() }).await;
+        self.tell(|| Event::Partition {
+            run,
+            step: step.into(),
+            partition,
+            state: state.into(),
+        })
+        .await;
     }
 
     pub async fn reject(&self, run: i64, step: &str, place: &str, cause: &str) {
-        self.tell(|| Event::Reject { run, step: step.into(), place: place.into(), cause: cause.into() })
-            .await;
+        self.tell(|| Event::Reject {
+            run,
+            step: step.into(),
+            place: place.into(),
+            cause: cause.into(),
+        })
+        .await;
     }
 }

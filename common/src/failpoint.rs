@@ -16,7 +16,9 @@ pub fn reach(name: &'static str) -> Result<()> {
 
     static SETUP: std::sync::Once = std::sync::Once::new();
     SETUP.call_once(|| std::mem::forget(fail::FailScenario::setup()));
-    let Some(action) = fail::eval(name, Option::unwrap_or_default) else { return Ok(()) };
+    let Some(action) = fail::eval(name, Option::unwrap_or_default) else {
+        return Ok(());
+    };
     eprintln!("reached failpoint {name}");
     let signal = match action.as_str() {
         "kill" => Signal::KILL,

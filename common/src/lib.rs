@@ -18,7 +18,10 @@ pub mod tenure;
 pub use error::{Class, Context, Error, Result};
 
 /// Chooses the one TLS provider. Call before any connection is made.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the time")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds in a fraction of the time"
+)]
 pub fn install_tls() {
     // An embedding program may have chosen its own, which serves as well.
     let _ = rustls::crypto::ring::default_provider().install_default();

@@ -57,20 +57,44 @@ impl Drop for Ticket {
 }
 
 impl Presence {
-    pub async fn join(store: Store, role: &'static str, slots: usize, lease: Duration) -> Result<Arc<Self>> {
+    pub async fn join(
+        store: Store,
+        role: &'static str,
+        slots: usize,
+        lease: Duration,
+    ) -> Result<Arc<Self>> {
         let id = uuid::Uuid::new_v4().to_string();
-        let name = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
+        let name = format!(
+            "{}:{}",
+            rustix::system::uname().nodename().to_string_lossy(),
+            std::process::id()
+        );
         let presence = Arc::new(Self {
             _lock: store.hold_lock(&id)?,
-            process: Process { id, name, role, slots, lease },
+            process: Process {
+                id,
+                name,
+                role,
+                slots,
+                lease,
+            },
             store,
             trouble: Notice::default(),
             claims: Mutex::default(),
-            pulse: Mutex::new(Pulse { answered: Instant::now(), failing: false, gap_ended: None }),
+            pulse: Mutex::new(Pulse {
+                answered: Instant::now(),
+                failing: false,
+                gap_ended: None,
+            }),
             left: CancellationToken::new(),
         });
         presence.beat().await?;
-        tokio::spawn(presence.left.clone().run_until_cancelled_owned(presence.clone().keep_beating()));
+        tokio::spawn(
+            presence
+                .left
+                .clone()
+                .run_until_cancelled_owned(presence.clone().keep_beating()),
+        );
         Ok(presence)
     }
 
@@ -94,8 +118,16 @@ impl Presence {
                 }
                 Err(_) => {}
                 Ok(()) => {
-                    let gap_ended = if self.is_in_a_gap(&pulse) { Some(now) } else { pulse.gap_ended };
-                    *pulse = Pulse { answered: now, failing: false, gap_ended };
+                    let gap_ended = if self.is_in_a_gap(&pulse) {
+                        Some(now)
+                    } else {
+                        pulse.gap_ended
+                    };
+                    *pulse = Pulse {
+                        answered: now,
+                        failing: false,
+                        gap_ended,
+                    };
                 }
             }
         }
@@ -103,15 +135,22 @@ impl Presence {
 
     async fn beat(&self) -> Result<()> {
         let before = self.claims().clone();
-        let credited = self.store.heartbeat(&self.process, self.trouble.get().as_deref()).await?;
+        let credited = self
+            .store
+            .heartbeat(&self.process, self.trouble.get().as_deref())
+            .await?;
         for (token, entry) in before.into_iter().filter(|(_, entry)| entry.granted) {
             let notice = entry.notice.get();
             if !credited.contains(&token) {
                 crate::failpoint::reach("before-telling-of-loss")?;
                 entry.lost.cancel();
             } else if notice != entry.shown {
-                self.store.show_waiting(&self.process.id, &token, notice.as_deref()).await?;
-                self.claims().entry(token).and_modify(|entry| entry.shown = notice);
+                self.store
+                    .show_waiting(&self.process.id, &token, notice.as_deref())
+                    .await?;
+                self.claims()
+                    .entry(token)
+                    .and_modify(|entry| entry.shown = notice);
             }
         }
         // A claim whose reply was lost, or whose end could not be recorded, has no ticket.
@@ -139,7 +178,10 @@ impl Presence {
     /// After an outage of the store every lease looks ended, until its holder has had time to renew it.
     pub fn trusts_leases(&self) -> bool {
         let pulse = self.pulse();
-        !self.is_in_a_gap(&pulse) && pulse.gap_ended.is_none_or(|time| time.elapsed() > self.process.lease)
+        !self.is_in_a_gap(&pulse)
+            && pulse
+                .gap_ended
+                .is_none_or(|time| time.elapsed() > self.process.lease)
     }
 
     pub async fn claim(
@@ -155,16 +197,25 @@ impl Presence {
             notice: Notice::default(),
             lost: CancellationToken::new(),
         };
-        let entry =
-            Entry { granted: false, notice: ticket.notice.clone(), shown: None, lost: ticket.lost.clone() };
+        let entry = Entry {
+            granted: false,
+            notice: ticket.notice.clone(),
+            shown: None,
+            lost: ticket.lost.clone(),
+        };
         self.claims().insert(ticket.token.clone(), entry);
         crate::failpoint::reach("before-claim")?;
-        let claim = self.store.claim(&self.process, &ticket.token, step, revision, parts).await?;
+        let claim = self
+            .store
+            .claim(&self.process, &ticket.token, step, revision, parts)
+            .await?;
         if claim.parts.is_empty() {
             return Ok(None);
         }
         crate::failpoint::reach("after-claim")?;
-        self.claims().entry(ticket.token.clone()).and_modify(|entry| entry.granted = true);
+        self.claims()
+            .entry(ticket.token.clone())
+            .and_modify(|entry| entry.granted = true);
         Ok(Some((ticket, claim)))
     }
 
@@ -175,7 +226,9 @@ impl Presence {
     /// Hands everything back, so that nobody waits for the lease.
     pub async fn leave(&self) {
         self.left.cancel();
-        self.claims().drain().for_each(|(_, entry)| entry.lost.cancel());
+        self.claims()
+            .drain()
+            .for_each(|(_, entry)| entry.lost.cancel());
         let leaving = async {
             self.beat().await?;
             self.store.leave(&self.process.id).await

@@ -14,11 +14,17 @@ pub struct Edge {
 
 impl Edge {
     pub fn before(values: Vec<Value>) -> Self {
-        Self { values, after: false }
+        Self {
+            values,
+            after: false,
+        }
     }
 
     pub fn after(values: Vec<Value>) -> Self {
-        Self { values, after: true }
+        Self {
+            values,
+            after: true,
+        }
     }
 }
 
@@ -72,12 +78,25 @@ impl fmt::Display for Scope {
         let key = |edge: &Edge| match &edge.values[..] {
             [one] => one.cell().brief(),
             all => {
-                format!("({})", all.iter().map(|value| value.cell().brief()).collect::<Vec<_>>().join(", "))
+                format!(
+                    "({})",
+                    all.iter()
+                        .map(|value| value.cell().brief())
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             }
         };
         match self {
-            Self::Keys(Range { nulls: false, from: Some(from), to: Some(to) }) => {
-                let (open, close) = (if from.after { '(' } else { '[' }, if to.after { ']' } else { ')' });
+            Self::Keys(Range {
+                nulls: false,
+                from: Some(from),
+                to: Some(to),
+            }) => {
+                let (open, close) = (
+                    if from.after { '(' } else { '[' },
+                    if to.after { ']' } else { ')' },
+                );
                 write!(f, "{open}{}, {}{close}", key(from), key(to))
             }
             Self::Keys(_) => f.write_str("NULL keys"),
@@ -146,25 +165,44 @@ pub struct Reject {
 impl Reject {
     /// A long value is cut: the reject says where the whole is.
     pub fn of(batch: &partwise_data::Batch, row: usize, cause: &str) -> Self {
-        let (flag, columns): (Vec<usize>, Vec<usize>) =
-            batch.origin.iter().partition(|&&at| batch.names[at] == TIED);
-        let tied = flag.iter().any(|&at| batch.columns[at].get(row).as_integer() == Some(1));
-        let origin: Vec<Value> = columns.iter().map(|&at| batch.columns[at].get(row).to_value()).collect();
+        let (flag, columns): (Vec<usize>, Vec<usize>) = batch
+            .origin
+            .iter()
+            .partition(|&&at| batch.names[at] == TIED);
+        let tied = flag
+            .iter()
+            .any(|&at| batch.columns[at].get(row).as_integer() == Some(1));
+        let origin: Vec<Value> = columns
+            .iter()
+            .map(|&at| batch.columns[at].get(row).to_value())
+            .collect();
         let names = columns.iter().map(|&at| batch.names[at].as_str());
-        let place = names.zip(&origin).filter(|(name, _)| !name.is_empty()).map(|(name, value)| match name {
-            FILE => value.to_string(),
-            LINE => format!("line {value}"),
-            _ => format!("{name} = {}", value.cell().brief()),
-        });
+        let place = names
+            .zip(&origin)
+            .filter(|(name, _)| !name.is_empty())
+            .map(|(name, value)| match name {
+                FILE => value.to_string(),
+                LINE => format!("line {value}"),
+                _ => format!("{name} = {}", value.cell().brief()),
+            });
         let shown = |cell: partwise_data::Cell<'_>| match cell {
             partwise_data::Cell::Null => serde_json::Value::Null,
             partwise_data::Cell::Int(value) => value.into(),
-            _ => cell.to_string().chars().take(1000).collect::<String>().into(),
+            _ => cell
+                .to_string()
+                .chars()
+                .take(1000)
+                .collect::<String>()
+                .into(),
         };
         Self {
             place: crate::environment::scrub(place.collect::<Vec<_>>().join(", ")),
             cause: crate::environment::scrub(cause.chars().take(2000).collect()),
-            row: batch.names[..batch.visible].iter().cloned().zip(batch.row(row).map(shown)).collect(),
+            row: batch.names[..batch.visible]
+                .iter()
+                .cloned()
+                .zip(batch.row(row).map(shown))
+                .collect(),
             origin: if tied { Vec::new() } else { origin },
         }
     }

@@ -35,7 +35,9 @@ pub struct Tenure {
 /// Shuts earlier owners out of partitions, and reads the checkpoints that they really reached.
 /// Partitions that a later attempt has taken meanwhile are dropped.
 pub async fn take_over(target: &mut Database, run: &Run, parts: &mut Vec<Held>) -> Result<()> {
-    let Some(step) = parts.first().map(|held| held.step) else { return Ok(()) };
+    let Some(step) = parts.first().map(|held| held.step) else {
+        return Ok(());
+    };
     for token in stale_tokens(&*parts) {
         target.evict(&token).await?;
     }
@@ -58,13 +60,24 @@ pub async fn take_over(target: &mut Database, run: &Run, parts: &mut Vec<Held>) 
     Ok(())
 }
 
-pub fn stale_tokens<'a>(parts: impl IntoIterator<Item = &'a Held>) -> std::collections::BTreeSet<String> {
-    parts.into_iter().flat_map(|held| held.stale.clone()).collect()
+pub fn stale_tokens<'a>(
+    parts: impl IntoIterator<Item = &'a Held>,
+) -> std::collections::BTreeSet<String> {
+    parts
+        .into_iter()
+        .flat_map(|held| held.stale.clone())
+        .collect()
 }
 
 impl Tenure {
     /// The claim must hold a partition.
-    pub fn new(ticket: Ticket, claim: Claim, run: Arc<Run>, position: usize, listeners: Listeners) -> Self {
+    pub fn new(
+        ticket: Ticket,
+        claim: Claim,
+        run: Arc<Run>,
+        position: usize,
+        listeners: Listeners,
+    ) -> Self {
         let held = claim.parts[0].clone();
         let (waiting, began) = (claim.parts.into(), Instant::now());
         Self {
@@ -95,7 +108,9 @@ impl Tenure {
     }
 
     pub fn target(&mut self) -> Result<&mut Database> {
-        self.target.as_mut().ok_or_else(|| crate::error!(Permanent, "the step has no target database"))
+        self.target
+            .as_mut()
+            .ok_or_else(|| crate::error!(Permanent, "the step has no target database"))
     }
 
     pub async fn fence(&mut self) -> Result<()> {
@@ -107,10 +122,18 @@ impl Tenure {
             failpoint::reach("after-fence")?;
             // After the fence, never before: a worker that slept past the ledger's clean-up has just
             // made its row anew, and would start again from nothing.
-            let confirmed = self.ticket.presence.store.confirm(self.held.step, &self.ticket.token).await?;
+            let confirmed = self
+                .ticket
+                .presence
+                .store
+                .confirm(self.held.step, &self.ticket.token)
+                .await?;
             parts.retain(|held| confirmed.contains(&held.part));
             // A replay may come after the ledger's clean-up.
-            if parts.iter().any(|held| !matches!(held.scope, Scope::Replay(_))) {
+            if parts
+                .iter()
+                .any(|held| !matches!(held.scope, Scope::Replay(_)))
+            {
                 ledger::check_mark(target, &self.run, self.held.step).await?;
             }
             if parts.iter().any(|held| held.last_error.is_some()) {
@@ -129,11 +152,17 @@ impl Tenure {
 
     /// Takes the next partition in hand. False when there is none.
     pub fn advance(&mut self) -> Result<bool> {
-        let Some(held) = self.waiting.pop_front() else { return Ok(false) };
+        let Some(held) = self.waiting.pop_front() else {
+            return Ok(false);
+        };
         (self.counts, self.began, self.held) = (held.checkpoint.counts, Instant::now(), held);
         if self.held.failures >= self.step().attempts() && !self.is_done() {
             let cause = self.held.last_error.as_deref().unwrap_or("it was cut off");
-            bail!(Permanent, "gave up after {} attempts without progress: {cause}", self.held.failures);
+            bail!(
+                Permanent,
+                "gave up after {} attempts without progress: {cause}",
+                self.held.failures
+            );
         }
         Ok(true)
     }
@@ -149,55 +178,86 @@ impl Tenure {
 
     /// A replay's rows were allowed for when they were first set aside.
     fn skip_limit(&self) -> i64 {
-        if matches!(self.held.scope, Scope::Replay(_)) { i64::MAX } else { self.step().skip_limit.into() }
+        if matches!(self.held.scope, Scope::Replay(_)) {
+            i64::MAX
+        } else {
+            self.step().skip_limit.into()
+        }
     }
 
     pub async fn reject(&mut self, rejects: Vec<Reject>) -> Result<()> {
         if rejects.is_empty() {
             return Ok(());
         }
-        if let Some(room) = self.store().save_rejects(&self.held, &rejects, self.skip_limit()).await? {
+        if let Some(room) = self
+            .store()
+            .save_rejects(&self.held, &rejects, self.skip_limit())
+            .await?
+        {
             let Reject { place, cause, .. } = &rejects[room.min(rejects.len() - 1)];
-            let (place, limit) = (if place.is_empty() { "a row" } else { place }, self.skip_limit());
+            let (place, limit) = (
+                if place.is_empty() { "a row" } else { place },
+                self.skip_limit(),
+            );
             bail!(
                 Permanent,
                 "{place}: {cause}. That is more bad rows than skip_limit = {limit}; mend it or raise the limit, and run again"
             );
         }
         self.counts.rejected += rejects.len() as i64;
-        self.rejects.extend(rejects.into_iter().map(|reject| (reject.place, reject.cause)));
+        self.rejects.extend(
+            rejects
+                .into_iter()
+                .map(|reject| (reject.place, reject.cause)),
+        );
         failpoint::reach("after-rejects")
     }
 
     /// Ends a chunk. After any error its outcome is unknown, and only a new claim can tell.
     pub async fn commit(&mut self, position: Position) -> Result<()> {
-        let next = Checkpoint { sequence: self.held.checkpoint.sequence + 1, position, counts: self.counts };
+        let next = Checkpoint {
+            sequence: self.held.checkpoint.sequence + 1,
+            position,
+            counts: self.counts,
+        };
         failpoint::reach("before-checkpoint")?;
         match &mut self.target {
             Some(target) => {
-                ledger::commit(target, &self.run, self.held.step, (self.held.part, self.held.attempt), &next)
-                    .await?
+                ledger::commit(
+                    target,
+                    &self.run,
+                    self.held.step,
+                    (self.held.part, self.held.attempt),
+                    &next,
+                )
+                .await?
             }
             None => self.store().checkpoint(&self.held, &next).await?,
         }
         failpoint::reach("after-commit")?;
         (self.held.checkpoint, self.held.failures) = (next, 0);
         for (place, cause) in std::mem::take(&mut self.rejects) {
-            self.listeners.reject(self.run.id, &self.step().name, &place, &cause).await;
+            self.listeners
+                .reject(self.run.id, &self.step().name, &place, &cause)
+                .await;
         }
         Ok(())
     }
 
     /// The partition in hand is done. The store hears of it when the tenure ends.
     pub fn finish(&mut self) {
-        self.finished.push((self.held.clone(), self.began, Instant::now()));
+        self.finished
+            .push((self.held.clone(), self.began, Instant::now()));
     }
 
     /// Records how the work ended and hands back the rest. Returns how many partitions completed.
     pub async fn end(&mut self, outcome: Result<()>) -> Result<usize> {
         let ago = |time: &Instant| time.elapsed().as_millis() as u64;
-        let finished: Vec<_> =
-            self.finished.iter().map(|(held, began, ended)| (held.clone(), ago(began), ago(ended))).collect();
+        let finished: Vec<_> = self
+            .finished
+            .iter()
+            .map(|(held, began, ended)| (held.clone(), ago(began), ago(ended)))
+            .collect();
         if outcome.is_err() {
             // Closing the session rolls its chunk back.
             self.target = None;
@@ -206,14 +266,18 @@ impl Tenure {
         self.store().complete(&finished).await?;
         failpoint::reach("after-complete")?;
         for (held, ..) in &finished {
-            self.listeners.partition(self.run.id, &self.step().name, held.part, "completed").await;
+            self.listeners
+                .partition(self.run.id, &self.step().name, held.part, "completed")
+                .await;
         }
         match outcome {
             Err(error) if error.class != Class::Superseded => self.settle(error).await?,
             Ok(()) if self.waiting.is_empty() && self.is_done() => return Ok(finished.len()),
             _ => {}
         }
-        self.store().hand_back(&self.ticket.presence.process.id, &self.ticket.token).await?;
+        self.store()
+            .hand_back(&self.ticket.presence.process.id, &self.ticket.token)
+            .await?;
         Ok(finished.len())
     }
 
@@ -226,7 +290,11 @@ impl Tenure {
             Class::Outage => {
                 let lasted = self
                     .store()
-                    .note_outage(held.step, &format!("an outage to end: {cause}"), OUTAGE_REST)
+                    .note_outage(
+                        held.step,
+                        &format!("an outage to end: {cause}"),
+                        OUTAGE_REST,
+                    )
                     .await?;
                 if lasted >= step.retry_for() {
                     cause = error.waited_out(step.retry_for()).message;
@@ -243,10 +311,27 @@ impl Tenure {
         let Some(after) = retry_after else {
             tracing::error!(run, step = step.name, partition, attempt, "failed: {cause}");
             self.store().give_up(held, Ending::Fail(&cause)).await?;
-            self.listeners.partition(run, &step.name, partition, "failed").await;
+            self.listeners
+                .partition(run, &step.name, partition, "failed")
+                .await;
             return Ok(());
         };
-        tracing::info!(run, step = step.name, partition, attempt, "will try again: {cause}");
-        self.store().give_up(held, Ending::Retry { cause: &cause, failures, after }).await
+        tracing::info!(
+            run,
+            step = step.name,
+            partition,
+            attempt,
+            "will try again: {cause}"
+        );
+        self.store()
+            .give_up(
+                held,
+                Ending::Retry {
+                    cause: &cause,
+                    failures,
+                    after,
+                },
+            )
+            .await
     }
 }

@@ -44,21 +44,31 @@ impl Chore {
             failures += i64::from(!cause.passes());
             self.notice.set(Some(format!(
                 "{}: {cause}",
-                if cause.passes() { "an outage to end" } else { "another try, after" }
+                if cause.passes() {
+                    "an outage to end"
+                } else {
+                    "another try, after"
+                }
             )));
             tokio::time::sleep(RETRY_AFTER).await;
         }
     }
 
     pub async fn move_to(&self, state: StepState, error: Option<&str>) -> Result<()> {
-        self.coordinator.store().move_step(&self.driving, &self.step, state, error).await?;
+        self.coordinator
+            .store()
+            .move_step(&self.driving, &self.step, state, error)
+            .await?;
         let (run, step) = (self.run.id, &self.step.name);
         if let Some(error) = error {
             tracing::error!(run, step, "{error}");
         }
         if state != StepState::Stopping {
             tracing::info!(run, step, "step {}", state.word());
-            self.coordinator.listeners.step(run, step, state.word()).await;
+            self.coordinator
+                .listeners
+                .step(run, step, state.word())
+                .await;
         }
         Ok(())
     }

@@ -23,19 +23,28 @@ pub async fn close(chore: Chore, merges: bool) -> Result<()> {
     if merges && store.add_merge(step).await? {
         return Ok(());
     }
-    chore.persist(async || check_ledger(&chore, completed).await).await?;
+    chore
+        .persist(async || check_ledger(&chore, completed).await)
+        .await?;
     match chore.persist(async || late_rows(&chore).await).await {
         Ok(0) => {}
         Ok(rows) => {
             store
                 .warn(
                     step,
-                    &format!("{rows} rows arrived above the planned maximum of the key, and were left"),
+                    &format!(
+                        "{rows} rows arrived above the planned maximum of the key, and were left"
+                    ),
                 )
                 .await?
         }
         Err(cause) => {
-            store.warn(step, &format!("could not look for rows above the planned maximum: {cause}")).await?
+            store
+                .warn(
+                    step,
+                    &format!("could not look for rows above the planned maximum: {cause}"),
+                )
+                .await?
         }
     }
     failpoint::reach("before-step-ends")?;
@@ -49,13 +58,24 @@ async fn check_account(chore: &Chore) -> Result<i64> {
     let (mut tiling, mut unbalanced, mut completed) = (0u32, None, Some(0));
     let each = |part, scope: Scope, counts: partwise_common::progress::Counts| {
         tiling = tiling.wrapping_add(scope.tiling());
-        completed = completed.filter(|_| !matches!(scope, Scope::Replay(_))).map(|count| count + 1);
+        completed = completed
+            .filter(|_| !matches!(scope, Scope::Replay(_)))
+            .map(|count| count + 1);
         if has_rows && part > 0 && !counts.balance() {
             unbalanced = Some((part, counts));
         }
     };
-    chore.coordinator.store().account(chore.step.id, each).await?;
-    if chore.step.layout.as_ref().is_some_and(|layout| layout.tiling != tiling) {
+    chore
+        .coordinator
+        .store()
+        .account(chore.step.id, each)
+        .await?;
+    if chore
+        .step
+        .layout
+        .as_ref()
+        .is_some_and(|layout| layout.tiling != tiling)
+    {
         bail!(
             Permanent,
             "the completed partitions do not tile the plan, so rows may be missing; was the state store edited?"
@@ -72,7 +92,12 @@ async fn check_account(chore: &Chore) -> Result<i64> {
 
 async fn check_ledger(chore: &Chore, completed: i64) -> Result<()> {
     let (run, job) = (&chore.run, &chore.run.file.job);
-    let Some(name) = job.target(&job.steps[chore.position]).filter(|_| completed > 1) else { return Ok(()) };
+    let Some(name) = job
+        .target(&job.steps[chore.position])
+        .filter(|_| completed > 1)
+    else {
+        return Ok(());
+    };
     let mut target = Database::open(&run.address(name, None)?, &chore.notice).await?;
     let known = ledger::completed(&mut target, run, chore.step.id).await?;
     target.close().await;
@@ -87,13 +112,33 @@ async fn check_ledger(chore: &Chore, completed: i64) -> Result<()> {
 }
 
 async fn late_rows(chore: &Chore) -> Result<u64> {
-    let Some(layout) = chore.step.layout.as_ref().filter(|layout| layout.ceiling.is_some()) else {
+    let Some(layout) = chore
+        .step
+        .layout
+        .as_ref()
+        .filter(|layout| layout.ceiling.is_some())
+    else {
         return Ok(0);
     };
     let mut sessions = Sessions::default();
-    sessions.open(&chore.run, &chore.run.file.job.steps[chore.position], &chore.notice).await?;
-    let plan = Plan::compile(chore.run.clone(), chore.position, Some(layout), &mut sessions).await?;
-    let above = Range { from: layout.ceiling.clone(), ..Range::default() };
+    sessions
+        .open(
+            &chore.run,
+            &chore.run.file.job.steps[chore.position],
+            &chore.notice,
+        )
+        .await?;
+    let plan = Plan::compile(
+        chore.run.clone(),
+        chore.position,
+        Some(layout),
+        &mut sessions,
+    )
+    .await?;
+    let above = Range {
+        from: layout.ceiling.clone(),
+        ..Range::default()
+    };
     // Without an index, the look would cost as much as the step.
     let count = match plan.walk().filter(|walk| walk.indexed) {
         Some(walk) => walk.count(sessions.walked()?, &above).await?,
@@ -115,7 +160,9 @@ pub async fn seal(chore: Chore, state: StepState) -> Result<()> {
         // A step that has failed for an outage has waited long enough.
         let patient = !chore.step.waited_out;
         let fenced = if patient {
-            chore.persist(async || fence(&chore, parts.to_vec()).await).await
+            chore
+                .persist(async || fence(&chore, parts.to_vec()).await)
+                .await
         } else {
             fence(&chore, parts.to_vec()).await
         };
@@ -162,8 +209,15 @@ async fn fence(chore: &Chore, mut parts: Vec<Held>) -> Result<()> {
 
 async fn clear_ledgers(store: &Store, run: &Run, notice: &Notice) -> Result<()> {
     let (job, steps) = (&run.file.job, store.steps(run.id).await?);
-    let begun = job.steps.iter().zip(&steps).filter(|(_, row)| row.layout.is_some());
-    for name in begun.filter_map(|(step, _)| job.target(step)).collect::<BTreeSet<_>>() {
+    let begun = job
+        .steps
+        .iter()
+        .zip(&steps)
+        .filter(|(_, row)| row.layout.is_some());
+    for name in begun
+        .filter_map(|(step, _)| job.target(step))
+        .collect::<BTreeSet<_>>()
+    {
         let mut database = Database::open(&run.address(name, None)?, notice).await?;
         ledger::clear(&mut database, run).await?;
         database.close().await;
@@ -175,7 +229,9 @@ pub async fn end_run(chore: Chore, from: RunState, to: RunState) -> Result<()> {
     let store = chore.coordinator.store();
     // A failed run goes on from its ledger, and so does a step that was skipped after it had begun.
     let unfinished = |step: &StepRow| {
-        chore.run.skip.contains(&step.name) && step.state == StepState::Skipped && step.layout.is_some()
+        chore.run.skip.contains(&step.name)
+            && step.state == StepState::Skipped
+            && step.layout.is_some()
     };
     if to == RunState::Cancelled
         || to == RunState::Completed && !store.steps(chore.run.id).await?.iter().any(unfinished)
@@ -183,8 +239,11 @@ pub async fn end_run(chore: Chore, from: RunState, to: RunState) -> Result<()> {
         failpoint::reach("before-clean-up")?;
         store.touch(&chore.driving).await?;
         let clear = async || clear_ledgers(store, &chore.run, &chore.notice).await;
-        if let Err(cause) = if to == RunState::Completed { chore.persist(clear).await } else { clear().await }
-        {
+        if let Err(cause) = if to == RunState::Completed {
+            chore.persist(clear).await
+        } else {
+            clear().await
+        } {
             store
                 .warn(
                     chore.step.id,
@@ -206,8 +265,11 @@ pub async fn end_run(chore: Chore, from: RunState, to: RunState) -> Result<()> {
 /// Removes an ended run with its partials, rejects and ledger rows.
 pub async fn prune(store: &Store, run: i64) -> Result<()> {
     let (mut run, status) = (store.run(run).await?, store.status(run).await?);
-    let uncleared =
-        status.steps.iter().flat_map(|step| &step.warnings).any(|warning| warning.contains(ledger::TABLE));
+    let uncleared = status
+        .steps
+        .iter()
+        .flat_map(|step| &step.warnings)
+        .any(|warning| warning.contains(ledger::TABLE));
     if status.state == RunState::Failed.word() || uncleared || !run.skip.is_empty() {
         // Cancelled first, so that nobody resumes a run whose ledger is going.
         store.cancel_ended(run.id).await?;

@@ -17,7 +17,12 @@ pub enum Action {
     End(RunState),
 }
 
-pub fn decide(job: &Job, skip: &[String], (run, run_age): (RunState, i64), steps: &[Seen]) -> Vec<Action> {
+pub fn decide(
+    job: &Job,
+    skip: &[String],
+    (run, run_age): (RunState, i64),
+    steps: &[Seen],
+) -> Vec<Action> {
     use StepState::{Cancelled, Failed, Pending, Running, Skipped, Stopping};
     let ended = |step: &usize| !matches!(steps[*step].0, Pending | Running | Stopping);
     if (0..steps.len()).all(|step| ended(&step)) {
@@ -28,12 +33,14 @@ pub fn decide(job: &Job, skip: &[String], (run, run_age): (RunState, i64), steps
             _ => RunState::Completed,
         })];
     }
-    let late = |limit: Option<Span>, age: i64| limit.filter(|limit| age as u128 > limit.0.as_millis());
+    let late =
+        |limit: Option<Span>, age: i64| limit.filter(|limit| age as u128 > limit.0.as_millis());
     let action = |(index, &(state, age)): (usize, &Seen)| {
         let step = &job.steps[index];
         // Clean-ups and alarms still run once the job's time is up.
-        let job_late =
-            late(job.timeout, run_age).filter(|_| step.when == When::Success).map(|limit| ("job", limit));
+        let job_late = late(job.timeout, run_age)
+            .filter(|_| step.when == When::Success)
+            .map(|limit| ("job", limit));
         Some(match (state, run) {
             (Stopping, RunState::Cancelled) => Action::Seal(index, Cancelled),
             (Stopping, _) => Action::Seal(index, Failed),
@@ -45,15 +52,29 @@ pub fn decide(job: &Job, skip: &[String], (run, run_age): (RunState, i64), steps
                     Some((whose, limit)) => Action::Move(
                         index,
                         Stopping,
-                        Some(format!("it passed the {whose}'s timeout of {limit}; run again to go on")),
+                        Some(format!(
+                            "it passed the {whose}'s timeout of {limit}; run again to go on"
+                        )),
                     ),
                     None => Action::Advance(index),
                 }
             }
             (Pending, RunState::Running) if job.ancestors(index).iter().all(ended) => {
-                let after_failure = job.ancestors(index).iter().any(|&before| steps[before].0 == Failed);
-                let due = step.when == When::Always || after_failure == (step.when == When::Failure);
-                Action::Move(index, if due && !skip.contains(&step.name) { Running } else { Skipped }, None)
+                let after_failure = job
+                    .ancestors(index)
+                    .iter()
+                    .any(|&before| steps[before].0 == Failed);
+                let due =
+                    step.when == When::Always || after_failure == (step.when == When::Failure);
+                Action::Move(
+                    index,
+                    if due && !skip.contains(&step.name) {
+                        Running
+                    } else {
+                        Skipped
+                    },
+                    None,
+                )
             }
             _ => return None,
         })
@@ -68,7 +89,8 @@ mod tests {
     use super::*;
 
     fn job() -> Job {
-        let step = |name, when| serde_json::json!({ "name": name, "when": when, "command": ["true"] });
+        let step =
+            |name, when| serde_json::json!({ "name": name, "when": when, "command": ["true"] });
         let steps = [
             step("load", "success"),
             step("report", "success"),
@@ -94,25 +116,45 @@ mod tests {
     fn a_failure_reaches_every_step_that_follows() {
         assert_eq!(
             play(&[], |_| Completed),
-            (vec![Completed, Completed, Skipped, Completed], RunState::Completed)
+            (
+                vec![Completed, Completed, Skipped, Completed],
+                RunState::Completed
+            )
         );
         let first_fails = |step| if step == 0 { Stopping } else { Completed };
-        assert_eq!(play(&[], first_fails), (vec![Failed, Skipped, Completed, Completed], RunState::Failed));
+        assert_eq!(
+            play(&[], first_fails),
+            (
+                vec![Failed, Skipped, Completed, Completed],
+                RunState::Failed
+            )
+        );
         assert_eq!(
             play(&["load".into()], first_fails),
-            (vec![Skipped, Completed, Skipped, Completed], RunState::Completed)
+            (
+                vec![Skipped, Completed, Skipped, Completed],
+                RunState::Completed
+            )
         );
     }
 
     #[test]
     fn a_timeout_spares_the_clean_up() {
         let late = |steps: [StepState; 4]| {
-            decide(&job(), &[], (RunState::Running, 2000), &steps.map(|state| (state, 0)))
+            decide(
+                &job(),
+                &[],
+                (RunState::Running, 2000),
+                &steps.map(|state| (state, 0)),
+            )
         };
         assert!(matches!(
             late([Running, Pending, Pending, Pending])[..],
             [Action::Move(0, Stopping, Some(_))]
         ));
-        assert_eq!(late([Failed, Skipped, Completed, Running]), [Action::Advance(3)]);
+        assert_eq!(
+            late([Failed, Skipped, Completed, Running]),
+            [Action::Advance(3)]
+        );
     }
 }

@@ -35,8 +35,9 @@ impl Dispatcher {
         self.unanswered = 0;
         if report.completed > 0 {
             let each = (report.micros / u64::from(report.completed)).max(1);
-            self.group =
-                ((GROUP_MICROS / each) as usize).min(report.completed as usize * 8).min(LARGEST_GROUP);
+            self.group = ((GROUP_MICROS / each) as usize)
+                .min(report.completed as usize * 8)
+                .min(LARGEST_GROUP);
         }
         report.micros > 0
     }
@@ -44,7 +45,11 @@ impl Dispatcher {
     pub async fn dispatch(&mut self, chore: &Chore) -> Result<Unfinished> {
         let (coordinator, step) = (&chore.coordinator, &chore.step);
         let (store, presence) = (coordinator.store(), &coordinator.presence);
-        if presence.trusts_leases() && self.reclaimed.is_none_or(|time| time.elapsed() >= RECLAIM_EVERY) {
+        if presence.trusts_leases()
+            && self
+                .reclaimed
+                .is_none_or(|time| time.elapsed() >= RECLAIM_EVERY)
+        {
             store.bury_dead().await?;
             if let count @ 1.. = store.reclaim(step.id).await? {
                 tracing::warn!(
@@ -55,11 +60,22 @@ impl Dispatcher {
             }
             self.reclaimed = Some(Instant::now());
         }
-        let (slots, idle) =
-            store.slots((!coordinator.transport.is_shared()).then_some(&presence.process.id)).await?;
-        let group = if step.max_running.is_some() { 1 } else { self.group.max(1) };
-        let already = self.out.values().map(|(parts, _)| parts.len()).sum::<usize>();
-        let mut left = store.unfinished(step.id, already + slots * group * 2 + 1).await?;
+        let (slots, idle) = store
+            .slots((!coordinator.transport.is_shared()).then_some(&presence.process.id))
+            .await?;
+        let group = if step.max_running.is_some() {
+            1
+        } else {
+            self.group.max(1)
+        };
+        let already = self
+            .out
+            .values()
+            .map(|(parts, _)| parts.len())
+            .sum::<usize>();
+        let mut left = store
+            .unfinished(step.id, already + slots * group * 2 + 1)
+            .await?;
 
         let ready: HashSet<i64> = left.ready.iter().map(|(part, _)| *part).collect();
         let mut lapsed = false;
@@ -71,16 +87,24 @@ impl Dispatcher {
             lapsed |= untaken && overdue;
             untaken && !overdue
         });
-        self.unanswered = if left.running > 0 { 0 } else { self.unanswered + u32::from(lapsed) };
+        self.unanswered = if left.running > 0 {
+            0
+        } else {
+            self.unanswered + u32::from(lapsed)
+        };
         if lapsed && self.unanswered == UNANSWERED_ROUNDS {
             store
                 .set_waiting(
                     step.id,
-                    Some("a worker: those that are idle take no offer; is their --broker the same?"),
+                    Some(
+                        "a worker: those that are idle take no offer; is their --broker the same?",
+                    ),
                 )
                 .await?;
         }
-        let room = step.max_running.map_or(slots, |most| slots.min((most - left.running).max(0) as usize));
+        let room = step.max_running.map_or(slots, |most| {
+            slots.min((most - left.running).max(0) as usize)
+        });
         let offers = if step.resting || left.failure.is_some() {
             Vec::new()
         } else {
@@ -89,7 +113,11 @@ impl Dispatcher {
         if !offers.is_empty() {
             left.failure = self.publish(chore, offers).await?;
         }
-        let hungry = if left.any_pending || left.running == 0 { 0 } else { idle.min(room) as i64 };
+        let hungry = if left.any_pending || left.running == 0 {
+            0
+        } else {
+            idle.min(room) as i64
+        };
         if hungry != step.hungry {
             store.set_hungry(step.id, hungry).await?;
         }
@@ -105,14 +133,24 @@ impl Dispatcher {
         slots: usize,
     ) -> Vec<Offer> {
         let out: HashSet<&i64> = self.out.values().flat_map(|(parts, _)| parts).collect();
-        let free: Vec<_> = ready.iter().filter(|(part, _)| *part > 0 && !out.contains(part)).collect();
+        let free: Vec<_> = ready
+            .iter()
+            .filter(|(part, _)| *part > 0 && !out.contains(part))
+            .collect();
         // Groups shrink towards the end, so that the slots finish together.
         let group = group.min(free.len().div_ceil(slots.max(1) * 2)).max(1);
         // One that has failed goes alone, or it could take its neighbours down with it.
-        let groups = free.chunk_by(|a, b| !a.1 && !b.1).flat_map(|alike| alike.chunks(group));
-        let offer =
-            |parts: &[&(i64, bool)]| Offer { step, parts: parts.iter().map(|(part, _)| *part).collect() };
-        groups.take(room.saturating_sub(self.out.len())).map(offer).collect()
+        let groups = free
+            .chunk_by(|a, b| !a.1 && !b.1)
+            .flat_map(|alike| alike.chunks(group));
+        let offer = |parts: &[&(i64, bool)]| Offer {
+            step,
+            parts: parts.iter().map(|(part, _)| *part).collect(),
+        };
+        groups
+            .take(room.saturating_sub(self.out.len()))
+            .map(offer)
+            .collect()
     }
 
     /// Returns the step's failure, if the broker has been down for longer than it waits.
@@ -121,13 +159,19 @@ impl Dispatcher {
         failpoint::reach("before-offer")?;
         let Err(cause) = chore.coordinator.transport.offer(&offers).await else {
             failpoint::reach("after-offer")?;
-            self.out.extend(offers.into_iter().map(|offer| (offer.parts[0], (offer.parts, Instant::now()))));
+            self.out.extend(
+                offers
+                    .into_iter()
+                    .map(|offer| (offer.parts[0], (offer.parts, Instant::now()))),
+            );
             if self.broker_down.take().is_some() {
                 store.set_waiting(step, None).await?;
             }
             return Ok(None);
         };
-        store.set_waiting(step, Some(&format!("an outage to end: {cause}"))).await?;
+        store
+            .set_waiting(step, Some(&format!("an outage to end: {cause}")))
+            .await?;
         let patience = chore.run.file.job.steps[chore.position].retry_for();
         let lasted = self.broker_down.get_or_insert_with(Instant::now).elapsed();
         Ok((lasted >= patience).then(|| cause.waited_out(patience).message))

@@ -44,7 +44,14 @@ enum Turn {
 
 impl Driver {
     pub fn new(coordinator: Coordinator, id: i64) -> Self {
-        Self { coordinator, id, run: None, steps: HashMap::new(), chores: JoinSet::new(), announced: false }
+        Self {
+            coordinator,
+            id,
+            run: None,
+            steps: HashMap::new(),
+            chores: JoinSet::new(),
+            announced: false,
+        }
     }
 
     pub async fn run(mut self) -> Result<()> {
@@ -80,44 +87,74 @@ impl Driver {
 
     fn patience(&self) -> Duration {
         let steps = self.run.iter().flat_map(|run| &run.file.job.steps);
-        steps.map(|step| step.retry_for()).max().unwrap_or(Duration::from_secs(600))
+        steps
+            .map(|step| step.retry_for())
+            .max()
+            .unwrap_or(Duration::from_secs(600))
     }
 
     async fn turn(&mut self) -> Result<Turn> {
-        let (store, me) = (self.coordinator.store().clone(), self.coordinator.presence.process.id.clone());
+        let (store, me) = (
+            self.coordinator.store().clone(),
+            self.coordinator.presence.process.id.clone(),
+        );
         let row = store.run_row(self.id).await?;
         if row.settled || row.state == RunState::Paused && row.owner.as_ref() != Some(&me) {
-            if let Some(run) = self.run.as_ref().filter(|_| self.announced && row.owner.is_none()) {
-                self.coordinator.listeners.run(self.id, &run.file.name(), row.state.word()).await;
+            if let Some(run) = self
+                .run
+                .as_ref()
+                .filter(|_| self.announced && row.owner.is_none())
+            {
+                self.coordinator
+                    .listeners
+                    .run(self.id, &run.file.name(), row.state.word())
+                    .await;
             }
             return Ok(Turn::Over);
         }
         if row.owner.as_ref() != Some(&me) {
             self.forget();
             store.bury_dead().await?;
-            let acquired = self.coordinator.presence.trusts_leases() && store.acquire(self.id, &me).await?;
+            let acquired =
+                self.coordinator.presence.trusts_leases() && store.acquire(self.id, &me).await?;
             return Ok(if acquired { Turn::Again } else { Turn::Wait });
         }
         let run = self.definition(row.revision).await?;
         let steps = store.steps(self.id).await?;
-        if steps.iter().map(|step| &step.name).ne(run.file.job.steps.iter().map(|step| &step.name)) {
+        if steps
+            .iter()
+            .map(|step| &step.name)
+            .ne(run.file.job.steps.iter().map(|step| &step.name))
+        {
             return Err(Error::superseded());
         }
         if row.state == RunState::Paused {
             return self.wind_down(&steps).await;
         }
         if row.state == RunState::Running && !row.admitted {
-            return Ok(if store.admit(self.id).await? { Turn::Again } else { Turn::Wait });
+            return Ok(if store.admit(self.id).await? {
+                Turn::Again
+            } else {
+                Turn::Wait
+            });
         }
         if !std::mem::replace(&mut self.announced, true) {
-            self.coordinator.listeners.run(self.id, &run.file.name(), "running").await;
+            self.coordinator
+                .listeners
+                .run(self.id, &run.file.name(), "running")
+                .await;
         }
-        let driving = Driving { run: self.id, owner: me, revision: run.revision };
+        let driving = Driving {
+            run: self.id,
+            owner: me,
+            revision: run.revision,
+        };
         let seen: Vec<_> = steps.iter().map(|step| (step.state, step.age)).collect();
         let mut turn = Turn::Wait;
         for action in decide(&run.file.job, &run.skip, (row.state, row.age), &seen) {
             let chore = |position: usize| {
-                let (coordinator, driving, run) = (self.coordinator.clone(), driving.clone(), run.clone());
+                let (coordinator, driving, run) =
+                    (self.coordinator.clone(), driving.clone(), run.clone());
                 Chore {
                     coordinator,
                     driving,
@@ -130,25 +167,32 @@ impl Driver {
             match action {
                 Action::Move(step, state, reason) => {
                     let waited = if reason.is_some() {
-                        store.status(self.id).await?.steps.get(step).and_then(|step| step.waiting.clone())
+                        store
+                            .status(self.id)
+                            .await?
+                            .steps
+                            .get(step)
+                            .and_then(|step| step.waiting.clone())
                     } else {
                         None
                     };
                     let reason = reason.map(|reason| {
-                        waited
-                            .iter()
-                            .fold(reason, |reason, waited| format!("{reason}. It was waiting for {waited}"))
+                        waited.iter().fold(reason, |reason, waited| {
+                            format!("{reason}. It was waiting for {waited}")
+                        })
                     });
                     chore(step).move_to(state, reason.as_deref()).await?;
                     turn = Turn::Again;
                 }
                 Action::Advance(step) => self.advance(chore(step)).await?,
                 Action::Seal(step, state) => {
-                    self.start(steps[step].id, chore(step), move |chore| closing::seal(chore, state))
+                    self.start(steps[step].id, chore(step), move |chore| {
+                        closing::seal(chore, state)
+                    })
                 }
-                Action::End(state) => {
-                    self.start(WHOLE_RUN, chore(0), move |chore| closing::end_run(chore, row.state, state))
-                }
+                Action::End(state) => self.start(WHOLE_RUN, chore(0), move |chore| {
+                    closing::end_run(chore, row.state, state)
+                }),
             }
         }
         self.show_waiting().await?;
@@ -180,7 +224,9 @@ impl Driver {
                 return Ok(Turn::Wait);
             }
         }
-        store.let_go(self.id, &self.coordinator.presence.process.id).await?;
+        store
+            .let_go(self.id, &self.coordinator.presence.process.id)
+            .await?;
         Ok(Turn::Again)
     }
 
@@ -190,7 +236,13 @@ impl Driver {
             self.start(id, chore, planning::plan);
             return Ok(());
         }
-        let left = self.steps.entry(id).or_default().dispatcher.dispatch(&chore).await?;
+        let left = self
+            .steps
+            .entry(id)
+            .or_default()
+            .dispatcher
+            .dispatch(&chore)
+            .await?;
         if let Some(failure) = left.failure {
             chore.move_to(StepState::Stopping, Some(&failure)).await?;
         } else if left.running == 0
@@ -226,32 +278,51 @@ impl Driver {
                         && cause.class != Class::Superseded
                         && !cause.passes() =>
                 {
-                    chore.move_to(StepState::Stopping, Some(&cause.message)).await
+                    chore
+                        .move_to(StepState::Stopping, Some(&cause.message))
+                        .await
                 }
                 Err(cause) => tokio::time::sleep(RETRY_AFTER).map(|()| Err(cause)).await,
                 done => done,
             }
         });
-        tended.chore = Some((state, self.chores.spawn(async move { (id, thread.await) }), notice));
+        tended.chore = Some((
+            state,
+            self.chores.spawn(async move { (id, thread.await) }),
+            notice,
+        ));
     }
 
     fn chore_ended(&mut self, ended: Result<(tokio::task::Id, (i64, Result<()>)), JoinError>) {
-        let Ok((task, (step, outcome))) = ended else { return };
+        let Ok((task, (step, outcome))) = ended else {
+            return;
+        };
         if let Some(tended) = self.steps.get_mut(&step) {
             tended.chore.take_if(|(_, handle, _)| handle.id() == task);
         }
-        if let Some(cause) = outcome.err().filter(|cause| cause.class != Class::Superseded) {
+        if let Some(cause) = outcome
+            .err()
+            .filter(|cause| cause.class != Class::Superseded)
+        {
             tracing::warn!(run = self.id, "will try again: {cause}");
         }
     }
 
     async fn show_waiting(&mut self) -> Result<()> {
         for (&step, tended) in &mut self.steps {
-            let reason = tended.chore.as_ref().and_then(|(_, _, notice)| notice.get());
+            let reason = tended
+                .chore
+                .as_ref()
+                .and_then(|(_, _, notice)| notice.get());
             if reason != tended.shown {
                 match step {
                     WHOLE_RUN => self.coordinator.presence.trouble.set(reason.clone()),
-                    _ => self.coordinator.store().set_waiting(step, reason.as_deref()).await?,
+                    _ => {
+                        self.coordinator
+                            .store()
+                            .set_waiting(step, reason.as_deref())
+                            .await?
+                    }
                 }
                 tended.shown = reason;
             }

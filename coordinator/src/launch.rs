@@ -36,7 +36,13 @@ pub fn identity(job: &str, params: &Params, key: Option<&str>) -> String {
 }
 
 pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
-    let Request { file, params, key, skip, .. } = *request;
+    let Request {
+        file,
+        params,
+        key,
+        skip,
+        ..
+    } = *request;
     if let Some(name) = skip.iter().find(|name| file.job.position(name).is_none()) {
         bail!(
             Usage,
@@ -51,17 +57,30 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
     loop {
         let latest = store.latest_run(&identity).await?;
         match latest.as_ref().map(|run| (run, run.state)) {
-            Some((run, RunState::Completed)) if raced || !(repeats || request.again || request.fresh) => {
+            Some((run, RunState::Completed))
+                if raced || !(repeats || request.again || request.fresh) =>
+            {
                 return Ok(Launch::AlreadyCompleted(run.id));
             }
-            Some((run, RunState::Cancelled)) if key.is_some() && !request.again && !request.fresh => {
+            Some((run, RunState::Cancelled))
+                if key.is_some() && !request.again && !request.fresh =>
+            {
                 return Ok(Launch::Stopped(run.id));
             }
-            Some((run, RunState::Cancelled)) if !run.settled => return Ok(Launch::Replacing(run.id)),
+            Some((run, RunState::Cancelled)) if !run.settled => {
+                return Ok(Launch::Replacing(run.id));
+            }
             None | Some((_, RunState::Completed | RunState::Cancelled)) => {
                 let generation = latest.as_ref().map_or(1, |run| run.generation + 1);
                 if let Some(id) = store
-                    .create_run(NewRun { file, params, key, identity: &identity, generation, skip })
+                    .create_run(NewRun {
+                        file,
+                        params,
+                        key,
+                        identity: &identity,
+                        generation,
+                        skip,
+                    })
                     .await?
                 {
                     return Ok(Launch::New(id));
@@ -92,7 +111,12 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
     }
 }
 
-async fn reopen(store: &Store, row: &RunRow, file: Option<&JobFile>, skip: &[String]) -> Result<Vec<String>> {
+async fn reopen(
+    store: &Store,
+    row: &RunRow,
+    file: Option<&JobFile>,
+    skip: &[String],
+) -> Result<Vec<String>> {
     store.bury_dead().await?;
     let run = store.run(row.id).await?;
     let file = file.unwrap_or(&run.file);
@@ -100,11 +124,29 @@ async fn reopen(store: &Store, row: &RunRow, file: Option<&JobFile>, skip: &[Str
     if unchanged && row.state == RunState::Running && store.is_driven(row.id).await? {
         return Ok(Vec::new());
     }
-    if let Some(name) = file.job.params.keys().find(|name| run.params.get(name).is_none()) {
-        bail!(Usage, "run {} has no value for the new parameter `{name}`; start over with --fresh", run.id);
+    if let Some(name) = file
+        .job
+        .params
+        .keys()
+        .find(|name| run.params.get(name).is_none())
+    {
+        bail!(
+            Usage,
+            "run {} has no value for the new parameter `{name}`; start over with --fresh",
+            run.id
+        );
     }
     let mending = mend::check(store, &run, file).await?;
-    store.reopen(row, Reopening { file, skip, discard: &mending.discard }).await?;
+    store
+        .reopen(
+            row,
+            Reopening {
+                file,
+                skip,
+                discard: &mending.discard,
+            },
+        )
+        .await?;
     Ok(mending.warnings)
 }
 
@@ -112,20 +154,31 @@ async fn reopen(store: &Store, row: &RunRow, file: Option<&JobFile>, skip: &[Str
 pub async fn resume(store: &Store, id: i64, file: Option<&JobFile>) -> Result<Launch> {
     let (row, run) = (store.run_row(id).await?, store.run(id).await?);
     if file.is_some_and(|file| file.name() != run.file.name()) {
-        bail!(Usage, "run {id} is of the job {}, and that file is another", run.file.name());
+        bail!(
+            Usage,
+            "run {id} is of the job {}, and that file is another",
+            run.file.name()
+        );
     }
     match row.state {
         RunState::Cancelled => Ok(Launch::Stopped(id)),
         RunState::Completed if run.skip.is_empty() => Ok(Launch::AlreadyCompleted(id)),
         // What --skip left out is for after the run has completed.
         RunState::Completed => Ok(Launch::Continued(id, reopen(store, &row, file, &[]).await?)),
-        _ => Ok(Launch::Continued(id, reopen(store, &row, file, &run.skip).await?)),
+        _ => Ok(Launch::Continued(
+            id,
+            reopen(store, &row, file, &run.skip).await?,
+        )),
     }
 }
 
 /// Makes partitions of a run's rejects and sets it going. Returns how many rows will be tried.
 pub async fn replay(store: &Store, id: i64) -> Result<usize> {
-    let (row, run, status) = (store.run_row(id).await?, store.run(id).await?, store.status(id).await?);
+    let (row, run, status) = (
+        store.run_row(id).await?,
+        store.run(id).await?,
+        store.status(id).await?,
+    );
     if !matches!(row.state, RunState::Completed | RunState::Failed) {
         bail!(
             Usage,
@@ -151,7 +204,11 @@ pub async fn replay(store: &Store, id: i64) -> Result<usize> {
             );
         }
         if row.state != StepState::Completed {
-            bail!(Usage, "step {} has not completed; `partwise resume {id}` first", step.name);
+            bail!(
+                Usage,
+                "step {} has not completed; `partwise resume {id}` first",
+                step.name
+            );
         }
     }
     let mut rows = 0;
@@ -160,7 +217,14 @@ pub async fn replay(store: &Store, id: i64) -> Result<usize> {
     }
     if rows > 0 {
         store
-            .reopen(&store.run_row(id).await?, Reopening { file: &run.file, skip: &run.skip, discard: &[] })
+            .reopen(
+                &store.run_row(id).await?,
+                Reopening {
+                    file: &run.file,
+                    skip: &run.skip,
+                    discard: &[],
+                },
+            )
             .await?;
     }
     Ok(rows)

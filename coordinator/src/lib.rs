@@ -49,17 +49,33 @@ impl Coordinator {
     /// Drives every run that nobody else does, and fires schedules, until told to stop.
     pub async fn serve(&self, stop: CancellationToken) {
         let (mut drivers, mut driven) = (JoinSet::new(), HashSet::new());
-        while stop.run_until_cancelled(tokio::time::sleep(LOOK_FOR_RUNS)).await.is_some() {
+        while stop
+            .run_until_cancelled(tokio::time::sleep(LOOK_FOR_RUNS))
+            .await
+            .is_some()
+        {
             while let Some(ended) = drivers.try_join_next() {
                 ended.iter().for_each(|run| _ = driven.remove(run));
             }
-            let runs = stop.run_until_cancelled(self.find_work()).await.unwrap_or(Ok(Vec::new()));
-            for run in runs.unwrap_or_default().into_iter().filter(|run| driven.insert(*run)) {
+            let runs = stop
+                .run_until_cancelled(self.find_work())
+                .await
+                .unwrap_or(Ok(Vec::new()));
+            for run in runs
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|run| driven.insert(*run))
+            {
                 let coordinator = self.clone();
                 drivers.spawn(async move {
-                    if let Err(cause) = partwise_common::leaf::catch_panic(coordinator.drive(run)).await {
+                    if let Err(cause) =
+                        partwise_common::leaf::catch_panic(coordinator.drive(run)).await
+                    {
                         tracing::error!(run, "{cause}");
-                        let _ = coordinator.store().let_go(run, &coordinator.presence.process.id).await;
+                        let _ = coordinator
+                            .store()
+                            .let_go(run, &coordinator.presence.process.id)
+                            .await;
                         tokio::time::sleep(RETRY_AFTER_ERROR).await;
                     }
                     run

@@ -14,11 +14,19 @@ pub struct Mending {
 }
 
 /// The first change to which rows a step handles, or to where they go.
-fn structural_change((old_job, old): (&Job, &Step), (new_job, new): (&Job, &Step)) -> Option<&'static str> {
+fn structural_change(
+    (old_job, old): (&Job, &Step),
+    (new_job, new): (&Job, &Step),
+) -> Option<&'static str> {
     let source = |step: &Step| {
-        step.read
-            .as_ref()
-            .map(|read| (read.table.clone(), read.query.clone(), read.files.clone(), read.paths.clone()))
+        step.read.as_ref().map(|read| {
+            (
+                read.table.clone(),
+                read.query.clone(),
+                read.files.clone(),
+                read.paths.clone(),
+            )
+        })
     };
     let filter = |step: &Step| {
         (
@@ -29,27 +37,52 @@ fn structural_change((old_job, old): (&Job, &Step), (new_job, new): (&Job, &Step
     let key = |step: &Step| {
         step.partition
             .as_ref()
-            .map(|p| (p.by.as_ref().map(|by| by.list().to_vec()), p.table.clone(), p.size, p.every))
+            .map(|p| {
+                (
+                    p.by.as_ref().map(|by| by.list().to_vec()),
+                    p.table.clone(),
+                    p.size,
+                    p.every,
+                )
+            })
             .unwrap_or_default()
     };
     let targets = |step: &Step| {
         step.write
             .iter()
-            .map(|w| (w.table.clone(), w.file.clone(), w.mode, w.key.clone(), w.aggregates()))
+            .map(|w| {
+                (
+                    w.table.clone(),
+                    w.file.clone(),
+                    w.mode,
+                    w.key.clone(),
+                    w.aggregates(),
+                )
+            })
             .collect::<Vec<_>>()
     };
     let changes = [
         ("the job's `timezone`", old_job.timezone != new_job.timezone),
         (
             "its `database`",
-            (old_job.source(old), old_job.target(old)) != (new_job.source(new), new_job.target(new)),
+            (old_job.source(old), old_job.target(old))
+                != (new_job.source(new), new_job.target(new)),
         ),
-        ("what it reads", source(old) != source(new) || old.sql.is_some() != new.sql.is_some()),
+        (
+            "what it reads",
+            source(old) != source(new) || old.sql.is_some() != new.sql.is_some(),
+        ),
         ("its `where`", filter(old) != filter(new)),
         ("its `partition`", key(old) != key(new)),
-        ("the table, file, `mode` or `key` of a writer", targets(old) != targets(new)),
+        (
+            "the table, file, `mode` or `key` of a writer",
+            targets(old) != targets(new),
+        ),
     ];
-    changes.into_iter().find(|(_, changed)| *changed).map(|(what, _)| what)
+    changes
+        .into_iter()
+        .find(|(_, changed)| *changed)
+        .map(|(what, _)| what)
 }
 
 /// The first change to what it makes of those rows.
@@ -60,16 +93,28 @@ fn other_change(old: &Step, new: &Step) -> Option<&'static str> {
         ("its `sql`", old.sql != new.sql),
         ("its `process`", old.process != new.process),
     ];
-    changes.into_iter().find(|(_, changed)| *changed).map(|(what, _)| what)
+    changes
+        .into_iter()
+        .find(|(_, changed)| *changed)
+        .map(|(what, _)| what)
 }
 
 /// Whether partials made by the old step are those that the new one would make.
 fn same_partials(old: &Step, new: &Step) -> bool {
     let shape = |step: &Step| {
-        let figures = |w: &partwise_common::job::Write| w.aggregate.values().cloned().collect::<Vec<_>>();
+        let figures =
+            |w: &partwise_common::job::Write| w.aggregate.values().cloned().collect::<Vec<_>>();
         step.write
             .iter()
-            .map(|w| (w.group_by.clone(), figures(w), w.columns.clone(), w.delimiter, w.escape_formulas))
+            .map(|w| {
+                (
+                    w.group_by.clone(),
+                    figures(w),
+                    w.columns.clone(),
+                    w.delimiter,
+                    w.escape_formulas,
+                )
+            })
             .collect::<Vec<_>>()
     };
     old.read == new.read && old.process == new.process && shape(old) == shape(new)
@@ -77,9 +122,22 @@ fn same_partials(old: &Step, new: &Step) -> bool {
 
 /// Whether the step reads files, and they are no longer those that it was planned with.
 async fn files_changed(store: &Store, run: &Run, step: &Step, id: i64) -> Result<bool> {
-    let Some(pattern) = step.read.as_ref().and_then(|read| read.files.as_ref()) else { return Ok(false) };
-    let files = |scope| if let Scope::Files(files) = scope { files } else { Vec::new() };
-    let mut planned: Vec<_> = store.scopes(id).await?.into_iter().flat_map(files).collect();
+    let Some(pattern) = step.read.as_ref().and_then(|read| read.files.as_ref()) else {
+        return Ok(false);
+    };
+    let files = |scope| {
+        if let Scope::Files(files) = scope {
+            files
+        } else {
+            Vec::new()
+        }
+    };
+    let mut planned: Vec<_> = store
+        .scopes(id)
+        .await?
+        .into_iter()
+        .flat_map(files)
+        .collect();
     let mut found = Pattern::new(pattern, &run.params, run.file.folder())
         .and_then(|pattern| pattern.list())
         .unwrap_or_default();
@@ -91,22 +149,30 @@ async fn files_changed(store: &Store, run: &Run, step: &Step, id: i64) -> Result
 
 pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Mending> {
     // Compared as stored, so that a secret which was withheld is no difference.
-    let (old_job, new_job, mut mending) =
-        (&run.file.job, JobFile::from_stored(&file.to_stored()?)?.job, Mending::default());
+    let (old_job, new_job, mut mending) = (
+        &run.file.job,
+        JobFile::from_stored(&file.to_stored()?)?.job,
+        Mending::default(),
+    );
     for (row, old) in store.steps(run.id).await?.iter().zip(&old_job.steps) {
         let new = new_job.position(&old.name).map(|at| &new_job.steps[at]);
-        let structural = new
-            .map_or(Some("it is gone or renamed"), |new| structural_change((old_job, old), (&new_job, new)));
+        let structural = new.map_or(Some("it is gone or renamed"), |new| {
+            structural_change((old_job, old), (&new_job, new))
+        });
         let other = new.and_then(|new| other_change(old, new));
-        let exposure @ Exposure { partitions, merge, .. } = store.exposure(row.id).await?;
+        let exposure @ Exposure {
+            partitions, merge, ..
+        } = store.exposure(row.id).await?;
         let completed = row.state == StepState::Completed;
-        let has_effects =
-            old.assert.is_none() && (merge || partitions && (!old.merges() || !old.process.is_empty()));
+        let has_effects = old.assert.is_none()
+            && (merge || partitions && (!old.merges() || !old.process.is_empty()));
         let refusal = match (structural, other) {
             _ if !has_effects => None,
             (Some(what), _) => Some(what),
             (_, Some(what))
-                if completed || merge || old.merges() && !new.is_some_and(|new| same_partials(old, new)) =>
+                if completed
+                    || merge
+                    || old.merges() && !new.is_some_and(|new| same_partials(old, new)) =>
             {
                 Some(what)
             }
@@ -122,8 +188,9 @@ pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Mending> 
             );
         }
         // Files may have been mended since they were summed, and summing them again repeats nothing.
-        let rereads =
-            old.merges() && row.state == StepState::Failed && files_changed(store, run, old, row.id).await?;
+        let rereads = old.merges()
+            && row.state == StepState::Failed
+            && files_changed(store, run, old, row.id).await?;
         let outdated =
             structural.is_some() || old.merges() && !new.is_some_and(|new| same_partials(old, new));
         let changed_check = new.is_some_and(|new| new.assert != old.assert);

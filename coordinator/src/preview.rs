@@ -47,12 +47,24 @@ pub async fn preview(file: JobFile, params: Params, slots: usize) -> Result<Vec<
     });
     let (job, mut previews) = (&run.file.job, Vec::new());
     for (position, step) in job.steps.iter().enumerate() {
-        let after = job.before(position).iter().map(|&before| job.steps[before].name.clone()).collect();
-        let mut preview = StepPreview { name: step.name.clone(), after, ..StepPreview::default() };
-        if let Err(cause) = examine(&run, position, slots, &mut preview).await.at(|| run.file.place(position))
+        let after = job
+            .before(position)
+            .iter()
+            .map(|&before| job.steps[before].name.clone())
+            .collect();
+        let mut preview = StepPreview {
+            name: step.name.clone(),
+            after,
+            ..StepPreview::default()
+        };
+        if let Err(cause) = examine(&run, position, slots, &mut preview)
+            .await
+            .at(|| run.file.place(position))
         {
             if may_yet_be_made(&run, position, &cause) {
-                preview.warnings.push(format!("unless an earlier step sees to it: {cause}"));
+                preview
+                    .warnings
+                    .push(format!("unless an earlier step sees to it: {cause}"));
             } else {
                 preview.error = Some(cause.message);
             }
@@ -73,10 +85,13 @@ fn may_yet_be_made(run: &Run, position: usize, cause: &partwise_common::Error) -
             .map(|at| &job.steps[at])
     };
     let defines = |sql: &String| {
-        ["create", "alter", "rename", "call"].iter().any(|word| sql.to_lowercase().contains(word))
+        ["create", "alter", "rename", "call"]
+            .iter()
+            .any(|word| sql.to_lowercase().contains(word))
     };
-    let changes_schemas = earlier()
-        .any(|step| step.runs_programs() || partwise_common::job::listed(&step.sql).iter().any(defines));
+    let changes_schemas = earlier().any(|step| {
+        step.runs_programs() || partwise_common::job::listed(&step.sql).iter().any(defines)
+    });
     let makes_files = earlier().any(|step| {
         step.runs_programs()
             || !step.process.is_empty()
@@ -93,14 +108,23 @@ fn may_yet_be_made(run: &Run, position: usize, cause: &partwise_common::Error) -
         "NOT NULL",
     ]);
     cause.class == Class::Permanent
-        && (changes_schemas && missing && !says(&["cannot connect", "the header has", "`columns`, which"])
+        && (changes_schemas
+            && missing
+            && !says(&["cannot connect", "the header has", "`columns`, which"])
             || changes_schemas && says(&["there is no file"])
             || makes_files && says(&["no file matches", "missing or empty"]))
 }
 
-async fn examine(run: &Arc<Run>, position: usize, slots: usize, preview: &mut StepPreview) -> Result<()> {
+async fn examine(
+    run: &Arc<Run>,
+    position: usize,
+    slots: usize,
+    preview: &mut StepPreview,
+) -> Result<()> {
     let mut sessions = Sessions::default();
-    sessions.open(run, &run.file.job.steps[position], &Notice::default()).await?;
+    sessions
+        .open(run, &run.file.job.steps[position], &Notice::default())
+        .await?;
     let plan = Plan::compile(run.clone(), position, None, &mut sessions).await?;
     preview.warnings.clone_from(&plan.warnings);
     if let Some(target) = &mut sessions.target {
@@ -121,12 +145,28 @@ async fn examine(run: &Arc<Run>, position: usize, slots: usize, preview: &mut St
         } else {
             None
         };
-        preview.ranges.push(RangePreview { range: scope.to_string(), rows, bytes });
+        preview.ranges.push(RangePreview {
+            range: scope.to_string(),
+            rows,
+            bytes,
+        });
     }
-    let counted = preview.ranges.iter().map(|range| range.rows).sum::<Option<u64>>();
-    let estimate = layout.rows.or(counted.map(|rows| rows * scopes.len() as u64 / SHOWN as u64));
-    (preview.partitions, preview.rows) =
-        (scopes.len(), if scopes.len() <= SHOWN { counted } else { estimate });
+    let counted = preview
+        .ranges
+        .iter()
+        .map(|range| range.rows)
+        .sum::<Option<u64>>();
+    let estimate = layout
+        .rows
+        .or(counted.map(|rows| rows * scopes.len() as u64 / SHOWN as u64));
+    (preview.partitions, preview.rows) = (
+        scopes.len(),
+        if scopes.len() <= SHOWN {
+            counted
+        } else {
+            estimate
+        },
+    );
     sessions.close().await;
     Ok(())
 }
@@ -137,17 +177,25 @@ async fn explain(database: &mut Database, sql: &str) -> Result<()> {
 }
 
 async fn check_ledger(target: &mut Database) -> Result<()> {
-    let (name, definition) = (target.address().name.clone(), ledger::definition(target.dialect()));
+    let (name, definition) = (
+        target.address().name.clone(),
+        ledger::definition(target.dialect()),
+    );
     if target.find_table(ledger::TABLE).await?.is_some() {
         return explain(target, &format!("UPDATE {} SET seq = seq", ledger::TABLE)).await;
     }
     let may_create = match target.dialect() {
-        Dialect::Postgres => target.truth("SELECT has_schema_privilege(current_schema(), 'CREATE')").await?.0,
-        Dialect::MySql { .. } => {
-            target.query("SHOW GRANTS").await?.iter().any(|row| {
-                ["ALL PRIVILEGES", "CREATE"].iter().any(|right| row[0].to_string().contains(right))
-            })
+        Dialect::Postgres => {
+            target
+                .truth("SELECT has_schema_privilege(current_schema(), 'CREATE')")
+                .await?
+                .0
         }
+        Dialect::MySql { .. } => target.query("SHOW GRANTS").await?.iter().any(|row| {
+            ["ALL PRIVILEGES", "CREATE"]
+                .iter()
+                .any(|right| row[0].to_string().contains(right))
+        }),
         Dialect::Sqlite => true,
     };
     if !may_create {
@@ -166,11 +214,18 @@ async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
     let flow = match &plan.work {
         Work::Command(arguments) => return plan.arguments(arguments).map(drop),
         Work::Assert(query) => return explain(sessions.walked()?, query).await,
-        Work::Sql { statements, walk, .. } => {
+        Work::Sql {
+            statements, walk, ..
+        } => {
             let database = sessions.walked()?;
-            for statement in statements.iter().take_while(|statement| statement.changes_rows()) {
+            for statement in statements
+                .iter()
+                .take_while(|statement| statement.changes_rows())
+            {
                 let sql = statement.render(|placeholder| match (placeholder, walk) {
-                    (Placeholder::Range(alias), Some(walk)) => Ok(walk.condition(&Range::default(), alias)),
+                    (Placeholder::Range(alias), Some(walk)) => {
+                        Ok(walk.condition(&Range::default(), alias))
+                    }
                     (other, _) => plan::parameter(&other, database.dialect(), params),
                 })?;
                 explain(database, &sql).await?;
@@ -183,17 +238,28 @@ async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
         let items: Vec<String> = table.shape().0.into_iter().map(|(sql, _)| sql).collect();
         explain(
             sessions.walked()?,
-            &format!("SELECT {} {}", items.join(", "), table.walk.rest(&Range::default())),
+            &format!(
+                "SELECT {} {}",
+                items.join(", "),
+                table.walk.rest(&Range::default())
+            ),
         )
         .await?;
     }
-    let Some(target) = sessions.target.as_mut().filter(|_| !plan.step().has_free_columns()) else {
+    let Some(target) = sessions
+        .target
+        .as_mut()
+        .filter(|_| !plan.step().has_free_columns())
+    else {
         return Ok(());
     };
     let dialect = target.dialect();
     for (index, to) in flow.destinations.iter().enumerate() {
-        let columns =
-            if let Sink::Aggregates { outputs, .. } = &flow.sink { &outputs[index].1 } else { &flow.columns };
+        let columns = if let Sink::Aggregates { outputs, .. } = &flow.sink {
+            &outputs[index].1
+        } else {
+            &flow.columns
+        };
         let statements = match to.bind(columns, params)? {
             Writer::Sql(statements, _) => {
                 let unknown = |placeholder: Placeholder<'_>| {
@@ -207,9 +273,16 @@ async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
             }
             Writer::Table(bound) => {
                 let (table, change) = (&bound.change.table.sql, &bound.change);
-                let names: Vec<String> =
-                    change.columns.iter().map(|column| dialect.quote(&column.name)).collect();
-                let overriding = if dialect == Dialect::Postgres { "OVERRIDING SYSTEM VALUE" } else { "" };
+                let names: Vec<String> = change
+                    .columns
+                    .iter()
+                    .map(|column| dialect.quote(&column.name))
+                    .collect();
+                let overriding = if dialect == Dialect::Postgres {
+                    "OVERRIDING SYSTEM VALUE"
+                } else {
+                    ""
+                };
                 let insert = format!(
                     "INSERT INTO {table} ({}) {overriding} VALUES ({})",
                     names.join(", "),
@@ -218,20 +291,32 @@ async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
                 let update = format!("UPDATE {table} SET {0} = {0}", names[names.len() - 1]);
                 let delete = format!(
                     "DELETE FROM {table} WHERE {}",
-                    plan::fragment(to.write.filter.as_deref().unwrap_or("1 = 0"), dialect, params)?
+                    plan::fragment(
+                        to.write.filter.as_deref().unwrap_or("1 = 0"),
+                        dialect,
+                        params
+                    )?
                 );
                 let needed = [
                     (insert, change.inserts),
                     (update, !change.folds.is_empty()),
                     (delete, to.write.mode == Mode::Replace),
                 ];
-                needed.into_iter().filter(|(_, needed)| *needed).map(|(sql, _)| sql).collect::<Vec<_>>()
+                needed
+                    .into_iter()
+                    .filter(|(_, needed)| *needed)
+                    .map(|(sql, _)| sql)
+                    .collect::<Vec<_>>()
             }
         };
         for sql in statements {
-            explain(target, &sql)
-                .await
-                .or_else(|cause| if cause.class == Class::BadRow { Ok(()) } else { Err(cause) })?;
+            explain(target, &sql).await.or_else(|cause| {
+                if cause.class == Class::BadRow {
+                    Ok(())
+                } else {
+                    Err(cause)
+                }
+            })?;
         }
     }
     Ok(())

@@ -11,10 +11,16 @@ use crate::launch::identity;
 /// The first firing after a time, or the last at or before it.
 fn firing(cron: &str, file: &JobFile, time: Timestamp, forwards: bool) -> Result<Timestamp> {
     let wrong = |cause| {
-        error!(Usage, "{cron:?} is not a cron expression that fires ({cause}); write it like \"30 2 * * *\"")
+        error!(
+            Usage,
+            "{cron:?} is not a cron expression that fires ({cause}); write it like \"30 2 * * *\""
+        )
     };
     let whole = Timestamp::from_second(time.as_second()).unwrap_or(time);
-    let (cron, time) = (cron.parse::<Cron>().map_err(wrong)?, whole.to_zoned_datetime(file.job.zone()?));
+    let (cron, time) = (
+        cron.parse::<Cron>().map_err(wrong)?,
+        whole.to_zoned_datetime(file.job.zone()?),
+    );
     let found = if forwards {
         cron.find_next_occurrence(&time, false)
     } else {
@@ -32,15 +38,28 @@ pub async fn add(
 ) -> Result<Schedule> {
     let due = firing(&cron, &file, store.now().await?, true)?;
     Params::resolve(&file.job, &params, due)?;
-    let schedule = Schedule { id: 0, file, cron, params, catch_up, due, error: None };
-    Ok(Schedule { id: store.add_schedule(&schedule).await?, ..schedule })
+    let schedule = Schedule {
+        id: 0,
+        file,
+        cron,
+        params,
+        catch_up,
+        due,
+        error: None,
+    };
+    Ok(Schedule {
+        id: store.add_schedule(&schedule).await?,
+        ..schedule
+    })
 }
 
 pub async fn fire_due(store: &Store) -> Result<()> {
     for schedule in store.schedules(true).await? {
         match fire(store, &schedule).await {
             Err(cause) if cause.class != Class::Superseded => {
-                store.note_schedule_error(schedule.id, &cause.message).await?
+                store
+                    .note_schedule_error(schedule.id, &cause.message)
+                    .await?
             }
             _ => {}
         }
@@ -68,11 +87,23 @@ async fn fire(store: &Store, schedule: &Schedule) -> Result<()> {
         key = Some(format!("schedule {} at {time}", schedule.id));
     }
     let identity = identity(&file.name(), &params, key.as_deref());
-    let run =
-        NewRun { file, params: &params, key: key.as_deref(), identity: &identity, generation: 1, skip: &[] };
-    match store.fire(schedule, firing(cron, file, time, true)?, run).await? {
+    let run = NewRun {
+        file,
+        params: &params,
+        key: key.as_deref(),
+        identity: &identity,
+        generation: 1,
+        skip: &[],
+    };
+    match store
+        .fire(schedule, firing(cron, file, time, true)?, run)
+        .await?
+    {
         Some(run) => tracing::info!(run, schedule = schedule.id, "fired for {time}"),
-        None => tracing::info!(schedule = schedule.id, "the firing for {time} has its run already"),
+        None => tracing::info!(
+            schedule = schedule.id,
+            "the firing for {time} has its run already"
+        ),
     }
     Ok(())
 }

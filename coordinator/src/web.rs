@@ -21,7 +21,10 @@ const REJECTS: i64 = 100;
 /// The page builds its text with `textContent`; this makes sure that nothing else could run either.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
-const STORE_DOWN: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the state store is unreachable\n");
+const STORE_DOWN: (StatusCode, &str) = (
+    StatusCode::SERVICE_UNAVAILABLE,
+    "the state store is unreachable\n",
+);
 
 struct Failure(Error);
 
@@ -49,7 +52,9 @@ type Shared = State<Arc<Presence>>;
 
 /// For a process that waits for its store: a restart would not bring that back.
 pub fn routes_while_starting() -> Router {
-    Router::new().route("/healthz", get("ok\n")).fallback(get(STORE_DOWN))
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .fallback(get(STORE_DOWN))
 }
 
 /// Every process has the probes and its own metrics. A coordinator has the page and the store's too.
@@ -60,12 +65,30 @@ pub fn routes(presence: Arc<Presence>) -> Router {
         .route("/metrics", get(metrics));
     if presence.process.role == "coordinator" {
         let asset = |kind, text: &'static str| {
-            get(([(header::CONTENT_TYPE, kind), (header::CONTENT_SECURITY_POLICY, POLICY)], text))
+            get((
+                [
+                    (header::CONTENT_TYPE, kind),
+                    (header::CONTENT_SECURITY_POLICY, POLICY),
+                ],
+                text,
+            ))
         };
         router = router
-            .route("/", asset("text/html; charset=utf-8", include_str!("page/index.html")))
-            .route("/page.js", asset("text/javascript; charset=utf-8", include_str!("page/page.js")))
-            .route("/page.css", asset("text/css; charset=utf-8", include_str!("page/page.css")))
+            .route(
+                "/",
+                asset("text/html; charset=utf-8", include_str!("page/index.html")),
+            )
+            .route(
+                "/page.js",
+                asset(
+                    "text/javascript; charset=utf-8",
+                    include_str!("page/page.js"),
+                ),
+            )
+            .route(
+                "/page.css",
+                asset("text/css; charset=utf-8", include_str!("page/page.css")),
+            )
             .route("/api/runs", get(runs))
             .route("/api/runs/{id}", get(run))
             .route("/api/workers", get(workers))
@@ -76,7 +99,11 @@ pub fn routes(presence: Arc<Presence>) -> Router {
 
 /// The broker has no say here: its outage is waited out, and restarting pods would not end it.
 async fn ready(State(presence): Shared) -> (StatusCode, &'static str) {
-    if presence.reaches_store() { (StatusCode::OK, "ok\n") } else { STORE_DOWN }
+    if presence.reaches_store() {
+        (StatusCode::OK, "ok\n")
+    } else {
+        STORE_DOWN
+    }
 }
 
 async fn runs(State(presence): Shared) -> Result<Json<Vec<RunStatus>>, Failure> {
@@ -92,14 +119,22 @@ async fn workers(State(presence): Shared) -> Result<Json<Vec<WorkerStatus>>, Fai
 }
 
 /// For the page alone; its shape may change.
-async fn details(State(presence): Shared, Path(id): Path<i64>) -> Result<Json<serde_json::Value>, Failure> {
+async fn details(
+    State(presence): Shared,
+    Path(id): Path<i64>,
+) -> Result<Json<serde_json::Value>, Failure> {
     let (store, mut grids) = (&presence.store, Vec::new());
     for step in store.steps(id).await? {
         grids.push(store.grid(step.id).await?);
     }
-    let (run, stints, rejects) =
-        (store.status(id).await?, store.stints(id, STINTS).await?, store.rejects(id, 0, REJECTS).await?);
-    Ok(Json(serde_json::json!({ "run": run, "grids": grids, "stints": stints, "rejects": rejects })))
+    let (run, stints, rejects) = (
+        store.status(id).await?,
+        store.stints(id, STINTS).await?,
+        store.rejects(id, 0, REJECTS).await?,
+    );
+    Ok(Json(
+        serde_json::json!({ "run": run, "grids": grids, "stints": stints, "rejects": rejects }),
+    ))
 }
 
 async fn metrics(State(presence): Shared) -> impl IntoResponse {
@@ -108,20 +143,25 @@ async fn metrics(State(presence): Shared) -> impl IntoResponse {
         ("claims", presence.busy()),
         ("store_up", presence.reaches_store().into()),
     ];
-    let mut gauges: Vec<_> = own.map(|(name, figure)| (name.to_owned(), String::new(), figure as i64)).into();
+    let mut gauges: Vec<_> = own
+        .map(|(name, figure)| (name.to_owned(), String::new(), figure as i64))
+        .into();
     if presence.process.role == "coordinator" {
         let asked = tokio::time::timeout(GAUGES_WITHIN, presence.store.gauges()).await;
         gauges.extend(asked.into_iter().flatten().flatten());
         let states = [
-            ("runs", &["running", "paused", "completed", "failed", "cancelled"][..]),
+            (
+                "runs",
+                &["running", "paused", "completed", "failed", "cancelled"][..],
+            ),
             ("partitions", &["pending", "running", "completed", "failed"]),
         ];
         // A series that exists from the start lets an alert see it rise.
-        gauges.extend(
-            states.iter().flat_map(|(name, states)| {
-                states.iter().map(|state| (name.to_string(), state.to_string(), 0))
-            }),
-        );
+        gauges.extend(states.iter().flat_map(|(name, states)| {
+            states
+                .iter()
+                .map(|state| (name.to_string(), state.to_string(), 0))
+        }));
     }
     gauges.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
     gauges.dedup_by(|a, b| (&a.0, &a.1) == (&b.0, &b.1));
@@ -129,7 +169,11 @@ async fn metrics(State(presence): Shared) -> impl IntoResponse {
     for family in gauges.chunk_by(|a, b| a.0 == b.0) {
         let _ = writeln!(text, "# TYPE partwise_{} gauge", family[0].0);
         for (name, state, figure) in family {
-            let labels = if state.is_empty() { String::new() } else { format!("{{state=\"{state}\"}}") };
+            let labels = if state.is_empty() {
+                String::new()
+            } else {
+                format!("{{state=\"{state}\"}}")
+            };
             let _ = writeln!(text, "partwise_{name}{labels} {figure}");
         }
     }

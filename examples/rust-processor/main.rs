@@ -19,12 +19,20 @@ fn report(event: &Event) {
     match event {
         Event::Run { run, state, .. } => eprintln!("heard: run {run} is {state}"),
         Event::Step { step, state, .. } => eprintln!("heard: step {step} is {state}"),
-        Event::Partition { step, partition, state, .. } => eprintln!("heard: {step} #{partition} is {state}"),
+        Event::Partition {
+            step,
+            partition,
+            state,
+            ..
+        } => eprintln!("heard: {step} #{partition} is {state}"),
         Event::Reject { place, cause, .. } => eprintln!("heard: rejected {place}: {cause}"),
         _ => {}
     }
 }
 
 fn main() -> std::process::ExitCode {
-    Partwise::new().processor("per-item", per_item).listener(report).main()
+    Partwise::new()
+        .processor("per-item", per_item)
+        .listener(report)
+        .main()
 }

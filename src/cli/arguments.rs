@@ -29,10 +29,22 @@ pub struct Arguments {
 #[command(next_help_heading = "Settings")]
 pub struct Settings {
     /// The state store, postgres:// or sqlite:// [default: SQLite, in .partwise/]
-    #[arg(long, global = true, env = "PARTWISE_STATE", hide_env_values = true, value_name = "URL")]
+    #[arg(
+        long,
+        global = true,
+        env = "PARTWISE_STATE",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
     pub state: Option<String>,
     /// RabbitMQ, amqp:// or amqps:// [default: none; run and coordinator bring their own workers]
-    #[arg(long, global = true, env = "PARTWISE_BROKER", hide_env_values = true, value_name = "URL")]
+    #[arg(
+        long,
+        global = true,
+        env = "PARTWISE_BROKER",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
     pub broker: Option<String>,
     /// How long a silent process keeps its work
     #[arg(long, global = true, env = "PARTWISE_LEASE", default_value = "30s", value_name = "SPAN", value_parser = lease)]
@@ -44,7 +56,13 @@ pub struct Settings {
     #[arg(long, global = true, env = "PARTWISE_MEMORY", value_name = "SIZE", value_parser = memory)]
     pub memory: Option<u64>,
     /// How logs are written to standard error
-    #[arg(long, global = true, env = "PARTWISE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    #[arg(
+        long,
+        global = true,
+        env = "PARTWISE_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
     pub log_format: LogFormat,
     /// error, warn, info or debug [default: info for worker and coordinator, else warn]
     #[arg(long, global = true, env = "PARTWISE_LOG_LEVEL", value_name = "LEVEL")]
@@ -244,6 +262,8 @@ fn memory(text: &str) -> Result<u64, &'static str> {
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let found = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut found| found.next());
+    let found = std::net::ToSocketAddrs::to_socket_addrs(text)
+        .ok()
+        .and_then(|mut found| found.next());
     found.ok_or("write an address and a port, such as 127.0.0.1:8080")
 }

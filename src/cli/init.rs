@@ -37,13 +37,24 @@ pub fn init(example: Option<&str>, list: bool) -> Result<()> {
         let row = |files: &&[(&str, &str)]| {
             vec![
                 name(files).into(),
-                files[0].1.lines().next().unwrap_or_default().trim_start_matches("# ").into(),
+                files[0]
+                    .1
+                    .lines()
+                    .next()
+                    .unwrap_or_default()
+                    .trim_start_matches("# ")
+                    .into(),
             ]
         };
-        print(table(&["example", "what it shows"], EXAMPLES.iter().map(row).collect()));
+        print(table(
+            &["example", "what it shows"],
+            EXAMPLES.iter().map(row).collect(),
+        ));
         return Ok(());
     }
-    let wanted = example.unwrap_or(name(EXAMPLES[0])).trim_end_matches(".toml");
+    let wanted = example
+        .unwrap_or(name(EXAMPLES[0]))
+        .trim_end_matches(".toml");
     let Some(files) = EXAMPLES.iter().find(|files| name(files) == wanted) else {
         bail!(
             Usage,
@@ -52,7 +63,10 @@ pub fn init(example: Option<&str>, list: bool) -> Result<()> {
         );
     };
     if let Some((file, _)) = files.iter().find(|(file, _)| Path::new(file).exists()) {
-        bail!(Usage, "{file} is here already; move it away, or use another folder");
+        bail!(
+            Usage,
+            "{file} is here already; move it away, or use another folder"
+        );
     }
     for (file, text) in *files {
         std::fs::write(file, text).at(|| file)?;

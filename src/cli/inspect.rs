@@ -45,7 +45,15 @@ pub async fn runs(store: &Store, watch: bool, format: Format) -> Result<()> {
             &runs,
             format,
             "there are no runs yet",
-            &[">run", "job", "parameters", "state", "created", ">time", "note"],
+            &[
+                ">run",
+                "job",
+                "parameters",
+                "state",
+                "created",
+                ">time",
+                "note",
+            ],
             |run| {
                 let note = run
                     .waiting
@@ -80,11 +88,16 @@ pub async fn status(store: &Store, run: i64, watch: bool, format: Format) -> Res
             output::json(&status);
         } else {
             print(output::describe(&status));
-            let errors = status
-                .steps
-                .iter()
-                .filter_map(|step| Some(format!("error: step {}: {}", step.name, step.error.as_ref()?)));
-            output::warnings(&status).chain(errors).for_each(|line| print(plain(&line)));
+            let errors = status.steps.iter().filter_map(|step| {
+                Some(format!(
+                    "error: step {}: {}",
+                    step.name,
+                    step.error.as_ref()?
+                ))
+            });
+            output::warnings(&status)
+                .chain(errors)
+                .for_each(|line| print(plain(&line)));
         }
         if !watch || output::is_closed() || status.state != "running" {
             return Ok(());
@@ -153,9 +166,19 @@ pub async fn rejects(store: &Store, run: i64, format: Format) -> Result<()> {
         }
         all.extend(page);
     }
-    list(&all, format, "the run has set no row aside", &["step", "place", "cause"], |reject| {
-        vec![reject.step.clone(), reject.place.clone(), reject.cause.clone()]
-    });
+    list(
+        &all,
+        format,
+        "the run has set no row aside",
+        &["step", "place", "cause"],
+        |reject| {
+            vec![
+                reject.step.clone(),
+                reject.place.clone(),
+                reject.cause.clone(),
+            ]
+        },
+    );
     Ok(())
 }
 
@@ -167,14 +190,20 @@ pub async fn workers(store: &Store, format: Format) -> Result<()> {
         &workers,
         format,
         "no worker is connected",
-        &["name", "role", "version", ">slots", ">up", "running", "trouble"],
+        &[
+            "name", "role", "version", ">slots", ">up", "running", "trouble",
+        ],
         |worker| {
             let running: Vec<String> = worker
                 .running
                 .iter()
                 .map(|it| format!("run {}, {} #{}", it.run, it.step, it.partition))
                 .collect();
-            let (name, role, version) = (worker.name.clone(), worker.role.clone(), worker.version.clone());
+            let (name, role, version) = (
+                worker.name.clone(),
+                worker.role.clone(),
+                worker.version.clone(),
+            );
             vec![
                 name,
                 role,
@@ -191,19 +220,26 @@ pub async fn workers(store: &Store, format: Format) -> Result<()> {
 
 pub async fn plan(settings: &Settings, job: JobArguments, format: Format) -> Result<Exit> {
     let file = JobFile::load(&job.job)?;
-    let (params, slots) =
-        (Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?, node::slots(settings));
+    let (params, slots) = (
+        Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?,
+        node::slots(settings),
+    );
     super::running::check_databases(&file)?;
-    let steps =
-        leaf::spawn("plan", move || partwise_coordinator::preview::preview(file, params, slots)).await?;
+    let steps = leaf::spawn("plan", move || {
+        partwise_coordinator::preview::preview(file, params, slots)
+    })
+    .await?;
     if format.json {
         output::json(&steps);
     }
     for step in steps.iter().filter(|_| !format.json) {
         let mut title = format!("step {}", step.name);
-        title.extend((!step.after.is_empty()).then(|| format!(", after {}", step.after.join(" and "))));
         title.extend(
-            (step.partitions > 1).then(|| format!(": {} partitions", number(step.partitions as i64))),
+            (!step.after.is_empty()).then(|| format!(", after {}", step.after.join(" and "))),
+        );
+        title.extend(
+            (step.partitions > 1)
+                .then(|| format!(": {} partitions", number(step.partitions as i64))),
         );
         title.extend(
             step.rows
@@ -211,24 +247,43 @@ pub async fn plan(settings: &Settings, job: JobArguments, format: Format) -> Res
                 .map(|rows| format!(", about {} rows", number(rows as i64))),
         );
         print(plain(&title));
-        let figure = |value: Option<u64>| value.map(|value| number(value as i64)).unwrap_or_default();
+        let figure =
+            |value: Option<u64>| value.map(|value| number(value as i64)).unwrap_or_default();
         let rows: Vec<_> = step
             .ranges
             .iter()
-            .map(|range| vec![format!("  {}", range.range), figure(range.rows), figure(range.bytes)])
+            .map(|range| {
+                vec![
+                    format!("  {}", range.range),
+                    figure(range.rows),
+                    figure(range.bytes),
+                ]
+            })
             .collect();
-        if rows.iter().any(|row| !row[1].is_empty() || !row[2].is_empty()) {
+        if rows
+            .iter()
+            .any(|row| !row[1].is_empty() || !row[2].is_empty())
+        {
             print(table(&["  range", ">rows", ">bytes"], rows));
         }
         if step.partitions > step.ranges.len() {
-            print(format!("  and {} more", number((step.partitions - step.ranges.len()) as i64)));
+            print(format!(
+                "  and {} more",
+                number((step.partitions - step.ranges.len()) as i64)
+            ));
         }
     }
     for step in &steps {
         step.warnings
             .iter()
             .for_each(|warning| output::say(format!("warning: step {}: {warning}", step.name)));
-        step.error.iter().for_each(|error| output::say(format!("error: step {}: {error}", step.name)));
+        step.error
+            .iter()
+            .for_each(|error| output::say(format!("error: step {}: {error}", step.name)));
     }
-    Ok(if steps.iter().any(|step| step.error.is_some()) { Exit::Failed } else { Exit::Completed })
+    Ok(if steps.iter().any(|step| step.error.is_some()) {
+        Exit::Failed
+    } else {
+        Exit::Completed
+    })
 }

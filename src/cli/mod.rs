@@ -33,13 +33,26 @@ enum Exit {
 pub fn main(options: Options) -> ExitCode {
     partwise_common::install_tls();
     let (words, partition_state) = take_partition_state(std::env::args_os().collect());
-    let Arguments { command, mut settings } = Arguments::parse_from(words);
+    let Arguments {
+        command,
+        mut settings,
+    } = Arguments::parse_from(words);
     settings.state.take_if(|url| url.is_empty());
     settings.broker.take_if(|url| url.is_empty());
-    start_logs(&settings, matches!(command, Command::Worker { .. } | Command::Coordinator { .. }));
+    start_logs(
+        &settings,
+        matches!(
+            command,
+            Command::Worker { .. } | Command::Coordinator { .. }
+        ),
+    );
     let json_logs = settings.log_format == LogFormat::Json;
     // Two threads keep heartbeats going beside a large status query; slots have runtimes of their own.
-    let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
+    let outcome = match tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => {
             let outcome = runtime.block_on(dispatch(command, settings, options, partition_state));
             runtime.shutdown_background();
@@ -53,7 +66,11 @@ pub fn main(options: Options) -> ExitCode {
         } else {
             output::say(format!("error: {cause}"))
         }
-        if cause.class == Class::Usage { Exit::Usage } else { Exit::Failed }
+        if cause.class == Class::Usage {
+            Exit::Usage
+        } else {
+            Exit::Failed
+        }
     });
     ExitCode::from(exit as u8)
 }
@@ -64,9 +81,14 @@ fn take_partition_state(mut words: Vec<OsString>) -> (Vec<OsString>, Option<&'st
         .into_iter()
         .filter(|_| std::env::args_os().any(|word| word == "partitions"))
     {
-        let apart =
-            words.windows(2).position(|pair| pair[0] == "--state" && pair[1] == state).map(|at| at..at + 2);
-        let joined = words.iter().position(|word| *word == *format!("--state={state}")).map(|at| at..at + 1);
+        let apart = words
+            .windows(2)
+            .position(|pair| pair[0] == "--state" && pair[1] == state)
+            .map(|at| at..at + 2);
+        let joined = words
+            .iter()
+            .position(|word| *word == *format!("--state={state}"))
+            .map(|at| at..at + 1);
         if let Some(found) = apart.or(joined) {
             words.drain(found);
             return (words, Some(state));
@@ -77,7 +99,11 @@ fn take_partition_state(mut words: Vec<OsString>) -> (Vec<OsString>, Option<&'st
 
 fn start_logs(settings: &Settings, serves: bool) {
     let json = settings.log_format == LogFormat::Json;
-    let level = settings.log_level.unwrap_or(if serves || json { Level::INFO } else { Level::WARN });
+    let level = settings.log_level.unwrap_or(if serves || json {
+        Level::INFO
+    } else {
+        Level::WARN
+    });
     // Only our own: a driver's log may hold a URL or a row. The summary of a run repeats its failures.
     let repeats = move |event: &tracing::Metadata<'_>| {
         !serves && !json && level == Level::WARN && *event.level() == Level::ERROR
@@ -100,7 +126,10 @@ fn start_logs(settings: &Settings, serves: bool) {
 /// For commands that only look or steer, which should not leave an empty store behind.
 async fn existing_store(settings: &Settings) -> Result<Store> {
     if settings.state.is_none() && !std::path::Path::new(Store::DEFAULT_FILE).exists() {
-        return Err(error!(Usage, "no job has run in this folder; go to where one has, or give --state"));
+        return Err(error!(
+            Usage,
+            "no job has run in this folder; go to where one has, or give --state"
+        ));
     }
     Store::open(settings.state.as_deref()).await
 }
@@ -117,34 +146,68 @@ async fn dispatch(
         Command::Init { example, list } => init::init(example.as_deref(), list)?,
         Command::Plan { job, format } => return inspect::plan(&settings, job, format).await,
         Command::Run(arguments) => return running::run(&settings, options, arguments).await,
-        Command::Resume { run, job, detach, format } => {
+        Command::Resume {
+            run,
+            job,
+            detach,
+            format,
+        } => {
             return running::resume(&settings, options, run, job, detach, format).await;
         }
-        Command::Rejects { run, replay: true, format } => {
+        Command::Rejects {
+            run,
+            replay: true,
+            format,
+        } => {
             return running::replay(&settings, options, run, format).await;
         }
-        Command::Rejects { run, format, .. } => inspect::rejects(&store().await?, run, format).await?,
-        Command::Status { run: None, watch, format } => {
-            inspect::runs(&any_store().await?, watch, format).await?
+        Command::Rejects { run, format, .. } => {
+            inspect::rejects(&store().await?, run, format).await?
         }
-        Command::Status { run: Some(run), watch, format } => {
-            inspect::status(&store().await?, run, watch, format).await?
-        }
+        Command::Status {
+            run: None,
+            watch,
+            format,
+        } => inspect::runs(&any_store().await?, watch, format).await?,
+        Command::Status {
+            run: Some(run),
+            watch,
+            format,
+        } => inspect::status(&store().await?, run, watch, format).await?,
         Command::Partitions { run, step, format } => {
-            inspect::partitions(&store().await?, run, step.as_deref(), partition_state, format).await?
+            inspect::partitions(
+                &store().await?,
+                run,
+                step.as_deref(),
+                partition_state,
+                format,
+            )
+            .await?
         }
         Command::Workers { format } => inspect::workers(&any_store().await?, format).await?,
         Command::Pause { run } => steer::halt(&store().await?, run, RunState::Paused).await?,
         Command::Cancel { run } => steer::cancel(&settings, options, store().await?, run).await?,
-        Command::Throttle { run, rate, max_running } => {
-            steer::throttle(&store().await?, run, rate, max_running).await?
-        }
+        Command::Throttle {
+            run,
+            rate,
+            max_running,
+        } => steer::throttle(&store().await?, run, rate, max_running).await?,
         Command::Prune { older_than } => return steer::prune(any_store().await?, older_than).await,
         Command::Schedule(command) => steer::schedule(&any_store().await?, command).await?,
         Command::Worker { allow_exec, listen } => {
-            Node::serve_as_worker(&settings, Options { allow_exec, ..options }, listen).await?
+            Node::serve_as_worker(
+                &settings,
+                Options {
+                    allow_exec,
+                    ..options
+                },
+                listen,
+            )
+            .await?
         }
-        Command::Coordinator { listen } => Node::serve_as_coordinator(&settings, options, listen).await?,
+        Command::Coordinator { listen } => {
+            Node::serve_as_coordinator(&settings, options, listen).await?
+        }
         Command::Schema => output::json(&partwise_common::job::schema()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

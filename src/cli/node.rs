@@ -28,20 +28,39 @@ pub struct Node {
 }
 
 pub fn slots(settings: &Settings) -> usize {
-    settings
-        .slots
-        .map_or_else(|| std::thread::available_parallelism().map_or(2, usize::from).max(2), usize::from)
+    settings.slots.map_or_else(
+        || {
+            std::thread::available_parallelism()
+                .map_or(2, usize::from)
+                .max(2)
+        },
+        usize::from,
+    )
 }
 
 /// Half of what the process may use, which leaves room for batches and the merge.
 fn memory(settings: &Settings) -> usize {
-    let limit = |path| std::fs::read_to_string(path).ok()?.trim().parse::<u64>().ok();
-    let limits = [limit("/sys/fs/cgroup/memory.max"), limit("/sys/fs/cgroup/memory/memory.limit_in_bytes")];
-    settings.memory.unwrap_or(limits.into_iter().flatten().fold(4 << 30, u64::min) / 2) as usize
+    let limit = |path| {
+        std::fs::read_to_string(path)
+            .ok()?
+            .trim()
+            .parse::<u64>()
+            .ok()
+    };
+    let limits = [
+        limit("/sys/fs/cgroup/memory.max"),
+        limit("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+    ];
+    settings
+        .memory
+        .unwrap_or(limits.into_iter().flatten().fold(4 << 30, u64::min) / 2) as usize
 }
 
 pub fn stop_on_signal() -> Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let stop = CancellationToken::new();
     let fired = stop.clone();
     tokio::spawn(async move {
@@ -84,14 +103,27 @@ impl Node {
         role: &'static str,
         stop: CancellationToken,
     ) -> Result<Self> {
-        let transport = broker::open(settings.broker.as_deref().filter(|_| role != "cancel"), store.id())?;
+        let transport = broker::open(
+            settings.broker.as_deref().filter(|_| role != "cancel"),
+            store.id(),
+        )?;
         // A broker that is down is waited for later; one that refuses us will go on refusing.
-        if let Some(cause) = transport.check().await.err().filter(|cause| !cause.passes()) {
+        if let Some(cause) = transport
+            .check()
+            .await
+            .err()
+            .filter(|cause| !cause.passes())
+        {
             return Err(cause);
         }
         let works = role == "worker" || role != "cancel" && !transport.is_shared();
-        let presence =
-            Presence::join(store, role, if works { slots(settings) } else { 0 }, settings.lease.0).await?;
+        let presence = Presence::join(
+            store,
+            role,
+            if works { slots(settings) } else { 0 },
+            settings.lease.0,
+        )
+        .await?;
         options.memory = memory(settings);
         // Whoever starts `run` or `coordinator` without a broker runs their own jobs.
         options.allow_exec |= role != "worker";
@@ -100,15 +132,23 @@ impl Node {
             transport: transport.clone(),
             listeners: options.listeners.clone(),
         };
-        let workers = works.then(|| tokio::spawn(Worker::run(presence, transport, options, stop.clone())));
-        Ok(Self { coordinator, stop, workers })
+        let workers =
+            works.then(|| tokio::spawn(Worker::run(presence, transport, options, stop.clone())));
+        Ok(Self {
+            coordinator,
+            stop,
+            workers,
+        })
     }
 
     /// Drains the workers and gives up every lease.
     pub async fn shut_down(self) -> Result<()> {
         self.stop.cancel();
         let drained = match self.workers {
-            Some(workers) => tokio::time::timeout(DRAIN_TIME, workers).await.ok().and_then(Result::ok),
+            Some(workers) => tokio::time::timeout(DRAIN_TIME, workers)
+                .await
+                .ok()
+                .and_then(Result::ok),
             None => None,
         };
         self.coordinator.presence.leave().await;
@@ -127,13 +167,23 @@ impl Node {
                 TcpListener::from_std(listener.as_fd().try_clone_to_owned()?.into())?,
                 web::routes_while_starting(),
             );
-            tokio::spawn(early.with_graceful_shutdown(started.clone().cancelled_owned()).into_future());
+            tokio::spawn(
+                early
+                    .with_graceful_shutdown(started.clone().cancelled_owned())
+                    .into_future(),
+            );
         }
-        let Some(store) = open_store(settings, Duration::MAX, &stop).await? else { return Ok(None) };
+        let Some(store) = open_store(settings, Duration::MAX, &stop).await? else {
+            return Ok(None);
+        };
         let node = Self::start(settings, options, store, role, stop).await?;
         started.cancel();
         let presence = &node.coordinator.presence;
-        tracing::info!(name = presence.process.name, slots = presence.process.slots, "{role} is up");
+        tracing::info!(
+            name = presence.process.name,
+            slots = presence.process.slots,
+            "{role} is up"
+        );
         if let Some(listener) = listener {
             tracing::info!("listening on http://{}", listener.local_addr()?);
             tokio::spawn(axum::serve(listener, web::routes(presence.clone())).into_future());
@@ -157,7 +207,8 @@ impl Node {
                 "no --state or PARTWISE_STATE, so this worker serves only runs that start in its own folder"
             );
         }
-        let Some(node) = Self::serving(settings, options, "worker", bind(listen).await?).await? else {
+        let Some(node) = Self::serving(settings, options, "worker", bind(listen).await?).await?
+        else {
             return Ok(());
         };
         node.stop.cancelled().await;
@@ -185,9 +236,13 @@ impl Node {
 }
 
 async fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
-    let Some(address) = address else { return Ok(None) };
-    TcpListener::bind(address)
-        .await
-        .map(Some)
-        .map_err(|cause| error!(Usage, "cannot listen on {address}: {cause}; choose another with --listen"))
+    let Some(address) = address else {
+        return Ok(None);
+    };
+    TcpListener::bind(address).await.map(Some).map_err(|cause| {
+        error!(
+            Usage,
+            "cannot listen on {address}: {cause}; choose another with --listen"
+        )
+    })
 }

@@ -13,7 +13,10 @@ static CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// A closed pipe is the reader's choice, and no failure of ours.
 pub fn print(text: impl Display) {
-    CLOSED.store(writeln!(std::io::stdout(), "{text}").is_err(), Ordering::Relaxed);
+    CLOSED.store(
+        writeln!(std::io::stdout(), "{text}").is_err(),
+        Ordering::Relaxed,
+    );
 }
 
 pub fn is_closed() -> bool {
@@ -54,26 +57,45 @@ pub fn span(seconds: f64) -> String {
 
 /// A name that begins with `>` heads a column of figures. Columns that are all empty are left out.
 pub fn table(names: &[&str], rows: Vec<Vec<String>>) -> String {
-    let shown: Vec<usize> =
-        (0..names.len()).filter(|&at| rows.iter().any(|row| !row[at].is_empty())).collect();
+    let shown: Vec<usize> = (0..names.len())
+        .filter(|&at| rows.iter().any(|row| !row[at].is_empty()))
+        .collect();
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(shown.iter().map(|&at| names[at].trim_start_matches('>')));
+    table
+        .load_style(presets::NOTHING)
+        .set_header(shown.iter().map(|&at| names[at].trim_start_matches('>')));
     table.set_content_arrangement(ContentArrangement::Dynamic);
     // Squeezed too far, every figure would break across lines.
-    if table.width().is_some_and(|width| usize::from(width) < shown.len() * 8) {
+    if table
+        .width()
+        .is_some_and(|width| usize::from(width) < shown.len() * 8)
+    {
         let cell = |row: &[String], at: usize| {
-            format!("{:<11} {}\n", names[at].trim_start_matches('>'), plain(&row[at]))
+            format!(
+                "{:<11} {}\n",
+                names[at].trim_start_matches('>'),
+                plain(&row[at])
+            )
         };
         let record = |row: &Vec<String>| {
-            shown.iter().filter(|&&at| !row[at].is_empty()).map(|&at| cell(row, at)).collect::<String>()
+            shown
+                .iter()
+                .filter(|&&at| !row[at].is_empty())
+                .map(|&at| cell(row, at))
+                .collect::<String>()
         };
         return rows.iter().map(record).collect::<Vec<_>>().join("\n");
     }
-    table.add_rows(rows.iter().map(|row| shown.iter().map(|&at| plain(&row[at])).collect::<Vec<_>>()));
+    table.add_rows(
+        rows.iter()
+            .map(|row| shown.iter().map(|&at| plain(&row[at])).collect::<Vec<_>>()),
+    );
     for (column, &at) in table.column_iter_mut().zip(&shown) {
         column.set_padding((0, 1));
         if names[at].starts_with('>') {
-            column.set_constraint(ColumnConstraint::ContentWidth).set_cell_alignment(CellAlignment::Right);
+            column
+                .set_constraint(ColumnConstraint::ContentWidth)
+                .set_cell_alignment(CellAlignment::Right);
         }
     }
     table.trim_fmt()
@@ -82,9 +104,17 @@ pub fn table(names: &[&str], rows: Vec<Vec<String>>) -> String {
 pub fn params(run: &RunStatus) -> String {
     let values = run.params.as_object().into_iter().flatten();
     let values = values.map(|(name, value)| {
-        format!("{name}={}", value.as_str().map_or_else(|| value.to_string(), String::from))
+        format!(
+            "{name}={}",
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), String::from)
+        )
     });
-    values.chain(run.key.iter().map(|key| format!("--key {key}"))).collect::<Vec<_>>().join(" ")
+    values
+        .chain(run.key.iter().map(|key| format!("--key {key}")))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 pub fn describe(run: &RunStatus) -> String {
@@ -104,7 +134,12 @@ pub fn describe(run: &RunStatus) -> String {
             String::new()
         });
         row.push(number(counts.written));
-        row.push(step.rate.filter(|_| going).map(|rate| number(rate as i64)).unwrap_or_default());
+        row.push(
+            step.rate
+                .filter(|_| going)
+                .map(|rate| number(rate as i64))
+                .unwrap_or_default(),
+        );
         row.push(step.seconds_left.map(span).unwrap_or_default());
         row
     });
@@ -129,22 +164,34 @@ pub fn describe(run: &RunStatus) -> String {
     lines.extend(
         run.waiting
             .iter()
-            .filter(|reason| run.steps.iter().all(|step| step.waiting.as_ref() != Some(reason)))
+            .filter(|reason| {
+                run.steps
+                    .iter()
+                    .all(|step| step.waiting.as_ref() != Some(reason))
+            })
             .map(|reason| format!("waiting for {reason}")),
     );
     for step in &run.steps {
-        lines.extend(step.waiting.iter().map(|reason| format!("{} is waiting for {reason}", step.name)));
         lines.extend(
-            (step.counts.rejected > 0)
-                .then(|| format!("{} set rows aside; see `partwise rejects {}`", step.name, run.id)),
+            step.waiting
+                .iter()
+                .map(|reason| format!("{} is waiting for {reason}", step.name)),
         );
+        lines.extend((step.counts.rejected > 0).then(|| {
+            format!(
+                "{} set rows aside; see `partwise rejects {}`",
+                step.name, run.id
+            )
+        }));
     }
     plain(&lines.join("\n"))
 }
 
 pub fn warnings(run: &RunStatus) -> impl Iterator<Item = String> {
     run.steps.iter().flat_map(|step| {
-        step.warnings.iter().map(|warning| format!("warning: step {}: {warning}", step.name))
+        step.warnings
+            .iter()
+            .map(|warning| format!("warning: step {}: {warning}", step.name))
     })
 }
 

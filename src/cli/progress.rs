@@ -16,10 +16,17 @@ const FIRST_LINE_AFTER: Duration = Duration::from_secs(1);
 
 fn facts(step: &StepStatus) -> String {
     let rows = step.counts.read.max(step.counts.written);
-    let mut facts =
-        format!("{}/{} partitions, {} rows", step.partitions.completed, step.partitions.total, number(rows));
+    let mut facts = format!(
+        "{}/{} partitions, {} rows",
+        step.partitions.completed,
+        step.partitions.total,
+        number(rows)
+    );
     facts.extend(step.rate.map(|rate| format!(", {}/s", number(rate as i64))));
-    facts.extend(step.seconds_left.map(|left| format!(", {} left", output::span(left))));
+    facts.extend(
+        step.seconds_left
+            .map(|left| format!(", {} left", output::span(left))),
+    );
     facts
 }
 
@@ -40,18 +47,23 @@ impl Display {
     }
 
     fn update(&mut self, run: &RunStatus) {
-        let reasons: Vec<String> =
-            run.waiting.iter().chain(run.steps.iter().flat_map(|step| &step.waiting)).cloned().collect();
-        for (_, reason) in reasons
+        let reasons: Vec<String> = run
+            .waiting
             .iter()
-            .enumerate()
-            .filter(|(at, reason)| !self.reasons.contains(reason) && !reasons[..*at].contains(reason))
-        {
+            .chain(run.steps.iter().flat_map(|step| &step.waiting))
+            .cloned()
+            .collect();
+        for (_, reason) in reasons.iter().enumerate().filter(|(at, reason)| {
+            !self.reasons.contains(reason) && !reasons[..*at].contains(reason)
+        }) {
             self.line(&format!("waiting for {reason}"));
         }
         self.reasons = reasons;
-        self.steps
-            .retain(|name, _| run.steps.iter().any(|step| step.name == *name && step.state == "running"));
+        self.steps.retain(|name, _| {
+            run.steps
+                .iter()
+                .any(|step| step.name == *name && step.state == "running")
+        });
         for step in run.steps.iter().filter(|step| step.state == "running") {
             let (bar, printed) = self.steps.entry(step.name.clone()).or_insert_with(|| {
                 let style = ProgressStyle::with_template("{prefix} [{wide_bar}] {msg}")
@@ -82,7 +94,10 @@ pub async fn show(store: &Store, run: i64, settings: &Settings) {
     if settings.log_format == LogFormat::Json {
         return std::future::pending().await;
     }
-    let mut display = Display { bars: super::on_terminal().then(MultiProgress::new), ..Display::default() };
+    let mut display = Display {
+        bars: super::on_terminal().then(MultiProgress::new),
+        ..Display::default()
+    };
     let mut pause = REFRESH;
     // On a task of its own: the caller's would hold the store's connection while it does other things.
     let store = store.clone();

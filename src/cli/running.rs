@@ -15,7 +15,11 @@ use super::{Exit, existing_store, progress, steer};
 
 pub fn check_databases(file: &JobFile) -> Result<()> {
     let job = &file.job;
-    for name in job.steps.iter().flat_map(|step| job.source(step).into_iter().chain(job.target(step))) {
+    for name in job
+        .steps
+        .iter()
+        .flat_map(|step| job.source(step).into_iter().chain(job.target(step)))
+    {
         let url = environment::expand(&job.databases[name]).at(|| format!("database {name}"))?;
         partwise_common::database::dialect_of(name, &url, 0)?;
     }
@@ -36,7 +40,11 @@ fn check_here(file: &JobFile, settings: &Settings, options: &Options) -> Result<
                 && !options.processors.contains_key(name)
             {
                 let advice = suggest(name, options.processors.keys().map(String::as_str));
-                bail!(Usage, "{}: this program registers no processor `{name}`; {advice}", file.place(index));
+                bail!(
+                    Usage,
+                    "{}: this program registers no processor `{name}`; {advice}",
+                    file.place(index)
+                );
             }
         }
     }
@@ -44,21 +52,49 @@ fn check_here(file: &JobFile, settings: &Settings, options: &Options) -> Result<
 }
 
 pub async fn run(settings: &Settings, options: Options, arguments: RunArguments) -> Result<Exit> {
-    let RunArguments { job, key, again, fresh, skip, detach, format } = arguments;
+    let RunArguments {
+        job,
+        key,
+        again,
+        fresh,
+        skip,
+        detach,
+        format,
+    } = arguments;
     let file = JobFile::load(&job.job)?;
     let params = Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?;
     if !detach {
         check_here(&file, settings, &options)?;
     }
-    let patience = file.job.steps.iter().map(|step| step.retry_for()).max().unwrap_or_default();
+    let patience = file
+        .job
+        .steps
+        .iter()
+        .map(|step| step.retry_for())
+        .max()
+        .unwrap_or_default();
     let stop = stop_on_signal()?;
-    let Some(store) = open_store(settings, patience, &stop).await? else { return Ok(Exit::Stopped) };
-    let request = Request { file: &file, params: &params, key: key.as_deref(), skip: &skip, again, fresh };
+    let Some(store) = open_store(settings, patience, &stop).await? else {
+        return Ok(Exit::Stopped);
+    };
+    let request = Request {
+        file: &file,
+        params: &params,
+        key: key.as_deref(),
+        skip: &skip,
+        again,
+        fresh,
+    };
     let launched = loop {
         match launch::launch(&store, &request).await? {
             Launch::Replacing(old) => {
                 let Some(settled) = stop
-                    .run_until_cancelled(steer::settle(settings, options.clone(), store.clone(), old))
+                    .run_until_cancelled(steer::settle(
+                        settings,
+                        options.clone(),
+                        store.clone(),
+                        old,
+                    ))
                     .await
                 else {
                     return Ok(Exit::Stopped);
@@ -72,12 +108,20 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
                     .filter(|step| step.counts.written > 0 || step.state == "completed");
                 let repeated: Vec<String> = steps
                     .map(|step| {
-                        format!("{} ({} rows written)", step.name, output::number(step.counts.written))
+                        format!(
+                            "{} ({} rows written)",
+                            step.name,
+                            output::number(step.counts.written)
+                        )
                     })
                     .collect();
                 say(format!(
                     "cancelled run {old}; starting over repeats {}",
-                    if repeated.is_empty() { "nothing".into() } else { repeated.join(", ") }
+                    if repeated.is_empty() {
+                        "nothing".into()
+                    } else {
+                        repeated.join(", ")
+                    }
                 ));
             }
             launched => break launched,
@@ -101,12 +145,28 @@ pub async fn resume(
     detach: bool,
     format: Format,
 ) -> Result<Exit> {
-    let (store, file) = (existing_store(settings).await?, job.as_deref().map(JobFile::load).transpose()?);
+    let (store, file) = (
+        existing_store(settings).await?,
+        job.as_deref().map(JobFile::load).transpose()?,
+    );
     if !detach {
-        check_here(file.as_ref().unwrap_or(&stored(&store, run).await?), settings, &options)?;
+        check_here(
+            file.as_ref().unwrap_or(&stored(&store, run).await?),
+            settings,
+            &options,
+        )?;
     }
     let launched = launch::resume(&store, run, file.as_ref()).await?;
-    see_through(settings, options, store, launched, detach, format, stop_on_signal()?).await
+    see_through(
+        settings,
+        options,
+        store,
+        launched,
+        detach,
+        format,
+        stop_on_signal()?,
+    )
+    .await
 }
 
 async fn stored(store: &Store, run: i64) -> Result<JobFile> {
@@ -114,10 +174,21 @@ async fn stored(store: &Store, run: i64) -> Result<JobFile> {
     file.restore_secrets().map(|()| file)
 }
 
-pub async fn replay(settings: &Settings, options: Options, run: i64, format: Format) -> Result<Exit> {
+pub async fn replay(
+    settings: &Settings,
+    options: Options,
+    run: i64,
+    format: Format,
+) -> Result<Exit> {
     let store = existing_store(settings).await?;
     check_here(&stored(&store, run).await?, settings, &options)?;
-    let rejected: i64 = store.status(run).await?.steps.iter().map(|step| step.counts.rejected).sum();
+    let rejected: i64 = store
+        .status(run)
+        .await?
+        .steps
+        .iter()
+        .map(|step| step.counts.rejected)
+        .sum();
     let rows = launch::replay(&store, run).await?;
     if rejected > rows as i64 {
         let left = output::number(rejected - rows as i64);
@@ -125,8 +196,20 @@ pub async fn replay(settings: &Settings, options: Options, run: i64, format: For
             "warning: {left} stay set aside: their key may be shared with rows that are written, so write them another way"
         ));
     }
-    say(format!("rejects of run {run} to try again: {}", output::number(rows as i64)));
-    see_through(settings, options, store, Launch::New(run), rows == 0, format, stop_on_signal()?).await
+    say(format!(
+        "rejects of run {run} to try again: {}",
+        output::number(rows as i64)
+    ));
+    see_through(
+        settings,
+        options,
+        store,
+        Launch::New(run),
+        rows == 0,
+        format,
+        stop_on_signal()?,
+    )
+    .await
 }
 
 async fn see_through(
@@ -140,16 +223,20 @@ async fn see_through(
 ) -> Result<Exit> {
     let (run, goes) = match &launched {
         Launch::New(run) | Launch::Continued(run, _) => (*run, true),
-        Launch::AlreadyCompleted(run) | Launch::Stopped(run) | Launch::Replacing(run) => (*run, false),
+        Launch::AlreadyCompleted(run) | Launch::Stopped(run) | Launch::Replacing(run) => {
+            (*run, false)
+        }
     };
     match launched {
         Launch::Continued(_, warnings) => {
             say(format!("going on with run {run}"));
-            warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+            warnings
+                .iter()
+                .for_each(|warning| say(format!("warning: {warning}")));
         }
-        Launch::AlreadyCompleted(_) => {
-            say(format!("run {run} has already completed; `run --again` does the work once more"))
-        }
+        Launch::AlreadyCompleted(_) => say(format!(
+            "run {run} has already completed; `run --again` does the work once more"
+        )),
         _ => {}
     }
     if goes && !detach {
@@ -176,9 +263,18 @@ async fn see_through(
                 status.error.unwrap_or_default()
             ),
         ),
-        "paused" => (Exit::Stopped, format!("run {run} is paused; `partwise resume {run}` goes on with it")),
-        "cancelled" => (Exit::Stopped, format!("run {run} is cancelled; `run --fresh` starts over")),
-        _ => (Exit::Stopped, format!("interrupted; run it again, or `partwise resume {run}`, to go on")),
+        "paused" => (
+            Exit::Stopped,
+            format!("run {run} is paused; `partwise resume {run}` goes on with it"),
+        ),
+        "cancelled" => (
+            Exit::Stopped,
+            format!("run {run} is cancelled; `run --fresh` starts over"),
+        ),
+        _ => (
+            Exit::Stopped,
+            format!("interrupted; run it again, or `partwise resume {run}`, to go on"),
+        ),
     };
     if settings.log_format == super::LogFormat::Text {
         say(advice);

@@ -16,7 +16,12 @@ pub async fn halt(store: &Store, run: i64, state: RunState) -> Result<()> {
     if !store.halt(run, state).await? {
         let now = store.run_row(run).await?.state;
         if now != state {
-            bail!(Usage, "run {run} is {}, so it cannot be {}", now.word(), state.word());
+            bail!(
+                Usage,
+                "run {run} is {}, so it cannot be {}",
+                now.word(),
+                state.word()
+            );
         }
     }
     print(format!("run {run} is {}", state.word()));
@@ -35,12 +40,23 @@ pub async fn cancel(settings: &Settings, options: Options, store: Store, run: i6
     settle(settings, options, store, run).await
 }
 
-pub async fn throttle(store: &Store, run: i64, rate: Option<u32>, max_running: Option<u32>) -> Result<()> {
+pub async fn throttle(
+    store: &Store,
+    run: i64,
+    rate: Option<u32>,
+    max_running: Option<u32>,
+) -> Result<()> {
     let state = store.run_row(run).await?.state;
     if matches!(state, RunState::Completed | RunState::Cancelled) {
-        bail!(Usage, "run {run} is {}, so there is nothing to throttle", state.word());
+        bail!(
+            Usage,
+            "run {run} is {}, so there is nothing to throttle",
+            state.word()
+        );
     }
-    store.throttle(run, rate.map(i64::from), max_running.map(i64::from)).await?;
+    store
+        .throttle(run, rate.map(i64::from), max_running.map(i64::from))
+        .await?;
     print(format!("run {run} takes the new limits at its next chunk"));
     Ok(())
 }
@@ -87,12 +103,23 @@ struct ScheduleStatus {
 
 pub async fn schedule(store: &Store, command: ScheduleCommand) -> Result<()> {
     match command {
-        ScheduleCommand::Add { job, cron, catch_up } => {
-            let added = schedule::add(store, JobFile::load(&job.job)?, cron, job.params, catch_up).await?;
-            print(format!("schedule {} first fires at {}, if a coordinator is up", added.id, added.due));
+        ScheduleCommand::Add {
+            job,
+            cron,
+            catch_up,
+        } => {
+            let added =
+                schedule::add(store, JobFile::load(&job.job)?, cron, job.params, catch_up).await?;
+            print(format!(
+                "schedule {} first fires at {}, if a coordinator is up",
+                added.id, added.due
+            ));
         }
         ScheduleCommand::Remove { schedule } => match store.remove_schedule(&schedule).await? {
-            0 => bail!(Usage, "there is no schedule {schedule}; `partwise schedule list` shows them"),
+            0 => bail!(
+                Usage,
+                "there is no schedule {schedule}; `partwise schedule list` shows them"
+            ),
             count => print(format!("schedules removed: {count}")),
         },
         ScheduleCommand::List { format } => {
@@ -106,12 +133,25 @@ pub async fn schedule(store: &Store, command: ScheduleCommand) -> Result<()> {
                 next: it.due.to_string(),
                 error: it.error,
             };
-            let all: Vec<_> = store.schedules(false).await?.into_iter().map(status).collect();
+            let all: Vec<_> = store
+                .schedules(false)
+                .await?
+                .into_iter()
+                .map(status)
+                .collect();
             inspect::list(
                 &all,
                 format,
                 "there are no schedules",
-                &[">id", "job", "cron", "timezone", "parameters", "next", "error"],
+                &[
+                    ">id",
+                    "job",
+                    "cron",
+                    "timezone",
+                    "parameters",
+                    "next",
+                    "error",
+                ],
                 |it| {
                     let params = it
                         .params

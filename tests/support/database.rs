@@ -1,6 +1,8 @@
 //! A database of a test's own, reached by the driver and not by the code under test.
 
-use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, PgConnection, Row, SqliteConnection};
+use sqlx::{
+    AssertSqlSafe, Connection, Executor, MySqlConnection, PgConnection, Row, SqliteConnection,
+};
 use tempfile::TempDir;
 
 use super::server;
@@ -33,13 +35,15 @@ enum Link {
 impl Session {
     fn open(kind: Kind, url: &str) -> sqlx::Result<Self> {
         partwise_common::install_tls();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let link = match kind {
             Kind::Postgres => Link::Postgres(runtime.block_on(PgConnection::connect(url))?),
             Kind::MySql => Link::MySql(runtime.block_on(MySqlConnection::connect(url))?),
-            Kind::Sqlite => {
-                Link::Sqlite(runtime.block_on(SqliteConnection::connect(&format!("{url}?mode=rwc")))?)
-            }
+            Kind::Sqlite => Link::Sqlite(
+                runtime.block_on(SqliteConnection::connect(&format!("{url}?mode=rwc")))?,
+            ),
         };
         let mut session = Self { runtime, link };
         if kind == Kind::Sqlite {
@@ -57,7 +61,9 @@ impl Session {
                     .iter()
                     .map(|row| {
                         let cell = |at| {
-                            row.try_get_unchecked::<Option<String>, _>(at).unwrap().unwrap_or("NULL".into())
+                            row.try_get_unchecked::<Option<String>, _>(at)
+                                .unwrap()
+                                .unwrap_or("NULL".into())
                         };
                         (0..row.len()).map(cell).collect::<Vec<_>>().join("|")
                     })
@@ -73,12 +79,19 @@ impl Session {
 }
 
 fn admin_url(kind: Kind) -> String {
-    server(if kind == Kind::Postgres { "PARTWISE_TEST_POSTGRES" } else { "PARTWISE_TEST_MYSQL" })
+    server(if kind == Kind::Postgres {
+        "PARTWISE_TEST_POSTGRES"
+    } else {
+        "PARTWISE_TEST_MYSQL"
+    })
 }
 
 impl Db {
     pub fn new(kind: Kind) -> Self {
-        let (name, folder) = (format!("partwise_test_{:x}", fastrand::u64(..)), TempDir::new().unwrap());
+        let (name, folder) = (
+            format!("partwise_test_{:x}", fastrand::u64(..)),
+            TempDir::new().unwrap(),
+        );
         if kind == Kind::Sqlite {
             return Self {
                 kind,
@@ -88,9 +101,16 @@ impl Db {
             };
         }
         let admin = admin_url(kind);
-        Session::open(kind, &admin).unwrap().try_rows(&format!("CREATE DATABASE {name}")).unwrap();
+        Session::open(kind, &admin)
+            .unwrap()
+            .try_rows(&format!("CREATE DATABASE {name}"))
+            .unwrap();
         // Without TLS, which has a test of its own, a connection costs a tenth as much.
-        let plain = if kind == Kind::Postgres { "sslmode=disable" } else { "ssl-mode=disabled" };
+        let plain = if kind == Kind::Postgres {
+            "sslmode=disable"
+        } else {
+            "ssl-mode=disabled"
+        };
         Self {
             kind,
             url: format!("{}/{name}?{plain}", admin.rsplit_once('/').unwrap().0),
@@ -105,7 +125,9 @@ impl Db {
 
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<String> {
-        self.session().try_rows(sql).unwrap_or_else(|cause| panic!("{cause} in: {sql:.400}"))
+        self.session()
+            .try_rows(sql)
+            .unwrap_or_else(|cause| panic!("{cause} in: {sql:.400}"))
     }
 
     #[track_caller]
@@ -121,7 +143,9 @@ impl Db {
 
     #[track_caller]
     pub fn count(&self, from: &str) -> i64 {
-        self.one(&format!("SELECT count(*) FROM {from}")).parse().unwrap()
+        self.one(&format!("SELECT count(*) FROM {from}"))
+            .parse()
+            .unwrap()
     }
 
     pub fn pick<'a>(&self, postgres: &'a str, mysql: &'a str, sqlite: &'a str) -> &'a str {
@@ -131,8 +155,12 @@ impl Db {
     #[track_caller]
     pub fn insert(&self, table: &str, rows: impl IntoIterator<Item = String>) -> &Self {
         let rows: Vec<String> = rows.into_iter().collect();
-        rows.chunks(20_000)
-            .fold(self, |db, rows| db.run(&format!("INSERT INTO {table} VALUES ({})", rows.join("), ("))))
+        rows.chunks(20_000).fold(self, |db, rows| {
+            db.run(&format!(
+                "INSERT INTO {table} VALUES ({})",
+                rows.join("), (")
+            ))
+        })
     }
 
     /// `source` with ids from 1 and `n = 0`, and an empty `copy` with no key.
@@ -143,8 +171,17 @@ impl Db {
 
     #[track_caller]
     pub fn assert_copied_once(&self) {
-        let figures = |table| self.one(&format!("SELECT count(*), count(DISTINCT id), sum(id) FROM {table}"));
-        assert_eq!(figures("copy"), figures("source"), "rows, distinct ids and their sum in {:?}", self.kind);
+        let figures = |table| {
+            self.one(&format!(
+                "SELECT count(*), count(DISTINCT id), sum(id) FROM {table}"
+            ))
+        };
+        assert_eq!(
+            figures("copy"),
+            figures("source"),
+            "rows, distinct ids and their sum in {:?}",
+            self.kind
+        );
     }
 
     #[track_caller]
@@ -165,7 +202,9 @@ impl Db {
             _ => (format!("{user}@'%'"), "IDENTIFIED BY"),
         };
         self.run(&format!("CREATE USER {account} {secret} 'limited'"));
-        tables.iter().for_each(|table| _ = self.run(&format!("GRANT {rights} ON {table} TO {account}")));
+        tables
+            .iter()
+            .for_each(|table| _ = self.run(&format!("GRANT {rights} ON {table} TO {account}")));
         format!(
             "{}://{user}:limited@{}",
             self.url.split_once(':').unwrap().0,
@@ -183,10 +222,15 @@ impl Drop for Db {
         };
         // The private servers are thrown away whole, which is quicker.
         if std::env::var("PARTWISE_TEST_SERVERS").is_err() {
-            let _ =
-                admin.try_rows(&format!("DROP DATABASE {} {}", self.name, self.pick("WITH (FORCE)", "", "")));
-            let _ =
-                admin.try_rows(&format!("DROP USER IF EXISTS {}", self.name.replace("partwise_test", "u")));
+            let _ = admin.try_rows(&format!(
+                "DROP DATABASE {} {}",
+                self.name,
+                self.pick("WITH (FORCE)", "", "")
+            ));
+            let _ = admin.try_rows(&format!(
+                "DROP USER IF EXISTS {}",
+                self.name.replace("partwise_test", "u")
+            ));
         }
     }
 }

@@ -11,22 +11,28 @@ pub use site::{Process, Site};
 /// Far above what any test needs, so that only a hang reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Makes each test three, one for each database.
+/// Makes three tests, one for each database, of a function that takes a `&Db`.
 macro_rules! on_each_database {
-    ($(fn $name:ident($db:ident) $body:block)*) => {$(
+    ($name:ident) => {
         mod $name {
-            use super::*;
-
-            fn test($db: &Db) $body
+            use crate::support::{Db, Kind};
 
             #[test]
-            fn postgres() { test(&Db::new(Kind::Postgres)) }
+            fn postgres() {
+                super::$name(&Db::new(Kind::Postgres));
+            }
+
             #[test]
-            fn mysql() { test(&Db::new(Kind::MySql)) }
+            fn mysql() {
+                super::$name(&Db::new(Kind::MySql));
+            }
+
             #[test]
-            fn sqlite() { test(&Db::new(Kind::Sqlite)) }
+            fn sqlite() {
+                super::$name(&Db::new(Kind::Sqlite));
+            }
         }
-    )*};
+    };
 }
 
 pub fn server(variable: &str) -> String {
@@ -54,10 +60,14 @@ pub fn step(keys: &str) -> String {
 
 /// Copies `source` to `copy`, which has no key, so that a repeat shows.
 pub fn copy_step(keys: &str) -> String {
-    step(&format!("read = {{ table = \"source\" }}\n{keys}\n[[step.write]]\ntable = \"copy\""))
+    step(&format!(
+        "read = {{ table = \"source\" }}\n{keys}\n[[step.write]]\ntable = \"copy\""
+    ))
 }
 
 /// Adds one to every `n` of `source`.
 pub fn increment_step(keys: &str) -> String {
-    step(&format!("sql = \"UPDATE source SET n = n + 1 WHERE :range\"\n{keys}"))
+    step(&format!(
+        "sql = \"UPDATE source SET n = n + 1 WHERE :range\"\n{keys}"
+    ))
 }

@@ -6,7 +6,11 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 fn serve(each: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
@@ -39,11 +43,19 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn to(url: &str) -> Self {
-        let host = url.split_once('@').unwrap().1.split('/').next().unwrap().to_owned();
+        let host = url
+            .split_once('@')
+            .unwrap()
+            .1
+            .split('/')
+            .next()
+            .unwrap()
+            .to_owned();
         let (lines, target) = (Arc::<Mutex<Lines>>::default(), host.clone());
         let shared = lines.clone();
         let port = serve(move |client| {
-            let (mut lines, Ok(server)) = (shared.lock().unwrap(), TcpStream::connect(&target)) else {
+            let (mut lines, Ok(server)) = (shared.lock().unwrap(), TcpStream::connect(&target))
+            else {
                 return;
             };
             if lines.down {
@@ -52,24 +64,30 @@ impl Proxy {
             server.set_nodelay(true).unwrap();
             let number = lines.count;
             lines.count += 1;
-            lines.open.insert(number, [client.try_clone().unwrap(), server.try_clone().unwrap()]);
+            lines.open.insert(
+                number,
+                [client.try_clone().unwrap(), server.try_clone().unwrap()],
+            );
             drop(lines);
-            let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-                let (mut buffer, deaf) = ([0; 16 << 10], || number < shared.lock().unwrap().deaf_below);
-                while from
-                    .read(&mut buffer)
-                    .is_ok_and(|len| len > 0 && (deaf() || to.write_all(&buffer[..len]).is_ok()))
-                {
-                }
-                let _ = deaf() || to.shutdown(Shutdown::Both).is_ok();
-            };
+            let pump =
+                |mut from: &TcpStream, mut to: &TcpStream| {
+                    let (mut buffer, deaf) =
+                        ([0; 16 << 10], || number < shared.lock().unwrap().deaf_below);
+                    while from.read(&mut buffer).is_ok_and(|len| {
+                        len > 0 && (deaf() || to.write_all(&buffer[..len]).is_ok())
+                    }) {}
+                    let _ = deaf() || to.shutdown(Shutdown::Both).is_ok();
+                };
             std::thread::scope(|scope| {
                 scope.spawn(|| pump(&client, &server));
                 pump(&server, &client);
             });
             shared.lock().unwrap().open.remove(&number);
         });
-        Self { url: url.replace(&host, &format!("127.0.0.1:{port}")), lines }
+        Self {
+            url: url.replace(&host, &format!("127.0.0.1:{port}")),
+            lines,
+        }
     }
 
     pub fn cut(&self) {
@@ -109,7 +127,11 @@ pub struct Reply(Vec<u8>, bool);
 impl Reply {
     pub fn new(status: u16, headers: &str, body: &str) -> Self {
         Self(
-            format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len()).into(),
+            format!(
+                "HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}",
+                body.len()
+            )
+            .into(),
             false,
         )
     }
@@ -120,7 +142,10 @@ impl Reply {
 
     /// Promises more than it sends, and hangs up.
     pub fn cut_short() -> Self {
-        Self(b"HTTP/1.1 200 X\r\nContent-Length: 100\r\n\r\nhalf".into(), true)
+        Self(
+            b"HTTP/1.1 200 X\r\nContent-Length: 100\r\n\r\nhalf".into(),
+            true,
+        )
     }
 }
 
@@ -130,12 +155,24 @@ pub struct Service {
 }
 
 fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Request> {
-    let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let mut lines = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
     let path = lines.next()?.split(' ').nth(1)?.to_owned();
     let headers: HashMap<_, _> = lines
-        .filter_map(|line| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned())))
+        .filter_map(|line| {
+            line.split_once(": ")
+                .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+        })
         .collect();
-    let mut body = vec![0; headers.get("content-length").map_or(0, |len: &String| len.parse().unwrap())];
+    let mut body = vec![
+        0;
+        headers
+            .get("content-length")
+            .map_or(0, |len: &String| len.parse().unwrap())
+    ];
     reader.read_exact(&mut body).ok()?;
     Some(Request {
         path,
@@ -154,7 +191,10 @@ impl Service {
             let mut reader = BufReader::new(&client);
             while let Some(request) = read_request(&mut reader) {
                 let mut log = shared.lock().unwrap();
-                let before = log.iter().filter(|earlier| earlier.path == request.path).count();
+                let before = log
+                    .iter()
+                    .filter(|earlier| earlier.path == request.path)
+                    .count();
                 log.push(request.clone());
                 drop(log);
                 let Reply(bytes, hang_up) = answer(&request, before);
@@ -163,7 +203,10 @@ impl Service {
                 }
             }
         });
-        Self { url: format!("http://127.0.0.1:{port}"), log }
+        Self {
+            url: format!("http://127.0.0.1:{port}"),
+            log,
+        }
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -173,7 +216,8 @@ impl Service {
 
 /// The whole response, or nothing if the port is closed.
 pub fn get(port: u16, request: &str) -> String {
-    let (Ok(mut socket), mut response) = (TcpStream::connect(("127.0.0.1", port)), String::new()) else {
+    let (Ok(mut socket), mut response) = (TcpStream::connect(("127.0.0.1", port)), String::new())
+    else {
         return String::new();
     };
     write!(socket, "{request} HTTP/1.0\r\n\r\n").unwrap();

@@ -42,7 +42,9 @@ impl Site {
     }
 
     pub fn new(db: &Db, job: &str) -> Self {
-        let site = Self::empty().with("APP_URL", &db.url).with("PARTWISE_SLOTS", "2");
+        let site = Self::empty()
+            .with("APP_URL", &db.url)
+            .with("PARTWISE_SLOTS", "2");
         site.write("job.toml", job);
         site
     }
@@ -54,11 +56,13 @@ impl Site {
 
     pub fn with_postgres_store(mut self) -> Self {
         let url = self.store.insert(Db::new(Kind::Postgres)).url.clone();
-        self.with("PARTWISE_STATE", &url).with("PARTWISE_LEASE", "2s")
+        self.with("PARTWISE_STATE", &url)
+            .with("PARTWISE_LEASE", "2s")
     }
 
     pub fn clustered(self) -> Self {
-        self.with_postgres_store().with("PARTWISE_BROKER", &server("PARTWISE_TEST_RABBITMQ"))
+        self.with_postgres_store()
+            .with("PARTWISE_BROKER", &server("PARTWISE_TEST_RABBITMQ"))
     }
 
     pub fn store(&self) -> &Db {
@@ -87,8 +91,9 @@ impl Site {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         // Nothing of the caller's deployment or proxies leaks in.
-        let inherited = std::env::vars()
-            .filter(|(name, _)| !name.starts_with("PARTWISE_") && !name.to_lowercase().ends_with("_proxy"));
+        let inherited = std::env::vars().filter(|(name, _)| {
+            !name.starts_with("PARTWISE_") && !name.to_lowercase().ends_with("_proxy")
+        });
         command
             .env_clear()
             .envs(inherited)
@@ -99,7 +104,11 @@ impl Site {
     }
 
     pub fn start_failing(&self, arguments: &str, failpoints: &str) -> Process {
-        Process::start(self.command(&self.program).args(arguments.split(' ')).env("FAILPOINTS", failpoints))
+        Process::start(
+            self.command(&self.program)
+                .args(arguments.split(' '))
+                .env("FAILPOINTS", failpoints),
+        )
     }
 
     pub fn start(&self, arguments: &str) -> Process {
@@ -111,7 +120,8 @@ impl Site {
     }
 
     pub fn coordinator(&self) -> Process {
-        self.start("coordinator --listen 127.0.0.1:0").once_it_says("listening on")
+        self.start("coordinator --listen 127.0.0.1:0")
+            .once_it_says("listening on")
     }
 
     #[track_caller]
@@ -138,14 +148,22 @@ impl Site {
 
     #[track_caller]
     pub fn list(&self, arguments: &str) -> Vec<Value> {
-        self.partwise(&format!("{arguments} --json")).exits(0).json().as_array().unwrap().clone()
+        self.partwise(&format!("{arguments} --json"))
+            .exits(0)
+            .json()
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     #[track_caller]
     pub fn until_state(&self, state: &str) {
         until(&format!("a run that is {state}"), || {
             let status = self.status();
-            assert!(status["state"] != "failed" || state == "failed", "{status:#}");
+            assert!(
+                status["state"] != "failed" || state == "failed",
+                "{status:#}"
+            );
             status["state"] == state
         });
     }
@@ -153,7 +171,9 @@ impl Site {
     #[track_caller]
     pub fn until_waiting_for(&self, words: &str) {
         until(&format!("a run that waits for {words}"), || {
-            self.status()["waiting"].as_str().is_some_and(|reason| reason.contains(words))
+            self.status()["waiting"]
+                .as_str()
+                .is_some_and(|reason| reason.contains(words))
         });
     }
 }
@@ -161,13 +181,21 @@ impl Site {
 impl Process {
     pub fn start(command: &mut Command) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let child =
-            command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
-        Self { child, stdout, stderr }
+        let child = command
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        Self {
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     pub fn output(&self) -> String {
-        std::fs::read_to_string(&self.stdout).unwrap() + &std::fs::read_to_string(&self.stderr).unwrap()
+        std::fs::read_to_string(&self.stdout).unwrap()
+            + &std::fs::read_to_string(&self.stderr).unwrap()
     }
 
     #[track_caller]
@@ -214,7 +242,13 @@ impl Drop for Process {
 impl Outcome {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}\n{:.1500}", self.stderr, self.stdout);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "{}\n{:.1500}",
+            self.stderr,
+            self.stdout
+        );
         self
     }
 

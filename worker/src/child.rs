@@ -34,7 +34,13 @@ impl Drop for Child {
 #[allow(unsafe_code)]
 fn tie_to_worker(command: &mut Command) {
     // SAFETY: the closure makes one system call and allocates nothing, as a forked child requires.
-    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    unsafe {
+        command.pre_exec(|| {
+            Ok(rustix::process::set_parent_process_death_signal(Some(
+                Signal::KILL,
+            ))?)
+        })
+    };
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -43,8 +49,11 @@ fn tie_to_worker(_command: &mut Command) {}
 impl Child {
     pub fn start(arguments: &[String], folder: &Path, stdin: Stdio, stdout: Stdio) -> Result<Self> {
         let name = arguments.first().cloned().unwrap_or_default();
-        let mut command =
-            Command::new(if name.contains('/') { folder.join(&name) } else { name.clone().into() });
+        let mut command = Command::new(if name.contains('/') {
+            folder.join(&name)
+        } else {
+            name.clone().into()
+        });
         // In a group of its own, Ctrl-C does not reach it and its own children die with it.
         command
             .args(arguments.iter().skip(1))
@@ -58,12 +67,17 @@ impl Child {
         }
         tie_to_worker(&mut command);
         let mut process = command.spawn().map_err(|cause| {
-            error!(Permanent, "cannot start {name}: {cause}; is it installed, and on the PATH?")
+            error!(
+                Permanent,
+                "cannot start {name}: {cause}; is it installed, and on the PATH?"
+            )
         })?;
         let (tail, stderr) = (Arc::<Mutex<Vec<u8>>>::default(), process.stderr.take());
         let kept = tail.clone();
         let listener = tokio::spawn(async move {
-            let (Some(mut stderr), mut buffer) = (stderr, [0; 4096]) else { return };
+            let (Some(mut stderr), mut buffer) = (stderr, [0; 4096]) else {
+                return;
+            };
             while let Ok(len @ 1..) = stderr.read(&mut buffer).await {
                 let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
                 kept.extend(&buffer[..len]);
@@ -101,7 +115,12 @@ pub async fn run(arguments: &[String], folder: &Path) -> Result<()> {
     let mut child = Child::start(arguments, folder, Stdio::null(), std::io::stderr().into())?;
     let status = child.process.wait().await?;
     if !status.success() {
-        bail!(Transient, "{} ended with {status}{}", child.name.clone(), child.last_words().await);
+        bail!(
+            Transient,
+            "{} ended with {status}{}",
+            child.name.clone(),
+            child.last_words().await
+        );
     }
     Ok(())
 }

@@ -62,13 +62,23 @@ impl Worker {
         });
         let (idle, idle_slots) = mpsc::unbounded_channel();
         let slot = |_| {
-            let (worker, idle, control) = (worker.clone(), idle.clone(), tokio::runtime::Handle::current());
+            let (worker, idle, control) = (
+                worker.clone(),
+                idle.clone(),
+                tokio::runtime::Handle::current(),
+            );
             leaf::spawn("slot", move || Slot::new(worker, control).serve(idle))
         };
-        let slots =
-            futures::future::try_join_all((0..worker.presence.process.slots).map(slot).collect::<Vec<_>>());
+        let slots = futures::future::try_join_all(
+            (0..worker.presence.process.slots)
+                .map(slot)
+                .collect::<Vec<_>>(),
+        );
         let feeding = async {
-            let fed = worker.stop.run_until_cancelled(worker.feed(idle_slots)).await;
+            let fed = worker
+                .stop
+                .run_until_cancelled(worker.feed(idle_slots))
+                .await;
             worker.stop.cancel();
             Ok(fed.unwrap_or(Ok(())))
         };
@@ -76,7 +86,10 @@ impl Worker {
     }
 
     /// Asks for an offer only while a slot is idle, so that none waits behind other work.
-    async fn feed(&self, mut idle: mpsc::UnboundedReceiver<oneshot::Sender<Assignment>>) -> Result<()> {
+    async fn feed(
+        &self,
+        mut idle: mpsc::UnboundedReceiver<oneshot::Sender<Assignment>>,
+    ) -> Result<()> {
         let mut runs = HashMap::new();
         while let Some(slot) = idle.recv().await {
             let assignment = loop {
@@ -108,14 +121,27 @@ impl Worker {
         failpoint::reach("after-acknowledge")?;
         if let Ok(None) = claimed {
             let first = offer.parts.first().copied().unwrap_or_default();
-            self.transport.report(Report { step: offer.step, first, completed: 0, micros: 0 }).await?;
+            self.transport
+                .report(Report {
+                    step: offer.step,
+                    first,
+                    completed: 0,
+                    micros: 0,
+                })
+                .await?;
         }
         claimed
     }
 
-    async fn claim(&self, offer: &Offer, runs: &mut HashMap<i64, Arc<Run>>) -> Result<Option<Assignment>> {
+    async fn claim(
+        &self,
+        offer: &Offer,
+        runs: &mut HashMap<i64, Arc<Run>>,
+    ) -> Result<Option<Assignment>> {
         let store = &self.presence.store;
-        let Some((step, run, revision)) = store.step(offer.step).await? else { return Ok(None) };
+        let Some((step, run, revision)) = store.step(offer.step).await? else {
+            return Ok(None);
+        };
         let run = match runs.get(&run).filter(|known| known.revision == revision) {
             Some(known) => known.clone(),
             None => {
@@ -129,14 +155,20 @@ impl Worker {
                 run
             }
         };
-        let (Some(position), Some(layout)) = (run.file.job.position(&step.name), step.layout) else {
+        let (Some(position), Some(layout)) = (run.file.job.position(&step.name), step.layout)
+        else {
             return Ok(None);
         };
         if let Some(why) = self.objection(&run, &run.file.job.steps[position]) {
             return self.decline(step.id, &why).await;
         }
         // Partition 0 is the merge, which is the coordinator's.
-        let parts: Vec<i64> = offer.parts.iter().copied().filter(|&part| part > 0).collect();
+        let parts: Vec<i64> = offer
+            .parts
+            .iter()
+            .copied()
+            .filter(|&part| part > 0)
+            .collect();
         let claimed = self.presence.claim(step.id, run.revision, &parts).await?;
         Ok(claimed.map(|(ticket, claim)| Assignment {
             first: parts[0],
@@ -151,9 +183,10 @@ impl Worker {
     /// Names this process in a fault that may lie in its own settings.
     fn own(&self, cause: Error) -> Error {
         match cause.class {
-            Class::Permanent | Class::Usage if self.transport.is_shared() => {
-                Error::new(cause.class, format!("worker {}: {cause}", self.presence.process.name))
-            }
+            Class::Permanent | Class::Usage if self.transport.is_shared() => Error::new(
+                cause.class,
+                format!("worker {}: {cause}", self.presence.process.name),
+            ),
             _ => cause,
         }
     }
@@ -172,7 +205,9 @@ impl Worker {
         {
             Some(cause.message)
         } else if let Some(name) = unknown {
-            Some(format!("it has no processor `{name}`; start the program that registers it as a worker"))
+            Some(format!(
+                "it has no processor `{name}`; start the program that registers it as a worker"
+            ))
         } else if step.runs_programs() && !self.options.allow_exec {
             Some("it runs no programs; start a worker with --allow-exec".into())
         } else if self.transport.is_shared() && run.needs_folder(step) && !run.file.path.exists() {
@@ -186,7 +221,10 @@ impl Worker {
     }
 
     async fn decline(&self, step: i64, why: &str) -> Result<Option<Assignment>> {
-        let reason = format!("a worker that can take it; {} cannot: {why}", self.presence.process.name);
+        let reason = format!(
+            "a worker that can take it; {} cannot: {why}",
+            self.presence.process.name
+        );
         self.presence.store.set_waiting(step, Some(&reason)).await?;
         Ok(None)
     }

@@ -31,8 +31,8 @@ impl Tuner {
             self.target = seconds * 3.0;
         }
         self.last = Some((rows, seconds));
-        self.rows =
-            ((rows as f64 * self.target / seconds.max(1e-6)) as u64).clamp(1, (self.rows * 8).min(1 << 24));
+        self.rows = ((rows as f64 * self.target / seconds.max(1e-6)) as u64)
+            .clamp(1, (self.rows * 8).min(1 << 24));
     }
 }
 
@@ -57,10 +57,13 @@ impl Pace {
         let runs_users_code = step.sql.is_some()
             || !step.process.is_empty()
             || step.write.iter().any(|write| write.sql.is_some());
-        let wave = step
-            .process
-            .iter()
-            .find_map(|process| if let Process::Http(http) = process { http.concurrency } else { None });
+        let wave = step.process.iter().find_map(|process| {
+            if let Process::Http(http) = process {
+                http.concurrency
+            } else {
+                None
+            }
+        });
         let first = if runs_users_code {
             16
         } else if step.aggregates() {
@@ -69,8 +72,17 @@ impl Pace {
             4096
         };
         // No request is in flight while a chunk is written, so such chunks are a little longer.
-        let target = if wave.is_some() { CHUNK_TIME * 1.5 } else { CHUNK_TIME };
-        let tuner = Tuner { rows: first, first, target, last: None };
+        let target = if wave.is_some() {
+            CHUNK_TIME * 1.5
+        } else {
+            CHUNK_TIME
+        };
+        let tuner = Tuner {
+            rows: first,
+            first,
+            target,
+            last: None,
+        };
         let wave = wave.map_or(1, u64::from);
         Self {
             stop,
@@ -88,7 +100,10 @@ impl Pace {
 
     /// The next partition's rows may be far slower than the last one's.
     pub fn start_partition(&mut self) {
-        self.tuner.rows = self.tuner.rows.min(self.tuner.first.max(self.tuner.rows / 64));
+        self.tuner.rows = self
+            .tuner
+            .rows
+            .min(self.tuner.first.max(self.tuner.rows / 64));
         (self.seconds_per_row, self.splits, self.tuner.last) = (None, true, None);
     }
 
@@ -107,9 +122,18 @@ impl Pace {
                 continue;
             }
             let tuned = self.tuner.rows.next_multiple_of(self.wave);
-            let Some(rate) = self.gate.rate else { return Ok(Some(plan.step().chunk.unwrap_or(tuned))) };
-            let rows = plan.step().chunk.unwrap_or(tuned.min((rate as u64).div_ceil(10)));
-            let turn = Instant::now() + tenure.store().reserve(tenure.held.step, cost(rows, rate)).await?;
+            let Some(rate) = self.gate.rate else {
+                return Ok(Some(plan.step().chunk.unwrap_or(tuned)));
+            };
+            let rows = plan
+                .step()
+                .chunk
+                .unwrap_or(tuned.min((rate as u64).div_ceil(10)));
+            let turn = Instant::now()
+                + tenure
+                    .store()
+                    .reserve(tenure.held.step, cost(rows, rate))
+                    .await?;
             if self.wait_until(turn, tenure).await? {
                 self.booked = Some((rows, rate, turn));
                 return Ok(Some(rows));
@@ -130,10 +154,19 @@ impl Pace {
     }
 
     async fn check_in(&mut self, tenure: &Tenure) -> Result<bool> {
-        if !self.gate.open || self.checked_in.is_none_or(|time| time.elapsed() >= CHECK_IN_EVERY) {
-            let (held, ahead) = (&tenure.held, tenure.counts.read - tenure.held.checkpoint.counts.read);
+        if !self.gate.open
+            || self
+                .checked_in
+                .is_none_or(|time| time.elapsed() >= CHECK_IN_EVERY)
+        {
+            let (held, ahead) = (
+                &tenure.held,
+                tenure.counts.read - tenure.held.checkpoint.counts.read,
+            );
             let progress = (held.part, held.checkpoint.sequence, ahead);
-            if self.seconds_per_row.is_some() && progress != std::mem::replace(&mut self.shown, progress) {
+            if self.seconds_per_row.is_some()
+                && progress != std::mem::replace(&mut self.shown, progress)
+            {
                 tenure.store().show_progress(held, ahead).await?;
             }
             self.gate = tenure.store().gate(held, tenure.run.revision).await?;
@@ -143,14 +176,21 @@ impl Pace {
     }
 
     async fn is_paused(&mut self, plan: &Plan, tenure: &Tenure) -> Result<bool> {
-        let Some((Some(name), sql)) = plan.run.file.job.pause_while(plan.step()) else { return Ok(false) };
+        let Some((Some(name), sql)) = plan.run.file.job.pause_while(plan.step()) else {
+            return Ok(false);
+        };
         let notice = &tenure.ticket.notice;
         let database = match self.watched.take() {
             Some(database) => database,
             None => Database::open(&plan.run.address(name, None)?, notice).await?,
         };
         let query = plan::fragment(sql, database.dialect(), &plan.run.params)?;
-        let (paused, _) = self.watched.insert(database).truth(&query).await.at(|| "pause_while")?;
+        let (paused, _) = self
+            .watched
+            .insert(database)
+            .truth(&query)
+            .await
+            .at(|| "pause_while")?;
         notice.set(paused.then(|| format!("pause_while to turn false: {}", sql.trim())));
         Ok(paused)
     }
@@ -166,21 +206,31 @@ impl Pace {
             self.tuner.observe(rows, time.as_secs_f64());
         }
         self.seconds_per_row = Some(time.as_secs_f64() / rows.max(1) as f64);
-        let Some((booked, rate, turn)) = self.booked.take() else { return Ok(()) };
+        let Some((booked, rate, turn)) = self.booked.take() else {
+            return Ok(());
+        };
         if rows != booked {
-            tenure.store().reserve(tenure.held.step, cost(rows, rate) - cost(booked, rate)).await?;
+            tenure
+                .store()
+                .reserve(tenure.held.step, cost(rows, rate) - cost(booked, rate))
+                .await?;
         }
         // Other chunks are paid for by the wait before the next.
         if last {
-            self.wait_until(turn + Duration::from_micros(cost(rows, rate) as u64), tenure).await?;
+            self.wait_until(
+                turn + Duration::from_micros(cost(rows, rate) as u64),
+                tenure,
+            )
+            .await?;
         }
         Ok(())
     }
 
     /// If a slot is idle: how many rows must be left for a split to gain more than it costs.
     pub fn rows_worth_splitting(&mut self) -> Option<u64> {
-        let seconds =
-            self.seconds_per_row.filter(|_| self.splits && self.gate.hungry && !self.is_limited())?;
+        let seconds = self
+            .seconds_per_row
+            .filter(|_| self.splits && self.gate.hungry && !self.is_limited())?;
         self.gate.hungry = false;
         Some(((CHUNK_TIME / seconds.max(1e-9)) as u64).max(2))
     }
@@ -200,7 +250,12 @@ mod tests {
     use super::*;
 
     fn settle(seconds_for: impl Fn(u64) -> f64) -> u64 {
-        let mut tuner = Tuner { rows: 16, first: 16, target: CHUNK_TIME, last: None };
+        let mut tuner = Tuner {
+            rows: 16,
+            first: 16,
+            target: CHUNK_TIME,
+            last: None,
+        };
         (0..30).for_each(|_| tuner.observe(tuner.rows, seconds_for(tuner.rows)));
         tuner.rows
     }

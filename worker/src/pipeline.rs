@@ -32,16 +32,25 @@ pub struct Feed<'a> {
 
 impl Pipeline {
     pub fn new(plan: &Rc<Plan>, worker: &Arc<Worker>, step: i64) -> Result<Option<Self>> {
-        let Work::Rows(flow) = &plan.work else { return Ok(None) };
+        let Work::Rows(flow) = &plan.work else {
+            return Ok(None);
+        };
         let stages = (0..plan.step().process.len())
             .map(|index| process::stage(plan, index, worker, step))
             .collect::<Result<_>>()?;
         let memory = worker.options.memory / worker.presence.process.slots;
-        Ok(Some(Self { stages, names: Vec::new(), sink: sink::open(plan, flow, memory) }))
+        Ok(Some(Self {
+            stages,
+            names: Vec::new(),
+            sink: sink::open(plan, flow, memory),
+        }))
     }
 
     pub fn feeding<'a>(&'a mut self, tenure: &'a mut Tenure) -> Feed<'a> {
-        Feed { pipeline: self, tenure }
+        Feed {
+            pipeline: self,
+            tenure,
+        }
     }
 
     async fn process(&mut self, batch: &Batch, tenure: &mut Tenure) -> Result<()> {
@@ -49,16 +58,35 @@ impl Pipeline {
         for stage in &mut self.stages {
             stage.process(&mut rows, tenure).await?;
             let rejected = rows.iter().filter_map(|row| {
-                if let Verdict::Reject(cause) = &row.verdict { Some((row.index, cause)) } else { None }
+                if let Verdict::Reject(cause) = &row.verdict {
+                    Some((row.index, cause))
+                } else {
+                    None
+                }
             });
-            tenure.reject(rejected.map(|(index, cause)| Reject::of(batch, index, cause)).collect()).await?;
-            tenure.counts.filtered += rows.iter().filter(|row| row.verdict == Verdict::Filter).count() as i64;
+            tenure
+                .reject(
+                    rejected
+                        .map(|(index, cause)| Reject::of(batch, index, cause))
+                        .collect(),
+                )
+                .await?;
+            tenure.counts.filtered += rows
+                .iter()
+                .filter(|row| row.verdict == Verdict::Filter)
+                .count() as i64;
             rows.retain(|row| row.verdict == Verdict::Keep);
         }
         // A table's column that a row lacks keeps its value or its default, so only like rows go together.
         let writes = &tenure.step().write;
-        let by_columns = writes.iter().any(|write| write.table.is_some() && !write.aggregates());
-        if by_columns && writes.iter().all(|write| write.table.is_some() && write.mode == Mode::Insert) {
+        let by_columns = writes
+            .iter()
+            .any(|write| write.table.is_some() && !write.aggregates());
+        if by_columns
+            && writes
+                .iter()
+                .all(|write| write.table.is_some() && write.mode == Mode::Insert)
+        {
             rows.sort_by(|a, b| a.names().cmp(b.names()));
         }
         for alike in rows.chunk_by(|a, b| !by_columns || a.names().eq(b.names())) {
@@ -80,11 +108,23 @@ impl Pipeline {
         }
         let origin = batch.origin.iter().map(|&at| batch.names[at].clone());
         let mut processed = Batch::new(self.names.iter().cloned().chain(origin).collect());
-        (processed.visible, processed.origin) =
-            (self.names.len(), (self.names.len()..processed.names.len()).collect());
+        (processed.visible, processed.origin) = (
+            self.names.len(),
+            (self.names.len()..processed.names.len()).collect(),
+        );
         for row in rows {
-            let cells = self.names.iter().map(|name| row.cell(name).unwrap_or(partwise_data::Cell::Null));
-            processed.push_row(cells.chain(batch.origin.iter().map(|&at| batch.columns[at].get(row.index))));
+            let cells = self
+                .names
+                .iter()
+                .map(|name| row.cell(name).unwrap_or(partwise_data::Cell::Null));
+            processed.push_row(
+                cells.chain(
+                    batch
+                        .origin
+                        .iter()
+                        .map(|&at| batch.columns[at].get(row.index)),
+                ),
+            );
         }
         processed
     }

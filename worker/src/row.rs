@@ -51,9 +51,16 @@ impl Row {
     }
 
     /// A column's value, parsed from its text; `None` is NULL. Dates and times are in ISO 8601.
-    pub fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>, BoxError> {
-        let cell = self.cell(name).ok_or_else(|| format!("there is no column `{name}`"))?;
-        let parsed = (!cell.is_null()).then(|| cell.to_string().parse::<T>()).transpose();
+    pub fn get<T: FromStr<Err: std::fmt::Display>>(
+        &self,
+        name: &str,
+    ) -> Result<Option<T>, BoxError> {
+        let cell = self
+            .cell(name)
+            .ok_or_else(|| format!("there is no column `{name}`"))?;
+        let parsed = (!cell.is_null())
+            .then(|| cell.to_string().parse::<T>())
+            .transpose();
         Ok(parsed.map_err(|cause| format!("column {name} is {}: {cause}", cell.brief()))?)
     }
 
@@ -62,7 +69,9 @@ impl Row {
         let at = spelling::position(self.columns.iter().map(|(name, _)| &**name), name);
         match at {
             Some(at) => self.columns[at].1 = from_json(value.into(), &self.columns[at].1),
-            None => self.columns.push((name.into(), from_json(value.into(), &Value::Null))),
+            None => self
+                .columns
+                .push((name.into(), from_json(value.into(), &Value::Null))),
         }
     }
 
@@ -77,8 +86,10 @@ impl Row {
     }
 
     pub(crate) fn all_of(batch: &Batch) -> Vec<Self> {
-        let names: Vec<Arc<str>> =
-            batch.names[..batch.visible].iter().map(|name| name.as_str().into()).collect();
+        let names: Vec<Arc<str>> = batch.names[..batch.visible]
+            .iter()
+            .map(|name| name.as_str().into())
+            .collect();
         let row = |index| {
             let mut identity = Vec::new();
             batch
@@ -87,10 +98,16 @@ impl Row {
                 .filter(|&&at| !matches!(&*batch.names[at], "" | TIED))
                 .for_each(|&at| sortkey::encode(batch.columns[at].get(index), &mut identity));
             let mut contents = Vec::new();
-            batch.row(index).for_each(|cell| sortkey::encode(cell, &mut contents));
+            batch
+                .row(index)
+                .for_each(|cell| sortkey::encode(cell, &mut contents));
             Self {
                 contents,
-                columns: names.iter().cloned().zip(batch.row(index).map(Cell::to_value)).collect(),
+                columns: names
+                    .iter()
+                    .cloned()
+                    .zip(batch.row(index).map(Cell::to_value))
+                    .collect(),
                 index,
                 identity,
                 verdict: Verdict::Keep,
@@ -105,12 +122,18 @@ impl Row {
     }
 
     pub(crate) fn to_json(&self) -> Json {
-        self.columns.iter().map(|(name, value)| (name.to_string(), to_json(value.cell()))).collect()
+        self.columns
+            .iter()
+            .map(|(name, value)| (name.to_string(), to_json(value.cell())))
+            .collect()
     }
 
     pub(crate) fn replace(&mut self, columns: serde_json::Map<String, Json>) {
-        self.columns.retain(|(name, _)| columns.contains_key(&**name));
-        columns.into_iter().for_each(|(name, value)| self.set(&name, value));
+        self.columns
+            .retain(|(name, _)| columns.contains_key(&**name));
+        columns
+            .into_iter()
+            .for_each(|(name, value)| self.set(&name, value));
     }
 }
 
@@ -131,17 +154,15 @@ fn from_json(json: Json, before: &Value) -> Value {
         (json, _) if json == to_json(before.cell()) => before.clone(),
         (Json::Null, _) => Value::Null,
         (Json::Bool(value), _) => Value::Bool(value),
-        (Json::Number(number), Value::Float(_)) => {
-            number.as_f64().map_or(Value::Text(number.to_string()), Value::Float)
-        }
-        (Json::Number(number), _) => {
-            number.as_i64().map(Value::Int).unwrap_or_else(|| {
-                match spelling::number(number.as_str(), Some('.'), false) {
-                    Ok(digits) => Value::Decimal(digits.into()),
-                    Err(_) => Value::Text(number.to_string()),
-                }
-            })
-        }
+        (Json::Number(number), Value::Float(_)) => number
+            .as_f64()
+            .map_or(Value::Text(number.to_string()), Value::Float),
+        (Json::Number(number), _) => number.as_i64().map(Value::Int).unwrap_or_else(|| {
+            match spelling::number(number.as_str(), Some('.'), false) {
+                Ok(digits) => Value::Decimal(digits.into()),
+                Err(_) => Value::Text(number.to_string()),
+            }
+        }),
         (Json::String(text), Value::Bytes(_)) => text
             .strip_prefix("\\x")
             .and_then(|digits| hex::decode(digits).ok())

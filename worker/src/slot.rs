@@ -41,10 +41,18 @@ pub struct Slot {
 
 impl Slot {
     pub fn new(worker: Arc<Worker>, control: Handle) -> Self {
-        Self { worker, control, sessions: Sessions::default(), task: None }
+        Self {
+            worker,
+            control,
+            sessions: Sessions::default(),
+            task: None,
+        }
     }
 
-    pub async fn serve(mut self, idle: mpsc::UnboundedSender<oneshot::Sender<Assignment>>) -> Result<()> {
+    pub async fn serve(
+        mut self,
+        idle: mpsc::UnboundedSender<oneshot::Sender<Assignment>>,
+    ) -> Result<()> {
         loop {
             let (sender, mut receiver) = oneshot::channel();
             let _ = idle.send(sender);
@@ -67,9 +75,25 @@ impl Slot {
         std::mem::take(&mut self.sessions).close().await;
     }
 
-    async fn carry_out(&mut self, Assignment { first, ticket, claim, run, position, layout }: Assignment) {
+    async fn carry_out(
+        &mut self,
+        Assignment {
+            first,
+            ticket,
+            claim,
+            run,
+            position,
+            layout,
+        }: Assignment,
+    ) {
         let (worker, lost, began) = (self.worker.clone(), ticket.lost.clone(), Instant::now());
-        let mut tenure = Tenure::new(ticket, claim, run, position, worker.options.listeners.clone());
+        let mut tenure = Tenure::new(
+            ticket,
+            claim,
+            run,
+            position,
+            worker.options.listeners.clone(),
+        );
         let outcome = tokio::select! {
             outcome = leaf::catch_panic(self.work(&mut tenure, layout)) => outcome,
             () = lost.cancelled() => Err(Error::superseded()),
@@ -83,10 +107,15 @@ impl Slot {
         let completed = ended
             .inspect_err(|cause| tracing::debug!("a claim ended unrecorded: {cause}"))
             .unwrap_or(0) as u32;
-        let report =
-            Report { step: tenure.held.step, first, completed, micros: began.elapsed().as_micros() as u64 };
+        let report = Report {
+            step: tenure.held.step,
+            first,
+            completed,
+            micros: began.elapsed().as_micros() as u64,
+        };
         if failpoint::reach("before-report").is_ok() {
-            self.control.spawn(async move { worker.transport.report(report).await });
+            self.control
+                .spawn(async move { worker.transport.report(report).await });
         }
     }
 
@@ -105,15 +134,21 @@ impl Slot {
             for token in stale_tokens(tenure.waiting()) {
                 source.evict(&format!("{token} read")).await?;
             }
-            source.label(&format!("{} read", tenure.ticket.token)).await?;
+            source
+                .label(&format!("{} read", tenure.ticket.token))
+                .await?;
         }
 
         let task = match self.task.take() {
             Some((_, task)) => task,
             None => {
-                let plan =
-                    Plan::compile(tenure.run.clone(), tenure.position, Some(&layout), &mut self.sessions)
-                        .await?;
+                let plan = Plan::compile(
+                    tenure.run.clone(),
+                    tenure.position,
+                    Some(&layout),
+                    &mut self.sessions,
+                )
+                .await?;
                 Task::new(plan, layout, &self.worker, key.0)?
             }
         };

@@ -38,7 +38,10 @@ pub struct Column {
 impl Span {
     // A batch ends soon after `FULL_BYTES`, and no database holds a value of 4 GB.
     fn new(start: usize, end: usize) -> Self {
-        Self { start: start as u32, len: (end - start) as u32 }
+        Self {
+            start: start as u32,
+            len: (end - start) as u32,
+        }
     }
 
     fn range(self) -> std::ops::Range<usize> {
@@ -88,7 +91,15 @@ impl Column {
     #[inline]
     pub fn integers(&self) -> Option<impl Iterator<Item = i64>> {
         let all = self.slots.iter().all(|slot| matches!(slot, Slot::Int(_)));
-        all.then(|| self.slots.iter().map(|slot| if let Slot::Int(value) = slot { *value } else { 0 }))
+        all.then(|| {
+            self.slots.iter().map(|slot| {
+                if let Slot::Int(value) = slot {
+                    *value
+                } else {
+                    0
+                }
+            })
+        })
     }
 
     #[inline(always)]
@@ -123,13 +134,23 @@ pub struct Batch {
 impl Batch {
     pub fn new(names: Vec<String>) -> Self {
         let columns = vec![Column::default(); names.len()];
-        Self { visible: names.len(), names, columns, origin: Vec::new(), rows: 0 }
+        Self {
+            visible: names.len(),
+            names,
+            columns,
+            origin: Vec::new(),
+            rows: 0,
+        }
     }
 
     /// Nameless columns that each hold `rows` cells.
     pub fn of(columns: Vec<Column>, rows: usize) -> Self {
         let nameless = Self::new(vec![String::new(); columns.len()]);
-        Self { columns, rows, ..nameless }
+        Self {
+            columns,
+            rows,
+            ..nameless
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -143,7 +164,12 @@ impl Batch {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.rows >= FULL_ROWS
-            || self.columns.iter().map(|c| c.text.len() + c.bytes.len()).sum::<usize>() >= FULL_BYTES
+            || self
+                .columns
+                .iter()
+                .map(|c| c.text.len() + c.bytes.len())
+                .sum::<usize>()
+                >= FULL_BYTES
     }
 
     #[inline]
@@ -152,11 +178,16 @@ impl Batch {
     }
 
     pub fn discard_row(&mut self) {
-        self.columns.iter_mut().for_each(|column| column.slots.truncate(self.rows));
+        self.columns
+            .iter_mut()
+            .for_each(|column| column.slots.truncate(self.rows));
     }
 
     pub fn push_row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) {
-        self.columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
+        self.columns
+            .iter_mut()
+            .zip(cells)
+            .for_each(|(column, cell)| column.push(cell));
         self.end_row();
     }
 

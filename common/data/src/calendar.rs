@@ -16,7 +16,11 @@ const DAYS_IN_400_YEARS: i64 = 146_097;
 
 /// Years are counted from March, which puts the leap day last.
 pub fn days(year: i64, month: i64, day: i64) -> i64 {
-    let (year, month) = if month > 2 { (year - 2000, month - 3) } else { (year - 2001, month + 9) };
+    let (year, month) = if month > 2 {
+        (year - 2000, month - 3)
+    } else {
+        (year - 2001, month + 9)
+    };
     let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
     year * 365 + leap_days + (153 * month + 2) / 5 + day + 59
 }
@@ -24,18 +28,24 @@ pub fn days(year: i64, month: i64, day: i64) -> i64 {
 /// Year, month and day.
 pub fn civil(day_number: i64) -> (i64, i64, i64) {
     let guess = 2000 + ((day_number - 60) * 400).div_euclid(DAYS_IN_400_YEARS);
-    let year =
-        guess + i64::from(days(guess + 1, 3, 1) <= day_number) - i64::from(days(guess, 3, 1) > day_number);
+    let year = guess + i64::from(days(guess + 1, 3, 1) <= day_number)
+        - i64::from(days(guess, 3, 1) > day_number);
     let in_year = day_number - days(year, 3, 1);
     let month = (5 * in_year + 2) / 153;
     let day = in_year - (153 * month + 2) / 5 + 1;
-    if month < 10 { (year, month + 3, day) } else { (year + 1, month - 9, day) }
+    if month < 10 {
+        (year, month + 3, day)
+    } else {
+        (year + 1, month - 9, day)
+    }
 }
 
 /// The day's number, if the calendar has such a day.
 pub fn checked_days(year: i64, month: i64, day: i64) -> Option<i32> {
     let number = (1..=12).contains(&month).then(|| days(year, month, day))?;
-    i32::try_from(number).ok().filter(|_| (1..=28).contains(&day) || civil(number) == (year, month, day))
+    i32::try_from(number)
+        .ok()
+        .filter(|_| (1..=28).contains(&day) || civil(number) == (year, month, day))
 }
 
 pub(crate) fn write_date(f: &mut fmt::Formatter<'_>, date: i32) -> fmt::Result {
@@ -52,7 +62,13 @@ pub(crate) fn write_time(f: &mut fmt::Formatter<'_>, time: i64, zone: &str) -> f
     }
     let era = write_day(f, time.div_euclid(DAY))?;
     let (seconds, micros) = (time.rem_euclid(DAY) / SECOND, time.rem_euclid(SECOND));
-    write!(f, " {:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
+    write!(
+        f,
+        " {:02}:{:02}:{:02}",
+        seconds / 3600,
+        seconds / 60 % 60,
+        seconds % 60
+    )?;
     if micros > 0 {
         write!(f, ".{micros:06}")?;
     }
@@ -61,7 +77,11 @@ pub(crate) fn write_time(f: &mut fmt::Formatter<'_>, time: i64, zone: &str) -> f
 
 fn write_day(f: &mut fmt::Formatter<'_>, day_number: i64) -> Result<&'static str, fmt::Error> {
     let (year, month, day) = civil(day_number);
-    write!(f, "{:04}-{month:02}-{day:02}", if year > 0 { year } else { 1 - year })?;
+    write!(
+        f,
+        "{:04}-{month:02}-{day:02}",
+        if year > 0 { year } else { 1 - year }
+    )?;
     Ok(if year > 0 { "" } else { " BC" })
 }
 
@@ -96,7 +116,8 @@ pub fn to_instant(instant: i64) -> Option<Timestamp> {
 
 pub fn from_civil(time: DateTime) -> i64 {
     let day = days(time.year().into(), time.month().into(), time.day().into());
-    let seconds = (i64::from(time.hour()) * 60 + i64::from(time.minute())) * 60 + i64::from(time.second());
+    let seconds =
+        (i64::from(time.hour()) * 60 + i64::from(time.minute())) * 60 + i64::from(time.second());
     day * DAY + seconds * SECOND + i64::from(time.subsec_nanosecond()) / 1000
 }
 
@@ -109,18 +130,27 @@ pub fn to_local(instant: i64, zone: &TimeZone) -> i64 {
 /// The first instant at which the clocks of a zone show a time, or have jumped over it.
 pub fn from_local(local: i64, zone: &TimeZone) -> i64 {
     let civil = to_instant(local).map(|time| TimeZone::UTC.to_datetime(time));
-    civil.and_then(|civil| zone.to_timestamp(civil).ok()).map_or(local, from_instant)
+    civil
+        .and_then(|civil| zone.to_timestamp(civil).ok())
+        .map_or(local, from_instant)
 }
 
 /// Reads ISO 8601 as databases write it: a date, a timestamp, or an instant if it has an offset.
 pub fn parse_iso(text: &str) -> Option<Cell<'static>> {
     let number = |text: &str, at: usize, len: usize| {
-        text.get(at..at + len).filter(|d| d.bytes().all(|b| b.is_ascii_digit()))?.parse::<i64>().ok()
+        text.get(at..at + len)
+            .filter(|d| d.bytes().all(|b| b.is_ascii_digit()))?
+            .parse::<i64>()
+            .ok()
     };
     if text.get(4..5)? != "-" || text.get(7..8)? != "-" {
         return None;
     }
-    let date = checked_days(number(text, 0, 4)?, number(text, 5, 2)?, number(text, 8, 2)?)?;
+    let date = checked_days(
+        number(text, 0, 4)?,
+        number(text, 5, 2)?,
+        number(text, 8, 2)?,
+    )?;
     if text.len() == 10 {
         return Some(Cell::Date(date));
     }
@@ -137,15 +167,29 @@ pub fn parse_iso(text: &str) -> Option<Cell<'static>> {
         (true, 4) => number(&digits, 0, 2)? * 60 + number(&digits, 2, 2)?,
         _ => return None,
     };
-    Some(Cell::Instant(time + minutes * 60 * if zone.starts_with('-') { SECOND } else { -SECOND }))
+    Some(Cell::Instant(
+        time + minutes
+            * 60
+            * if zone.starts_with('-') {
+                SECOND
+            } else {
+                -SECOND
+            },
+    ))
 }
 
 /// `H:MM`, `H:MM:SS` or `H:MM:SS.ffffff`. Finer fractions would be cut, so they are not read.
 pub(crate) fn parse_clock(text: &str) -> Option<i64> {
     let (clock, fraction) = text.split_once('.').unwrap_or((text, ""));
     let fraction = fraction.trim_end_matches('0');
-    let mut parts = clock.split(':').map(|part| part.parse::<u8>().ok().map(i64::from));
-    let (hour, minute, second) = (parts.next()??, parts.next()??, parts.next().unwrap_or(Some(0))?);
+    let mut parts = clock
+        .split(':')
+        .map(|part| part.parse::<u8>().ok().map(i64::from));
+    let (hour, minute, second) = (
+        parts.next()??,
+        parts.next()??,
+        parts.next().unwrap_or(Some(0))?,
+    );
     let digits = fraction.len() <= 6 && fraction.bytes().all(|b| b.is_ascii_digit());
     if hour > 23 || minute > 59 || second > 59 || parts.next().is_some() || !digits {
         return None;
@@ -166,7 +210,9 @@ pub enum Unit {
 impl Unit {
     pub fn named(name: &str) -> Option<Self> {
         let units = [Self::Hour, Self::Day, Self::Week, Self::Month, Self::Year];
-        units.into_iter().find(|unit| format!("{unit:?}").eq_ignore_ascii_case(name))
+        units
+            .into_iter()
+            .find(|unit| format!("{unit:?}").eq_ignore_ascii_case(name))
     }
 
     /// The first day of the period that holds a day, and the first day of the next.
@@ -177,7 +223,10 @@ impl Unit {
         match self {
             Self::Hour | Self::Day => (day, day + 1),
             Self::Week => (monday, monday + 7),
-            Self::Month => (days(year, month, 1), days(year + month / 12, month % 12 + 1, 1)),
+            Self::Month => (
+                days(year, month, 1),
+                days(year + month / 12, month % 12 + 1, 1),
+            ),
             Self::Year => (days(year, 1, 1), days(year + 1, 1, 1)),
         }
     }
@@ -187,9 +236,10 @@ impl Unit {
     pub fn period(self, cell: Cell<'_>, zone: &TimeZone) -> Option<(Cell<'static>, Cell<'static>)> {
         let around = |time: i64| match self {
             _ if is_infinite(time) => None,
-            Self::Hour => {
-                Some((time - time.rem_euclid(HOUR), (time - time.rem_euclid(HOUR)).checked_add(HOUR)?))
-            }
+            Self::Hour => Some((
+                time - time.rem_euclid(HOUR),
+                (time - time.rem_euclid(HOUR)).checked_add(HOUR)?,
+            )),
             _ => {
                 let (start, end) = self.days_around(time.div_euclid(DAY));
                 Some((start.checked_mul(DAY)?, end.checked_mul(DAY)?))
@@ -198,16 +248,29 @@ impl Unit {
         match cell {
             Cell::Date(date) => {
                 let (start, end) = around(midnight(date)?)?;
-                Some((Cell::Date(date_of(start)), Cell::Date(date_of(end).max(date + 1))))
+                Some((
+                    Cell::Date(date_of(start)),
+                    Cell::Date(date_of(end).max(date + 1)),
+                ))
             }
-            Cell::Timestamp(time) => around(time).map(|(a, b)| (Cell::Timestamp(a), Cell::Timestamp(b))),
+            Cell::Timestamp(time) => {
+                around(time).map(|(a, b)| (Cell::Timestamp(a), Cell::Timestamp(b)))
+            }
             Cell::Instant(time) => {
                 let local = to_local(time, zone);
                 let (start, end) = around(local)?;
                 // An hour that the clocks repeat is two hours.
-                let instant =
-                    |at| if self == Self::Hour { time + (at - local) } else { from_local(at, zone) };
-                Some((Cell::Instant(instant(start).min(time)), Cell::Instant(instant(end).max(time + 1))))
+                let instant = |at| {
+                    if self == Self::Hour {
+                        time + (at - local)
+                    } else {
+                        from_local(at, zone)
+                    }
+                };
+                Some((
+                    Cell::Instant(instant(start).min(time)),
+                    Cell::Instant(instant(end).max(time + 1)),
+                ))
             }
             Cell::Text(text) => self.period(parse_iso(text)?, zone),
             _ => None,
@@ -227,7 +290,11 @@ impl Unit {
             _ => return None,
         };
         let infinite = date == i32::MIN || date == i32::MAX;
-        Some(Cell::Date(if infinite { date } else { self.days_around(date.into()).0 as i32 }))
+        Some(Cell::Date(if infinite {
+            date
+        } else {
+            self.days_around(date.into()).0 as i32
+        }))
     }
 }
 

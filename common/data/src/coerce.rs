@@ -33,10 +33,16 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const BIGINT: Self = Self::Int { bits: 64, unsigned: false };
+    pub const BIGINT: Self = Self::Int {
+        bits: 64,
+        unsigned: false,
+    };
 
     pub fn is_number(self) -> bool {
-        matches!(self, Self::Int { .. } | Self::Float32 | Self::Float64 | Self::Decimal(_) | Self::Numeric(_))
+        matches!(
+            self,
+            Self::Int { .. } | Self::Float32 | Self::Float64 | Self::Decimal(_) | Self::Numeric(_)
+        )
     }
 
     pub fn is_time(self) -> bool {
@@ -50,14 +56,18 @@ impl Kind {
             _ if kind.is_time() => Some(1),
             _ => None,
         };
-        family(self).zip(family(target)).is_some_and(|(a, b)| a != b)
+        family(self)
+            .zip(family(target))
+            .is_some_and(|(a, b)| a != b)
     }
 
     /// Pushes the value as this kind. A time without a zone is on the clocks of `zone`.
     #[inline]
     pub fn coerce(self, cell: Cell<'_>, zone: &TimeZone, into: &mut Column) -> Result<(), String> {
         if !self.holds(cell) {
-            return self.convert(cell, zone, into).map_err(|why| format!("{} {why}", cell.brief()));
+            return self
+                .convert(cell, zone, into)
+                .map_err(|why| format!("{} {why}", cell.brief()));
         }
         into.push(cell);
         Ok(())
@@ -67,7 +77,13 @@ impl Kind {
     #[inline(always)]
     pub fn holds(self, cell: Cell<'_>) -> bool {
         match (self, cell) {
-            (Self::Int { bits, unsigned: false }, Cell::Int(value)) => matches!(value >> (bits - 1), 0 | -1),
+            (
+                Self::Int {
+                    bits,
+                    unsigned: false,
+                },
+                Cell::Int(value),
+            ) => matches!(value >> (bits - 1), 0 | -1),
             (Self::Text(Some(limit)), Cell::Text(text)) => text.len() <= limit as usize,
             (Self::Decimal(size), Cell::Decimal(digits)) => check_size(digits, size).is_ok(),
             (_, Cell::Null)
@@ -95,13 +111,18 @@ impl Kind {
                 }
                 into.push(crate::Value::integer(value).cell());
             }
-            Self::Float32 | Self::Float64 => into.push(Cell::Float(to_float(cell, self == Self::Float32)?)),
+            Self::Float32 | Self::Float64 => {
+                into.push(Cell::Float(to_float(cell, self == Self::Float32)?))
+            }
             Self::Decimal(size) => with_digits(cell, |digits| {
                 check_size(digits, size)?;
                 into.push(Cell::Decimal(digits));
                 Ok(())
             })?,
-            Self::Numeric(_) => match cell.as_integer().and_then(|value| i64::try_from(value).ok()) {
+            Self::Numeric(_) => match cell
+                .as_integer()
+                .and_then(|value| i64::try_from(value).ok())
+            {
                 Some(value) => into.push(Cell::Int(value)),
                 None => into.push(Cell::Float(to_float(cell, false)?)),
             },
@@ -111,7 +132,9 @@ impl Kind {
                 Cell::Text(text) => into.push(Cell::Bytes(text.as_bytes())),
                 _ => return Err("is not bytes".into()),
             },
-            Self::Date | Self::Timestamp(_) | Self::Instant(_) => into.push(self.to_time(cell, zone)?),
+            Self::Date | Self::Timestamp(_) | Self::Instant(_) => {
+                into.push(self.to_time(cell, zone)?)
+            }
         }
         Ok(())
     }
@@ -120,11 +143,15 @@ impl Kind {
         let cell = match cell {
             Cell::Text("infinity") => Cell::Date(i32::MAX),
             Cell::Text("-infinity") => Cell::Date(i32::MIN),
-            Cell::Text(text) => calendar::parse_iso(text).ok_or("is not a date in the form 2024-05-31")?,
+            Cell::Text(text) => {
+                calendar::parse_iso(text).ok_or("is not a date in the form 2024-05-31")?
+            }
             other => other,
         };
         let time = match (cell, self) {
-            (Cell::Date(date), _) => calendar::midnight(date).ok_or("is too far off for a timestamp")?,
+            (Cell::Date(date), _) => {
+                calendar::midnight(date).ok_or("is too far off for a timestamp")?
+            }
             (Cell::Timestamp(time), _) | (Cell::Instant(time), Self::Instant(_)) => time,
             (Cell::Instant(time), _) => calendar::to_local(time, zone),
             _ => return Err("is not a date".into()),
@@ -145,7 +172,9 @@ impl Kind {
             (Self::Instant(_), _) => {
                 let instant = calendar::from_local(time, zone);
                 if calendar::to_local(instant, zone) != time && !matches!(cell, Cell::Date(_)) {
-                    return Err("does not exist in the job's timezone: the clocks jump over it".into());
+                    return Err(
+                        "does not exist in the job's timezone: the clocks jump over it".into(),
+                    );
                 }
                 Cell::Instant(instant)
             }
@@ -157,11 +186,17 @@ impl Kind {
 fn to_bool(cell: Cell<'_>) -> Option<bool> {
     match cell {
         Cell::Text(text) => spelling::boolean(text),
-        _ => cell.as_integer().filter(|value| (0..=1).contains(value)).map(|value| value == 1),
+        _ => cell
+            .as_integer()
+            .filter(|value| (0..=1).contains(value))
+            .map(|value| value == 1),
     }
 }
 
-fn with_digits<T>(cell: Cell<'_>, take: impl FnOnce(&str) -> Result<T, String>) -> Result<T, String> {
+fn with_digits<T>(
+    cell: Cell<'_>,
+    take: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, String> {
     match cell {
         Cell::Decimal(digits) => take(digits),
         Cell::Text(digits)
@@ -178,11 +213,15 @@ fn with_digits<T>(cell: Cell<'_>, take: impl FnOnce(&str) -> Result<T, String>) 
 }
 
 fn check_size(digits: &str, size: Option<(u32, u32)>) -> Result<(), String> {
-    let Some((_, whole, fraction)) = decimal::parts(digits) else { return Ok(()) };
+    let Some((_, whole, fraction)) = decimal::parts(digits) else {
+        return Ok(());
+    };
     // With no declared size, PostgreSQL's own limits.
     let (precision, scale) = size.unwrap_or((131_072 + 16_383, 16_383));
     if fraction.trim_end_matches('0').len() > scale as usize {
-        return Err(format!("would be rounded: the column keeps {scale} decimal places"));
+        return Err(format!(
+            "would be rounded: the column keeps {scale} decimal places"
+        ));
     }
     if whole.trim_start_matches('0').len() > precision.saturating_sub(scale) as usize {
         return Err(format!("is too large for a decimal({precision}, {scale})"));
@@ -193,13 +232,18 @@ fn check_size(digits: &str, size: Option<(u32, u32)>) -> Result<(), String> {
 /// A float is exact if it prints as the digits that it was made from.
 fn to_float(cell: Cell<'_>, narrow: bool) -> Result<f64, String> {
     const ROUNDED: &str = "would be rounded: the column is a float, which keeps too few digits";
-    let same =
-        |a: &str, b: &str| !decimal::is_plain(a) || decimal::is_plain(b) && decimal::compare(a, b).is_eq();
+    let same = |a: &str, b: &str| {
+        !decimal::is_plain(a) || decimal::is_plain(b) && decimal::compare(a, b).is_eq()
+    };
     let wide = match cell {
         Cell::Float(value) => value,
         _ => with_digits(cell, |digits| {
             let value: f64 = digits.parse().map_err(|_| "is not a number")?;
-            if same(digits, &value.to_string()) { Ok(value) } else { Err(ROUNDED.into()) }
+            if same(digits, &value.to_string()) {
+                Ok(value)
+            } else {
+                Err(ROUNDED.into())
+            }
         })?,
     };
     let single = wide as f32;
@@ -247,7 +291,10 @@ mod tests {
 
     #[test]
     fn what_fits_arrives_whole() {
-        assert_eq!(fit(Kind::Decimal(Some((4, 1))), Cell::Decimal("123.400")).unwrap(), "123.400");
+        assert_eq!(
+            fit(Kind::Decimal(Some((4, 1))), Cell::Decimal("123.400")).unwrap(),
+            "123.400"
+        );
         assert_eq!(fit(Kind::Float64, Cell::Decimal("0.10")).unwrap(), "0.1");
         assert_eq!(fit(Kind::BIGINT, Cell::Text("-7.0")).unwrap(), "-7");
         assert_eq!(
@@ -262,31 +309,60 @@ mod tests {
             let (number, mut column) = ((i64::MIN >> shift) ^ less, Column::default());
             let digits = format!("{number}.5");
             for (kind, cell) in [
-                (Kind::Int { bits: size * 8, unsigned: false }, Cell::Int(number)),
+                (
+                    Kind::Int {
+                        bits: size * 8,
+                        unsigned: false,
+                    },
+                    Cell::Int(number),
+                ),
                 (Kind::Text(Some(size)), Cell::Text(&digits)),
                 (Kind::Decimal(Some((size, 1))), Cell::Decimal(&digits)),
             ] {
-                assert_eq!(kind.holds(cell), kind.convert(cell, &TimeZone::UTC, &mut column).is_ok());
+                assert_eq!(
+                    kind.holds(cell),
+                    kind.convert(cell, &TimeZone::UTC, &mut column).is_ok()
+                );
             }
             Ok(())
         };
-        crate::seeded().run(&(0..64u32, -2..2i64, 1..=8u32), check).unwrap();
+        crate::seeded()
+            .run(&(0..64u32, -2..2i64, 1..=8u32), check)
+            .unwrap();
     }
 
     #[test]
     fn what_would_change_is_refused() {
         for (kind, cell, cause) in [
-            (Kind::Decimal(Some((4, 1))), Cell::Decimal("1.25"), "rounded"),
+            (
+                Kind::Decimal(Some((4, 1))),
+                Cell::Decimal("1.25"),
+                "rounded",
+            ),
             (Kind::Float64, Cell::Int(i64::MAX), "rounded"),
             (Kind::Float32, Cell::Float(0.123_456_789_012), "rounded"),
             (Kind::Float32, Cell::Float(1e300), "rounded"),
-            (Kind::Int { bits: 8, unsigned: true }, Cell::Int(-1), "0 to 255"),
+            (
+                Kind::Int {
+                    bits: 8,
+                    unsigned: true,
+                },
+                Cell::Int(-1),
+                "0 to 255",
+            ),
             (Kind::Text(Some(2)), Cell::Text("ab "), "too long"),
             (Kind::Date, Cell::Timestamp(1), "time of day"),
             (Kind::Timestamp(3), Cell::Timestamp(1), "fraction"),
-            (Kind::Instant(6), Cell::Text("2026-03-29 02:30"), "does not exist"),
+            (
+                Kind::Instant(6),
+                Cell::Text("2026-03-29 02:30"),
+                "does not exist",
+            ),
         ] {
-            assert!(fit(kind, cell).unwrap_err().contains(cause), "{kind:?} {cell:?}");
+            assert!(
+                fit(kind, cell).unwrap_err().contains(cause),
+                "{kind:?} {cell:?}"
+            );
         }
     }
 }

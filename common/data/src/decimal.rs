@@ -6,8 +6,15 @@ use std::cmp::Ordering;
 pub fn parts(text: &str) -> Option<(bool, &str, &str)> {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let numeric = whole.bytes().chain(fraction.bytes()).all(|b| b.is_ascii_digit());
-    (numeric && whole.len() + fraction.len() > 0).then_some((text.starts_with('-'), whole, fraction))
+    let numeric = whole
+        .bytes()
+        .chain(fraction.bytes())
+        .all(|b| b.is_ascii_digit());
+    (numeric && whole.len() + fraction.len() > 0).then_some((
+        text.starts_with('-'),
+        whole,
+        fraction,
+    ))
 }
 
 pub fn is_plain(text: &str) -> bool {
@@ -30,8 +37,13 @@ pub fn normalize(text: &str) -> &str {
 pub fn scaled(text: &str) -> Option<(i128, u32)> {
     let (negative, whole, fraction) = parts(text)?;
     let mut digits = whole.bytes().chain(fraction.bytes());
-    let units = digits.try_fold(0i128, |sum, b| sum.checked_mul(10)?.checked_add((b - b'0').into()))?;
-    Some((if negative { -units } else { units }, u32::try_from(fraction.len()).ok()?))
+    let units = digits.try_fold(0i128, |sum, b| {
+        sum.checked_mul(10)?.checked_add((b - b'0').into())
+    })?;
+    Some((
+        if negative { -units } else { units },
+        u32::try_from(fraction.len()).ok()?,
+    ))
 }
 
 pub fn rescale(units: i128, more_digits: u32) -> Option<i128> {
@@ -39,9 +51,18 @@ pub fn rescale(units: i128, more_digits: u32) -> Option<i128> {
 }
 
 pub fn write(out: &mut String, units: i128, scale: u32) {
-    let digits = format!("{:0width$}", units.unsigned_abs(), width = scale as usize + 1);
+    let digits = format!(
+        "{:0width$}",
+        units.unsigned_abs(),
+        width = scale as usize + 1
+    );
     let (whole, fraction) = digits.split_at(digits.len() - scale as usize);
-    out.extend([if units < 0 { "-" } else { "" }, whole, if scale > 0 { "." } else { "" }, fraction]);
+    out.extend([
+        if units < 0 { "-" } else { "" },
+        whole,
+        if scale > 0 { "." } else { "" },
+        fraction,
+    ]);
 }
 
 /// `units × 10^-scale ÷ count` in units of `10^-wanted`, rounded half away from zero as SQL does.
@@ -55,8 +76,14 @@ pub fn divide(units: i128, scale: u32, count: u64, wanted: u32) -> Option<i128> 
 pub fn compare(a: &str, b: &str) -> Ordering {
     fn size(text: &str) -> (bool, (usize, &str, &str)) {
         let (negative, whole, fraction) = parts(text).unwrap_or_default();
-        let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
-        (negative && whole.len() + fraction.len() > 0, (whole.len(), whole, fraction))
+        let (whole, fraction) = (
+            whole.trim_start_matches('0'),
+            fraction.trim_end_matches('0'),
+        );
+        (
+            negative && whole.len() + fraction.len() > 0,
+            (whole.len(), whole, fraction),
+        )
     }
     match (size(a), size(b)) {
         ((false, a), (false, b)) => a.cmp(&b),
@@ -82,7 +109,10 @@ mod tests {
         let cases = (any::<i64>(), any::<i64>(), 0..25u32);
         let check = |(a, b, scale): (i64, i64, u32)| {
             prop_assert_eq!(scaled(&text(a.into(), scale)), Some((a.into(), scale)));
-            prop_assert_eq!(compare(&text(a.into(), scale), normalize(&text(b.into(), scale))), a.cmp(&b));
+            prop_assert_eq!(
+                compare(&text(a.into(), scale), normalize(&text(b.into(), scale))),
+                a.cmp(&b)
+            );
             Ok(())
         };
         crate::seeded().run(&cases, check).unwrap();
@@ -90,6 +120,13 @@ mod tests {
 
     #[test]
     fn division_rounds_half_away_from_zero() {
-        assert_eq!([divide(5, 0, 2, 0), divide(-5, 0, 2, 0), divide(1000, 2, 3, 1)], [3, -3, 33].map(Some));
+        assert_eq!(
+            [
+                divide(5, 0, 2, 0),
+                divide(-5, 0, 2, 0),
+                divide(1000, 2, 3, 1)
+            ],
+            [3, -3, 33].map(Some)
+        );
     }
 }

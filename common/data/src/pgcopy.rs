@@ -55,14 +55,18 @@ impl Wire {
             Self::Int2 => into.push(Cell::Int(i16::from_be_bytes(bytes.try_into().ok()?).into())),
             Self::Int4 => into.push(Cell::Int(i32::from_be_bytes(bytes.try_into().ok()?).into())),
             Self::Int8 => into.push(Cell::Int(i64::from_be_bytes(bytes.try_into().ok()?))),
-            Self::Float4 => into.push(Cell::Float(f32::from_be_bytes(bytes.try_into().ok()?).into())),
+            Self::Float4 => into.push(Cell::Float(
+                f32::from_be_bytes(bytes.try_into().ok()?).into(),
+            )),
             Self::Float8 => into.push(Cell::Float(f64::from_be_bytes(bytes.try_into().ok()?))),
             Self::Numeric => decode_numeric(bytes, into)?,
             Self::Text => into.push(Cell::Text(std::str::from_utf8(bytes).ok()?)),
             Self::Jsonb => into.push(Cell::Text(std::str::from_utf8(bytes.get(1..)?).ok()?)),
             Self::Bytes => into.push(Cell::Bytes(bytes)),
             Self::Date => into.push(Cell::Date(i32::from_be_bytes(bytes.try_into().ok()?))),
-            Self::Timestamp => into.push(Cell::Timestamp(i64::from_be_bytes(bytes.try_into().ok()?))),
+            Self::Timestamp => {
+                into.push(Cell::Timestamp(i64::from_be_bytes(bytes.try_into().ok()?)))
+            }
             Self::Instant => into.push(Cell::Instant(i64::from_be_bytes(bytes.try_into().ok()?))),
         }
         Some(())
@@ -76,7 +80,9 @@ impl Wire {
             (Cell::Bool(v), _) => out.push(v.into()),
             (Cell::Int(v), Self::Int2) => out.extend((v as i16).to_be_bytes()),
             (Cell::Int(v), Self::Int4) => out.extend((v as i32).to_be_bytes()),
-            (Cell::Int(v) | Cell::Timestamp(v) | Cell::Instant(v), _) => out.extend(v.to_be_bytes()),
+            (Cell::Int(v) | Cell::Timestamp(v) | Cell::Instant(v), _) => {
+                out.extend(v.to_be_bytes())
+            }
             (Cell::Float(v), Self::Float4) => out.extend((v as f32).to_be_bytes()),
             (Cell::Float(v), _) => out.extend(v.to_be_bytes()),
             (Cell::Decimal(v), _) => encode_numeric(v, out),
@@ -93,8 +99,15 @@ impl Wire {
 /// Adds the row in one message of a COPY to a batch. `None` if the bytes are not such a row.
 #[inline]
 pub fn decode_message(message: &[u8], wires: &[Wire], into: &mut Batch) -> Option<()> {
-    let mut rest = if message.first() == Some(&b'P') { message.strip_prefix(HEADER)? } else { message };
-    while let Some((count, fields)) = rest.split_first_chunk::<2>().filter(|(count, _)| **count != TRAILER) {
+    let mut rest = if message.first() == Some(&b'P') {
+        message.strip_prefix(HEADER)?
+    } else {
+        message
+    };
+    while let Some((count, fields)) = rest
+        .split_first_chunk::<2>()
+        .filter(|(count, _)| **count != TRAILER)
+    {
         (usize::from(u16::from_be_bytes(*count)) == wires.len()).then_some(())?;
         rest = fields;
         for (wire, column) in wires.iter().zip(&mut into.columns) {
@@ -157,7 +170,10 @@ pub fn encode_text(batch: &Batch, rows: Range<usize>, out: &mut Vec<u8>) {
 fn decode_numeric(bytes: &[u8], into: &mut Column) -> Option<()> {
     let (words, _) = bytes.as_chunks::<2>();
     let ([_, weight, sign, scale], digits) = words.split_first_chunk()?;
-    let (weight, sign) = (i32::from(i16::from_be_bytes(*weight)), u16::from_be_bytes(*sign));
+    let (weight, sign) = (
+        i32::from(i16::from_be_bytes(*weight)),
+        u16::from_be_bytes(*sign),
+    );
     if let Some((_, name)) = SPECIAL.iter().find(|(code, _)| *code == sign) {
         into.push(Cell::Decimal(name));
         return Some(());
@@ -170,7 +186,8 @@ fn decode_numeric(bytes: &[u8], into: &mut Column) -> Option<()> {
     };
     let put = |out: &mut String, group: u16| {
         out.extend(
-            [group / 1000, group / 100, group / 10, group].map(|digit| char::from(b'0' + (digit % 10) as u8)),
+            [group / 1000, group / 100, group / 10, group]
+                .map(|digit| char::from(b'0' + (digit % 10) as u8)),
         );
     };
     into.push_decimal(|out| {
@@ -189,16 +206,39 @@ fn decode_numeric(bytes: &[u8], into: &mut Column) -> Option<()> {
 fn encode_numeric(text: &str, out: &mut Vec<u8>) {
     let mut put = |word: u16| out.extend(word.to_be_bytes());
     let Some((negative, whole, fraction)) = decimal::parts(text) else {
-        let sign = SPECIAL.iter().find(|(_, name)| *name == text).unwrap_or(&SPECIAL[0]).0;
+        let sign = SPECIAL
+            .iter()
+            .find(|(_, name)| *name == text)
+            .unwrap_or(&SPECIAL[0])
+            .0;
         return [0, 0, sign, 0].into_iter().for_each(put);
     };
-    let (whole, fraction) = (whole.trim_start_matches('0'), &fraction[..fraction.len().min(16_383)]);
+    let (whole, fraction) = (
+        whole.trim_start_matches('0'),
+        &fraction[..fraction.len().min(16_383)],
+    );
     let (before, after) = (whole.len().div_ceil(4), fraction.len().div_ceil(4));
     let sign = if negative { NEGATIVE } else { 0 };
-    [(before + after) as u16, (before as u16).wrapping_sub(1), sign, fraction.len() as u16]
-        .into_iter()
-        .for_each(&mut put);
-    let value = |digits: &[u8]| digits.iter().fold(0, |sum, b| sum * 10 + u16::from(b - b'0'));
-    whole.as_bytes().rchunks(4).rev().for_each(|group| put(value(group)));
-    fraction.as_bytes().chunks(4).for_each(|group| put(value(group) * 10u16.pow(4 - group.len() as u32)));
+    [
+        (before + after) as u16,
+        (before as u16).wrapping_sub(1),
+        sign,
+        fraction.len() as u16,
+    ]
+    .into_iter()
+    .for_each(&mut put);
+    let value = |digits: &[u8]| {
+        digits
+            .iter()
+            .fold(0, |sum, b| sum * 10 + u16::from(b - b'0'))
+    };
+    whole
+        .as_bytes()
+        .rchunks(4)
+        .rev()
+        .for_each(|group| put(value(group)));
+    fraction
+        .as_bytes()
+        .chunks(4)
+        .for_each(|group| put(value(group) * 10u16.pow(4 - group.len() as u32)));
 }

@@ -82,11 +82,17 @@ pub fn decode(input: &mut &[u8], into: &mut Column) -> Option<()> {
         2 => into.push(Cell::Int(signed(input)?)),
         3 => {
             let word = take_word(input)?;
-            into.push(Cell::Float(f64::from_bits(if word & SIGN == 0 { !word } else { word ^ SIGN })));
+            into.push(Cell::Float(f64::from_bits(if word & SIGN == 0 {
+                !word
+            } else {
+                word ^ SIGN
+            })));
         }
         4 => {
             take_word(input)?;
-            into.push(Cell::Decimal(std::str::from_utf8(&take_bytes(input)?).ok()?));
+            into.push(Cell::Decimal(
+                std::str::from_utf8(&take_bytes(input)?).ok()?,
+            ));
         }
         5 => into.push(Cell::Text(std::str::from_utf8(&take_bytes(input)?).ok()?)),
         6 => into.push(Cell::Bytes(&take_bytes(input)?)),
@@ -105,7 +111,10 @@ mod tests {
     use super::*;
     use crate::Value;
 
-    fn pair<S: Strategy + Clone>(one: S, value: fn(S::Value) -> Value) -> impl Strategy<Value = [Value; 2]> {
+    fn pair<S: Strategy + Clone>(
+        one: S,
+        value: fn(S::Value) -> Value,
+    ) -> impl Strategy<Value = [Value; 2]> {
         [one.clone().prop_map(value), one.prop_map(value)]
     }
 
@@ -116,7 +125,10 @@ mod tests {
             pair(-1e300..1e300, Value::Float),
             pair(any::<i32>(), Value::Date),
             pair("[a\\x00é]{0,4}", Value::Text),
-            pair(prop::collection::vec(prop::sample::select(vec![0, 1, 255]), 0..4), Value::Bytes),
+            pair(
+                prop::collection::vec(prop::sample::select(vec![0, 1, 255]), 0..4),
+                Value::Bytes
+            ),
         ];
         let check = |values: [Value; 2]| {
             let [a, b] = values.each_ref().map(|value| {

@@ -8,12 +8,21 @@ use crate::calendar::{self, DAY, HOUR};
 use crate::{Cell, decimal};
 
 /// Finds a name: exactly, or else without regard to case and surrounding space.
-pub fn position<'a>(mut names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
-    names.clone().position(|name| name == wanted).or_else(|| names.position(|name| same_name(name, wanted)))
+pub fn position<'a>(
+    mut names: impl Iterator<Item = &'a str> + Clone,
+    wanted: &str,
+) -> Option<usize> {
+    names
+        .clone()
+        .position(|name| name == wanted)
+        .or_else(|| names.position(|name| same_name(name, wanted)))
 }
 
 pub fn same_name(a: &str, b: &str) -> bool {
-    a.trim().chars().flat_map(char::to_lowercase).eq(b.trim().chars().flat_map(char::to_lowercase))
+    a.trim()
+        .chars()
+        .flat_map(char::to_lowercase)
+        .eq(b.trim().chars().flat_map(char::to_lowercase))
 }
 
 pub fn boolean(text: &str) -> Option<bool> {
@@ -26,15 +35,23 @@ pub fn boolean(text: &str) -> Option<bool> {
 pub fn scientific(text: &str) -> Option<String> {
     let (mantissa, exponent) = text.split_once(['e', 'E'])?;
     let (negative, whole, fraction) = decimal::parts(mantissa)?;
-    let exponent = exponent.parse::<i16>().ok().filter(|e| e.unsigned_abs() <= 400)?;
+    let exponent = exponent
+        .parse::<i16>()
+        .ok()
+        .filter(|e| e.unsigned_abs() <= 400)?;
     let point = whole.len() as isize + isize::from(exponent);
     let zeros = "0".repeat(usize::try_from(1 - point).unwrap_or(0));
     let point = point.max(1) as usize;
     let digits = format!("{:0<point$}", format!("{zeros}{whole}{fraction}"));
     let (whole, fraction) = digits.split_at(point);
     Some(
-        [if negative { "-" } else { "" }, whole, if fraction.is_empty() { "" } else { "." }, fraction]
-            .concat(),
+        [
+            if negative { "-" } else { "" },
+            whole,
+            if fraction.is_empty() { "" } else { "." },
+            fraction,
+        ]
+        .concat(),
     )
 }
 
@@ -46,20 +63,38 @@ pub fn number(text: &str, mark: Option<char>, integer: bool) -> Result<Cow<'_, s
     }
     let text = text.replace('\u{2212}', "-");
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(&text);
-    let (whole, fraction) = unsigned.split_once(point).map_or((unsigned, None), |(a, b)| (a, Some(b)));
-    let separators = [if point == '.' { ',' } else { '.' }, ' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'];
+    let (whole, fraction) = unsigned
+        .split_once(point)
+        .map_or((unsigned, None), |(a, b)| (a, Some(b)));
+    let separators = [
+        if point == '.' { ',' } else { '.' },
+        ' ',
+        '\u{a0}',
+        '\u{202f}',
+        '\'',
+        '\u{2019}',
+    ];
     let groups: Vec<&str> = whole.split(separators).collect();
     let grouped = groups.len() == 1
         || (1..=3).contains(&groups[0].len())
             && !groups[0].starts_with('0')
             && groups[1..].iter().all(|group| group.len() == 3);
     let sign = if text.starts_with('-') { "-" } else { "" };
-    let plain = [sign, &groups.concat(), fraction.map_or("", |_| "."), fraction.unwrap_or("")].concat();
-    let plain = Some(plain.clone()).filter(|p| decimal::is_plain(p)).or_else(|| {
-        // A spreadsheet shows a long integer as 9.78893E+12, and its last digits are gone.
-        scientific(&plain).filter(|_| !integer)
-    });
-    let lone_comma = mark.is_none() && groups.len() == 2 && fraction.is_none() && whole.contains(',');
+    let plain = [
+        sign,
+        &groups.concat(),
+        fraction.map_or("", |_| "."),
+        fraction.unwrap_or(""),
+    ]
+    .concat();
+    let plain = Some(plain.clone())
+        .filter(|p| decimal::is_plain(p))
+        .or_else(|| {
+            // A spreadsheet shows a long integer as 9.78893E+12, and its last digits are gone.
+            scientific(&plain).filter(|_| !integer)
+        });
+    let lone_comma =
+        mark.is_none() && groups.len() == 2 && fraction.is_none() && whole.contains(',');
     match plain {
         Some(_) if grouped && lone_comma && !integer => {
             Err("could have a decimal comma or a thousands separator; set decimal = \",\" or \".\" in read"
@@ -84,7 +119,10 @@ pub fn moment(text: &str, format: Option<&str>) -> Result<Cell<'static>, String>
         if let Ok(instant) = parsed.to_timestamp() {
             return Some(Cell::Instant(calendar::from_instant(instant)));
         }
-        parsed.to_datetime().ok().map(|time| Cell::Timestamp(calendar::from_civil(time)))
+        parsed
+            .to_datetime()
+            .ok()
+            .map(|time| Cell::Timestamp(calendar::from_civil(time)))
     };
     read()
         .or_else(|| calendar::parse_iso(text))
@@ -109,13 +147,22 @@ const MONTHS: [&str; 12] = [
 fn free_form(text: &str) -> Result<Cell<'static>, String> {
     const UNKNOWN: &str = "is not a date; give the column a format, such as \"%d/%m/%Y\"";
     let lower = text.to_lowercase();
-    let clock_at = lower.find(':').and_then(|colon| lower[..colon].rfind([' ', 't']));
-    let (date, clock) = clock_at.map_or((&*lower, None), |at| (&lower[..at], Some(lower[at + 1..].trim())));
-    let words: Vec<&str> =
-        date.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty()).collect();
+    let clock_at = lower
+        .find(':')
+        .and_then(|colon| lower[..colon].rfind([' ', 't']));
+    let (date, clock) = clock_at.map_or((&*lower, None), |at| {
+        (&lower[..at], Some(lower[at + 1..].trim()))
+    });
+    let words: Vec<&str> = date
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|w| !w.is_empty())
+        .collect();
     let int = |word: &str| word.parse::<u16>().ok().map(i64::from);
     let month = |word: &str| {
-        MONTHS.iter().position(|name| word.len() >= 3 && name.starts_with(word)).map(|index| index as i64 + 1)
+        MONTHS
+            .iter()
+            .position(|name| word.len() >= 3 && name.starts_with(word))
+            .map(|index| index as i64 + 1)
     };
     let (year, month, day) = match words[..] {
         [all] if all.len() == 8 => (int(&all[..4]), int(&all[4..6]), int(&all[6..])),
@@ -124,22 +171,32 @@ fn free_form(text: &str) -> Result<Cell<'static>, String> {
             (None, _) => (int(y), month(a), int(b)),
             (_, None) => (int(y), month(b), int(a)),
             // Dots put the day first wherever they are used.
-            (Some(d), Some(m)) if date.contains('.') || d > 12 || d == m => (int(y), Some(m), Some(d)),
+            (Some(d), Some(m)) if date.contains('.') || d > 12 || d == m => {
+                (int(y), Some(m), Some(d))
+            }
             (Some(m), Some(d)) if d > 12 => (int(y), Some(m), Some(d)),
             _ => {
-                return Err("is ambiguous: day first or month first? Give the column a format, \
+                return Err(
+                    "is ambiguous: day first or month first? Give the column a format, \
                             \"%d/%m/%Y\" or \"%m/%d/%Y\""
-                    .into());
+                        .into(),
+                );
             }
         },
         _ => (None, None, None),
     };
     let date = (|| calendar::checked_days(year?, month?, day?))().ok_or(UNKNOWN)?;
-    let Some(clock) = clock else { return Ok(Cell::Date(date)) };
-    let half = [("am", 0), ("pm", 12 * HOUR)].into_iter().find(|(word, _)| clock.ends_with(word));
-    let time =
-        calendar::parse_clock(half.map_or(clock, |_| clock[..clock.len() - 2].trim())).ok_or(UNKNOWN)?;
-    Ok(Cell::Timestamp(i64::from(date) * DAY + half.map_or(time, |(_, start)| start + time % (12 * HOUR))))
+    let Some(clock) = clock else {
+        return Ok(Cell::Date(date));
+    };
+    let half = [("am", 0), ("pm", 12 * HOUR)]
+        .into_iter()
+        .find(|(word, _)| clock.ends_with(word));
+    let time = calendar::parse_clock(half.map_or(clock, |_| clock[..clock.len() - 2].trim()))
+        .ok_or(UNKNOWN)?;
+    Ok(Cell::Timestamp(
+        i64::from(date) * DAY + half.map_or(time, |(_, start)| start + time % (12 * HOUR)),
+    ))
 }
 
 #[cfg(test)]
@@ -158,21 +215,43 @@ mod tests {
             assert_eq!(number(text, mark, false).unwrap(), plain);
         }
         for (text, mark) in [("1,234", None), ("2,6", None), ("2.6", Some(','))] {
-            assert!(number(text, mark, false).unwrap_err().contains("decimal"), "{text}");
+            assert!(
+                number(text, mark, false).unwrap_err().contains("decimal"),
+                "{text}"
+            );
         }
         assert!(number("9.78893E+12", None, true).is_err());
     }
 
     #[test]
     fn dates_have_one_reading_or_none() {
-        for text in
-            ["2024/4/23", "23.04.2024", "4/23/2024", "23-Apr-2024", "April 23, 2024", "2024년 4월 23일"]
-        {
-            assert_eq!(moment(text, None).unwrap().to_string(), "2024-04-23", "{text}");
+        for text in [
+            "2024/4/23",
+            "23.04.2024",
+            "4/23/2024",
+            "23-Apr-2024",
+            "April 23, 2024",
+            "2024년 4월 23일",
+        ] {
+            assert_eq!(
+                moment(text, None).unwrap().to_string(),
+                "2024-04-23",
+                "{text}"
+            );
         }
-        assert_eq!(moment("4/23/2024 12:05 AM", None).unwrap().to_string(), "2024-04-23 00:05:00");
-        assert!(moment("03/04/2024", None).unwrap_err().contains("ambiguous"));
-        assert_eq!(moment("03/04/2024", Some("%d/%m/%Y")).unwrap().to_string(), "2024-04-03 00:00:00");
+        assert_eq!(
+            moment("4/23/2024 12:05 AM", None).unwrap().to_string(),
+            "2024-04-23 00:05:00"
+        );
+        assert!(
+            moment("03/04/2024", None)
+                .unwrap_err()
+                .contains("ambiguous")
+        );
+        assert_eq!(
+            moment("03/04/2024", Some("%d/%m/%Y")).unwrap().to_string(),
+            "2024-04-03 00:00:00"
+        );
     }
 
     #[test]
@@ -188,6 +267,8 @@ mod tests {
             let _ = moment(&text, None);
             Ok(())
         };
-        runner.run(&"(2024-01-0)?[0-9.,:/ eEtTZ+é년-]{0,14}(am)?", check).unwrap();
+        runner
+            .run(&"(2024-01-0)?[0-9.,:/ eEtTZ+é년-]{0,14}(am)?", check)
+            .unwrap();
     }
 }

@@ -16,7 +16,11 @@ pub struct Spool {
 
 impl Default for Spool {
     fn default() -> Self {
-        Self { file: BufReader::new(SpooledTempFile::new(IN_MEMORY)), bytes: Vec::new(), rows: 0 }
+        Self {
+            file: BufReader::new(SpooledTempFile::new(IN_MEMORY)),
+            bytes: Vec::new(),
+            rows: 0,
+        }
     }
 }
 
@@ -26,7 +30,9 @@ impl Spool {
         for row in 0..batch.len() {
             let start = self.bytes.len();
             self.bytes.extend([0; 8]);
-            batch.row(row).for_each(|cell| sortkey::encode(cell, &mut self.bytes));
+            batch
+                .row(row)
+                .for_each(|cell| sortkey::encode(cell, &mut self.bytes));
             let len = (self.bytes.len() - start - 8) as u64;
             self.bytes[start..start + 8].copy_from_slice(&len.to_le_bytes());
         }

@@ -127,7 +127,9 @@ impl Cell<'_> {
             (Self::Date(a), Cell::Date(b)) => a.cmp(&b),
             (Self::Text(a), Cell::Text(b)) => a.cmp(b),
             (Self::Bytes(a), Cell::Bytes(b)) => a.cmp(b),
-            (Self::Decimal(a), Cell::Decimal(b)) if decimal::is_plain(a) && decimal::is_plain(b) => {
+            (Self::Decimal(a), Cell::Decimal(b))
+                if decimal::is_plain(a) && decimal::is_plain(b) =>
+            {
                 decimal::compare(a, b)
             }
             _ => match (self.as_float(), other.as_float()) {
@@ -141,12 +143,20 @@ impl Cell<'_> {
 
     /// The value for a message: quoted if it is text, and never long.
     pub fn brief(self) -> String {
-        let full = if self.is_null() { "NULL".into() } else { self.to_string() };
+        let full = if self.is_null() {
+            "NULL".into()
+        } else {
+            self.to_string()
+        };
         let mut short: String = full.chars().take(80).collect();
         if short.len() < full.len() {
             short.push('…');
         }
-        if matches!(self, Self::Text(_)) { format!("{short:?}") } else { short }
+        if matches!(self, Self::Text(_)) {
+            format!("{short:?}")
+        } else {
+            short
+        }
     }
 }
 
@@ -157,7 +167,9 @@ impl fmt::Display for Cell<'_> {
             Self::Null => Ok(()),
             Self::Bool(v) => v.fmt(f),
             Self::Int(v) => f.write_str(itoa::Buffer::new().format(v)),
-            Self::Float(v) if v.is_infinite() => f.write_str(if v > 0.0 { "Infinity" } else { "-Infinity" }),
+            Self::Float(v) if v.is_infinite() => {
+                f.write_str(if v > 0.0 { "Infinity" } else { "-Infinity" })
+            }
             Self::Float(v) if v != 0.0 && !(1e-7..1e21).contains(&v.abs()) => write!(f, "{v:e}"),
             Self::Float(v) => v.fmt(f),
             Self::Decimal(v) | Self::Text(v) => f.write_str(v),

@@ -16,7 +16,11 @@ pub struct Local {
 impl Default for Local {
     fn default() -> Self {
         let (offers, queue) = mpsc::unbounded_channel();
-        Self { offers, queue: Mutex::new(queue), reports: broadcast::Sender::new(1024) }
+        Self {
+            offers,
+            queue: Mutex::new(queue),
+            reports: broadcast::Sender::new(1024),
+        }
     }
 }
 
@@ -31,14 +35,24 @@ impl Transport for Local {
     }
 
     async fn offer(&self, offers: &[Offer]) -> Result<()> {
-        offers.iter().for_each(|offer| _ = self.offers.send(offer.clone()));
+        offers
+            .iter()
+            .for_each(|offer| _ = self.offers.send(offer.clone()));
         Ok(())
     }
 
     async fn receive(&self) -> Result<Delivery> {
-        let offer =
-            self.queue.lock().await.recv().await.ok_or_else(|| error!(Outage, "the queue is closed"))?;
-        Ok(Delivery { offer, acknowledge: async {}.boxed() })
+        let offer = self
+            .queue
+            .lock()
+            .await
+            .recv()
+            .await
+            .ok_or_else(|| error!(Outage, "the queue is closed"))?;
+        Ok(Delivery {
+            offer,
+            acknowledge: async {}.boxed(),
+        })
     }
 
     async fn report(&self, report: Report) -> Result<()> {

@@ -27,13 +27,21 @@ pub struct Report {
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
     let body = bincode::serde::encode_to_vec(message, bincode::config::standard());
-    Ok([&[VERSION], &body.map_err(|cause| error!(Permanent, "{cause}"))?[..]].concat())
+    Ok([
+        &[VERSION],
+        &body.map_err(|cause| error!(Permanent, "{cause}"))?[..],
+    ]
+    .concat())
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let body = match bytes.split_first() {
         _ if bytes.len() > MOST_BYTES => {
-            bail!(Permanent, "a message of {} bytes is over the limit of {MOST_BYTES}", bytes.len())
+            bail!(
+                Permanent,
+                "a message of {} bytes is over the limit of {MOST_BYTES}",
+                bytes.len()
+            )
         }
         Some((&VERSION, body)) => body,
         Some((version, _)) => bail!(
@@ -58,9 +66,22 @@ mod tests {
     /// These bytes may be in flight during an upgrade.
     #[test]
     fn format_1_keeps_its_bytes() {
-        let (offer, offer_bytes) = (Offer { step: 7, parts: vec![1, 300] }, [1, 14, 2, 2, 251, 88, 2]);
-        let (report, report_bytes) =
-            (Report { step: 7, first: 1, completed: 2, micros: 1500 }, [1, 14, 2, 2, 251, 220, 5]);
+        let (offer, offer_bytes) = (
+            Offer {
+                step: 7,
+                parts: vec![1, 300],
+            },
+            [1, 14, 2, 2, 251, 88, 2],
+        );
+        let (report, report_bytes) = (
+            Report {
+                step: 7,
+                first: 1,
+                completed: 2,
+                micros: 1500,
+            },
+            [1, 14, 2, 2, 251, 220, 5],
+        );
         assert_eq!(encode(&offer).unwrap(), offer_bytes);
         assert_eq!(decode::<Offer>(&offer_bytes).unwrap(), offer);
         assert_eq!(encode(&report).unwrap(), report_bytes);
@@ -69,7 +90,12 @@ mod tests {
 
     #[test]
     fn strange_messages_are_refused() {
-        assert!(decode::<Offer>(&[2, 14, 0]).unwrap_err().message.contains("format 2"));
+        assert!(
+            decode::<Offer>(&[2, 14, 0])
+                .unwrap_err()
+                .message
+                .contains("format 2")
+        );
         for bytes in [
             &[][..],
             &[1],

@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use futures::{FutureExt, StreamExt};
 use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::FieldTable;
-use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, ExchangeKind};
+use lapin::{
+    BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, ExchangeKind,
+};
 use tokio::sync::{Mutex, broadcast};
 
 use super::{Delivery, Offer, Report, Transport, message};
@@ -20,11 +22,20 @@ const EXPIRES_AFTER_MS: &str = "60000";
 impl From<lapin::Error> for Error {
     fn from(cause: lapin::Error) -> Self {
         let text = cause.to_string();
-        if ["ACCESS-REFUSED", "ACCESS_REFUSED", "NOT-ALLOWED", "NOT_ALLOWED", "certificate"]
-            .iter()
-            .any(|refusal| text.contains(refusal))
+        if [
+            "ACCESS-REFUSED",
+            "ACCESS_REFUSED",
+            "NOT-ALLOWED",
+            "NOT_ALLOWED",
+            "certificate",
+        ]
+        .iter()
+        .any(|refusal| text.contains(refusal))
         {
-            return error!(Permanent, "the broker refuses this process: {text}; check --broker");
+            return error!(
+                Permanent,
+                "the broker refuses this process: {text}; check --broker"
+            );
         }
         error!(Outage, "the broker is unreachable: {text}")
     }
@@ -58,11 +69,20 @@ async fn patiently<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
 impl Names {
     async fn connect(&self) -> Result<Line> {
         patiently(async {
-            let connection = Connection::connect(&self.url, ConnectionProperties::default()).await?;
+            let connection =
+                Connection::connect(&self.url, ConnectionProperties::default()).await?;
             let channel = connection.create_channel().await?;
-            let queue = QueueDeclareOptions { durable: true, ..Default::default() };
-            channel.queue_declare(self.offers.as_str().into(), queue, FieldTable::default()).await?;
-            let exchange = ExchangeDeclareOptions { durable: true, ..Default::default() };
+            let queue = QueueDeclareOptions {
+                durable: true,
+                ..Default::default()
+            };
+            channel
+                .queue_declare(self.offers.as_str().into(), queue, FieldTable::default())
+                .await?;
+            let exchange = ExchangeDeclareOptions {
+                durable: true,
+                ..Default::default()
+            };
             channel
                 .exchange_declare(
                     self.reports.as_str().into(),
@@ -73,14 +93,20 @@ impl Names {
                 .await?;
             channel.confirm_select(Default::default()).await?;
             channel.basic_qos(1, Default::default()).await?;
-            Ok(Line { _connection: connection, channel })
+            Ok(Line {
+                _connection: connection,
+                channel,
+            })
         })
         .await
     }
 
     /// Takes a line out of its place. It goes back only after a use that went well.
     async fn take(&self, place: &mut Option<Line>) -> Result<Line> {
-        match place.take().filter(|line| line.channel.status().connected()) {
+        match place
+            .take()
+            .filter(|line| line.channel.status().connected())
+        {
             Some(line) => Ok(line),
             None => self.connect().await,
         }
@@ -88,8 +114,15 @@ impl Names {
 
     async fn forward_reports(&self, to: &broadcast::Sender<Report>) -> Result<()> {
         let line = self.connect().await?;
-        let own = QueueDeclareOptions { exclusive: true, auto_delete: true, ..Default::default() };
-        let queue = line.channel.queue_declare("".into(), own, FieldTable::default()).await?;
+        let own = QueueDeclareOptions {
+            exclusive: true,
+            auto_delete: true,
+            ..Default::default()
+        };
+        let queue = line
+            .channel
+            .queue_declare("".into(), own, FieldTable::default())
+            .await?;
         line.channel
             .queue_bind(
                 queue.name().clone(),
@@ -99,10 +132,18 @@ impl Names {
                 FieldTable::default(),
             )
             .await?;
-        let unacknowledged = lapin::options::BasicConsumeOptions { no_ack: true, ..Default::default() };
+        let unacknowledged = lapin::options::BasicConsumeOptions {
+            no_ack: true,
+            ..Default::default()
+        };
         let mut reports = line
             .channel
-            .basic_consume(queue.name().clone(), "".into(), unacknowledged, FieldTable::default())
+            .basic_consume(
+                queue.name().clone(),
+                "".into(),
+                unacknowledged,
+                FieldTable::default(),
+            )
             .await?;
         while let Some(delivery) = reports.next().await {
             match message::decode(&delivery?.data) {
@@ -117,7 +158,10 @@ impl Names {
 impl Rabbit {
     pub fn new(url: &str, store: &str) -> Result<Self> {
         if url.parse::<lapin::uri::AMQPUri>().is_err() {
-            bail!(Usage, "--broker is not a URL of the form amqp://user:password@host:5672/vhost");
+            bail!(
+                Usage,
+                "--broker is not a URL of the form amqp://user:password@host:5672/vhost"
+            );
         }
         // Without heartbeats, a dead socket would be waited on for ever.
         let heartbeat = if url.contains("heartbeat=") {
@@ -143,11 +187,15 @@ impl Rabbit {
     async fn publish(&self, exchange: &str, queue: &str, messages: Vec<Vec<u8>>) -> Result<()> {
         let mut place = self.publishing.lock().await;
         let line = self.names.take(&mut place).await?;
-        let options = BasicPublishOptions { mandatory: !queue.is_empty(), ..Default::default() };
+        let options = BasicPublishOptions {
+            mandatory: !queue.is_empty(),
+            ..Default::default()
+        };
         patiently(async {
             let mut confirms = Vec::new();
             for bytes in messages {
-                let properties = BasicProperties::default().with_expiration(EXPIRES_AFTER_MS.into());
+                let properties =
+                    BasicProperties::default().with_expiration(EXPIRES_AFTER_MS.into());
                 confirms.push(
                     line.channel
                         .basic_publish(exchange.into(), queue.into(), options, &bytes, properties)
@@ -178,7 +226,12 @@ impl Transport for Rabbit {
     }
 
     async fn offer(&self, offers: &[Offer]) -> Result<()> {
-        self.publish("", &self.names.offers, offers.iter().map(message::encode).collect::<Result<_>>()?).await
+        self.publish(
+            "",
+            &self.names.offers,
+            offers.iter().map(message::encode).collect::<Result<_>>()?,
+        )
+        .await
     }
 
     async fn receive(&self) -> Result<Delivery> {
@@ -192,15 +245,20 @@ impl Transport for Rabbit {
         );
         let mut consumer = patiently(async { Ok(subscribing.await?) }).await?;
         loop {
-            let delivery =
-                consumer.next().await.ok_or_else(|| error!(Outage, "the broker has lost its queue"))??;
+            let delivery = consumer
+                .next()
+                .await
+                .ok_or_else(|| error!(Outage, "the broker has lost its queue"))??;
             let decoded = message::decode(&delivery.data);
             let acknowledge = async move { _ = delivery.ack(Default::default()).await }.boxed();
             match decoded {
                 Ok(offer) => {
                     // Until the acknowledgement no second offer comes, so none waits behind a busy slot.
                     patiently(async {
-                        Ok(line.channel.basic_cancel(consumer.tag(), Default::default()).await?)
+                        Ok(line
+                            .channel
+                            .basic_cancel(consumer.tag(), Default::default())
+                            .await?)
                     })
                     .await?;
                     *place = Some(line);
@@ -213,7 +271,8 @@ impl Transport for Rabbit {
     }
 
     async fn report(&self, report: Report) -> Result<()> {
-        self.publish(&self.names.reports, "", vec![message::encode(&report)?]).await
+        self.publish(&self.names.reports, "", vec![message::encode(&report)?])
+            .await
     }
 
     fn reports(&self) -> broadcast::Receiver<Report> {

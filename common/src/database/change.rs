@@ -42,7 +42,12 @@ impl Change {
     }
 
     fn has_unique_key(&self) -> bool {
-        self.table.is_unique_by(&self.keys().map(|at| self.columns[at].name.clone()).collect::<Vec<_>>())
+        self.table.is_unique_by(
+            &self
+                .keys()
+                .map(|at| self.columns[at].name.clone())
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// Whether two chunks at once could each miss a key, and both insert it.
@@ -58,13 +63,15 @@ impl Change {
         };
         // MySQL's fires on any unique index. Only an id that it counts up itself never collides.
         let counts_up = |index: &super::Index| match &index.columns[..] {
-            [id] if index.primary && self.columns.iter().all(|ours| ours.name != *id) => {
-                self.table.find(id).is_some_and(|id| id.has_default && matches!(id.kind, Kind::Int { .. }))
-            }
+            [id] if index.primary && self.columns.iter().all(|ours| ours.name != *id) => self
+                .table
+                .find(id)
+                .is_some_and(|id| id.has_default && matches!(id.kind, Kind::Int { .. })),
             _ => false,
         };
         let unique = || self.table.indexes.iter().filter(|index| index.unique);
-        let required = |column: &&ColumnInfo| !column.nullable && !column.has_default && !column.generated;
+        let required =
+            |column: &&ColumnInfo| !column.nullable && !column.has_default && !column.generated;
         // It checks NOT NULL before it looks for the row, even where an update would do.
         let whole = self
             .table
@@ -80,7 +87,11 @@ impl Change {
     fn assignments(&self, dialect: Dialect, new: impl Fn(usize, &str) -> String) -> Vec<String> {
         let assignment = |(at, (column, fold)): (usize, (&ColumnInfo, &Fold))| {
             let name = dialect.quote(&column.name);
-            let old = if dialect == Dialect::Postgres { format!("old.{name}") } else { name.clone() };
+            let old = if dialect == Dialect::Postgres {
+                format!("old.{name}")
+            } else {
+                name.clone()
+            };
             let new = new(at, &name);
             let folded = match (fold, column.kind) {
                 (Fold::Key, _) => return None,
@@ -94,13 +105,25 @@ impl Change {
             };
             Some(format!("{name} = COALESCE({folded}, {old}, {new})"))
         };
-        self.columns.iter().zip(&self.folds).enumerate().filter_map(assignment).collect()
+        self.columns
+            .iter()
+            .zip(&self.folds)
+            .enumerate()
+            .filter_map(assignment)
+            .collect()
     }
 
     /// The SET list of an UPDATE, which cannot be empty.
     fn set_list(&self, dialect: Dialect, new: impl Fn(usize, &str) -> String) -> String {
-        let (assignments, first) = (self.assignments(dialect, &new), dialect.quote(&self.columns[0].name));
-        if assignments.is_empty() { format!("{first} = {}", new(0, &first)) } else { assignments.join(", ") }
+        let (assignments, first) = (
+            self.assignments(dialect, &new),
+            dialect.quote(&self.columns[0].name),
+        );
+        if assignments.is_empty() {
+            format!("{first} = {}", new(0, &first))
+        } else {
+            assignments.join(", ")
+        }
     }
 
     /// Returns the rows that found none to update and were not inserted.
@@ -110,33 +133,59 @@ impl Change {
         batch: &Batch,
         range: Range<usize>,
     ) -> Result<Vec<usize>> {
-        let rows = |range| Rows { table: &self.table, columns: &self.columns, batch, range };
+        let rows = |range| Rows {
+            table: &self.table,
+            columns: &self.columns,
+            batch,
+            range,
+        };
         if self.folds.is_empty() {
             database.insert(rows(range), "").await?;
             return Ok(Vec::new());
         }
         let dialect = database.dialect();
-        let key: Vec<String> = self.keys().map(|at| dialect.quote(&self.columns[at].name)).collect();
+        let key: Vec<String> = self
+            .keys()
+            .map(|at| dialect.quote(&self.columns[at].name))
+            .collect();
         let (mut missing, mut start) = (Vec::new(), range.start);
         while start < range.end {
             let (round, has_null) = self.round(batch, start..range.end);
             start = round.end;
             if self.inserts && !has_null && self.upserts_natively(dialect) {
                 let assignments = self.assignments(dialect, |_, name| dialect.proposed(name));
-                database.insert(rows(round), &dialect.on_conflict(&key, &assignments)).await?;
+                database
+                    .insert(rows(round), &dialect.on_conflict(&key, &assignments))
+                    .await?;
                 continue;
             }
-            let matching =
-                key.iter().map(|name| format!("old.{name} = new.{name}")).collect::<Vec<_>>().join(" AND ");
+            let matching = key
+                .iter()
+                .map(|name| format!("old.{name} = new.{name}"))
+                .collect::<Vec<_>>()
+                .join(" AND ");
             let set = self.set_list(dialect, |_, name| format!("new.{name}"));
-            let join = Join { set, matching, by_index: self.has_unique_key() };
-            let at_once = if has_null { None } else { database.update(rows(round.clone()), &join).await? };
+            let join = Join {
+                set,
+                matching,
+                by_index: self.has_unique_key(),
+            };
+            let at_once = if has_null {
+                None
+            } else {
+                database.update(rows(round.clone()), &join).await?
+            };
             let not_found = match at_once {
                 Some(not_found) => not_found,
                 None => self.update_each(database, batch, round).await?,
             };
-            for run in not_found.chunk_by(|a, b| a + 1 == *b).filter(|_| self.inserts) {
-                database.insert(rows(run[0]..run[0] + run.len()), "").await?;
+            for run in not_found
+                .chunk_by(|a, b| a + 1 == *b)
+                .filter(|_| self.inserts)
+            {
+                database
+                    .insert(rows(run[0]..run[0] + run.len()), "")
+                    .await?;
             }
             missing.extend(not_found.into_iter().filter(|_| !self.inserts));
         }
@@ -159,7 +208,10 @@ impl Change {
                 .for_each(|at| sortkey::encode(batch.columns[at].get(row), &mut key));
             has_null(row) != first || !self.nulls_match && !seen.insert(key)
         };
-        (range.start..range.clone().find(ends).unwrap_or(range.end), first)
+        (
+            range.start..range.clone().find(ends).unwrap_or(range.end),
+            first,
+        )
     }
 
     async fn update_each(
@@ -169,12 +221,21 @@ impl Change {
         range: Range<usize>,
     ) -> Result<Vec<usize>> {
         let dialect = database.dialect();
-        let alias = if dialect == Dialect::Postgres { " AS old" } else { "" };
+        let alias = if dialect == Dialect::Postgres {
+            " AS old"
+        } else {
+            ""
+        };
         let (mut sql, mut counts) = (String::new(), Vec::new());
         for row in range.clone() {
             let value = |at: usize, _: &str| dialect.comparand(batch.columns[at].get(row));
-            let term = |at: usize| match (dialect.quote(&self.columns[at].name), batch.columns[at].get(row)) {
-                (name, cell) if cell.is_null() && self.nulls_match => format!(" AND {name} IS NULL"),
+            let term = |at: usize| match (
+                dialect.quote(&self.columns[at].name),
+                batch.columns[at].get(row),
+            ) {
+                (name, cell) if cell.is_null() && self.nulls_match => {
+                    format!(" AND {name} IS NULL")
+                }
                 (name, cell) => format!(" AND {name} = {}", dialect.comparand(cell)),
             };
             let matching: String = self.keys().map(term).collect();
@@ -190,13 +251,21 @@ impl Change {
                 counts.extend(database.execute(&std::mem::take(&mut sql)).await?);
             }
         }
-        Ok(range.zip(counts).filter(|(_, count)| *count == 0).map(|(row, _)| row).collect())
+        Ok(range
+            .zip(counts)
+            .filter(|(_, count)| *count == 0)
+            .map(|(row, _)| row)
+            .collect())
     }
 }
 
 /// SQLite adds decimals, and integers that overflow, as floats, which hold 15 digits.
 fn exact_in_sqlite(sum: &str, kind: Kind) -> String {
-    let limit = if let Kind::Numeric(places) = kind { 15 - places.unwrap_or(2) as i32 } else { 15 };
+    let limit = if let Kind::Numeric(places) = kind {
+        15 - places.unwrap_or(2) as i32
+    } else {
+        15
+    };
     // Outside a trigger, a bad JSON path is the one way to fail with words of our own.
     format!(
         "CASE WHEN typeof({sum}) <> 'real' THEN {sum} WHEN abs({sum}) < 1e{limit} THEN CAST(printf('%.15g', {sum}) AS REAL) \

@@ -57,7 +57,12 @@ pub(super) trait Connection {
     async fn table_names(&mut self) -> Result<Vec<Vec<Value>>>;
 
     /// Hands on each batch as it fills. The last rows stay in the batch.
-    async fn scan(&mut self, select: &Select, batch: &mut Batch, to: &mut dyn Consumer) -> Result<()>;
+    async fn scan(
+        &mut self,
+        select: &Select,
+        batch: &mut Batch,
+        to: &mut dyn Consumer,
+    ) -> Result<()>;
 
     /// Inserts rows that have been coerced to their columns. `ending` may make it an upsert.
     async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
@@ -100,7 +105,11 @@ pub(super) struct Rows<'a> {
 
 impl Rows<'_> {
     pub fn names(&self, dialect: Dialect) -> String {
-        self.columns.iter().map(|column| dialect.quote(&column.name)).collect::<Vec<_>>().join(", ")
+        self.columns
+            .iter()
+            .map(|column| dialect.quote(&column.name))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -117,7 +126,11 @@ pub(super) async fn insert_literals<C: Connection + ?Sized>(
 ) -> Result<()> {
     const STATEMENT_BYTES: usize = 512 << 10;
     let dialect = connection.dialect();
-    let start = format!("INSERT INTO {} ({}) VALUES ", rows.table.sql, rows.names(dialect));
+    let start = format!(
+        "INSERT INTO {} ({}) VALUES ",
+        rows.table.sql,
+        rows.names(dialect)
+    );
     let mut sql = start.clone();
     for row in rows.range.clone() {
         for (index, cell) in rows.batch.row(row).enumerate() {

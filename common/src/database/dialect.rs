@@ -68,17 +68,27 @@ impl Dialect {
             (Cell::Bool(_) | Cell::Int(0..), _) => write!(sql, "{cell}"),
             // In brackets, or `1-:x` would begin a comment.
             (Cell::Int(_), _) => write!(sql, "({cell})"),
-            (Cell::Decimal(digits), Self::Postgres | Self::MySql { .. }) if decimal::is_plain(digits) => {
+            (Cell::Decimal(digits), Self::Postgres | Self::MySql { .. })
+                if decimal::is_plain(digits) =>
+            {
                 write!(sql, "({digits})")
             }
-            (Cell::Float(value), Self::MySql { .. }) if value.is_finite() => write!(sql, "({value:e})"),
-            (Cell::Float(value), Self::Sqlite) if !value.is_nan() => sql.write_str(&exact_real(value)),
+            (Cell::Float(value), Self::MySql { .. }) if value.is_finite() => {
+                write!(sql, "({value:e})")
+            }
+            (Cell::Float(value), Self::Sqlite) if !value.is_nan() => {
+                sql.write_str(&exact_real(value))
+            }
             (Cell::Bytes(bytes), Self::MySql { .. } | Self::Sqlite) => {
                 write!(sql, "x'{}'", hex::encode(bytes))
             }
             (Cell::Text(text), _) => return self.push_text(text, sql),
             (Cell::Instant(time), Self::MySql { offset }) if !calendar::is_infinite(time) => {
-                write!(sql, "'{}'", Cell::Timestamp(time.saturating_add(i64::from(offset) * SECOND)))
+                write!(
+                    sql,
+                    "'{}'",
+                    Cell::Timestamp(time.saturating_add(i64::from(offset) * SECOND))
+                )
             }
             (_, Self::Postgres) => {
                 self.push_text(&cell.to_string(), sql);
@@ -104,7 +114,9 @@ impl Dialect {
         let _ = match self {
             Self::Postgres => write!(sql, "E'{}'", escaped("\\000")),
             Self::MySql { .. } => write!(sql, "'{}'", escaped("\\0")),
-            Self::Sqlite if text.contains('\0') => write!(sql, "CAST(x'{}' AS TEXT)", hex::encode(text)),
+            Self::Sqlite if text.contains('\0') => {
+                write!(sql, "CAST(x'{}' AS TEXT)", hex::encode(text))
+            }
             Self::Sqlite => write!(sql, "'{doubled}'"),
         };
     }
@@ -113,15 +125,25 @@ impl Dialect {
     pub fn on_conflict(self, key: &[String], assignments: &[String]) -> String {
         match (self, assignments) {
             (Self::MySql { .. }, []) => format!("ON DUPLICATE KEY UPDATE {0} = {0}", key[0]),
-            (Self::MySql { .. }, _) => format!("ON DUPLICATE KEY UPDATE {}", assignments.join(", ")),
+            (Self::MySql { .. }, _) => {
+                format!("ON DUPLICATE KEY UPDATE {}", assignments.join(", "))
+            }
             (_, []) => format!("ON CONFLICT ({}) DO NOTHING", key.join(", ")),
-            _ => format!("ON CONFLICT ({}) DO UPDATE SET {}", key.join(", "), assignments.join(", ")),
+            _ => format!(
+                "ON CONFLICT ({}) DO UPDATE SET {}",
+                key.join(", "),
+                assignments.join(", ")
+            ),
         }
     }
 
     /// In such an assignment, the value that would have been inserted.
     pub fn proposed(self, column: &str) -> String {
-        if self.is_mysql() { format!("VALUES({column})") } else { format!("excluded.{column}") }
+        if self.is_mysql() {
+            format!("VALUES({column})")
+        } else {
+            format!("excluded.{column}")
+        }
     }
 }
 
@@ -133,7 +155,11 @@ fn exact_real(value: f64) -> String {
     let (mut whole, mut scaling) = (value, String::new());
     while whole.fract() != 0.0 || whole.abs() >= 2f64.powi(62) {
         let large = whole.fract() == 0.0;
-        whole = if large { whole / 512.0 } else { whole * 2f64.powi(31) };
+        whole = if large {
+            whole / 512.0
+        } else {
+            whole * 2f64.powi(31)
+        };
         // Undone in reverse, so that no step on the way is too small to keep its bits.
         scaling.insert_str(0, if large { "*512" } else { "/2147483648" });
     }

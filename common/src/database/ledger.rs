@@ -14,8 +14,11 @@ pub const TABLE: &str = "partwise_checkpoint";
 const MARK: i64 = -1;
 
 pub fn definition(dialect: Dialect) -> String {
-    let (text, engine) =
-        if dialect.is_mysql() { ("MEDIUMTEXT", " ENGINE = InnoDB CHARSET = utf8mb4") } else { ("TEXT", "") };
+    let (text, engine) = if dialect.is_mysql() {
+        ("MEDIUMTEXT", " ENGINE = InnoDB CHARSET = utf8mb4")
+    } else {
+        ("TEXT", "")
+    };
     format!(
         "CREATE TABLE IF NOT EXISTS {TABLE} (run VARCHAR(36) NOT NULL, step BIGINT NOT NULL, part BIGINT NOT NULL, \
          attempt BIGINT NOT NULL, seq BIGINT NOT NULL, progress {text}, job_identity VARCHAR(36) NOT NULL, \
@@ -40,9 +43,17 @@ pub async fn prepare(database: &mut Database, run: &Run) -> Result<()> {
             _ => {}
         }
     }
-    let others = format!("FROM {TABLE} WHERE job_identity = '{}' AND store <> '{}'", run.identity, run.store);
-    let unfinished = database.query(&format!("SELECT run {others} AND seq > 0 LIMIT 1")).await;
-    if let Some(row) = unfinished.at(|| format!("{TABLE} in database {name}"))?.pop() {
+    let others = format!(
+        "FROM {TABLE} WHERE job_identity = '{}' AND store <> '{}'",
+        run.identity, run.store
+    );
+    let unfinished = database
+        .query(&format!("SELECT run {others} AND seq > 0 LIMIT 1"))
+        .await;
+    if let Some(row) = unfinished
+        .at(|| format!("{TABLE} in database {name}"))?
+        .pop()
+    {
         bail!(
             Permanent,
             "database {name} holds work of an unfinished run of this job, with these parameters, from another state \
@@ -56,7 +67,9 @@ pub async fn prepare(database: &mut Database, run: &Run) -> Result<()> {
 
 pub async fn clear(database: &mut Database, run: &Run) -> Result<()> {
     if database.find_table(TABLE).await?.is_some() {
-        database.execute(&format!("DELETE FROM {TABLE} WHERE run = '{}'", run.uuid)).await?;
+        database
+            .execute(&format!("DELETE FROM {TABLE} WHERE run = '{}'", run.uuid))
+            .await?;
     }
     Ok(())
 }
@@ -67,7 +80,10 @@ pub async fn completed(database: &mut Database, run: &Run, step: i64) -> Result<
         "SELECT count(*) FROM {TABLE} WHERE run = '{}' AND step = {step} AND progress LIKE {done}",
         run.uuid
     );
-    Ok(database.query(&sql).await.at(|| TABLE)?[0][0].cell().as_integer().unwrap_or_default() as i64)
+    Ok(database.query(&sql).await.at(|| TABLE)?[0][0]
+        .cell()
+        .as_integer()
+        .unwrap_or_default() as i64)
 }
 
 /// Shows later processes that this is the database which the step was planned in.
@@ -77,7 +93,10 @@ pub async fn mark(database: &mut Database, run: &Run, step: i64) -> Result<()> {
 }
 
 pub async fn check_mark(database: &mut Database, run: &Run, step: i64) -> Result<()> {
-    let sql = format!("SELECT 1 FROM {TABLE} WHERE run = '{}' AND step = {step} AND part = {MARK}", run.uuid);
+    let sql = format!(
+        "SELECT 1 FROM {TABLE} WHERE run = '{}' AND step = {step} AND part = {MARK}",
+        run.uuid
+    );
     if database.query(&sql).await.at(|| TABLE)?.is_empty() {
         let name = &database.address().name;
         bail!(
@@ -96,10 +115,15 @@ pub async fn take_turn(database: &mut Database, run: &Run, step: i64) -> Result<
 
 fn raise(dialect: Dialect, run: &Run, step: i64, parts: &[(i64, i64)]) -> String {
     let row = |(part, attempt): &(i64, i64)| {
-        format!("('{}', {step}, {part}, {attempt}, 0, '{}', '{}')", run.uuid, run.identity, run.store)
+        format!(
+            "('{}', {step}, {part}, {attempt}, 0, '{}', '{}')",
+            run.uuid, run.identity, run.store
+        )
     };
     let (old, new) = (format!("{TABLE}.attempt"), dialect.proposed("attempt"));
-    let raise = [format!("attempt = CASE WHEN {old} < {new} THEN {new} ELSE {old} END")];
+    let raise = [format!(
+        "attempt = CASE WHEN {old} < {new} THEN {new} ELSE {old} END"
+    )];
     format!(
         "INSERT INTO {TABLE} (run, step, part, attempt, seq, job_identity, store) VALUES {} {}",
         parts.iter().map(row).collect::<Vec<_>>().join(", "),
@@ -117,19 +141,28 @@ pub async fn fence(
 ) -> Result<BTreeMap<i64, Checkpoint>> {
     let insert = raise(database.dialect(), run, step, parts);
     database.execute(&insert).await.at(|| TABLE)?;
-    let numbers = parts.iter().map(|(part, _)| part.to_string()).collect::<Vec<_>>().join(", ");
+    let numbers = parts
+        .iter()
+        .map(|(part, _)| part.to_string())
+        .collect::<Vec<_>>()
+        .join(", ");
     let select = format!(
         "SELECT part, attempt, progress FROM {TABLE} WHERE run = '{}' AND step = {step} AND part IN ({numbers})",
         run.uuid
     );
     let mut held = BTreeMap::new();
     for row in database.query(&select).await? {
-        let [part, attempt] = [0, 1].map(|at| row[at].cell().as_integer().unwrap_or_default() as i64);
+        let [part, attempt] =
+            [0, 1].map(|at| row[at].cell().as_integer().unwrap_or_default() as i64);
         if parts.contains(&(part, attempt)) {
             let progress = row[2].to_string();
             held.insert(
                 part,
-                if progress.is_empty() { Checkpoint::default() } else { serde_json::from_str(&progress)? },
+                if progress.is_empty() {
+                    Checkpoint::default()
+                } else {
+                    serde_json::from_str(&progress)?
+                },
             );
         }
     }

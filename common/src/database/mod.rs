@@ -51,14 +51,22 @@ pub struct Address {
 
 pub fn dialect_of(name: &str, url: &str, offset: i32) -> Result<Dialect> {
     Dialect::of(url, offset).ok_or_else(|| {
-        error!(Usage, "the URL of database {name} must begin with postgres://, mysql:// or sqlite://")
+        error!(
+            Usage,
+            "the URL of database {name} must begin with postgres://, mysql:// or sqlite://"
+        )
     })
 }
 
 /// Host and port. A password with a bare `/`, `?` or `#` in it would pass for them, so then there are none.
 fn server_of(url: &str) -> Option<&str> {
-    let after_scheme = url.split_once("://").filter(|(scheme, _)| *scheme != "sqlite")?.1;
-    let (authority, rest) = after_scheme.split_once(['/', '?', '#']).unwrap_or((after_scheme, ""));
+    let after_scheme = url
+        .split_once("://")
+        .filter(|(scheme, _)| *scheme != "sqlite")?
+        .1;
+    let (authority, rest) = after_scheme
+        .split_once(['/', '?', '#'])
+        .unwrap_or((after_scheme, ""));
     let (_, server) = authority.rsplit_once('@')?;
     Some(server).filter(|server| !server.is_empty() && !rest.contains('@'))
 }
@@ -66,8 +74,10 @@ fn server_of(url: &str) -> Option<&str> {
 impl Address {
     /// The file, if this is SQLite.
     pub fn file(&self) -> Option<PathBuf> {
-        let options: sqlx::sqlite::SqliteConnectOptions =
-            self.url.starts_with("sqlite:").then(|| self.url.parse().ok())??;
+        let options: sqlx::sqlite::SqliteConnectOptions = self
+            .url
+            .starts_with("sqlite:")
+            .then(|| self.url.parse().ok())??;
         Some(self.folder.join(options.get_filename()))
     }
 
@@ -82,12 +92,30 @@ impl Address {
             })
         };
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
-        connected.unwrap_or_else(|_| Err(error!(Outage, "no answer"))).map_err(|cause: Error| {
-            let class = if cause.class == Class::Transient { Class::Outage } else { cause.class };
-            let advice = if cause.passes() { "" } else { "; check its URL" };
-            let server = server_of(&self.url).map(|server| format!(" at {server}")).unwrap_or_default();
-            Error::new(class, format!("cannot connect to database {}{server}: {cause}{advice}", self.name))
-        })
+        connected
+            .unwrap_or_else(|_| Err(error!(Outage, "no answer")))
+            .map_err(|cause: Error| {
+                let class = if cause.class == Class::Transient {
+                    Class::Outage
+                } else {
+                    cause.class
+                };
+                let advice = if cause.passes() {
+                    ""
+                } else {
+                    "; check its URL"
+                };
+                let server = server_of(&self.url)
+                    .map(|server| format!(" at {server}"))
+                    .unwrap_or_default();
+                Error::new(
+                    class,
+                    format!(
+                        "cannot connect to database {}{server}: {cause}{advice}",
+                        self.name
+                    ),
+                )
+            })
     }
 }
 
@@ -112,7 +140,11 @@ impl Database {
     pub async fn open(address: &Address, notice: &Notice) -> Result<Self> {
         let connection = address.connect().await?;
         let watchdog = Watchdog::new(address.clone(), connection.session(), notice.clone());
-        Ok(Self { connection, watchdog, in_transaction: false })
+        Ok(Self {
+            connection,
+            watchdog,
+            in_transaction: false,
+        })
     }
 
     /// Says goodbye, which keeps the server's log clean. Dropping a session ends it just as surely.
@@ -176,7 +208,10 @@ impl Database {
             ),
         };
         let spelled = || partwise_data::spelling::boolean(&value.to_string());
-        let truth = value.as_integer().map(|number| number != 0).or_else(spelled);
+        let truth = value
+            .as_integer()
+            .map(|number| number != 0)
+            .or_else(spelled);
         Ok((truth.unwrap_or(false), value.brief()))
     }
 
@@ -194,7 +229,13 @@ impl Database {
         }
         let known = self.watchdog.watch(self.connection.table_names()).await?;
         let known: Vec<String> = known.iter().map(|row| row[0].to_string()).collect();
-        let advice = suggest(name, known.iter().map(String::as_str).filter(|name| *name != ledger::TABLE));
+        let advice = suggest(
+            name,
+            known
+                .iter()
+                .map(String::as_str)
+                .filter(|name| *name != ledger::TABLE),
+        );
         bail!(
             Permanent,
             "database {} has no table `{name}` that this account can see; {advice}",
@@ -202,14 +243,33 @@ impl Database {
         )
     }
 
-    pub async fn scan(&mut self, select: &Select, batch: &mut Batch, to: &mut dyn Consumer) -> Result<()> {
-        self.watchdog.watch(self.connection.scan(select, batch, &mut self.watchdog.pausing(to))).await?;
-        if batch.is_empty() { Ok(()) } else { connection::hand_on(batch, to).await }
+    pub async fn scan(
+        &mut self,
+        select: &Select,
+        batch: &mut Batch,
+        to: &mut dyn Consumer,
+    ) -> Result<()> {
+        self.watchdog
+            .watch(
+                self.connection
+                    .scan(select, batch, &mut self.watchdog.pausing(to)),
+            )
+            .await?;
+        if batch.is_empty() {
+            Ok(())
+        } else {
+            connection::hand_on(batch, to).await
+        }
     }
 
     pub async fn rows(&mut self, select: &Select) -> Result<Vec<Vec<Value>>> {
         let mut all = Gather(Vec::new());
-        self.scan(select, &mut Batch::new(vec![String::new(); select.items.len()]), &mut all).await?;
+        self.scan(
+            select,
+            &mut Batch::new(vec![String::new(); select.items.len()]),
+            &mut all,
+        )
+        .await?;
         Ok(all.0)
     }
 
@@ -233,11 +293,15 @@ impl Database {
     }
 
     async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
-        self.watchdog.watch(self.connection.insert(rows, ending)).await
+        self.watchdog
+            .watch(self.connection.insert(rows, ending))
+            .await
     }
 
     async fn update(&mut self, rows: Rows<'_>, join: &Join) -> Result<Option<Vec<usize>>> {
-        self.watchdog.watch(self.connection.update(rows, join)).await
+        self.watchdog
+            .watch(self.connection.update(rows, join))
+            .await
     }
 }
 
@@ -246,7 +310,10 @@ mod tests {
     #[test]
     fn a_server_is_named_without_any_of_a_password() {
         for (url, server) in [
-            ("postgres://app:se@cret@db:5432/app?sslmode=require", Some("db:5432")),
+            (
+                "postgres://app:se@cret@db:5432/app?sslmode=require",
+                Some("db:5432"),
+            ),
             ("mysql://app@db", Some("db")),
             ("postgres://app:12@34/cret@db/app", None),
             ("postgres://app:secret/app", None),

@@ -66,7 +66,10 @@ pub struct Table {
 
 impl Table {
     pub fn primary_key(&self) -> &[String] {
-        self.indexes.iter().find(|index| index.primary).map_or(&[], |index| &index.columns)
+        self.indexes
+            .iter()
+            .find(|index| index.primary)
+            .map_or(&[], |index| &index.columns)
     }
 
     pub fn find(&self, name: &str) -> Option<&ColumnInfo> {
@@ -78,7 +81,9 @@ impl Table {
     }
 
     pub fn is_indexed_by(&self, key: &[String]) -> bool {
-        self.indexes.iter().any(|index| index.columns.starts_with(key))
+        self.indexes
+            .iter()
+            .any(|index| index.columns.starts_with(key))
     }
 
     /// Whether no two rows can share these columns' values.
@@ -96,7 +101,8 @@ impl Table {
             unique: truth(&rows[0][2]),
             primary: truth(&rows[0][3]),
         };
-        self.indexes.extend(rows.chunk_by(|a, b| a[0] == b[0]).map(index));
+        self.indexes
+            .extend(rows.chunk_by(|a, b| a[0] == b[0]).map(index));
         self
     }
 }
@@ -106,10 +112,12 @@ pub fn position(columns: &[ColumnInfo], name: &str) -> Option<usize> {
 }
 
 pub fn column<'a>(columns: &'a [ColumnInfo], name: &str, owner: &str) -> Result<&'a ColumnInfo> {
-    position(columns, name).map(|at| &columns[at]).ok_or_else(|| {
-        let advice = suggest(name, columns.iter().map(|column| column.name.as_str()));
-        error!(Permanent, "{owner} has no column `{name}`; {advice}")
-    })
+    position(columns, name)
+        .map(|at| &columns[at])
+        .ok_or_else(|| {
+            let advice = suggest(name, columns.iter().map(|column| column.name.as_str()));
+            error!(Permanent, "{owner} has no column `{name}`; {advice}")
+        })
 }
 
 /// The numbers in a type such as `decimal(12, 2)`.
@@ -122,9 +130,13 @@ pub(super) fn type_size(type_name: &str) -> (Option<u32>, Option<u32>) {
 /// `schema.table`, either part in quotes or not.
 pub(super) fn split_name(name: &str) -> (Option<&str>, &str) {
     const QUOTES: [char; 2] = ['"', '`'];
-    let outside_quotes = |(at, _): &(usize, &str)| name[..*at].matches(QUOTES).count().is_multiple_of(2);
+    let outside_quotes =
+        |(at, _): &(usize, &str)| name[..*at].matches(QUOTES).count().is_multiple_of(2);
     match name.match_indices('.').find(outside_quotes) {
-        Some((at, _)) => (Some(name[..at].trim_matches(QUOTES)), name[at + 1..].trim_matches(QUOTES)),
+        Some((at, _)) => (
+            Some(name[..at].trim_matches(QUOTES)),
+            name[at + 1..].trim_matches(QUOTES),
+        ),
         None => (None, name.trim_matches(QUOTES)),
     }
 }

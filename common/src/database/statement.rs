@@ -39,7 +39,10 @@ pub enum Placeholder<'a> {
 
 impl Statement {
     pub fn split(sql: &str, dialect: Dialect) -> Vec<Self> {
-        let empty = || Self { text: String::new(), tokens: Vec::new() };
+        let empty = || Self {
+            text: String::new(),
+            tokens: Vec::new(),
+        };
         let (mut all, mut current, mut rest) = (Vec::new(), empty(), sql);
         while !rest.is_empty() {
             let (kind, len) = next_token(rest, current.text.chars().next_back(), dialect);
@@ -52,7 +55,9 @@ impl Statement {
                 current.text += if hint { token } else { " " };
             } else {
                 if !token.trim().is_empty() {
-                    current.tokens.push((kind, current.text.len()..current.text.len() + len));
+                    current
+                        .tokens
+                        .push((kind, current.text.len()..current.text.len() + len));
                 }
                 current.text += token;
             }
@@ -63,15 +68,21 @@ impl Statement {
     }
 
     fn token(&self, index: usize) -> &str {
-        self.tokens.get(index).map_or("", |(_, span)| &self.text[span.clone()])
+        self.tokens
+            .get(index)
+            .map_or("", |(_, span)| &self.text[span.clone()])
     }
 
     fn is(&self, index: usize, words: &[&str]) -> bool {
-        words.iter().any(|word| self.token(index).eq_ignore_ascii_case(word))
+        words
+            .iter()
+            .any(|word| self.token(index).eq_ignore_ascii_case(word))
     }
 
     fn count(&self, words: &[&str]) -> usize {
-        (0..self.tokens.len()).filter(|&index| self.is(index, words)).count()
+        (0..self.tokens.len())
+            .filter(|&index| self.is(index, words))
+            .count()
     }
 
     /// A trigger or routine holds semicolons of its own, between BEGIN and END.
@@ -82,18 +93,33 @@ impl Statement {
         self.is(0, &["CREATE"])
             && self.count(&["TRIGGER", "PROCEDURE", "FUNCTION", "EVENT"]) > 0
             && self.count(&["BEGIN", "CASE"])
-                + named_ends.map(|at| usize::from(!self.is(at, &["CASE"]))).sum::<usize>()
+                + named_ends
+                    .map(|at| usize::from(!self.is(at, &["CASE"])))
+                    .sum::<usize>()
                 > self.count(&["END"]) + self.pairs("END", "CASE")
     }
 
     fn pairs(&self, first: &str, second: &str) -> usize {
-        (1..self.tokens.len()).filter(|&at| self.is(at - 1, &[first]) && self.is(at, &[second])).count()
+        (1..self.tokens.len())
+            .filter(|&at| self.is(at - 1, &[first]) && self.is(at, &[second]))
+            .count()
     }
 
     pub fn controls_transaction(&self) -> bool {
         self.is(
             0,
-            &["BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE", "XA", "UNLOCK"],
+            &[
+                "BEGIN",
+                "START",
+                "COMMIT",
+                "END",
+                "ROLLBACK",
+                "ABORT",
+                "SAVEPOINT",
+                "RELEASE",
+                "XA",
+                "UNLOCK",
+            ],
         ) || self.is(0, &["PREPARE"]) && self.is(1, &["TRANSACTION"])
             || self.is(0, &["SET"]) && self.text.to_lowercase().contains("autocommit")
     }
@@ -101,12 +127,15 @@ impl Statement {
     /// Whether the statement commits by itself, or refuses to run in a transaction.
     pub fn runs_alone(&self, dialect: Dialect) -> bool {
         const COMMITS: &[&str] = &[
-            "ALTER", "ANALYZE", "CHECK", "CREATE", "DROP", "FLUSH", "GRANT", "LOCK", "OPTIMIZE", "RENAME",
-            "REPAIR", "REVOKE", "TRUNCATE",
+            "ALTER", "ANALYZE", "CHECK", "CREATE", "DROP", "FLUSH", "GRANT", "LOCK", "OPTIMIZE",
+            "RENAME", "REPAIR", "REVOKE", "TRUNCATE",
         ];
         match dialect {
             Dialect::MySql { .. } => self.is(0, COMMITS) && !self.is(1, &["TEMPORARY"]),
-            _ => self.is(0, &["VACUUM"]) || !self.is(0, &["REFRESH"]) && self.count(&["CONCURRENTLY"]) > 0,
+            _ => {
+                self.is(0, &["VACUUM"])
+                    || !self.is(0, &["REFRESH"]) && self.count(&["CONCURRENTLY"]) > 0
+            }
         }
     }
 
@@ -119,7 +148,10 @@ impl Statement {
     /// Whether it updates or deletes with no `:range`, and no other table that could stand in for one.
     pub fn sweeps(&self) -> bool {
         let reads = self.count(&["SELECT", "JOIN", "USING", "FROM"]) - self.pairs("DELETE", "FROM");
-        self.is(0, &["UPDATE", "DELETE"]) && reads == 0 && self.targets().len() == 1 && !self.uses_range()
+        self.is(0, &["UPDATE", "DELETE"])
+            && reads == 0
+            && self.targets().len() == 1
+            && !self.uses_range()
     }
 
     fn name(&self, index: usize) -> &str {
@@ -132,7 +164,10 @@ impl Statement {
         while self.token(index + 1) == "." {
             index += 2;
         }
-        (start..self.tokens.get(index).map_or(start, |(_, span)| span.end), index + 1)
+        (
+            start..self.tokens.get(index).map_or(start, |(_, span)| span.end),
+            index + 1,
+        )
     }
 
     /// The tables that it inserts into, updates or deletes from, and those that an UPDATE joins.
@@ -145,8 +180,9 @@ impl Statement {
                 && (at == 0 || !self.is(at - 1, &["FOR", "KEY", "DO"]))
                 || at > 0 && self.is(at - 1, &["DELETE"]) && self.is(at, &["FROM"]);
             if leads || joining && depth == 0 && self.is(at, &["JOIN", "STRAIGHT_JOIN", ","]) {
-                let (name, next) =
-                    self.dotted(at + 1 + usize::from(self.is(at + 1, &["ONLY", "IGNORE", "LOW_PRIORITY"])));
+                let (name, next) = self.dotted(
+                    at + 1 + usize::from(self.is(at + 1, &["ONLY", "IGNORE", "LOW_PRIORITY"])),
+                );
                 let alias = self.name(next + usize::from(self.is(next, &["AS"])));
                 targets.push(Target {
                     name: &self.text[name],
@@ -169,7 +205,10 @@ impl Statement {
                 list_depth = Some(depth);
                 let mut next = self.dotted(at + 1).1;
                 if self.token(at + 1) != "(" {
-                    columns.push(((next > at + 2).then(|| self.name(next - 3)), self.name(next - 1)));
+                    columns.push((
+                        (next > at + 2).then(|| self.name(next - 3)),
+                        self.name(next - 1),
+                    ));
                 }
                 while self.token(at + 1) == "(" && self.is(next - 1, &["(", ","]) {
                     columns.push((None, self.name(next)));
@@ -185,28 +224,45 @@ impl Statement {
     }
 
     fn placeholders(&self) -> impl Iterator<Item = (Placeholder<'_>, Range<usize>)> {
-        let found = self.tokens.iter().enumerate().filter(|(_, (kind, _))| *kind == Kind::Placeholder);
+        let found = self
+            .tokens
+            .iter()
+            .enumerate()
+            .filter(|(_, (kind, _))| *kind == Kind::Placeholder);
         found.map(|(at, (_, span))| match &self.token(at)[1..] {
-            "range" if self.token(at + 1) == "(" && self.token(at + 3) == ")" => {
-                (Placeholder::Range(Some(self.token(at + 2))), span.start..self.tokens[at + 3].1.end)
-            }
+            "range" if self.token(at + 1) == "(" && self.token(at + 3) == ")" => (
+                Placeholder::Range(Some(self.token(at + 2))),
+                span.start..self.tokens[at + 3].1.end,
+            ),
             "range" => (Placeholder::Range(None), span.clone()),
             name => (Placeholder::Name(name), span.clone()),
         })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.placeholders()
-            .filter_map(|(found, _)| if let Placeholder::Name(name) = found { Some(name) } else { None })
+        self.placeholders().filter_map(|(found, _)| {
+            if let Placeholder::Name(name) = found {
+                Some(name)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn uses_range(&self) -> bool {
-        self.placeholders().any(|(found, _)| matches!(found, Placeholder::Range(_)))
+        self.placeholders()
+            .any(|(found, _)| matches!(found, Placeholder::Range(_)))
     }
 
-    pub fn render(&self, mut fill: impl FnMut(Placeholder<'_>) -> Result<String>) -> Result<String> {
+    pub fn render(
+        &self,
+        mut fill: impl FnMut(Placeholder<'_>) -> Result<String>,
+    ) -> Result<String> {
         let (mut sql, mut copied) = (String::new(), 0);
-        for (placeholder, span) in self.placeholders().filter(|(_, span)| span.start < span.end) {
+        for (placeholder, span) in self
+            .placeholders()
+            .filter(|(_, span)| span.start < span.end)
+        {
             // The spaces keep a literal from joining its neighbours, as in E'…'.
             sql.extend([
                 self.text.get(copied..span.start).unwrap_or_default(),
@@ -225,10 +281,20 @@ fn is_word(letter: char) -> bool {
 }
 
 fn next_token(sql: &str, previous: Option<char>, dialect: Dialect) -> (Kind, usize) {
-    let (mysql, postgres) = (matches!(dialect, Dialect::MySql { .. }), dialect == Dialect::Postgres);
-    let word_end = |from: usize| sql[from..].find(|c| !is_word(c)).map_or(sql.len(), |len| from + len);
-    let through =
-        |from: usize, end: &str| sql[from..].find(end).map_or(sql.len(), |len| from + len + end.len());
+    let (mysql, postgres) = (
+        matches!(dialect, Dialect::MySql { .. }),
+        dialect == Dialect::Postgres,
+    );
+    let word_end = |from: usize| {
+        sql[from..]
+            .find(|c| !is_word(c))
+            .map_or(sql.len(), |len| from + len)
+    };
+    let through = |from: usize, end: &str| {
+        sql[from..]
+            .find(end)
+            .map_or(sql.len(), |len| from + len + end.len())
+    };
     let mut letters = sql.chars();
     let first = letters.next().unwrap_or(' ');
     match (first, letters.next().unwrap_or(' ')) {
@@ -249,13 +315,22 @@ fn next_token(sql: &str, previous: Option<char>, dialect: Dialect) -> (Kind, usi
         ('e' | 'E', '\'') if postgres => (Kind::Literal, 1 + quoted_len(&sql[1..], true)),
         ('\'', _) => (Kind::Literal, quoted_len(sql, mysql)),
         ('"' | '`', _) => (Kind::QuotedName, quoted_len(sql, mysql && first == '"')),
-        ('$', _) if postgres && !previous.is_some_and(is_word) && sql[word_end(1)..].starts_with('$') => {
-            (Kind::Literal, through(word_end(1) + 1, &sql[..=word_end(1)]))
+        ('$', _)
+            if postgres
+                && !previous.is_some_and(is_word)
+                && sql[word_end(1)..].starts_with('$') =>
+        {
+            (
+                Kind::Literal,
+                through(word_end(1) + 1, &sql[..=word_end(1)]),
+            )
         }
         (':', ':') => (Kind::Mark, 2),
         // After a word or a bracket, a colon belongs to a slice such as a[1:n].
         (':', next)
-            if is_word(next) && !next.is_numeric() && !previous.is_some_and(|c| is_word(c) || c == ']') =>
+            if is_word(next)
+                && !next.is_numeric()
+                && !previous.is_some_and(|c| is_word(c) || c == ']') =>
         {
             (Kind::Placeholder, word_end(1))
         }
@@ -270,7 +345,11 @@ fn quoted_len(sql: &str, backslashes: bool) -> usize {
         if bytes[at] == bytes[0] && bytes.get(at + 1) != Some(&bytes[0]) {
             return at + 1;
         }
-        at += if bytes[at] == bytes[0] || backslashes && bytes[at] == b'\\' { 2 } else { 1 };
+        at += if bytes[at] == bytes[0] || backslashes && bytes[at] == b'\\' {
+            2
+        } else {
+            1
+        };
     }
     sql.len()
 }
@@ -285,10 +364,12 @@ mod tests {
 
     #[test]
     fn placeholders_are_found_only_in_code() {
-        let sql =
-            "SELECT :a, ':b', E'\\':c', \":d\", x::int, y[1:n], $q$ :e; $q$ /* :f /* :g */ */ -- :h\n, :i";
+        let sql = "SELECT :a, ':b', E'\\':c', \":d\", x::int, y[1:n], $q$ :e; $q$ /* :f /* :g */ */ -- :h\n, :i";
         assert_eq!(one(sql).names().collect::<Vec<_>>(), ["a", "i"]);
-        let mysql = Statement::split("SELECT 'it\\'s :a', @x := :b # :c", Dialect::MySql { offset: 0 });
+        let mysql = Statement::split(
+            "SELECT 'it\\'s :a', @x := :b # :c",
+            Dialect::MySql { offset: 0 },
+        );
         assert_eq!(mysql[0].names().collect::<Vec<_>>(), ["b"]);
     }
 
@@ -301,12 +382,20 @@ mod tests {
 
     #[test]
     fn assignments_are_told_from_comparisons() {
-        let update =
-            one("UPDATE s.\"m\" x SET x.a = f(1, b), (c, d) = (1, 2), e = (SELECT 1 FROM z) WHERE id = 1");
-        assert_eq!(update.assigned(), [(Some("x"), "a"), (None, "c"), (None, "d"), (None, "e")]);
+        let update = one(
+            "UPDATE s.\"m\" x SET x.a = f(1, b), (c, d) = (1, 2), e = (SELECT 1 FROM z) WHERE id = 1",
+        );
+        assert_eq!(
+            update.assigned(),
+            [(Some("x"), "a"), (None, "c"), (None, "d"), (None, "e")]
+        );
         assert!(matches!(
             update.targets()[..],
-            [Target { name: "s.\"m\"", called: ["m", "x"], joined: false }]
+            [Target {
+                name: "s.\"m\"",
+                called: ["m", "x"],
+                joined: false
+            }]
         ));
     }
 }

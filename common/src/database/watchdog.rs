@@ -21,7 +21,8 @@ pub struct Notice(Arc<Mutex<Option<String>>>);
 
 impl Notice {
     pub fn set(&self, text: Option<String>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = text.map(crate::environment::scrub);
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
+            text.map(crate::environment::scrub);
     }
 
     fn take(&self) -> Option<String> {
@@ -29,7 +30,10 @@ impl Notice {
     }
 
     pub fn get(&self) -> Option<String> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 }
 
@@ -44,7 +48,13 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub fn new(address: Address, session: i64, notice: Notice) -> Self {
-        Self { address, session, notice, first_look: LOOK_EVERY, turns: Rc::default() }
+        Self {
+            address,
+            session,
+            notice,
+            first_look: LOOK_EVERY,
+            turns: Rc::default(),
+        }
     }
 
     /// A short `lock_timeout` ends a call before the usual look could name the lock's holder.
@@ -66,7 +76,10 @@ impl Watchdog {
         let ours = self.turns.replace(0).is_multiple_of(2);
         result.map_err(|cause| match cause.class {
             Class::Outage if ours => {
-                error!(Outage, "lost the connection to database {}: {cause}", self.address.name)
+                error!(
+                    Outage,
+                    "lost the connection to database {}: {cause}", self.address.name
+                )
             }
             Class::Contention if let Some(lock) = waited_for => {
                 error!(Contention, "gave way to {lock}")
@@ -87,19 +100,25 @@ impl Watchdog {
             let ask = async { self.address.connect().await?.activity(self.session).await };
             let answer = tokio::time::timeout(LOOK_EVERY * 2, ask).await;
             let name = &self.address.name;
-            let (is_silent, notice) = match answer.unwrap_or_else(|_| Err(error!(Outage, "no answer"))) {
-                Ok(Activity::Blocked { by }) => {
-                    (false, Some(format!("a lock in database {name}, held by {by}")))
-                }
-                Ok(Activity::Silent) => (true, None),
-                // A server that is out of connections is alive.
-                Err(cause)
-                    if cause.class == Class::Outage && !cause.message.to_lowercase().contains("too many") =>
-                {
-                    (true, Some(format!("database {name}, which does not answer")))
-                }
-                _ => (false, None),
-            };
+            let (is_silent, notice) =
+                match answer.unwrap_or_else(|_| Err(error!(Outage, "no answer"))) {
+                    Ok(Activity::Blocked { by }) => (
+                        false,
+                        Some(format!("a lock in database {name}, held by {by}")),
+                    ),
+                    Ok(Activity::Silent) => (true, None),
+                    // A server that is out of connections is alive.
+                    Err(cause)
+                        if cause.class == Class::Outage
+                            && !cause.message.to_lowercase().contains("too many") =>
+                    {
+                        (
+                            true,
+                            Some(format!("database {name}, which does not answer")),
+                        )
+                    }
+                    _ => (false, None),
+                };
             silent = if is_silent { silent + 1 } else { 0 };
             *spoke = true;
             self.notice.set(notice);
@@ -108,7 +127,10 @@ impl Watchdog {
     }
 
     pub fn pausing<'a>(&self, consumer: &'a mut dyn Consumer) -> impl Consumer + use<'a> {
-        Pausing { consumer, turns: self.turns.clone() }
+        Pausing {
+            consumer,
+            turns: self.turns.clone(),
+        }
     }
 }
 

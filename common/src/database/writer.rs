@@ -54,16 +54,22 @@ impl TableTarget {
             if count == batch.len() && (0..count).all(|row| info.kind.holds(given.get(row))) {
                 column.clone_from(given);
             } else {
-                rows.clone().try_for_each(|row| info.kind.coerce(given.get(row), zone, &mut column))?;
+                rows.clone()
+                    .try_for_each(|row| info.kind.coerce(given.get(row), zone, &mut column))?;
             }
             if info.wire.is_none() {
                 (0..count).try_for_each(|row| storable(column.get(row), info, dialect))?;
             }
             Ok(column)
         };
-        let columns = self.inputs.iter().zip(&self.change.columns).map(|(input, info)| {
-            shape(*input, info).map_err(|why: String| error!(BadRow, "column {}: {why}", info.name))
-        });
+        let columns = self
+            .inputs
+            .iter()
+            .zip(&self.change.columns)
+            .map(|(input, info)| {
+                shape(*input, info)
+                    .map_err(|why: String| error!(BadRow, "column {}: {why}", info.name))
+            });
         Ok(Batch::of(columns.collect::<Result<_>>()?, count))
     }
 
@@ -76,14 +82,21 @@ impl TableTarget {
         outcome: &mut Outcome,
     ) -> Result<()> {
         let shaped = self.shape(batch, rows.clone(), zone, database)?;
-        let missing = self.change.apply(database, &shaped, 0..shaped.len()).await?;
+        let missing = self
+            .change
+            .apply(database, &shaped, 0..shaped.len())
+            .await?;
         let missing = missing.into_iter().map(|row| rows.start + row);
         match &self.on_missing {
             OnMissing::Ignore => outcome.ignored.extend(missing),
             OnMissing::Reject => {
-                let cause =
-                    format!("table {}: no row has this key; see `on_missing`", self.change.table.name);
-                outcome.rejected.extend(missing.map(|row| (row, cause.clone())));
+                let cause = format!(
+                    "table {}: no row has this key; see `on_missing`",
+                    self.change.table.name
+                );
+                outcome
+                    .rejected
+                    .extend(missing.map(|row| (row, cause.clone())));
             }
             OnMissing::Divert(other) if missing.len() > 0 => {
                 let shaped = other.shape(batch, missing, zone, database)?;
@@ -113,13 +126,18 @@ async fn run_for_each(
                 let Placeholder::Name(name) = placeholder else {
                     bail!(Permanent, ":range has no meaning here")
                 };
-                let cell = params.get(name).or_else(|| Some(batch.columns[batch.position(name)?].get(row)));
-                Ok(dialect
-                    .literal(cell.ok_or_else(|| error!(Permanent, ":{name} is no parameter and no column"))?))
+                let cell = params
+                    .get(name)
+                    .or_else(|| Some(batch.columns[batch.position(name)?].get(row)));
+                Ok(dialect.literal(
+                    cell.ok_or_else(|| error!(Permanent, ":{name} is no parameter and no column"))?,
+                ))
             })?;
             sql.push(';');
         }
-        if row + 1 == rows.end || sql.len() > BYTES_PER_SEND || (row + 1).is_multiple_of(STATEMENTS_PER_SEND)
+        if row + 1 == rows.end
+            || sql.len() > BYTES_PER_SEND
+            || (row + 1).is_multiple_of(STATEMENTS_PER_SEND)
         {
             database.execute(&std::mem::take(&mut sql)).await?;
         }
@@ -130,7 +148,9 @@ async fn run_for_each(
 impl Writer {
     /// Whether the step's chunks must write one after another.
     pub fn needs_turns(&self, dialect: Dialect) -> bool {
-        let Self::Table(target) = self else { return false };
+        let Self::Table(target) = self else {
+            return false;
+        };
         target.change.races(dialect)
             || matches!(&target.on_missing, OnMissing::Divert(other) if other.change.races(dialect))
     }
@@ -145,8 +165,9 @@ impl Writer {
         spare: usize,
     ) -> Result<Outcome> {
         let mut outcome = Outcome::default();
-        let mut waiting: Vec<Range<usize>> =
-            std::iter::once(0..batch.len()).filter(|all| !all.is_empty()).collect();
+        let mut waiting: Vec<Range<usize>> = std::iter::once(0..batch.len())
+            .filter(|all| !all.is_empty())
+            .collect();
         while let Some(rows) = waiting.pop().filter(|_| outcome.rejected.len() <= spare) {
             database.transact("SAVEPOINT partwise").await?;
             let cause = match Self::try_rows(writers, database, batch, rows.clone(), zone).await {
@@ -157,7 +178,11 @@ impl Writer {
                 Ok(missed) => {
                     database.execute("RELEASE SAVEPOINT partwise").await?;
                     // With several writers, a row that one ignores is still written by the others.
-                    let ignored = if writers.len() == 1 { missed.ignored } else { Vec::new() };
+                    let ignored = if writers.len() == 1 {
+                        missed.ignored
+                    } else {
+                        Vec::new()
+                    };
                     outcome.written += rows.len() - missed.rejected.len() - ignored.len();
                     outcome.rejected.extend(missed.rejected);
                     outcome.ignored.extend(ignored);
@@ -189,7 +214,9 @@ impl Writer {
         for writer in writers {
             match writer {
                 Self::Table(target) => {
-                    let written = target.write(database, batch, rows.clone(), zone, &mut missed).await;
+                    let written = target
+                        .write(database, batch, rows.clone(), zone, &mut missed)
+                        .await;
                     written.at(|| format!("table {}", target.change.table.name))?;
                 }
                 Self::Sql(statements, params) => {

@@ -53,13 +53,18 @@ impl Field {
                 .collect();
         }
         let matching = |equal: fn(&str, &str) -> bool, name: &String| {
-            (0..cells.len()).filter(|&at| equal(&cells[at], name)).collect()
+            (0..cells.len())
+                .filter(|&at| equal(&cells[at], name))
+                .collect()
         };
         let tries = self
             .spellings()
             .iter()
             .flat_map(|name| [matching(|a, b| a == b, name), matching(same_name, name)]);
-        tries.into_iter().find(|places: &Vec<usize>| !places.is_empty()).unwrap_or_default()
+        tries
+            .into_iter()
+            .find(|places: &Vec<usize>| !places.is_empty())
+            .unwrap_or_default()
     }
 }
 
@@ -81,12 +86,23 @@ fn candidates(records: &mut Records, path: &Path, read: &Read) -> Result<Vec<Can
     for delimiter in delimiters {
         let (mut scanner, mut start) = (Scanner::new(delimiter), 0);
         for records in 1..=ROWS_SEARCHED {
-            let Scanned::Record { end, .. } = scanner.record(text.as_bytes(), start, whole, &mut fields)
+            let Scanned::Record { end, .. } =
+                scanner.record(text.as_bytes(), start, whole, &mut fields)
             else {
                 break;
             };
-            let cells = fields.iter().map(|field| field.text(text).trim().to_owned()).collect();
-            found.extend(Some(Candidate { delimiter, records, cells }).filter(|row| row.filled() > 0));
+            let cells = fields
+                .iter()
+                .map(|field| field.text(text).trim().to_owned())
+                .collect();
+            found.extend(
+                Some(Candidate {
+                    delimiter,
+                    records,
+                    cells,
+                })
+                .filter(|row| row.filled() > 0),
+            );
             start = end;
         }
     }
@@ -95,9 +111,16 @@ fn candidates(records: &mut Records, path: &Path, read: &Read) -> Result<Vec<Can
 
 /// With no names to go by: the separator that cuts the most rows alike, and the first row that is no title.
 fn widest(rows: &[Candidate]) -> Option<&Candidate> {
-    let (shape, mut alike) = (|row: &Candidate| (row.delimiter, row.cells.len()), BTreeMap::new());
-    rows.iter().for_each(|row| *alike.entry(shape(row)).or_insert(0) += 1);
-    let usual = rows.iter().rev().max_by_key(|row| (row.cells.len() > 1, alike[&shape(row)]))?;
+    let (shape, mut alike) = (
+        |row: &Candidate| (row.delimiter, row.cells.len()),
+        BTreeMap::new(),
+    );
+    rows.iter()
+        .for_each(|row| *alike.entry(shape(row)).or_insert(0) += 1);
+    let usual = rows
+        .iter()
+        .rev()
+        .max_by_key(|row| (row.cells.len() > 1, alike[&shape(row)]))?;
     let mut same = rows.iter().filter(|row| row.delimiter == usual.delimiter);
     let fullest = same.clone().map(Candidate::filled).max()?;
     same.find(|row| row.filled() * 2 > fullest)
@@ -112,7 +135,10 @@ pub fn guess_names(
 ) -> Result<Vec<String>> {
     let rows = candidates(records, path, read)?;
     let known = |row: &&Candidate| {
-        expected.iter().filter(|name| row.cells.iter().any(|cell| same_name(cell, name))).count()
+        expected
+            .iter()
+            .filter(|name| row.cells.iter().any(|cell| same_name(cell, name)))
+            .count()
     };
     let best = rows
         .iter()
@@ -130,13 +156,21 @@ pub fn guess_names(
 
 impl Header {
     /// Leaves `records` before the first row of data. `None` if the file holds nothing.
-    pub fn find(records: &mut Records, path: &Path, read: &Read, fields: &[Field]) -> Result<Option<Self>> {
+    pub fn find(
+        records: &mut Records,
+        path: &Path,
+        read: &Read,
+        fields: &[Field],
+    ) -> Result<Option<Self>> {
         let rows = candidates(records, path, read)?;
         let Some(plainest) = widest(&rows) else {
             // Whatever hid the first row, such as an unclosed quote, is reported as it is read.
             while records.advance()? {
                 if !records.is_blank_from(0) {
-                    bail!(Permanent, "there is no header in the first {ROWS_SEARCHED} rows");
+                    bail!(
+                        Permanent,
+                        "there is no header in the first {ROWS_SEARCHED} rows"
+                    );
                 }
             }
             return Ok(None);
@@ -157,11 +191,19 @@ impl Header {
                 places,
             }));
         }
-        let found =
-            |row: &Candidate| fields.iter().filter(|field| !field.places(&row.cells).is_empty()).count();
-        let best =
-            rows.iter().rev().max_by_key(|row| (found(row), std::cmp::Reverse(row.records), row.cells.len()));
-        let header = best.filter(|row| positions.is_none() && found(row) > 0).unwrap_or(plainest);
+        let found = |row: &Candidate| {
+            fields
+                .iter()
+                .filter(|field| !field.places(&row.cells).is_empty())
+                .count()
+        };
+        let best = rows
+            .iter()
+            .rev()
+            .max_by_key(|row| (found(row), std::cmp::Reverse(row.records), row.cells.len()));
+        let header = best
+            .filter(|row| positions.is_none() && found(row) > 0)
+            .unwrap_or(plainest);
         let mut places = Vec::new();
         for field in fields {
             let name = field.spellings().join("` or `");
@@ -172,14 +214,25 @@ impl Header {
                     "the header has no column `{name}`; {}. If it should be there, check `encoding` and `delimiter`",
                     suggest(&name, header.cells.iter().map(String::as_str))
                 ),
-                _ => bail!(Permanent, "the header has `{name}` twice; give `from` as a position"),
+                _ => bail!(
+                    Permanent,
+                    "the header has `{name}` twice; give `from` as a position"
+                ),
             }
         }
         records.set_delimiter(header.delimiter);
         for _ in 0..header.records {
             records.advance()?;
         }
-        let named = header.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
-        Ok(Some(Self { places, least: named, most: header.cells.len() }))
+        let named = header
+            .cells
+            .iter()
+            .rposition(|cell| !cell.is_empty())
+            .map_or(0, |last| last + 1);
+        Ok(Some(Self {
+            places,
+            least: named,
+            most: header.cells.len(),
+        }))
     }
 }

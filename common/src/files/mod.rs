@@ -23,14 +23,21 @@ pub fn encoding(read: &Read) -> Result<&'static Encoding> {
         _ => stated,
     };
     Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-        error!(Usage, "{stated:?} is not an encoding; use a name like utf-8, euc-kr, windows-1252 or utf-16")
+        error!(
+            Usage,
+            "{stated:?} is not an encoding; use a name like utf-8, euc-kr, windows-1252 or utf-16"
+        )
     })
 }
 
 pub fn is_gzip(path: &std::path::Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
 }
 
 pub fn is_tsv(path: &std::path::Path) -> bool {
-    path.to_string_lossy().to_lowercase().trim_end_matches(".gz").ends_with(".tsv")
+    path.to_string_lossy()
+        .to_lowercase()
+        .trim_end_matches(".gz")
+        .ends_with(".tsv")
 }

@@ -18,8 +18,13 @@ pub struct Pattern {
 }
 
 pub fn entry(name: String, metadata: &std::fs::Metadata) -> Result<FileEntry> {
-    let modified = jiff::Timestamp::try_from(metadata.modified()?).map_or(0, calendar::from_instant);
-    Ok(FileEntry { name, bytes: metadata.len(), modified })
+    let modified =
+        jiff::Timestamp::try_from(metadata.modified()?).map_or(0, calendar::from_instant);
+    Ok(FileEntry {
+        name,
+        bytes: metadata.len(),
+        modified,
+    })
 }
 
 impl Pattern {
@@ -27,7 +32,11 @@ impl Pattern {
         let text = Template::of_params(text, TemplatePlace::Pattern, params)?;
         let literal = &text[..text.find(['*', '?', '[']).unwrap_or(text.len())];
         let (prefix, rest) = text.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
-        Ok(Self { prefix: prefix.into(), base: folder.join(prefix), rest: rest.into() })
+        Ok(Self {
+            prefix: prefix.into(),
+            base: folder.join(prefix),
+            rest: rest.into(),
+        })
     }
 
     /// In order of name. As in a shell, `*` passes over names that begin with a dot.
@@ -44,11 +53,25 @@ impl Pattern {
         for path in paths {
             let path = path.map_err(|cause| error!(Permanent, "{cause}"))?;
             let name = path.strip_prefix(&self.base).unwrap_or(&path).to_str();
-            let name =
-                name.ok_or_else(|| error!(Permanent, "the name {} is not UTF-8; rename it", path.display()))?;
-            if wants_hidden || !name.split('/').any(|part| part.starts_with('.') && part != "..") {
+            let name = name.ok_or_else(|| {
+                error!(
+                    Permanent,
+                    "the name {} is not UTF-8; rename it",
+                    path.display()
+                )
+            })?;
+            if wants_hidden
+                || !name
+                    .split('/')
+                    .any(|part| part.starts_with('.') && part != "..")
+            {
                 let metadata = path.metadata().at(|| path.display())?;
-                files.extend(metadata.is_file().then(|| entry(name.into(), &metadata)).transpose()?);
+                files.extend(
+                    metadata
+                        .is_file()
+                        .then(|| entry(name.into(), &metadata))
+                        .transpose()?,
+                );
             }
         }
         Ok(files)

@@ -36,9 +36,9 @@ impl Records {
     pub fn open(path: &Path, encoding: &'static Encoding) -> Result<Self> {
         let file = File::open(path)?;
         let input: Box<dyn Read> = match super::is_gzip(path) {
-            true => {
-                Box::new(flate2::bufread::MultiGzDecoder::new(BufReader::with_capacity(READ_BYTES, file)))
-            }
+            true => Box::new(flate2::bufread::MultiGzDecoder::new(
+                BufReader::with_capacity(READ_BYTES, file),
+            )),
             false => Box::new(file),
         };
         Ok(Self {
@@ -64,19 +64,30 @@ impl Records {
         self.text.drain(..self.next);
         (self.current, self.next) = (0, 0);
         self.scanner.reset();
-        let len = self.input.read(&mut self.raw).map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::UnexpectedEof | std::io::ErrorKind::InvalidInput => {
-                error!(Permanent, "the gzip data is cut short or damaged ({cause}); fetch the file again")
-            }
-            _ => cause.into(),
-        })?;
+        let len = self
+            .input
+            .read(&mut self.raw)
+            .map_err(|cause| match cause.kind() {
+                std::io::ErrorKind::UnexpectedEof | std::io::ErrorKind::InvalidInput => {
+                    error!(
+                        Permanent,
+                        "the gzip data is cut short or damaged ({cause}); fetch the file again"
+                    )
+                }
+                _ => cause.into(),
+            })?;
         self.whole = len == 0;
         self.text.reserve(len * 3 + 16);
-        let (result, _) =
-            self.decoder.decode_to_string_without_replacement(&self.raw[..len], &mut self.text, self.whole);
+        let (result, _) = self.decoder.decode_to_string_without_replacement(
+            &self.raw[..len],
+            &mut self.text,
+            self.whole,
+        );
         if result != DecoderResult::InputEmpty {
-            let (line, name) =
-                (self.next_line + self.text.matches('\n').count() as u64, self.decoder.encoding().name());
+            let (line, name) = (
+                self.next_line + self.text.matches('\n').count() as u64,
+                self.decoder.encoding().name(),
+            );
             bail!(
                 Permanent,
                 "line {line} is not valid {name}; set `encoding` in `read` to the one that the file was saved in"
@@ -104,7 +115,12 @@ impl Records {
     #[inline]
     pub fn advance(&mut self) -> Result<bool> {
         loop {
-            match self.scanner.record(self.text.as_bytes(), self.next, self.whole, &mut self.fields) {
+            match self.scanner.record(
+                self.text.as_bytes(),
+                self.next,
+                self.whole,
+                &mut self.fields,
+            ) {
                 Scanned::Record { end, lines } => {
                     (self.current, self.next, self.line) = (self.next, end, self.next_line);
                     self.next_line += lines;
@@ -112,7 +128,11 @@ impl Records {
                 }
                 Scanned::End => return Ok(false),
                 Scanned::UnclosedQuote => {
-                    bail!(Permanent, "line {}: a quote opens and never closes; mend the file", self.next_line)
+                    bail!(
+                        Permanent,
+                        "line {}: a quote opens and never closes; mend the file",
+                        self.next_line
+                    )
                 }
                 Scanned::NeedsMore if self.text.len() - self.next > LONGEST_RECORD => {
                     bail!(
@@ -132,7 +152,9 @@ impl Records {
 
     #[inline]
     pub fn cell(&self, index: usize) -> Cow<'_, str> {
-        self.fields.get(index).map_or(Cow::Borrowed(""), |field| field.text(&self.text))
+        self.fields
+            .get(index)
+            .map_or(Cow::Borrowed(""), |field| field.text(&self.text))
     }
 
     /// Whether every cell from one on is empty.
@@ -144,7 +166,10 @@ impl Records {
     /// Whether the record is empty, or holds only separators.
     #[inline]
     pub fn is_blank(&self) -> bool {
-        self.text.as_bytes().get(self.current).is_none_or(|first| !first.is_ascii_alphanumeric())
+        self.text
+            .as_bytes()
+            .get(self.current)
+            .is_none_or(|first| !first.is_ascii_alphanumeric())
             && self.is_blank_from(0)
     }
 
@@ -157,7 +182,11 @@ impl Records {
     pub fn position(&self) -> (u64, u64, u32) {
         let mut crc = self.crc.clone();
         crc.update(&self.text.as_bytes()[..self.next]);
-        (self.dropped + self.next as u64, self.next_line, crc.finalize())
+        (
+            self.dropped + self.next as u64,
+            self.next_line,
+            crc.finalize(),
+        )
     }
 
     /// Goes to a position. False if the text before it is not what it was.
@@ -166,8 +195,9 @@ impl Records {
             self.next = self.text.len();
             self.read_more()?;
         }
-        let Some(next) =
-            offset.checked_sub(self.dropped).filter(|&next| self.text.is_char_boundary(next as usize))
+        let Some(next) = offset
+            .checked_sub(self.dropped)
+            .filter(|&next| self.text.is_char_boundary(next as usize))
         else {
             return Ok(false);
         };

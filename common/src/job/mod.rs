@@ -34,7 +34,13 @@ pub struct JobFile {
 
 impl JobFile {
     pub fn name(&self) -> String {
-        let stem = || self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let stem = || {
+            self.path
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
         self.job.name.clone().unwrap_or_else(stem)
     }
 
@@ -45,7 +51,11 @@ impl JobFile {
 
     /// A step's place in the file, for a message.
     pub fn place(&self, step: usize) -> String {
-        format!("{}:{}", self.path.file_name().unwrap_or_default().display(), self.lines[step])
+        format!(
+            "{}:{}",
+            self.path.file_name().unwrap_or_default().display(),
+            self.lines[step]
+        )
     }
 }
 
@@ -55,9 +65,15 @@ pub fn schema() -> serde_json::Value {
 
 impl Job {
     pub fn zone(&self) -> Result<TimeZone> {
-        let Some(name) = &self.timezone else { return Ok(TimeZone::UTC) };
-        TimeZone::get(name)
-            .map_err(|_| error!(Usage, "{name:?} is not a time zone; use a name like Asia/Seoul"))
+        let Some(name) = &self.timezone else {
+            return Ok(TimeZone::UTC);
+        };
+        TimeZone::get(name).map_err(|_| {
+            error!(
+                Usage,
+                "{name:?} is not a time zone; use a name like Asia/Seoul"
+            )
+        })
     }
 
     pub fn position(&self, step: &str) -> Option<usize> {
@@ -67,7 +83,11 @@ impl Job {
     /// The steps that one waits for directly.
     pub fn before(&self, step: usize) -> Vec<usize> {
         match &self.steps[step].after {
-            Some(names) => names.list().iter().filter_map(|name| self.position(name)).collect(),
+            Some(names) => names
+                .list()
+                .iter()
+                .filter_map(|name| self.position(name))
+                .collect(),
             None => step.checked_sub(1).into_iter().collect(),
         }
     }
@@ -86,15 +106,25 @@ impl Job {
 
     /// The database that a part of a step means.
     fn database<'a>(&'a self, step: &'a Step, named: &'a Option<String>) -> Option<&'a str> {
-        let only = self.databases.keys().next().filter(|_| self.databases.len() == 1);
-        named.as_ref().or(step.database.as_ref()).or(only).map(String::as_str)
+        let only = self
+            .databases
+            .keys()
+            .next()
+            .filter(|_| self.databases.len() == 1);
+        named
+            .as_ref()
+            .or(step.database.as_ref())
+            .or(only)
+            .map(String::as_str)
     }
 
     pub fn source<'a>(&'a self, step: &'a Step) -> Option<&'a str> {
         match &step.read {
             Some(read) if read.pattern().is_some() => None,
             Some(read) => self.database(step, &read.database),
-            None => self.database(step, &None).filter(|_| step.command.is_none()),
+            None => self
+                .database(step, &None)
+                .filter(|_| step.command.is_none()),
         }
     }
 
@@ -112,17 +142,26 @@ impl Job {
             PauseWhile::Query(sql) => (None, sql),
             PauseWhile::In { database, sql } => (database.as_deref(), sql),
         };
-        Some((named.or(self.target(step)).or(self.source(step)).or(self.database(step, &None)), sql))
+        Some((
+            named
+                .or(self.target(step))
+                .or(self.source(step))
+                .or(self.database(step, &None)),
+            sql,
+        ))
     }
 }
 
 impl Step {
     pub fn attempts(&self) -> i64 {
-        self.attempts.unwrap_or(if self.command.is_some() { 1 } else { 3 }).into()
+        self.attempts
+            .unwrap_or(if self.command.is_some() { 1 } else { 3 })
+            .into()
     }
 
     pub fn retry_for(&self) -> Duration {
-        self.retry_for.map_or(Duration::from_secs(600), |span| span.0)
+        self.retry_for
+            .map_or(Duration::from_secs(600), |span| span.0)
     }
 
     pub fn aggregates(&self) -> bool {
@@ -131,16 +170,24 @@ impl Step {
 
     /// Whether partitions leave partials in the store, for a merge to write.
     pub fn merges(&self) -> bool {
-        self.write.iter().any(|write| write.aggregates() || write.file.is_some())
+        self.write
+            .iter()
+            .any(|write| write.aggregates() || write.file.is_some())
     }
 
     pub fn runs_programs(&self) -> bool {
-        self.command.is_some() || self.process.iter().any(|process| matches!(process, Process::Exec(_)))
+        self.command.is_some()
+            || self
+                .process
+                .iter()
+                .any(|process| matches!(process, Process::Exec(_)))
     }
 
     /// Whether a processor may use or add any column.
     pub fn has_free_columns(&self) -> bool {
-        self.process.iter().any(|process| matches!(process, Process::Exec(_) | Process::Rust(_)))
+        self.process
+            .iter()
+            .any(|process| matches!(process, Process::Exec(_) | Process::Rust(_)))
     }
 }
 
@@ -161,9 +208,11 @@ impl Process {
     pub fn templates(&self) -> Vec<&String> {
         match self {
             Self::Http(http) => http.headers.values().chain([&http.url]).collect(),
-            Self::Download(download) => {
-                download.headers.values().chain([&download.url, &download.to]).collect()
-            }
+            Self::Download(download) => download
+                .headers
+                .values()
+                .chain([&download.url, &download.to])
+                .collect(),
             Self::DeleteFile(delete) => vec![&delete.path],
             Self::Exec(_) | Self::Rust(_) => vec![],
         }

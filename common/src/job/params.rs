@@ -16,7 +16,10 @@ pub struct Params(pub BTreeMap<String, Value>);
 impl Params {
     /// `now` is on the clocks of the job's zone.
     pub fn resolve(job: &Job, given: &[(String, String)], now: jiff::Timestamp) -> Result<Self> {
-        if let Some((name, _)) = given.iter().find(|(name, _)| !job.params.contains_key(name)) {
+        if let Some((name, _)) = given
+            .iter()
+            .find(|(name, _)| !job.params.contains_key(name))
+        {
             let advice = suggest(name, job.params.keys().map(String::as_str));
             bail!(Usage, "the job has no parameter `{name}`; {advice}");
         }
@@ -31,7 +34,10 @@ impl Params {
                     )
                 }
                 (None, Some(default)) => default.to_string(),
-                (None, None) => bail!(Usage, "the parameter `{name}` has no default; pass -p {name}=VALUE"),
+                (None, None) => bail!(
+                    Usage,
+                    "the parameter `{name}` has no default; pass -p {name}=VALUE"
+                ),
             };
             let value = parse(param.kind, &text, now, &zone);
             values.insert(
@@ -52,7 +58,10 @@ impl Params {
             Value::Bool(truth) => (*truth).into(),
             other => other.to_string().into(),
         };
-        self.0.iter().map(|(name, value)| (name.clone(), plain(value))).collect()
+        self.0
+            .iter()
+            .map(|(name, value)| (name.clone(), plain(value)))
+            .collect()
     }
 }
 
@@ -81,15 +90,21 @@ pub(super) fn parse(
         Type::Date | Type::Timestamp => {
             const FORMS: &str = "is not a date; write 2024-05-31, or now, today, week_start, month_start or \
                                  year_start, plus or minus a span such as 1 day";
-            let time =
-                match (relative(text.trim(), zone.to_datetime(now)), spelling::moment(text.trim(), None)) {
-                    (Some(time), _) => calendar::from_civil(time),
-                    (_, Ok(Cell::Date(date))) => calendar::midnight(date).ok_or(FORMS)?,
-                    (_, Ok(Cell::Instant(instant))) => calendar::to_local(instant, zone),
-                    (_, Ok(Cell::Timestamp(time))) => time,
-                    _ => return Err(FORMS.into()),
-                };
-            if kind == Type::Date { Value::Date(calendar::date_of(time)) } else { Value::Timestamp(time) }
+            let time = match (
+                relative(text.trim(), zone.to_datetime(now)),
+                spelling::moment(text.trim(), None),
+            ) {
+                (Some(time), _) => calendar::from_civil(time),
+                (_, Ok(Cell::Date(date))) => calendar::midnight(date).ok_or(FORMS)?,
+                (_, Ok(Cell::Instant(instant))) => calendar::to_local(instant, zone),
+                (_, Ok(Cell::Timestamp(time))) => time,
+                _ => return Err(FORMS.into()),
+            };
+            if kind == Type::Date {
+                Value::Date(calendar::date_of(time))
+            } else {
+                Value::Timestamp(time)
+            }
         }
     })
 }
@@ -100,7 +115,10 @@ fn relative(text: &str, now: DateTime) -> Option<DateTime> {
     let mut time = match anchor.trim().to_lowercase().as_str() {
         "now" => now.with().subsec_nanosecond(0).build().ok()?,
         "today" => today.into(),
-        "week_start" => today.checked_sub(today.weekday().to_monday_zero_offset().days()).ok()?.into(),
+        "week_start" => today
+            .checked_sub(today.weekday().to_monday_zero_offset().days())
+            .ok()?
+            .into(),
         "month_start" => today.first_of_month().into(),
         "year_start" => today.first_of_year().into(),
         _ => return None,
@@ -108,7 +126,9 @@ fn relative(text: &str, now: DateTime) -> Option<DateTime> {
     while let Some((sign, tail)) = rest.split_at_checked(1) {
         let (span, tail) = tail.split_at(tail.find(['+', '-']).unwrap_or(tail.len()));
         let span: jiff::Span = span.trim().parse().ok()?;
-        time = time.checked_add(if sign == "-" { -span } else { span }).ok()?;
+        time = time
+            .checked_add(if sign == "-" { -span } else { span })
+            .ok()?;
         rest = tail;
     }
     Some(time)
@@ -120,8 +140,10 @@ mod tests {
 
     #[test]
     fn relative_dates_follow_the_zone() {
-        let (now, seoul) =
-            ("2024-03-31T16:30:00Z".parse().unwrap(), jiff::tz::TimeZone::get("Asia/Seoul").unwrap());
+        let (now, seoul) = (
+            "2024-03-31T16:30:00Z".parse().unwrap(),
+            jiff::tz::TimeZone::get("Asia/Seoul").unwrap(),
+        );
         let date = |text| parse(Type::Date, text, now, &seoul).map(|value| value.to_string());
         assert_eq!(date("today").unwrap(), "2024-04-01");
         assert_eq!(date("today - 1 day").unwrap(), "2024-03-31");

@@ -17,18 +17,35 @@ impl JobFile {
             std::io::ErrorKind::InvalidData => {
                 error!(Usage, "{} is not UTF-8; save it as UTF-8", path.display())
             }
-            _ => error!(Usage, "cannot read the job file {}: {cause}", path.display()),
+            _ => error!(
+                Usage,
+                "cannot read the job file {}: {cause}",
+                path.display()
+            ),
         };
         let text = std::fs::read_to_string(path).map_err(unreadable)?;
         let at = |offset: usize, cause: &str| error!(Usage, "{}", show(path, &text, offset, cause));
-        let misread =
-            |error: toml::de::Error| at(error.span().map_or(0, |span| span.start), &reword(error.message()));
+        let misread = |error: toml::de::Error| {
+            at(
+                error.span().map_or(0, |span| span.start),
+                &reword(error.message()),
+            )
+        };
         let job: Job = toml::from_str(&text).map_err(misread)?;
         let document = DeValue::Table(DeTable::parse(&text).map_err(misread)?.into_inner());
         check::check(&job).map_err(|fault| at(offset(&document, &fault.key), &fault.cause))?;
-        let line = |step| line_of(&text, offset(&document, &["step".into(), format!("{step}")]));
+        let line = |step| {
+            line_of(
+                &text,
+                offset(&document, &["step".into(), format!("{step}")]),
+            )
+        };
         let lines = (0..job.steps.len()).map(line).collect();
-        Ok(Self { job, path: std::path::absolute(path)?, lines })
+        Ok(Self {
+            job,
+            path: std::path::absolute(path)?,
+            lines,
+        })
     }
 }
 
@@ -48,7 +65,11 @@ fn offset(document: &DeValue<'_>, key: &[String]) -> usize {
 }
 
 fn line_of(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
 }
 
 fn show(path: &Path, text: &str, offset: usize, cause: &str) -> String {
@@ -56,7 +77,11 @@ fn show(path: &Path, text: &str, offset: usize, cause: &str) -> String {
     let line = text.lines().nth(number - 1).unwrap_or_default().trim();
     // A line that may hold a secret is named but not repeated.
     let private = line.contains("://") && line.contains('@') || super::stored::names_a_secret(line);
-    let line: String = if private { "…".into() } else { line.chars().take(200).collect() };
+    let line: String = if private {
+        "…".into()
+    } else {
+        line.chars().take(200).collect()
+    };
     format!("{}:{number}: {cause}\n  {number} | {line}", path.display())
 }
 
@@ -76,12 +101,17 @@ fn reword(message: &str) -> String {
 pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let nearness = |name: &str| strsim::jaro_winkler(&unknown.to_lowercase(), &name.to_lowercase());
-    let nearest = known.iter().max_by(|a, b| nearness(a).total_cmp(&nearness(b)));
+    let nearest = known
+        .iter()
+        .max_by(|a, b| nearness(a).total_cmp(&nearness(b)));
     match nearest {
         Some(name) if nearness(name) > 0.75 || strsim::osa_distance(unknown, name) == 1 => {
             format!("did you mean `{name}`?")
         }
-        Some(_) => format!("the choices are {}", known[..known.len().min(30)].join(", ")),
+        Some(_) => format!(
+            "the choices are {}",
+            known[..known.len().min(30)].join(", ")
+        ),
         None => "there is none to choose from".into(),
     }
 }

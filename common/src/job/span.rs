@@ -19,10 +19,16 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let span = text.trim().parse::<jiff::Span>().ok();
-        let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
-        let length =
-            signed.and_then(|signed| Duration::try_from(signed).ok()).filter(|&time| time <= LONGEST);
-        length.map(Self).ok_or_else(|| format!("{text:?} is not a length of time; write 30s, 10m, 3h or 7d"))
+        let signed = span.and_then(|span| {
+            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+                .ok()
+        });
+        let length = signed
+            .and_then(|signed| Duration::try_from(signed).ok())
+            .filter(|&time| time <= LONGEST);
+        length
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a length of time; write 30s, 10m, 3h or 7d"))
     }
 }
 
@@ -42,6 +48,10 @@ impl From<Span> for String {
 
 impl std::fmt::Display for Span {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:#}", jiff::SignedDuration::try_from(self.0).unwrap_or_default())
+        write!(
+            f,
+            "{:#}",
+            jiff::SignedDuration::try_from(self.0).unwrap_or_default()
+        )
     }
 }

@@ -9,7 +9,11 @@ use regex::Regex;
 use super::Params;
 use crate::{Result, bail, environment, error};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// Where the text lands, which decides how a value is escaped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +50,11 @@ impl Template {
             let part = |name| found.name(name).map(|part| part.as_str().to_owned());
             pieces.push(Piece::Text(text[copied..found.get_match().start()].into()));
             pieces.extend(part("variable").map(|name| Piece::Variable(name, part("default"))));
-            pieces.extend(part("escaped").map(Piece::Text).or(part("name").map(Piece::Name)));
+            pieces.extend(
+                part("escaped")
+                    .map(Piece::Text)
+                    .or(part("name").map(Piece::Name)),
+            );
             copied = found.get_match().end();
         }
         pieces.push(Piece::Text(text[copied..].into()));
@@ -55,9 +63,13 @@ impl Template {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0
-            .iter()
-            .filter_map(|piece| if let Piece::Name(name) = piece { Some(name.as_str()) } else { None })
+        self.0.iter().filter_map(|piece| {
+            if let Piece::Name(name) = piece {
+                Some(name.as_str())
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether it is one placeholder alone, which is taken as it is.
@@ -76,12 +88,18 @@ impl Template {
     }
 
     pub fn of_params(text: &str, place: Place, params: &Params) -> Result<String> {
-        let filled = Self::parse(text).with_environment()?.fill(place, |name| params.get(name));
+        let filled = Self::parse(text)
+            .with_environment()?
+            .fill(place, |name| params.get(name));
         filled.map_err(|error| error.classed(crate::Class::Usage))
     }
 
     /// Variables that are not filled in yet keep their names.
-    pub fn fill<'a>(&self, place: Place, value: impl Fn(&str) -> Option<Cell<'a>>) -> Result<String> {
+    pub fn fill<'a>(
+        &self,
+        place: Place,
+        value: impl Fn(&str) -> Option<Cell<'a>>,
+    ) -> Result<String> {
         let mut filled = String::new();
         for piece in &self.0 {
             let name = match piece {
@@ -95,15 +113,19 @@ impl Template {
                     continue;
                 }
             };
-            let cell =
-                value(name).ok_or_else(|| error!(Permanent, "{{{name}}} is no parameter and no column"))?;
+            let cell = value(name)
+                .ok_or_else(|| error!(Permanent, "{{{name}}} is no parameter and no column"))?;
             let (text, whole) = (cell.to_string(), self.is_whole());
             let refusal = match place {
                 _ if cell.is_null() => Some("cannot stand in a template"),
-                Place::Header if text.contains(char::is_control) => Some("cannot stand in a header"),
+                Place::Header if text.contains(char::is_control) => {
+                    Some("cannot stand in a header")
+                }
                 _ if text.contains('\0') => Some("holds a NUL character"),
                 _ if whole => None,
-                Place::Path if text.contains('/') || text == ".." => Some("would lead to another folder"),
+                Place::Path if text.contains('/') || text == ".." => {
+                    Some("would lead to another folder")
+                }
                 // Clients resolve these as steps in the path, however they are escaped.
                 Place::Url if matches!(&*text, "." | "..") && !filled.contains('?') => {
                     Some("would change the path")
@@ -129,13 +151,20 @@ mod tests {
 
     #[test]
     fn values_stay_values() {
-        let fill = |text, place, value| Template::parse(text).fill(place, |_| Some(Cell::Text(value)));
+        let fill =
+            |text, place, value| Template::parse(text).fill(place, |_| Some(Cell::Text(value)));
         assert_eq!(
             fill("http://h/{a}?q={a}", Place::Url, "a/b &?").unwrap(),
             "http://h/a%2Fb%20%26%3F?q=a%2Fb%20%26%3F"
         );
-        assert_eq!(fill("{a}", Place::Url, "http://h/x?y").unwrap(), "http://h/x?y");
-        assert_eq!(fill("{{a}} {\"b\": {a}}", Place::Argument, "1").unwrap(), "{a} {\"b\": 1}");
+        assert_eq!(
+            fill("{a}", Place::Url, "http://h/x?y").unwrap(),
+            "http://h/x?y"
+        );
+        assert_eq!(
+            fill("{{a}} {\"b\": {a}}", Place::Argument, "1").unwrap(),
+            "{a} {\"b\": 1}"
+        );
         assert!(fill("http://h/{a}/x", Place::Url, "..").is_err());
         assert!(fill("out/{a}.csv", Place::Path, "../x").is_err());
         assert!(fill("{a}", Place::Header, "x\r\nHost: y").is_err());

@@ -6,7 +6,8 @@ use partwise_data::Kind;
 use partwise_data::aggregate::Function;
 
 use crate::database::{
-    Change, ColumnInfo, Database, Dialect, Fold, OnMissing, Statement, Table, TableTarget, Writer, schema,
+    Change, ColumnInfo, Database, Dialect, Fold, OnMissing, Statement, Table, TableTarget, Writer,
+    schema,
 };
 use crate::job::grouping::Grouping;
 use crate::job::{self, Mode, Params, Template, TemplatePlace, Write, listed};
@@ -26,7 +27,11 @@ pub struct Destination {
 
 pub(super) fn check_safe(table: &Table) -> Result<()> {
     match &table.unsafe_because {
-        Some(why) => bail!(Permanent, "table {} cannot be written exactly once: {why}", table.name),
+        Some(why) => bail!(
+            Permanent,
+            "table {} cannot be written exactly once: {why}",
+            table.name
+        ),
         None => Ok(()),
     }
 }
@@ -46,7 +51,9 @@ impl Destination {
             divert: None,
             dialect: None,
         };
-        let Some(database) = database else { return Ok(found) };
+        let Some(database) = database else {
+            return Ok(found);
+        };
         found.dialect = Some(database.dialect());
         if let Some(name) = &write.table {
             found.table = Some(database.table(name).await?);
@@ -54,9 +61,17 @@ impl Destination {
         if let Some(job::OnMissing::Table(name)) = &write.on_missing {
             found.divert = Some(database.table(name).await?);
         }
-        found.table.iter().chain(&found.divert).try_for_each(check_safe)?;
+        found
+            .table
+            .iter()
+            .chain(&found.divert)
+            .try_for_each(check_safe)?;
         found.statements = super::statements(write.sql.as_slice(), database.dialect())?;
-        if found.statements.iter().any(|statement| statement.runs_alone(database.dialect())) {
+        if found
+            .statements
+            .iter()
+            .any(|statement| statement.runs_alone(database.dialect()))
+        {
             bail!(
                 Permanent,
                 "a writer's `sql` commits by itself, so a crash could repeat rows; give it a step of its own"
@@ -67,7 +82,11 @@ impl Destination {
 
     pub fn file(&self, run: &Run) -> Result<PathBuf> {
         let template = self.write.file.as_deref().unwrap_or_default();
-        Ok(run.file.folder().join(Template::of_params(template, TemplatePlace::Path, &run.params)?))
+        Ok(run.file.folder().join(Template::of_params(
+            template,
+            TemplatePlace::Path,
+            &run.params,
+        )?))
     }
 
     /// The separator of its file, and whether formulas are escaped.
@@ -87,9 +106,9 @@ impl Destination {
                 .map(|_| schema::position(rows, name).unwrap_or_default())
         };
         let fits = |at: &usize| match &self.table {
-            Some(table) if self.grouping.is_none() => {
-                table.find(&rows[*at].name).is_some_and(|column| !column.generated)
-            }
+            Some(table) if self.grouping.is_none() => table
+                .find(&rows[*at].name)
+                .is_some_and(|column| !column.generated),
             _ => true,
         };
         let mut picks = if named.is_empty() {
@@ -116,8 +135,11 @@ impl Destination {
     /// Matches the columns of rows to it, and refuses what no row could get past.
     pub fn bind(&self, rows: &[ColumnInfo], params: &Params) -> Result<Writer> {
         let Some(table) = &self.table else {
-            for name in
-                self.statements.iter().flat_map(Statement::names).filter(|name| params.get(name).is_none())
+            for name in self
+                .statements
+                .iter()
+                .flat_map(Statement::names)
+                .filter(|name| params.get(name).is_none())
             {
                 schema::column(rows, name, &format!("`sql` uses :{name}, but the step"))?;
             }
@@ -125,7 +147,11 @@ impl Destination {
         };
         let (picks, key) = (self.picks(rows)?, self.key(table));
         if key.is_empty() && self.grouping.is_none() && self.write.mode != Mode::Insert {
-            bail!(Permanent, "table {} has no primary key; say what finds a row with `key`", table.name);
+            bail!(
+                Permanent,
+                "table {} has no primary key; say what finds a row with `key`",
+                table.name
+            );
         }
         let finds = !matches!(self.write.mode, Mode::Insert | Mode::Replace);
         let mut target = self.target(
@@ -136,31 +162,45 @@ impl Destination {
             self.write.mode != Mode::Update,
         )?;
         if let Some(other) = &self.divert {
-            let shared: Vec<usize> =
-                (0..rows.len()).filter(|&at| other.find(&rows[at].name).is_some()).collect();
+            let shared: Vec<usize> = (0..rows.len())
+                .filter(|&at| other.find(&rows[at].name).is_some())
+                .collect();
             let has = |names: &&[String]| {
-                !names.is_empty() && names.iter().all(|name| schema::position(rows, name).is_some())
+                !names.is_empty()
+                    && names
+                        .iter()
+                        .all(|name| schema::position(rows, name).is_some())
             };
             let other_key = Some(other.primary_key()).filter(has).unwrap_or(&key);
-            target.on_missing =
-                OnMissing::Divert(Box::new(self.target(other, rows, shared, Some(other_key), true)?));
+            target.on_missing = OnMissing::Divert(Box::new(self.target(
+                other,
+                rows,
+                shared,
+                Some(other_key),
+                true,
+            )?));
         }
         Ok(Writer::Table(target))
     }
 
     /// A warning, if the table has a column that nothing fills while the rows have one that it lacks.
     pub fn mismatch(&self, rows: &[ColumnInfo]) -> Option<String> {
-        let table =
-            self.table.as_ref().filter(|_| self.grouping.is_none() && self.write.columns.is_none())?;
+        let table = self
+            .table
+            .as_ref()
+            .filter(|_| self.grouping.is_none() && self.write.columns.is_none())?;
         let only_in = |ours: &[ColumnInfo], theirs: &[ColumnInfo]| {
-            let alone = ours.iter().filter(|column| schema::position(theirs, &column.name).is_none());
+            let alone = ours
+                .iter()
+                .filter(|column| schema::position(theirs, &column.name).is_none());
             let names: Vec<&str> = alone
                 .filter(|column| !column.has_default && !column.generated)
                 .map(|column| column.name.as_str())
                 .collect();
             (!names.is_empty()).then(|| names.join(", "))
         };
-        let (unfilled, unused) = only_in(&table.columns, rows).zip(only_in(rows, &table.columns))?;
+        let (unfilled, unused) =
+            only_in(&table.columns, rows).zip(only_in(rows, &table.columns))?;
         Some(format!(
             "nothing fills {unfilled} in table {}, which has no column for {unused}; rename what belongs together, or list `columns`",
             table.name
@@ -168,7 +208,9 @@ impl Destination {
     }
 
     pub(super) fn diverts(&self, column: &str) -> bool {
-        self.divert.as_ref().is_some_and(|table| table.find(column).is_some())
+        self.divert
+            .as_ref()
+            .is_some_and(|table| table.find(column).is_some())
     }
 
     fn target(
@@ -179,9 +221,16 @@ impl Destination {
         key: Option<&[String]>,
         inserts: bool,
     ) -> Result<TableTarget> {
-        let columns =
-            inputs.iter().map(|&at| table.column(&rows[at].name).cloned()).collect::<Result<Vec<_>>>()?;
-        let names = || rows.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ");
+        let columns = inputs
+            .iter()
+            .map(|&at| table.column(&rows[at].name).cloned())
+            .collect::<Result<Vec<_>>>()?;
+        let names = || {
+            rows.iter()
+                .map(|column| column.name.as_str())
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         if columns.is_empty() {
             bail!(
                 Permanent,
@@ -190,7 +239,11 @@ impl Destination {
                 names()
             );
         }
-        for (&at, column) in inputs.iter().zip(&columns).filter(|_| self.dialect != Some(Dialect::Sqlite)) {
+        for (&at, column) in inputs
+            .iter()
+            .zip(&columns)
+            .filter(|_| self.dialect != Some(Dialect::Sqlite))
+        {
             if rows[at].kind.never_fits(column.kind) {
                 bail!(
                     Permanent,
@@ -201,8 +254,10 @@ impl Destination {
                 );
             }
         }
-        if let Some(name) =
-            key.unwrap_or_default().iter().find(|name| schema::position(&columns, name).is_none())
+        if let Some(name) = key
+            .unwrap_or_default()
+            .iter()
+            .find(|name| schema::position(&columns, name).is_none())
         {
             table.column(name)?;
             bail!(
@@ -218,7 +273,12 @@ impl Destination {
                 && !column.generated
                 && schema::position(&columns, &column.name).is_none()
         };
-        if let Some(column) = table.columns.iter().find(unfilled).filter(|_| inserts && key.is_none()) {
+        if let Some(column) = table
+            .columns
+            .iter()
+            .find(unfilled)
+            .filter(|_| inserts && key.is_none())
+        {
             bail!(
                 Permanent,
                 "{}.{} is NOT NULL with no default, and nothing fills it; select it, or give it a default",
@@ -233,13 +293,16 @@ impl Destination {
                 .flat_map(|grouping| &grouping.figures)
                 .filter(|_| self.write.mode == Mode::Add);
             Ok(
-                match figures
-                    .find(|(name, _)| table.find(name).is_some_and(|found| found.name == column.name))
-                {
-                    _ if key
-                        .unwrap_or_default()
-                        .iter()
-                        .any(|name| table.find(name).is_some_and(|found| found.name == column.name)) =>
+                match figures.find(|(name, _)| {
+                    table
+                        .find(name)
+                        .is_some_and(|found| found.name == column.name)
+                }) {
+                    _ if key.unwrap_or_default().iter().any(|name| {
+                        table
+                            .find(name)
+                            .is_some_and(|found| found.name == column.name)
+                    }) =>
                     {
                         Fold::Key
                     }
@@ -256,14 +319,27 @@ impl Destination {
                 },
             )
         };
-        let folds = if key.is_some() { columns.iter().map(fold).collect::<Result<_>>()? } else { Vec::new() };
-        let change =
-            Change { table: table.clone(), columns, folds, inserts, nulls_match: self.grouping.is_some() };
+        let folds = if key.is_some() {
+            columns.iter().map(fold).collect::<Result<_>>()?
+        } else {
+            Vec::new()
+        };
+        let change = Change {
+            table: table.clone(),
+            columns,
+            folds,
+            inserts,
+            nulls_match: self.grouping.is_some(),
+        };
         let on_missing = if self.write.on_missing == Some(job::OnMissing::Ignore) {
             OnMissing::Ignore
         } else {
             OnMissing::Reject
         };
-        Ok(TableTarget { change, inputs, on_missing })
+        Ok(TableTarget {
+            change,
+            inputs,
+            on_missing,
+        })
     }
 }

@@ -27,7 +27,8 @@ fn type_of(column: &ColumnInfo) -> Type {
         Kind::Timestamp(_) | Kind::Instant(_) => Type::Timestamp,
         Kind::Any if column.type_name == "date" => Type::Date,
         Kind::Any
-            if column.type_name.starts_with("datetime") || column.type_name.starts_with("timestamp") =>
+            if column.type_name.starts_with("datetime")
+                || column.type_name.starts_with("timestamp") =>
         {
             Type::Timestamp
         }
@@ -48,25 +49,46 @@ impl FileSource {
     ) -> Result<Self> {
         let field = |name: &String, kind| Field {
             name: name.clone(),
-            column: FileColumn { from: None, kind, format: None, keep: None },
+            column: FileColumn {
+                from: None,
+                kind,
+                format: None,
+                keep: None,
+            },
         };
         let mut fields: Vec<Field> = read
             .columns
             .iter()
-            .map(|(name, column)| Field { name: name.clone(), column: column.clone() })
+            .map(|(name, column)| Field {
+                name: name.clone(),
+                column: column.clone(),
+            })
             .collect();
         if let Some(layout) = layout {
             return Ok(Self {
                 pattern,
-                fields: if fields.is_empty() { layout.fields.clone() } else { fields },
+                fields: if fields.is_empty() {
+                    layout.fields.clone()
+                } else {
+                    fields
+                },
                 unread: Vec::new(),
             });
         }
-        let (empty, filled): (Vec<_>, Vec<_>) = pattern.list()?.into_iter().partition(|file| file.bytes == 0);
+        let (empty, filled): (Vec<_>, Vec<_>) = pattern
+            .list()?
+            .into_iter()
+            .partition(|file| file.bytes == 0);
         if let [file, others @ ..] = &empty[..] {
-            let others =
-                if others.is_empty() { String::new() } else { format!(", as are {} more", others.len()) };
-            warnings.push(format!("{} is empty{others}; a failed export leaves such a file", file.name));
+            let others = if others.is_empty() {
+                String::new()
+            } else {
+                format!(", as are {} more", others.len())
+            };
+            warnings.push(format!(
+                "{} is empty{others}; a failed export leaves such a file",
+                file.name
+            ));
         }
         let first = filled.first().map(|file| pattern.base.join(&file.name));
         let mut names = Vec::new();
@@ -83,7 +105,9 @@ impl FileSource {
         if fields.is_empty() && names.is_empty() {
             names = expected.iter().map(|column| column.name.clone()).collect();
         }
-        let matches_none = names.iter().all(|name| schema::position(expected, name).is_none());
+        let matches_none = names
+            .iter()
+            .all(|name| schema::position(expected, name).is_none());
         let mut unread = Vec::new();
         for name in &names {
             match schema::position(expected, name) {
@@ -119,7 +143,11 @@ impl FileSource {
             )
             .at(|| path.display())?;
         }
-        Ok(Self { pattern, fields, unread })
+        Ok(Self {
+            pattern,
+            fields,
+            unread,
+        })
     }
 
     pub fn columns(&self) -> Vec<ColumnInfo> {
@@ -132,6 +160,9 @@ impl FileSource {
             Type::Date => Kind::Date,
             Type::Timestamp => Kind::Timestamp(6),
         };
-        self.fields.iter().map(|field| ColumnInfo::new(&field.name, kind(field))).collect()
+        self.fields
+            .iter()
+            .map(|field| ColumnInfo::new(&field.name, kind(field)))
+            .collect()
     }
 }

@@ -5,7 +5,9 @@ use partwise_data::aggregate::{Function, Key, Output};
 use partwise_data::calendar::Unit;
 use partwise_data::spelling::same_name;
 
-use super::usage::{added_columns, assigned, check_extremes, check_names, expected_of_files, named_columns};
+use super::usage::{
+    added_columns, assigned, check_extremes, check_names, expected_of_files, named_columns,
+};
 use super::{Destination, FileSource, Layout, Sessions, TableSource};
 use crate::database::{ColumnInfo, schema};
 use crate::files::Pattern;
@@ -53,35 +55,49 @@ impl Flow {
         }
         let named = named_columns(step, &destinations);
         let takes_all = step.has_free_columns()
-            || destinations
-                .iter()
-                .any(|to| to.write.file.is_some() && to.grouping.is_none() && to.write.columns.is_none());
+            || destinations.iter().any(|to| {
+                to.write.file.is_some() && to.grouping.is_none() && to.write.columns.is_none()
+            });
         let is_used = |name: &str| {
             let in_table = |to: &Destination| {
                 to.grouping.is_none() && to.diverts(name)
                     || to.grouping.is_none()
-                        && to.table.as_ref().is_some_and(|table| match to.write.columns {
-                            Some(_) => to.key(table).iter().any(|key| same_name(key, name)),
-                            None => table.find(name).is_some(),
-                        })
+                        && to
+                            .table
+                            .as_ref()
+                            .is_some_and(|table| match to.write.columns {
+                                Some(_) => to.key(table).iter().any(|key| same_name(key, name)),
+                                None => table.find(name).is_some(),
+                            })
             };
-            takes_all || named.iter().any(|used| same_name(used, name)) || destinations.iter().any(in_table)
+            takes_all
+                || named.iter().any(|used| same_name(used, name))
+                || destinations.iter().any(in_table)
         };
         let (source, mut columns, chosen) = if let Some(pattern) = read.pattern() {
             let pattern = Pattern::new(pattern, &run.params, run.file.folder())?;
             if read.paths.is_some() {
-                let columns =
-                    [("path", Kind::Text(None)), ("bytes", Kind::BIGINT), ("modified", Kind::Instant(6))];
+                let columns = [
+                    ("path", Kind::Text(None)),
+                    ("bytes", Kind::BIGINT),
+                    ("modified", Kind::Instant(6)),
+                ];
                 (
                     Source::Paths(pattern),
-                    columns.map(|(name, kind)| ColumnInfo::new(name, kind)).into(),
+                    columns
+                        .map(|(name, kind)| ColumnInfo::new(name, kind))
+                        .into(),
                     false,
                 )
             } else {
                 let expected = expected_of_files(&named, &destinations, &run.params);
-                let files = FileSource::compile(pattern, read, layout, &expected, takes_all, warnings)?;
+                let files =
+                    FileSource::compile(pattern, read, layout, &expected, takes_all, warnings)?;
                 let columns = files.columns();
-                let unread = files.unread.iter().map(|name| ColumnInfo::new(name, Kind::Text(None)));
+                let unread = files
+                    .unread
+                    .iter()
+                    .map(|name| ColumnInfo::new(name, Kind::Text(None)));
                 check_names(
                     step,
                     &named,
@@ -95,10 +111,22 @@ impl Flow {
             }
         } else {
             let assigned = assigned(run, step, read, &destinations, sessions).await?;
-            let mut table =
-                TableSource::compile(sessions.walked()?, step, read, &run.params, layout, &assigned).await?;
-            let (chosen, available) = (read.select.is_some() || read.query.is_some(), table.columns.clone());
-            table.columns.retain(|column| chosen || is_used(&column.name));
+            let mut table = TableSource::compile(
+                sessions.walked()?,
+                step,
+                read,
+                &run.params,
+                layout,
+                &assigned,
+            )
+            .await?;
+            let (chosen, available) = (
+                read.select.is_some() || read.query.is_some(),
+                table.columns.clone(),
+            );
+            table
+                .columns
+                .retain(|column| chosen || is_used(&column.name));
             if step.aggregates()
                 && step.process.is_empty()
                 && step.skip_limit == 0
@@ -121,9 +149,16 @@ impl Flow {
             columns.push(ColumnInfo::new(added, Kind::Any));
         }
         let is_key = |name: &str| {
-            step.partition.iter().flat_map(|partition| listed(&partition.by)).any(|key| same_name(key, name))
+            step.partition
+                .iter()
+                .flat_map(|partition| listed(&partition.by))
+                .any(|key| same_name(key, name))
         };
-        let filters = |name: &str| read.columns.get(name).is_some_and(|column| column.keep.is_some());
+        let filters = |name: &str| {
+            read.columns
+                .get(name)
+                .is_some_and(|column| column.keep.is_some())
+        };
         if let Some(column) = columns.iter().find(|column| {
             chosen && !is_used(&column.name) && !is_key(&column.name) && !filters(&column.name)
         }) {
@@ -140,25 +175,51 @@ impl Flow {
             );
         }
         let sink = sink(step, &columns, &destinations, &run.params)?;
-        Ok(Self { source, columns, sink, destinations })
+        Ok(Self {
+            source,
+            columns,
+            sink,
+            destinations,
+        })
     }
 }
 
-fn sink(step: &Step, columns: &[ColumnInfo], destinations: &[Destination], params: &Params) -> Result<Sink> {
+fn sink(
+    step: &Step,
+    columns: &[ColumnInfo],
+    destinations: &[Destination],
+    params: &Params,
+) -> Result<Sink> {
     if !step.aggregates() {
         for to in destinations.iter().filter(|_| !step.has_free_columns()) {
             to.bind(columns, params)?;
         }
-        return Ok(if step.merges() { Sink::Files } else { Sink::Rows });
+        return Ok(if step.merges() {
+            Sink::Files
+        } else {
+            Sink::Rows
+        });
     }
     let (mut inputs, mut outputs) = (Vec::<String>::new(), Vec::new());
-    for (to, grouping) in destinations.iter().filter_map(|to| Some((to, to.grouping.as_ref()?))) {
+    for (to, grouping) in destinations
+        .iter()
+        .filter_map(|to| Some((to, to.grouping.as_ref()?)))
+    {
         let mut input = |name: &String| {
             inputs.extend((!inputs.contains(name)).then(|| name.clone()));
-            inputs.iter().position(|other| other == name).unwrap_or_default()
+            inputs
+                .iter()
+                .position(|other| other == name)
+                .unwrap_or_default()
         };
-        let keys =
-            grouping.keys.iter().map(|key| Key { column: input(&key.column), unit: key.unit }).collect();
+        let keys = grouping
+            .keys
+            .iter()
+            .map(|key| Key {
+                column: input(&key.column),
+                unit: key.unit,
+            })
+            .collect();
         let functions = grouping
             .figures
             .iter()
@@ -173,12 +234,17 @@ fn sink(step: &Step, columns: &[ColumnInfo], destinations: &[Destination], param
 
 /// The columns of an aggregate's finished rows.
 fn results(grouping: &Grouping, columns: &[ColumnInfo]) -> Result<Vec<ColumnInfo>> {
-    let kind = |name: &String| schema::position(columns, name).map_or(Kind::Any, |at| columns[at].kind);
+    let kind =
+        |name: &String| schema::position(columns, name).map_or(Kind::Any, |at| columns[at].kind);
     let mut results = Vec::new();
     for key in &grouping.keys {
         let kind = match (key.unit, kind(&key.column)) {
             (Some(_), kind) if kind.is_number() || kind == Kind::Bool => {
-                bail!(Permanent, "{} is no date, so it has no days or months to group by", key.column)
+                bail!(
+                    Permanent,
+                    "{} is no date, so it has no days or months to group by",
+                    key.column
+                )
             }
             (Some(Unit::Hour), _) => Kind::Timestamp(0),
             (Some(_), _) => Kind::Date,

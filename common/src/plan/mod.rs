@@ -74,8 +74,10 @@ pub struct Sessions {
 impl Run {
     pub fn address(&self, database: &str, step: Option<&Step>) -> Result<Address> {
         let job = &self.file.job;
-        let url =
-            job.databases.get(database).ok_or_else(|| error!(Usage, "there is no database `{database}`"))?;
+        let url = job
+            .databases
+            .get(database)
+            .ok_or_else(|| error!(Usage, "there is no database `{database}`"))?;
         let created = jiff::Timestamp::from_millisecond(self.created).unwrap_or_default();
         Ok(Address {
             name: database.into(),
@@ -90,19 +92,32 @@ impl Run {
     }
 
     pub fn root(&self, delete: &crate::job::DeleteFile) -> Result<std::path::PathBuf> {
-        Ok(self.file.folder().join(Template::of_params(&delete.root, TemplatePlace::Path, &self.params)?))
+        Ok(self.file.folder().join(Template::of_params(
+            &delete.root,
+            TemplatePlace::Path,
+            &self.params,
+        )?))
     }
 
     /// Whether the step uses files, which only a process that sees the job's folder can.
     pub fn needs_folder(&self, step: &Step) -> bool {
         let job = &self.file.job;
-        let is_file = |name| self.address(name, None).is_ok_and(|address| address.file().is_some());
-        step.read.as_ref().is_some_and(|read| read.pattern().is_some())
+        let is_file = |name| {
+            self.address(name, None)
+                .is_ok_and(|address| address.file().is_some())
+        };
+        step.read
+            .as_ref()
+            .is_some_and(|read| read.pattern().is_some())
             || step
                 .process
                 .iter()
                 .any(|process| matches!(process, Process::Download(_) | Process::DeleteFile(_)))
-            || job.source(step).into_iter().chain(job.target(step)).any(is_file)
+            || job
+                .source(step)
+                .into_iter()
+                .chain(job.target(step))
+                .any(is_file)
     }
 }
 
@@ -111,10 +126,15 @@ impl Sessions {
     pub async fn open(&mut self, run: &Run, step: &Step, notice: &Notice) -> Result<()> {
         let job = &run.file.job;
         let source = job.source(step).filter(|_| step.sql.is_none());
-        for (session, name) in [(&mut self.source, source), (&mut self.target, job.target(step))] {
+        for (session, name) in [
+            (&mut self.source, source),
+            (&mut self.target, job.target(step)),
+        ] {
             let address = name.map(|name| run.address(name, Some(step))).transpose()?;
             *session = match (session.take(), address) {
-                (Some(open), Some(address)) if *open.address() == address => Some(open.reporting_to(notice)),
+                (Some(open), Some(address)) if *open.address() == address => {
+                    Some(open.reporting_to(notice))
+                }
                 (_, Some(address)) => Some(Database::open(&address, notice).await?),
                 (_, None) => None,
             };
@@ -145,17 +165,26 @@ pub fn fragment(sql: &str, dialect: Dialect, params: &Params) -> Result<String> 
     statement.render(|placeholder| parameter(&placeholder, dialect, params))
 }
 
-pub fn parameter(placeholder: &Placeholder<'_>, dialect: Dialect, params: &Params) -> Result<String> {
+pub fn parameter(
+    placeholder: &Placeholder<'_>,
+    dialect: Dialect,
+    params: &Params,
+) -> Result<String> {
     match placeholder {
-        Placeholder::Name(name) => {
-            Ok(dialect.literal(params.get(name).ok_or_else(|| error!(Permanent, ":{name} is no parameter"))?))
-        }
+        Placeholder::Name(name) => Ok(dialect.literal(
+            params
+                .get(name)
+                .ok_or_else(|| error!(Permanent, ":{name} is no parameter"))?,
+        )),
         Placeholder::Range(_) => bail!(Permanent, ":range belongs in a partitioned `sql` step"),
     }
 }
 
 fn statements(texts: &[String], dialect: Dialect) -> Result<Vec<Statement>> {
-    let statements: Vec<Statement> = texts.iter().flat_map(|text| Statement::split(text, dialect)).collect();
+    let statements: Vec<Statement> = texts
+        .iter()
+        .flat_map(|text| Statement::split(text, dialect))
+        .collect();
     if statements.iter().any(Statement::controls_transaction) {
         bail!(
             Permanent,
@@ -166,21 +195,34 @@ fn statements(texts: &[String], dialect: Dialect) -> Result<Vec<Statement>> {
 }
 
 /// Refuses tables that cannot roll back, and returns the columns that are set in each of the others.
-async fn assignments(statements: &[Statement], database: &mut Database) -> Result<Vec<(String, String)>> {
+async fn assignments(
+    statements: &[Statement],
+    database: &mut Database,
+) -> Result<Vec<(String, String)>> {
     let mut assigned = Vec::new();
     for statement in statements {
         for target in statement.targets() {
-            let Some(table) = database.find_table(target.name).await? else { continue };
+            let Some(table) = database.find_table(target.name).await? else {
+                continue;
+            };
             let mut columns = statement.assigned();
             columns.retain(|(owner, column)| {
                 table.find(column).is_some()
-                    && owner
-                        .is_none_or(|owner| target.called.iter().any(|name| name.eq_ignore_ascii_case(owner)))
+                    && owner.is_none_or(|owner| {
+                        target
+                            .called
+                            .iter()
+                            .any(|name| name.eq_ignore_ascii_case(owner))
+                    })
             });
             if !target.joined || !columns.is_empty() {
                 destination::check_safe(&table)?;
             }
-            assigned.extend(columns.iter().map(|(_, column)| (table.sql.clone(), (*column).to_owned())));
+            assigned.extend(
+                columns
+                    .iter()
+                    .map(|(_, column)| (table.sql.clone(), (*column).to_owned())),
+            );
         }
     }
     Ok(assigned)
@@ -196,7 +238,9 @@ impl Plan {
     ) -> Result<Self> {
         let (step, mut warnings) = (&run.file.job.steps[position], Vec::new());
         let work = if let Some(read) = &step.read {
-            Work::Rows(Box::new(Flow::compile(&run, step, read, layout, sessions, &mut warnings).await?))
+            Work::Rows(Box::new(
+                Flow::compile(&run, step, read, layout, sessions, &mut warnings).await?,
+            ))
         } else if let Some(query) = &step.assert {
             Work::Assert(fragment(query, sessions.walked()?.dialect(), &run.params)?)
         } else if let Some(command) = &step.command {
@@ -204,12 +248,27 @@ impl Plan {
         } else {
             compile_sql(&run, step, layout, sessions.walked()?).await?
         };
-        let mut plan = Self { zone: run.file.job.zone()?, run, position, work, warnings };
-        if let Some(walk) = plan
-            .walk()
-            .filter(|walk| !walk.indexed && plan.step().read.as_ref().is_none_or(|read| read.query.is_none()))
-        {
-            let key = walk.key.iter().map(|column| plan.source_name(column)).collect::<Vec<_>>().join(", ");
+        let mut plan = Self {
+            zone: run.file.job.zone()?,
+            run,
+            position,
+            work,
+            warnings,
+        };
+        if let Some(walk) = plan.walk().filter(|walk| {
+            !walk.indexed
+                && plan
+                    .step()
+                    .read
+                    .as_ref()
+                    .is_none_or(|read| read.query.is_none())
+        }) {
+            let key = walk
+                .key
+                .iter()
+                .map(|column| plan.source_name(column))
+                .collect::<Vec<_>>()
+                .join(", ");
             plan.warnings.push(format!("the key ({key}) has no index, so each partition scans the whole table; add one, or use few partitions"));
         }
         Ok(plan)
@@ -221,8 +280,16 @@ impl Plan {
 
     /// What a column of the key is called in its table.
     pub fn source_name<'a>(&self, column: &'a crate::database::ColumnInfo) -> &'a str {
-        let renamed = self.step().read.as_ref().is_some_and(|read| read.select.is_some());
-        column.name.strip_prefix(table_source::HIDDEN).filter(|_| renamed).unwrap_or(&column.name)
+        let renamed = self
+            .step()
+            .read
+            .as_ref()
+            .is_some_and(|read| read.select.is_some());
+        column
+            .name
+            .strip_prefix(table_source::HIDDEN)
+            .filter(|_| renamed)
+            .unwrap_or(&column.name)
     }
 
     pub fn walk(&self) -> Option<&Walk> {
@@ -253,7 +320,9 @@ async fn compile_sql(
 ) -> Result<Work> {
     let dialect = database.dialect();
     let statements = statements(listed(&step.sql), dialect)?;
-    let alone = statements.iter().any(|statement| statement.runs_alone(dialect));
+    let alone = statements
+        .iter()
+        .any(|statement| statement.runs_alone(dialect));
     if alone && (step.partition.is_some() || statements.iter().any(Statement::changes_rows)) {
         bail!(
             Permanent,
@@ -265,11 +334,26 @@ async fn compile_sql(
         parameter(&Placeholder::Name(name), dialect, &run.params)?;
     }
     let assigned = assignments(&statements, database).await?;
-    let Some(partition) = &step.partition else { return Ok(Work::Sql { statements, walk: None, alone }) };
-    let table = database.table(partition.table.as_deref().unwrap_or_default()).await?;
-    for (index, statement) in statements.iter().enumerate().filter(|(_, statement)| statement.sweeps()) {
+    let Some(partition) = &step.partition else {
+        return Ok(Work::Sql {
+            statements,
+            walk: None,
+            alone,
+        });
+    };
+    let table = database
+        .table(partition.table.as_deref().unwrap_or_default())
+        .await?;
+    for (index, statement) in statements
+        .iter()
+        .enumerate()
+        .filter(|(_, statement)| statement.sweeps())
+    {
         if let Some(target) = statement.targets().first()
-            && database.find_table(target.name).await?.is_some_and(|changed| changed.sql == table.sql)
+            && database
+                .find_table(target.name)
+                .await?
+                .is_some_and(|changed| changed.sql == table.sql)
         {
             bail!(
                 Permanent,
@@ -279,7 +363,15 @@ async fn compile_sql(
             );
         }
     }
-    let filter = partition.filter.as_ref().map(|sql| fragment(sql, dialect, &run.params)).transpose()?;
+    let filter = partition
+        .filter
+        .as_ref()
+        .map(|sql| fragment(sql, dialect, &run.params))
+        .transpose()?;
     let walk = table_source::walk(&table, filter, step, layout, &assigned, dialect)?;
-    Ok(Work::Sql { statements, walk: Some(walk), alone })
+    Ok(Work::Sql {
+        statements,
+        walk: Some(walk),
+        alone,
+    })
 }

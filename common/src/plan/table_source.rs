@@ -34,9 +34,15 @@ pub(super) fn walk(
     // A generated column may follow any other.
     let is_assigned = |name: &String| {
         let generated = table.find(name).is_some_and(|column| column.generated);
-        assigned.iter().any(|(sql, column)| *sql == table.sql && (generated || same_name(column, name)))
+        assigned
+            .iter()
+            .any(|(sql, column)| *sql == table.sql && (generated || same_name(column, name)))
     };
-    let by = step.partition.as_ref().map(|partition| listed(&partition.by)).filter(|by| !by.is_empty());
+    let by = step
+        .partition
+        .as_ref()
+        .map(|partition| listed(&partition.by))
+        .filter(|by| !by.is_empty());
     let key = by
         .unwrap_or(table.primary_key())
         .iter()
@@ -50,16 +56,33 @@ pub(super) fn walk(
         );
     }
     let sound = |name: &String| {
-        !is_assigned(name) && table.find(name).is_some_and(|column| column.ordered && !column.nullable)
+        !is_assigned(name)
+            && table
+                .find(name)
+                .is_some_and(|column| column.ordered && !column.nullable)
     };
-    let primary = if table.primary_key().iter().all(sound) { table.primary_key() } else { &[] };
-    let extended: Vec<String> =
-        key.iter().chain(primary.iter().filter(|name| !key.contains(name))).cloned().collect();
+    let primary = if table.primary_key().iter().all(sound) {
+        table.primary_key()
+    } else {
+        &[]
+    };
+    let extended: Vec<String> = key
+        .iter()
+        .chain(primary.iter().filter(|name| !key.contains(name)))
+        .cloned()
+        .collect();
     // InnoDB's indexes end in the primary key, and SQLite's in the row's id.
-    let implied = dialect != Dialect::Postgres && table.indexes.iter().any(|index| index.columns == key);
+    let implied =
+        dialect != Dialect::Postgres && table.indexes.iter().any(|index| index.columns == key);
     let covered = !table.is_unique_by(&key) && (implied || table.is_indexed_by(&extended));
-    let chosen = [key.clone(), if covered { extended } else { key }, primary.to_vec()];
-    let [key, order, primary] = layout.and_then(|layout| layout.columns.clone()).unwrap_or(chosen);
+    let chosen = [
+        key.clone(),
+        if covered { extended } else { key },
+        primary.to_vec(),
+    ];
+    let [key, order, primary] = layout
+        .and_then(|layout| layout.columns.clone())
+        .unwrap_or(chosen);
     if let Some(name) = order.iter().find(|name| is_assigned(name)) {
         bail!(
             Permanent,
@@ -67,8 +90,12 @@ pub(super) fn walk(
              handled twice; partition by a column that it leaves alone"
         );
     }
-    let columns =
-        |names: &[String]| names.iter().map(|name| table.column(name).cloned()).collect::<Result<Vec<_>>>();
+    let columns = |names: &[String]| {
+        names
+            .iter()
+            .map(|name| table.column(name).cloned())
+            .collect::<Result<Vec<_>>>()
+    };
     let (indexed, unique) = (table.is_indexed_by(&key), table.is_unique_by(&key));
     checked(
         Walk {
@@ -95,15 +122,20 @@ fn checked(walk: Walk, step: &Step) -> Result<Walk> {
         );
     }
     let partition = step.partition.clone().unwrap_or_default();
-    let fits =
-        |test: fn(Kind) -> bool| matches!(&walk.key[..], [only] if only.kind == Kind::Any || test(only.kind));
+    let fits = |test: fn(Kind) -> bool| matches!(&walk.key[..], [only] if only.kind == Kind::Any || test(only.kind));
     if partition.size.is_some()
         && !fits(|kind| matches!(kind, Kind::Int { .. } | Kind::Decimal(_) | Kind::Numeric(_)))
     {
-        bail!(Permanent, "`size` needs a key of one integer column; use `count` for any other");
+        bail!(
+            Permanent,
+            "`size` needs a key of one integer column; use `count` for any other"
+        );
     }
     if partition.every.is_some() && !fits(Kind::is_time) && walk.dialect != Dialect::Sqlite {
-        bail!(Permanent, "`every` needs a key of one date or timestamp column; use `count` for any other");
+        bail!(
+            Permanent,
+            "`every` needs a key of one date or timestamp column; use `count` for any other"
+        );
     }
     Ok(walk)
 }
@@ -119,37 +151,69 @@ impl TableSource {
     ) -> Result<Self> {
         let dialect = database.dialect();
         if let Some(query) = &read.query {
-            return Self::of_query(database, step, &fragment(query, dialect, params)?, assigned).await;
+            return Self::of_query(database, step, &fragment(query, dialect, params)?, assigned)
+                .await;
         }
-        let table = database.table(read.table.as_deref().unwrap_or_default()).await?;
-        let filter = read.filter.as_ref().map(|sql| fragment(sql, dialect, params)).transpose()?;
+        let table = database
+            .table(read.table.as_deref().unwrap_or_default())
+            .await?;
+        let filter = read
+            .filter
+            .as_ref()
+            .map(|sql| fragment(sql, dialect, params))
+            .transpose()?;
         let mut walk = walk(&table, filter, step, layout, assigned, dialect)?;
         let mut columns = table.columns.clone();
         if let Some(select) = &read.select {
             let item = |sql: &String| {
-                table
-                    .find(sql)
-                    .map_or_else(|| fragment(sql, dialect, params), |column| Ok(dialect.quote(&column.name)))
+                table.find(sql).map_or_else(
+                    || fragment(sql, dialect, params),
+                    |column| Ok(dialect.quote(&column.name)),
+                )
             };
             let mut items = select.list().iter().map(item).collect::<Result<Vec<_>>>()?;
-            let from =
-                format!("FROM {} WHERE {}", table.sql, walk.filter.take().as_deref().unwrap_or("1 = 1"));
+            let from = format!(
+                "FROM {} WHERE {}",
+                table.sql,
+                walk.filter.take().as_deref().unwrap_or("1 = 1")
+            );
             columns = distinct(
-                database.describe(&format!("SELECT {} {from}", items.join(", "))).await.at(|| "`select`")?,
+                database
+                    .describe(&format!("SELECT {} {from}", items.join(", ")))
+                    .await
+                    .at(|| "`select`")?,
             )?;
             // The key goes along under names of its own, since `select` may leave it out or reuse its names.
-            for column in walk.key.iter_mut().chain(&mut walk.order).chain(&mut walk.primary) {
+            for column in walk
+                .key
+                .iter_mut()
+                .chain(&mut walk.order)
+                .chain(&mut walk.primary)
+            {
                 let hidden = format!("{HIDDEN}{}", column.name);
-                let item = format!("{} AS {}", dialect.quote(&column.name), dialect.quote(&hidden));
+                let item = format!(
+                    "{} AS {}",
+                    dialect.quote(&column.name),
+                    dialect.quote(&hidden)
+                );
                 items.extend((!items.contains(&item)).then_some(item));
                 column.name = hidden;
             }
             walk.from = format!("(SELECT {} {from}) AS partwise_source", items.join(", "));
         }
-        let origin = if walk.primary.is_empty() { walk.key.clone() } else { walk.primary.clone() };
-        let origin_is_unique =
-            !walk.primary.is_empty() || walk.unique && walk.key.iter().all(|column| !column.nullable);
-        Ok(Self { walk, columns, origin, origin_is_unique })
+        let origin = if walk.primary.is_empty() {
+            walk.key.clone()
+        } else {
+            walk.primary.clone()
+        };
+        let origin_is_unique = !walk.primary.is_empty()
+            || walk.unique && walk.key.iter().all(|column| !column.nullable);
+        Ok(Self {
+            walk,
+            columns,
+            origin,
+            origin_is_unique,
+        })
     }
 
     /// Nothing says what a range of a query costs, so each partition reads it once, with one cursor.
@@ -160,12 +224,16 @@ impl TableSource {
         assigned: &[(String, String)],
     ) -> Result<Self> {
         let columns = distinct(database.describe(query).await.at(|| "`query`")?)?;
-        let by = step.partition.iter().flat_map(|partition| listed(&partition.by));
+        let by = step
+            .partition
+            .iter()
+            .flat_map(|partition| listed(&partition.by));
         let key = by
             .map(|name| schema::column(&columns, name, "the query").cloned())
             .collect::<Result<Vec<_>>>()?;
-        let words: Vec<&str> =
-            query.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect();
+        let words: Vec<&str> = query
+            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+            .collect();
         let is_read = |table: &str| {
             table
                 .trim_matches(['"', '`'])
@@ -173,8 +241,9 @@ impl TableSource {
                 .next()
                 .is_some_and(|bare| words.iter().any(|word| same_name(word, bare)))
         };
-        if let Some((_, name)) =
-            assigned.iter().find(|(table, name)| is_read(table) && schema::position(&key, name).is_some())
+        if let Some((_, name)) = assigned
+            .iter()
+            .find(|(table, name)| is_read(table) && schema::position(&key, name).is_some())
         {
             bail!(
                 Permanent,
@@ -192,7 +261,12 @@ impl TableSource {
             indexed: false,
             unique: false,
         };
-        Ok(Self { walk: checked(walk, step)?, columns, origin: key, origin_is_unique: false })
+        Ok(Self {
+            walk: checked(walk, step)?,
+            columns,
+            origin: key,
+            origin_is_unique: false,
+        })
     }
 
     /// What to select, and the empty batch that takes it: the user's columns, then the origin's.
@@ -214,7 +288,10 @@ impl TableSource {
             origin.push(items.len());
             items.push((
                 "1".into(),
-                ColumnInfo { wire: Some(Wire::Int4), ..ColumnInfo::new(TIED, Kind::BIGINT) },
+                ColumnInfo {
+                    wire: Some(Wire::Int4),
+                    ..ColumnInfo::new(TIED, Kind::BIGINT)
+                },
             ));
         }
         let name = |(at, (_, column)): (usize, &(String, ColumnInfo))| {
@@ -232,8 +309,16 @@ impl TableSource {
 }
 
 fn distinct(columns: Vec<ColumnInfo>) -> Result<Vec<ColumnInfo>> {
-    match (1..columns.len()).find(|&at| columns[..at].iter().any(|other| other.name == columns[at].name)) {
-        Some(at) => bail!(Permanent, "two columns are named {}; rename one with AS", columns[at].name),
+    match (1..columns.len()).find(|&at| {
+        columns[..at]
+            .iter()
+            .any(|other| other.name == columns[at].name)
+    }) {
+        Some(at) => bail!(
+            Permanent,
+            "two columns are named {}; rename one with AS",
+            columns[at].name
+        ),
         None => Ok(columns),
     }
 }

@@ -41,7 +41,13 @@ pub(super) fn named_columns(step: &Step, destinations: &[Destination]) -> Vec<St
 pub(super) fn added_columns(step: &Step) -> impl Iterator<Item = &String> {
     step.process
         .iter()
-        .filter_map(|process| if let Process::Http(http) = process { Some(http.into.keys()) } else { None })
+        .filter_map(|process| {
+            if let Process::Http(http) = process {
+                Some(http.into.keys())
+            } else {
+                None
+            }
+        })
         .flatten()
 }
 
@@ -61,7 +67,10 @@ pub(super) fn check_names(
         let is_column = schema::position(columns, name).is_some()
             || added_columns(step).any(|added| same_name(added, name));
         match (is_column, params.get(name).is_some() && !plain(name)) {
-            (true, true) => bail!(Permanent, "`{name}` is both a parameter and a column; rename one of them"),
+            (true, true) => bail!(
+                Permanent,
+                "`{name}` is both a parameter and a column; rename one of them"
+            ),
             (false, false) if !step.has_free_columns() => {
                 let owner = match &step.read {
                     Some(read) if !read.columns.is_empty() => {
@@ -85,7 +94,10 @@ pub(super) fn check_extremes(columns: &[ColumnInfo], destinations: &[Destination
         for (name, function) in to.grouping.iter().flat_map(|grouping| &grouping.figures) {
             if let Function::Min(input) | Function::Max(input) = function
                 && schema::position(columns, input).is_some_and(|at| is_text(&columns[at]))
-                && !to.table.as_ref().is_some_and(|table| table.find(name).is_none_or(is_text))
+                && !to
+                    .table
+                    .as_ref()
+                    .is_some_and(|table| table.find(name).is_none_or(is_text))
             {
                 bail!(
                     Permanent,
@@ -107,7 +119,11 @@ pub(super) fn expected_of_files(
     for to in destinations {
         let Some(grouping) = &to.grouping else {
             expected.extend(
-                to.table.iter().flat_map(|table| &table.columns).filter(|column| !column.generated).cloned(),
+                to.table
+                    .iter()
+                    .flat_map(|table| &table.columns)
+                    .filter(|column| !column.generated)
+                    .cloned(),
             );
             continue;
         };
@@ -115,7 +131,10 @@ pub(super) fn expected_of_files(
             to.table
                 .as_ref()
                 .and_then(|table| table.find(output))
-                .map(|column| ColumnInfo { name: input.clone(), ..column.clone() })
+                .map(|column| ColumnInfo {
+                    name: input.clone(),
+                    ..column.clone()
+                })
         };
         for (name, function) in &grouping.figures {
             match function {
@@ -153,8 +172,13 @@ pub(super) async fn assigned(
     destinations: &[Destination],
     sessions: &mut Sessions,
 ) -> Result<Vec<(String, String)>> {
-    let Some(target) = sessions.target.as_mut() else { return Ok(Vec::new()) };
-    let statements: Vec<Statement> = destinations.iter().flat_map(|to| to.statements.clone()).collect();
+    let Some(target) = sessions.target.as_mut() else {
+        return Ok(Vec::new());
+    };
+    let statements: Vec<Statement> = destinations
+        .iter()
+        .flat_map(|to| to.statements.clone())
+        .collect();
     let mut assigned = super::assignments(&statements, target).await?;
     let selects = |name: &str| {
         read.select.as_ref().is_none_or(|select| {
@@ -171,12 +195,17 @@ pub(super) async fn assigned(
     let unchanged = |name: &str| {
         !step.has_free_columns()
             && !added_columns(step).any(|added| same_name(added, name))
-            && read
-                .select
-                .as_ref()
-                .is_none_or(|select| select.list().iter().any(|item| item == "*" || same_name(item, name)))
+            && read.select.as_ref().is_none_or(|select| {
+                select
+                    .list()
+                    .iter()
+                    .any(|item| item == "*" || same_name(item, name))
+            })
     };
-    for (to, table) in destinations.iter().filter_map(|to| Some((to, to.table.as_ref()?))) {
+    for (to, table) in destinations
+        .iter()
+        .filter_map(|to| Some((to, to.table.as_ref()?)))
+    {
         let (key, picked) = (to.key(table), listed(&to.write.columns));
         let sets = |name: &&String| {
             let has = |names: &[String]| names.iter().any(|other| same_name(other, name));
@@ -195,8 +224,14 @@ pub(super) async fn assigned(
         );
     }
     let job = &run.file.job;
-    let same_database =
-        sessions.source.as_ref().is_some_and(|source| source.address().url == target.address().url)
-            || job.source(step) == job.target(step);
-    Ok(if same_database && !step.aggregates() { assigned } else { Vec::new() })
+    let same_database = sessions
+        .source
+        .as_ref()
+        .is_some_and(|source| source.address().url == target.address().url)
+        || job.source(step) == job.target(step);
+    Ok(if same_database && !step.aggregates() {
+        assigned
+    } else {
+        Vec::new()
+    })
 }

@@ -39,7 +39,11 @@ pub struct Gate {
 
 pub enum Ending<'a> {
     Fail(&'a str),
-    Retry { cause: &'a str, failures: i64, after: Duration },
+    Retry {
+        cause: &'a str,
+        failures: i64,
+        after: Duration,
+    },
 }
 
 pub(super) fn checkpoint(row: &Row) -> Result<Checkpoint> {
@@ -52,7 +56,9 @@ pub(super) fn checkpoint(row: &Row) -> Result<Checkpoint> {
     };
     Ok(Checkpoint {
         sequence: row.int("seq")?,
-        position: row.json::<Option<Position>>("position")?.unwrap_or_default(),
+        position: row
+            .json::<Option<Position>>("position")?
+            .unwrap_or_default(),
         counts,
     })
 }
@@ -66,7 +72,11 @@ pub(super) fn held(row: &Row) -> Result<Held> {
         checkpoint: checkpoint(row)?,
         failures: row.int("failures")?,
         tried_from: row.int("tried_from")?,
-        stale: row.get::<String>("stale")?.split_whitespace().map(String::from).collect(),
+        stale: row
+            .get::<String>("stale")?
+            .split_whitespace()
+            .map(String::from)
+            .collect(),
         last_error: row.get("error")?,
     })
 }
@@ -74,11 +84,17 @@ pub(super) fn held(row: &Row) -> Result<Held> {
 /// Keeps new owners out until the transaction ends. Lock the step first, if at all.
 pub(super) async fn hold(link: &mut Link, held: &Held) -> Result<()> {
     let sql = "UPDATE partwise_partition SET ahead = ahead WHERE step = $1 AND part = $2 AND attempt = $3 AND state = 'running'";
-    link.must_change(sql, args![held.step, held.part, held.attempt]).await
+    link.must_change(sql, args![held.step, held.part, held.attempt])
+        .await
 }
 
 pub(super) async fn lock_step(link: &mut Link, step: i64) -> Result<()> {
-    link.execute("UPDATE partwise_step SET hungry = hungry WHERE id = $1", args![step]).await.map(drop)
+    link.execute(
+        "UPDATE partwise_step SET hungry = hungry WHERE id = $1",
+        args![step],
+    )
+    .await
+    .map(drop)
 }
 
 /// SQL for what `max_running` leaves beside the running partitions `o` that match. Without a limit it is
@@ -91,13 +107,27 @@ fn room_beside(others: &str) -> String {
     )
 }
 
-async fn save(link: &mut Link, held: &Held, at: &Checkpoint, ahead: i64, condition: &str) -> Result<()> {
+async fn save(
+    link: &mut Link,
+    held: &Held,
+    at: &Checkpoint,
+    ahead: i64,
+    condition: &str,
+) -> Result<()> {
     let sql = format!(
         "UPDATE partwise_partition SET seq = $4, position = $5, rows_read = $6, filtered = $7, rejected = $8, written = $9,
          aggregated = $10, ahead = $11 WHERE step = $1 AND part = $2 AND attempt = $3 AND {condition}"
     );
-    let (position, Counts { read, filtered, rejected, written, aggregated }) =
-        (serde_json::to_string(&at.position)?, at.counts);
+    let (
+        position,
+        Counts {
+            read,
+            filtered,
+            rejected,
+            written,
+            aggregated,
+        },
+    ) = (serde_json::to_string(&at.position)?, at.counts);
     link.must_change(
         &sql,
         args![
@@ -135,9 +165,9 @@ impl Store {
             room_beside("1 = 1")
         );
         let room = match link.rows(&sql, args![step, revision]).await?.pop() {
-            Some(row) => {
-                row.get::<Option<i64>>("room")?.map_or(parts.len(), |room| room.clamp(0, 1) as usize)
-            }
+            Some(row) => row
+                .get::<Option<i64>>("room")?
+                .map_or(parts.len(), |room| room.clamp(0, 1) as usize),
             None => 0,
         };
         let parts = &parts[..room.min(parts.len())];
@@ -145,22 +175,39 @@ impl Store {
                    started = {now}, ended = NULL
                    WHERE step = $2 AND part BETWEEN $6 AND $7 AND part IN (SELECT CAST(CAST(value AS TEXT) AS BIGINT) FROM {each}($1))
                    AND state = 'pending' AND not_before <= {now} RETURNING *";
-        let (list, least, most) =
-            (serde_json::to_string(parts)?, parts.iter().min().copied(), parts.iter().max().copied());
-        let rows = link.rows(sql, args![&list, step, &process.id, &process.name, token, least, most]).await?;
+        let (list, least, most) = (
+            serde_json::to_string(parts)?,
+            parts.iter().min().copied(),
+            parts.iter().max().copied(),
+        );
+        let rows = link
+            .rows(
+                sql,
+                args![&list, step, &process.id, &process.name, token, least, most],
+            )
+            .await?;
         if !rows.is_empty() {
             link.execute("UPDATE partwise_step SET waiting = NULL WHERE id = $1 AND outage_since IS NULL AND waiting IS NOT NULL", args![step]).await?;
         }
         link.commit().await?;
         let mut parts = rows.iter().map(held).collect::<Result<Vec<_>>>()?;
         parts.sort_by_key(|held| held.part);
-        Ok(Claim { token: token.into(), parts })
+        Ok(Claim {
+            token: token.into(),
+            parts,
+        })
     }
 
     /// The partitions that a claim still holds.
     pub async fn confirm(&self, step: i64, token: &str) -> Result<Vec<i64>> {
         let sql = "SELECT part FROM partwise_partition WHERE step = $1 AND state = 'running' AND token = $2";
-        self.link().await?.rows(sql, args![step, token]).await?.iter().map(|row| row.int("part")).collect()
+        self.link()
+            .await?
+            .rows(sql, args![step, token])
+            .await?
+            .iter()
+            .map(|row| row.int("part"))
+            .collect()
     }
 
     /// Records the true checkpoint of a partition that others had before, and drops what they saved beyond it.
@@ -169,12 +216,19 @@ impl Store {
         lock_step(&mut link, held.step).await?;
         save(&mut link, held, at, 0, "state <> 'completed'").await?;
         let sql = "UPDATE partwise_partition SET tried_from = seq, stale = '', failures = $3 WHERE step = $1 AND part = $2";
-        link.execute(sql, args![held.step, held.part, held.failures]).await?;
-        let beyond = args![held.step, held.part, at.sequence];
-        link.execute("DELETE FROM partwise_partial WHERE step = $1 AND part = $2 AND seq > $3", beyond)
+        link.execute(sql, args![held.step, held.part, held.failures])
             .await?;
+        let beyond = args![held.step, held.part, at.sequence];
+        link.execute(
+            "DELETE FROM partwise_partial WHERE step = $1 AND part = $2 AND seq > $3",
+            beyond,
+        )
+        .await?;
         let dropped = link
-            .execute("DELETE FROM partwise_reject WHERE step = $1 AND part = $2 AND seq > $3", beyond)
+            .execute(
+                "DELETE FROM partwise_reject WHERE step = $1 AND part = $2 AND seq > $3",
+                beyond,
+            )
             .await?;
         link.execute(
             "UPDATE partwise_step SET rejects = rejects - $2 WHERE id = $1",
@@ -186,13 +240,27 @@ impl Store {
 
     /// The commit of a chunk whose step has no target database.
     pub async fn checkpoint(&self, held: &Held, next: &Checkpoint) -> Result<()> {
-        save(&mut self.link().await?, held, next, 0, "state = 'running' AND seq = $4 - 1").await
+        save(
+            &mut self.link().await?,
+            held,
+            next,
+            0,
+            "state = 'running' AND seq = $4 - 1",
+        )
+        .await
     }
 
     /// Shows an owner's progress, and ends its step's outage.
     pub async fn show_progress(&self, held: &Held, ahead: i64) -> Result<()> {
         let mut link = self.link().await?;
-        save(&mut link, held, &held.checkpoint, ahead, "state = 'running'").await?;
+        save(
+            &mut link,
+            held,
+            &held.checkpoint,
+            ahead,
+            "state = 'running'",
+        )
+        .await?;
         end_outage(&mut link, held.step).await
     }
 
@@ -203,11 +271,20 @@ impl Store {
              WHERE p.step = $1 AND p.part = $2 AND p.attempt = $3 AND p.state = 'running'",
             room_beside("o.part < $2 AND o.token <> p.token")
         );
-        let row = self.link().await?.row(&sql, args![held.step, held.part, held.attempt]).await?;
+        let row = self
+            .link()
+            .await?
+            .row(&sql, args![held.step, held.part, held.attempt])
+            .await?;
         let running = |column| Ok::<_, Error>(row.get::<String>(column)? == "running");
         let has_room = row.get::<Option<i64>>("room")?.is_none_or(|room| room > 0);
-        let open = running("step")? && running("run")? && row.int("revision")? == revision && has_room;
-        Ok(Gate { open, rate: row.get("rate")?, hungry: row.int("hungry")? > 0 })
+        let open =
+            running("step")? && running("run")? && row.int("revision")? == revision && has_room;
+        Ok(Gate {
+            open,
+            rate: row.get("rate")?,
+            hungry: row.int("hungry")? > 0,
+        })
     }
 
     /// Books `cost` microseconds of the step's rate, or gives some back. Returns how far off they begin.
@@ -215,13 +292,27 @@ impl Store {
         let sql = "UPDATE partwise_step SET rate_clock = $2 + CASE WHEN rate_clock > {now} * 1000 OR $2 < 0 THEN rate_clock ELSE {now} * 1000 END
                    WHERE id = $1 RETURNING rate_clock - $2 - {now} * 1000 AS wait";
         Ok(Duration::from_micros(
-            self.link().await?.row(sql, args![step, cost]).await?.int("wait")?.max(0) as u64
+            self.link()
+                .await?
+                .row(sql, args![step, cost])
+                .await?
+                .int("wait")?
+                .max(0) as u64,
         ))
     }
 
-    pub async fn show_waiting(&self, process: &str, token: &str, reason: Option<&str>) -> Result<()> {
+    pub async fn show_waiting(
+        &self,
+        process: &str,
+        token: &str,
+        reason: Option<&str>,
+    ) -> Result<()> {
         let sql = "UPDATE partwise_partition SET waiting = $3 WHERE owner = $1 AND state = 'running' AND token = $2";
-        self.link().await?.execute(sql, args![process, token, reason]).await.map(drop)
+        self.link()
+            .await?
+            .execute(sql, args![process, token, reason])
+            .await
+            .map(drop)
     }
 
     /// Shrinks a partition to `kept` and makes `cut` a new one. False if no slot waits for it any more.
@@ -236,8 +327,16 @@ impl Store {
             == 1;
         if wanted {
             let sql = "UPDATE partwise_partition SET scope = $4 WHERE step = $1 AND part = $2 AND attempt = $3 AND state = 'running'";
-            link.must_change(sql, args![held.step, held.part, held.attempt, &serde_json::to_string(kept)?])
-                .await?;
+            link.must_change(
+                sql,
+                args![
+                    held.step,
+                    held.part,
+                    held.attempt,
+                    &serde_json::to_string(kept)?
+                ],
+            )
+            .await?;
             let next = next_part(&mut link, held.step).await?;
             insert_partitions(&mut link, held.step, next, &[cut]).await?;
         }
@@ -247,9 +346,15 @@ impl Store {
 
     /// Completes partitions, each given with how many milliseconds ago it began and ended.
     pub async fn complete(&self, parts: &[(Held, u64, u64)]) -> Result<()> {
-        let Some(((first, ..), (last, ..))) = parts.first().zip(parts.last()) else { return Ok(()) };
+        let Some(((first, ..), (last, ..))) = parts.first().zip(parts.last()) else {
+            return Ok(());
+        };
         let row = |(held, began, ended): &(Held, u64, u64)| {
-            let Checkpoint { sequence, counts: c, .. } = &held.checkpoint;
+            let Checkpoint {
+                sequence,
+                counts: c,
+                ..
+            } = &held.checkpoint;
             [
                 held.part,
                 held.attempt,
@@ -263,7 +368,9 @@ impl Store {
                 *ended as i64,
             ]
         };
-        let items: String = (0..10).map(|at| format!(", CAST(value ->> {at} AS BIGINT) AS n{at}")).collect();
+        let items: String = (0..10)
+            .map(|at| format!(", CAST(value ->> {at} AS BIGINT) AS n{at}"))
+            .collect();
         let sql = format!(
             "UPDATE partwise_partition SET state = 'completed', position = $5, seq = n2, rows_read = n3, filtered = n4, rejected = n5,
              written = n6, aggregated = n7, started = {{now}} - n8, ended = {{now}} - n9, ahead = 0, waiting = NULL
@@ -274,7 +381,13 @@ impl Store {
         let mut link = self.link().await?;
         link.execute(
             &sql,
-            args![&rows, first.step, first.part, last.part, &serde_json::to_string(&Position::Done)?],
+            args![
+                &rows,
+                first.step,
+                first.part,
+                last.part,
+                &serde_json::to_string(&Position::Done)?
+            ],
         )
         .await?;
         end_outage(&mut link, first.step).await
@@ -283,7 +396,11 @@ impl Store {
     pub async fn give_up(&self, held: &Held, ending: Ending<'_>) -> Result<()> {
         let (state, cause, failures, after) = match ending {
             Ending::Fail(cause) => ("failed", cause, held.failures + 1, Duration::ZERO),
-            Ending::Retry { cause, failures, after } => ("pending", cause, failures, after),
+            Ending::Retry {
+                cause,
+                failures,
+                after,
+            } => ("pending", cause, failures, after),
         };
         let mut link = self.link().await?;
         save(&mut link, held, &held.checkpoint, 0, "state = 'running'").await?;
@@ -291,7 +408,15 @@ impl Store {
                    ended = {now}, waiting = NULL, stale = stale || ' ' || token WHERE step = $1 AND part = $2 AND attempt = $3 AND state = 'running'";
         link.must_change(
             sql,
-            args![held.step, held.part, held.attempt, state, cause, failures, after.as_millis() as i64],
+            args![
+                held.step,
+                held.part,
+                held.attempt,
+                state,
+                cause,
+                failures,
+                after.as_millis() as i64
+            ],
         )
         .await
     }
@@ -300,14 +425,22 @@ impl Store {
     pub async fn hand_back(&self, process: &str, token: &str) -> Result<()> {
         let sql = "UPDATE partwise_partition SET state = 'pending', waiting = NULL, ahead = 0, stale = stale || ' ' || token
                    WHERE owner = $1 AND state = 'running' AND token = $2";
-        self.link().await?.execute(sql, args![process, token]).await.map(drop)
+        self.link()
+            .await?
+            .execute(sql, args![process, token])
+            .await
+            .map(drop)
     }
 
     /// Holds the step's partitions back for a moment. Returns how long its outage has lasted.
     pub async fn note_outage(&self, step: i64, reason: &str, rest: Duration) -> Result<Duration> {
         let sql = "UPDATE partwise_step SET outage_since = coalesce(outage_since, {now}), waiting = $2, not_before = {now} + $3
                    WHERE id = $1 RETURNING {now} - outage_since AS lasted";
-        let row = self.link().await?.row(sql, args![step, reason, rest.as_millis() as i64]).await?;
+        let row = self
+            .link()
+            .await?
+            .row(sql, args![step, reason, rest.as_millis() as i64])
+            .await?;
         Ok(Duration::from_millis(row.int("lasted")?.max(0) as u64))
     }
 }
@@ -318,7 +451,10 @@ async fn end_outage(link: &mut Link, step: i64) -> Result<()> {
 }
 
 pub(super) async fn next_part(link: &mut Link, step: i64) -> Result<i64> {
-    link.row("SELECT coalesce(max(part), 0) + 1 AS next FROM partwise_partition WHERE step = $1", args![step])
-        .await?
-        .int("next")
+    link.row(
+        "SELECT coalesce(max(part), 0) + 1 AS next FROM partwise_partition WHERE step = $1",
+        args![step],
+    )
+    .await?
+    .int("next")
 }

@@ -48,7 +48,9 @@ fn blame_store(cause: Error) -> Error {
 
 async fn patiently<T>(call: impl Future<Output = Result<T, sqlx::Error>>) -> Result<T> {
     let answer = tokio::time::timeout(PATIENCE, call).await;
-    answer.map_or_else(|_| Err(error!(Outage, "no answer")), |result| Ok(result?)).map_err(blame_store)
+    answer
+        .map_or_else(|_| Err(error!(Outage, "no answer")), |result| Ok(result?))
+        .map_err(blame_store)
 }
 
 impl Pool {
@@ -56,15 +58,23 @@ impl Pool {
         let wrong = |_| error!(Usage, "--state is not a valid URL");
         let (options, file) = match url.map(|url| (url, url.split(':').next())) {
             Some((url, Some("postgres" | "postgresql"))) => {
-                let options =
-                    url.parse::<PgConnectOptions>().map_err(wrong)?.application_name("partwise store");
+                let options = url
+                    .parse::<PgConnectOptions>()
+                    .map_err(wrong)?
+                    .application_name("partwise store");
                 // A frozen process must not keep the rows that it has locked.
-                let options =
-                    options.options([("idle_in_transaction_session_timeout", "3s"), ("jit", "off")]);
-                (Options::Postgres(Box::new(options.disable_statement_logging())), None)
+                let options = options.options([
+                    ("idle_in_transaction_session_timeout", "3s"),
+                    ("jit", "off"),
+                ]);
+                (
+                    Options::Postgres(Box::new(options.disable_statement_logging())),
+                    None,
+                )
             }
             None | Some((_, Some("sqlite"))) => {
-                let default = || Ok(SqliteConnectOptions::new().filename(super::Store::DEFAULT_FILE));
+                let default =
+                    || Ok(SqliteConnectOptions::new().filename(super::Store::DEFAULT_FILE));
                 let options = url.map_or_else(default, |url| url.parse()).map_err(wrong)?;
                 let file = std::path::absolute(options.get_filename())?;
                 let folder = file.parent().unwrap_or(&file);
@@ -75,24 +85,48 @@ impl Pool {
                         folder.display()
                     )
                 })?;
-                let options = options.filename(&file).create_if_missing(true).busy_timeout(PATIENCE / 2);
+                let options = options
+                    .filename(&file)
+                    .create_if_missing(true)
+                    .busy_timeout(PATIENCE / 2);
                 (
                     Options::Sqlite(Box::new(
-                        options.synchronous(SqliteSynchronous::Full).disable_statement_logging(),
+                        options
+                            .synchronous(SqliteSynchronous::Full)
+                            .disable_statement_logging(),
                     )),
                     Some(file),
                 )
             }
             _ => bail!(Usage, "--state must begin with postgres:// or sqlite://"),
         };
-        let permits = Arc::new(Semaphore::new(if file.is_some() { 1 } else { POSTGRES_CONNECTIONS }));
-        Ok(Self { options, file, home: Handle::current(), idle: Mutex::default(), permits })
+        let permits = Arc::new(Semaphore::new(if file.is_some() {
+            1
+        } else {
+            POSTGRES_CONNECTIONS
+        }));
+        Ok(Self {
+            options,
+            file,
+            home: Handle::current(),
+            idle: Mutex::default(),
+            permits,
+        })
     }
 
     pub async fn link(self: &Arc<Self>) -> Result<Link> {
         let closed = || error!(Outage, "the state store is closed");
-        let permit = self.permits.clone().acquire_owned().await.map_err(|_| closed())?;
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let permit = self
+            .permits
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(|_| closed())?;
+        let idle = self
+            .idle
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .pop();
         let options = self.options.clone();
         let connect = async move {
             match options {
@@ -102,9 +136,18 @@ impl Pool {
         };
         let connection = match idle {
             Some(connection) => connection,
-            None => self.home.spawn(patiently(connect)).await.map_err(|_| closed())??,
+            None => self
+                .home
+                .spawn(patiently(connect))
+                .await
+                .map_err(|_| closed())??,
         };
-        Ok(Link { connection: Some(connection), pool: self.clone(), in_transaction: false, _permit: permit })
+        Ok(Link {
+            connection: Some(connection),
+            pool: self.clone(),
+            in_transaction: false,
+            _permit: permit,
+        })
     }
 }
 
@@ -147,7 +190,10 @@ pub enum Row {
 impl Row {
     pub fn get<T>(&self, column: &str) -> Result<T>
     where
-        T: Type<Postgres> + Type<Sqlite> + for<'r> Decode<'r, Postgres> + for<'r> Decode<'r, Sqlite>,
+        T: Type<Postgres>
+            + Type<Sqlite>
+            + for<'r> Decode<'r, Postgres>
+            + for<'r> Decode<'r, Sqlite>,
     {
         use sqlx::Row;
         Ok(match self {
@@ -161,7 +207,11 @@ impl Row {
     }
 
     pub fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> Result<T> {
-        Ok(serde_json::from_str(self.get::<Option<String>>(column)?.as_deref().unwrap_or("null"))?)
+        Ok(serde_json::from_str(
+            self.get::<Option<String>>(column)?
+                .as_deref()
+                .unwrap_or("null"),
+        )?)
     }
 }
 
@@ -176,7 +226,11 @@ pub struct Link {
 impl Drop for Link {
     fn drop(&mut self) {
         let reusable = self.connection.take().filter(|_| !self.in_transaction);
-        self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner).extend(reusable);
+        self.pool
+            .idle
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(reusable);
     }
 }
 
@@ -191,7 +245,10 @@ impl Link {
                 "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
                 "json_array_elements(CAST($1 AS json))",
             ),
-            false => ("CAST(unixepoch('subsec') * 1000 AS BIGINT)", "json_each($1)"),
+            false => (
+                "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+                "json_each($1)",
+            ),
         };
         let sql = AssertSqlSafe(sql.replace("{now}", now).replace("{each}($1)", each));
         macro_rules! run {
@@ -199,33 +256,43 @@ impl Link {
                 let results = if args.is_empty() {
                     $connection.fetch_many(sql)
                 } else {
-                    $connection.fetch_many(args.iter().fold(sqlx::query(sql), |query, arg| match arg {
-                        Arg::Int(value) => query.bind(*value),
-                        Arg::Text(value) => query.bind(*value),
-                        Arg::Bytes(value) => query.bind(*value),
-                    }))
+                    $connection.fetch_many(args.iter().fold(
+                        sqlx::query(sql),
+                        |query, arg| match arg {
+                            Arg::Int(value) => query.bind(*value),
+                            Arg::Text(value) => query.bind(*value),
+                            Arg::Bytes(value) => query.bind(*value),
+                        },
+                    ))
                 };
-                patiently(results.try_fold((0, Vec::new()), |(mut count, mut rows), result| {
-                    match result {
-                        Either::Left(done) => count += done.rows_affected(),
-                        Either::Right(row) => rows.push($row(row)),
-                    }
-                    std::future::ready(Ok((count, rows)))
-                }))
+                patiently(
+                    results.try_fold((0, Vec::new()), |(mut count, mut rows), result| {
+                        match result {
+                            Either::Left(done) => count += done.rows_affected(),
+                            Either::Right(row) => rows.push($row(row)),
+                        }
+                        std::future::ready(Ok((count, rows)))
+                    }),
+                )
                 .await
             }};
         }
-        let mut connection =
-            self.connection.take().ok_or_else(|| error!(Outage, "the state store is unreachable"))?;
+        let mut connection = self
+            .connection
+            .take()
+            .ok_or_else(|| error!(Outage, "the state store is unreachable"))?;
         let result = match &mut connection {
             Connection::Postgres(connection) => run!(connection, Row::Postgres),
             Connection::Sqlite(connection) => run!(connection, Row::Sqlite),
         };
         match &result {
             // Whatever broke this connection has probably broken the idle ones.
-            Err(cause) if cause.class == Class::Outage => {
-                self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner).clear()
-            }
+            Err(cause) if cause.class == Class::Outage => self
+                .pool
+                .idle
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .clear(),
             _ => self.connection = Some(connection),
         }
         result
@@ -237,7 +304,11 @@ impl Link {
 
     /// For an update that proves ownership.
     pub async fn must_change(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<()> {
-        if self.execute(sql, args).await? == 0 { Err(Error::superseded()) } else { Ok(()) }
+        if self.execute(sql, args).await? == 0 {
+            Err(Error::superseded())
+        } else {
+            Ok(())
+        }
     }
 
     pub async fn rows(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
@@ -246,12 +317,24 @@ impl Link {
 
     /// A row that another process may have removed.
     pub async fn row(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Row> {
-        self.rows(sql, args).await?.pop().ok_or_else(Error::superseded)
+        self.rows(sql, args)
+            .await?
+            .pop()
+            .ok_or_else(Error::superseded)
     }
 
     pub async fn begin(&mut self) -> Result<()> {
         self.in_transaction = true;
-        self.execute(if self.is_postgres() { "BEGIN" } else { "BEGIN IMMEDIATE" }, &[]).await.map(drop)
+        self.execute(
+            if self.is_postgres() {
+                "BEGIN"
+            } else {
+                "BEGIN IMMEDIATE"
+            },
+            &[],
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn commit(mut self) -> Result<()> {

@@ -50,7 +50,8 @@ impl Store {
 
     /// Where processes that share a SQLite store show that they are alive.
     fn lock_file(&self, process: &str) -> Option<PathBuf> {
-        self.file().map(|file| file.with_added_extension("locks").join(process))
+        self.file()
+            .map(|file| file.with_added_extension("locks").join(process))
     }
 
     async fn link(&self) -> Result<Link> {

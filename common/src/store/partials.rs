@@ -14,12 +14,25 @@ pub struct Partial {
 
 impl Store {
     /// The block counts once the partition's next chunk has committed.
-    pub async fn save_partial(&self, held: &Held, spill: i64, stream: usize, block: &[u8]) -> Result<()> {
+    pub async fn save_partial(
+        &self,
+        held: &Held,
+        spill: i64,
+        stream: usize,
+        block: &[u8],
+    ) -> Result<()> {
         let mut link = self.begin().await?;
         let sql = "INSERT INTO partwise_partial (step, part, seq, spill, stream, block) VALUES ($1, $2, $3, $4, $5, $6)";
         link.execute(
             sql,
-            args![held.step, held.part, held.checkpoint.sequence + 1, spill, stream as i64, block],
+            args![
+                held.step,
+                held.part,
+                held.checkpoint.sequence + 1,
+                spill,
+                stream as i64,
+                block
+            ],
         )
         .await?;
         // Last, so that a process that freezes in the long upload holds no lock that a successor needs.
@@ -34,7 +47,11 @@ impl Store {
         let rows = self.link().await?.rows(sql, args![step]).await?;
         let partial = |row: &super::link::Row| {
             let run = (row.int("part")?, row.int("seq")?, row.int("spill")?);
-            Ok(Partial { id: row.int("id")?, stream: row.int("stream")? as usize, run })
+            Ok(Partial {
+                id: row.int("id")?,
+                stream: row.int("stream")? as usize,
+                run,
+            })
         };
         rows.iter().map(partial).collect()
     }
@@ -42,7 +59,10 @@ impl Store {
     pub async fn block(&self, id: i64) -> Result<Vec<u8>> {
         self.link()
             .await?
-            .row("SELECT block FROM partwise_partial WHERE id = $1", args![id])
+            .row(
+                "SELECT block FROM partwise_partial WHERE id = $1",
+                args![id],
+            )
             .await?
             .get("block")
     }

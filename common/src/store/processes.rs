@@ -19,13 +19,17 @@ pub struct Process {
 
 /// SQL that is true while the process in a column is alive.
 pub(super) fn alive(owner: &str) -> String {
-    format!("EXISTS (SELECT 1 FROM partwise_process q WHERE q.id = {owner} AND q.lease_until > {{now}})")
+    format!(
+        "EXISTS (SELECT 1 FROM partwise_process q WHERE q.id = {owner} AND q.lease_until > {{now}})"
+    )
 }
 
 impl Store {
     /// On one machine, the kernel tells of a death at once: it releases this lock.
     pub fn hold_lock(&self, process: &str) -> Result<Option<File>> {
-        let Some(path) = self.lock_file(process) else { return Ok(None) };
+        let Some(path) = self.lock_file(process) else {
+            return Ok(None);
+        };
         std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
         let file = File::create(path)?;
         file.lock()?;
@@ -35,7 +39,11 @@ impl Store {
     /// Removes the processes whose lock is free, and those long gone.
     pub async fn bury_dead(&self) -> Result<()> {
         let sql = "SELECT id, {now} - lease_until AS overdue FROM partwise_process WHERE lease_until < {now} - 3600000 OR $1 = 1";
-        let suspects = self.link().await?.rows(sql, args![self.file().is_some()]).await?;
+        let suspects = self
+            .link()
+            .await?
+            .rows(sql, args![self.file().is_some()])
+            .await?;
         for row in suspects {
             let id: String = row.get("id")?;
             let lock = self.lock_file(&id).and_then(|path| File::open(path).ok());
@@ -55,11 +63,24 @@ impl Store {
         let (slots, lease) = (process.slots as i64, process.lease.as_millis() as i64);
         link.execute(
             sql,
-            args![&process.id, &process.name, process.role, env!("CARGO_PKG_VERSION"), slots, trouble, lease],
+            args![
+                &process.id,
+                &process.name,
+                process.role,
+                env!("CARGO_PKG_VERSION"),
+                slots,
+                trouble,
+                lease
+            ],
         )
         .await?;
-        let sql = "SELECT DISTINCT token FROM partwise_partition WHERE owner = $1 AND state = 'running'";
-        link.rows(sql, args![&process.id]).await?.iter().map(|row| row.get("token")).collect()
+        let sql =
+            "SELECT DISTINCT token FROM partwise_partition WHERE owner = $1 AND state = 'running'";
+        link.rows(sql, args![&process.id])
+            .await?
+            .iter()
+            .map(|row| row.get("token"))
+            .collect()
     }
 
     pub async fn leave(&self, process: &str) -> Result<()> {
@@ -67,7 +88,8 @@ impl Store {
         let sql = "UPDATE partwise_run SET owner = NULL, touched = coalesce((SELECT seen FROM partwise_process WHERE id = $1), touched)
                    WHERE ended IS NULL AND owner = $1";
         link.execute(sql, args![process]).await?;
-        link.execute("DELETE FROM partwise_process WHERE id = $1", args![process]).await?;
+        link.execute("DELETE FROM partwise_process WHERE id = $1", args![process])
+            .await?;
         self.lock_file(process).map(std::fs::remove_file);
         Ok(())
     }
@@ -79,6 +101,9 @@ impl Store {
                    ), 0) AS BIGINT) AS busy
                    FROM partwise_process q WHERE lease_until > {now} AND (id = $1 OR $1 IS NULL AND role = 'worker')";
         let row = self.link().await?.row(sql, args![only]).await?;
-        Ok((row.int("slots")? as usize, (row.int("slots")? - row.int("busy")?).max(0) as usize))
+        Ok((
+            row.int("slots")? as usize,
+            (row.int("slots")? - row.int("busy")?).max(0) as usize,
+        ))
     }
 }

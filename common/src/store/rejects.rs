@@ -26,7 +26,12 @@ pub struct RejectStatus {
 impl Store {
     /// Saves rejects for the partition's next chunk, which reserves them against the step's limit.
     /// If they would pass it, saves none and returns how many there was room for.
-    pub async fn save_rejects(&self, held: &Held, rejects: &[Reject], limit: i64) -> Result<Option<usize>> {
+    pub async fn save_rejects(
+        &self,
+        held: &Held,
+        rejects: &[Reject],
+        limit: i64,
+    ) -> Result<Option<usize>> {
         let row = |reject: &Reject| {
             Ok([
                 reject.place.clone(),
@@ -38,14 +43,21 @@ impl Store {
         let rows = serde_json::to_string(&rejects.iter().map(row).collect::<Result<Vec<_>>>()?)?;
         let (mut link, count) = (self.begin().await?, rejects.len() as i64);
         let sql = "UPDATE partwise_step SET rejects = rejects + $2 WHERE id = $1 RETURNING rejects";
-        let total = link.row(sql, args![held.step, count]).await?.int("rejects")?;
+        let total = link
+            .row(sql, args![held.step, count])
+            .await?
+            .int("rejects")?;
         hold(&mut link, held).await?;
         if total > limit {
             return Ok(Some((limit - (total - count)).max(0) as usize));
         }
         let sql = "INSERT INTO partwise_reject (step, part, seq, place, cause, origin, cells)
                    SELECT $2, $3, $4, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {each}($1)";
-        link.execute(sql, args![&rows, held.step, held.part, held.checkpoint.sequence + 1]).await?;
+        link.execute(
+            sql,
+            args![&rows, held.step, held.part, held.checkpoint.sequence + 1],
+        )
+        .await?;
         link.commit().await?;
         Ok(None)
     }
@@ -55,7 +67,11 @@ impl Store {
         let sql = "SELECT j.id, s.name, j.part, j.place, j.cause, j.cells FROM partwise_reject j
                    JOIN partwise_step s ON s.id = j.step JOIN partwise_partition p ON p.step = j.step AND p.part = j.part
                    WHERE s.run = $1 AND j.id > $2 AND j.seq <= p.seq ORDER BY j.id LIMIT $3";
-        let rows = self.link().await?.rows(sql, args![run, after, limit]).await?;
+        let rows = self
+            .link()
+            .await?
+            .rows(sql, args![run, after, limit])
+            .await?;
         let status = |row: &super::link::Row| {
             let (id, step, partition) = (row.int("id")?, row.get("name")?, row.int("part")?);
             Ok(RejectStatus {
@@ -87,9 +103,16 @@ impl Store {
         let (mut total, mut after) = (0, 0);
         loop {
             let sql = "SELECT id, origin FROM partwise_reject WHERE step = $1 AND id > $2 AND origin <> '[]' ORDER BY id LIMIT $3";
-            let rows = link.rows(sql, args![step, after, REPLAYS_PER_PARTITION]).await?;
-            let Some(last) = rows.last().map(|row| row.int("id")).transpose()? else { break };
-            let origins = rows.iter().map(|row| row.json("origin")).collect::<Result<Vec<Vec<Value>>>>()?;
+            let rows = link
+                .rows(sql, args![step, after, REPLAYS_PER_PARTITION])
+                .await?;
+            let Some(last) = rows.last().map(|row| row.int("id")).transpose()? else {
+                break;
+            };
+            let origins = rows
+                .iter()
+                .map(|row| row.json("origin"))
+                .collect::<Result<Vec<Vec<Value>>>>()?;
             let part = next_part(&mut link, step).await?;
             insert_partitions(&mut link, step, part, &[Scope::Replay(origins)]).await?;
             let sql = "UPDATE partwise_reject SET replayed_by = $2 WHERE step = $1 AND id > $3 AND id <= $4 AND origin <> '[]'";

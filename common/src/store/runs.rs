@@ -78,7 +78,10 @@ fn run_row(row: &Row) -> Result<RunRow> {
 }
 
 pub(super) fn no_such_run(id: i64) -> crate::Error {
-    error!(Usage, "there is no run {id} in this state store; `partwise status` lists the runs")
+    error!(
+        Usage,
+        "there is no run {id} in this state store; `partwise status` lists the runs"
+    )
 }
 
 async fn save_steps(link: &mut Link, run: i64, file: &JobFile) -> Result<()> {
@@ -88,7 +91,13 @@ async fn save_steps(link: &mut Link, run: i64, file: &JobFile) -> Result<()> {
                    ON CONFLICT (run, name) DO UPDATE SET place = $3, rate = $4, max_running = $5";
         link.execute(
             sql,
-            args![run, &step.name, place as i64, step.rate.map(i64::from), step.max_running.map(i64::from)],
+            args![
+                run,
+                &step.name,
+                place as i64,
+                step.rate.map(i64::from),
+                step.max_running.map(i64::from)
+            ],
         )
         .await?;
     }
@@ -97,7 +106,12 @@ async fn save_steps(link: &mut Link, run: i64, file: &JobFile) -> Result<()> {
 
 impl Store {
     pub async fn run(&self, id: i64) -> Result<Run> {
-        let row = self.link().await?.rows("SELECT * FROM partwise_run WHERE id = $1", args![id]).await?.pop();
+        let row = self
+            .link()
+            .await?
+            .rows("SELECT * FROM partwise_run WHERE id = $1", args![id])
+            .await?
+            .pop();
         let row = row.ok_or_else(|| no_such_run(id))?;
         Ok(Run {
             id,
@@ -113,43 +127,64 @@ impl Store {
     }
 
     pub async fn run_row(&self, id: i64) -> Result<RunRow> {
-        let rows = self.link().await?.rows(&format!("{RUN_ROW} WHERE id = $1"), args![id]).await?;
+        let rows = self
+            .link()
+            .await?
+            .rows(&format!("{RUN_ROW} WHERE id = $1"), args![id])
+            .await?;
         run_row(rows.first().ok_or_else(|| no_such_run(id))?)
     }
 
     pub async fn latest_run(&self, identity: &str) -> Result<Option<RunRow>> {
         let sql = format!("{RUN_ROW} WHERE identity = $1 ORDER BY generation DESC LIMIT 1");
-        self.link().await?.rows(&sql, args![identity]).await?.first().map(run_row).transpose()
+        self.link()
+            .await?
+            .rows(&sql, args![identity])
+            .await?
+            .first()
+            .map(run_row)
+            .transpose()
     }
 
     async fn run_ids(&self, condition: &str, args: &[super::link::Arg<'_>]) -> Result<Vec<i64>> {
         let rows = self
             .link()
             .await?
-            .rows(&format!("SELECT id FROM partwise_run WHERE {condition} ORDER BY id"), args)
+            .rows(
+                &format!("SELECT id FROM partwise_run WHERE {condition} ORDER BY id"),
+                args,
+            )
             .await?;
         rows.iter().map(|row| row.int("id")).collect()
     }
 
     pub async fn failed_runs(&self, job: &str) -> Result<Vec<i64>> {
-        self.run_ids("job = $1 AND state = 'failed'", args![job]).await
+        self.run_ids("job = $1 AND state = 'failed'", args![job])
+            .await
     }
 
     pub async fn ended_runs(&self, older_than: std::time::Duration) -> Result<Vec<i64>> {
-        self.run_ids("ended <= {now} - $1", args![older_than.as_millis() as i64]).await
+        self.run_ids("ended <= {now} - $1", args![older_than.as_millis() as i64])
+            .await
     }
 
     /// The runs that need a coordinator, and have no live one but this.
     pub async fn undriven_runs(&self, process: &str) -> Result<Vec<i64>> {
         self.run_ids(
-            &format!("ended IS NULL AND state <> 'paused' AND (owner = $1 OR NOT {})", alive("owner")),
+            &format!(
+                "ended IS NULL AND state <> 'paused' AND (owner = $1 OR NOT {})",
+                alive("owner")
+            ),
             args![process],
         )
         .await
     }
 
     pub async fn is_driven(&self, run: i64) -> Result<bool> {
-        Ok(!self.run_ids(&format!("id = $1 AND {}", alive("owner")), args![run]).await?.is_empty())
+        Ok(!self
+            .run_ids(&format!("id = $1 AND {}", alive("owner")), args![run])
+            .await?
+            .is_empty())
     }
 
     /// `None` if another launch has made this generation first.
@@ -168,7 +203,14 @@ impl Store {
         let (definition, skip) = (with.file.to_stored()?, serde_json::to_string(with.skip)?);
         link.must_change(
             sql,
-            args![run, seen.revision, seen.state.word(), &definition, &skip, !with.file.job.overlap],
+            args![
+                run,
+                seen.revision,
+                seen.state.word(),
+                &definition,
+                &skip,
+                !with.file.job.overlap
+            ],
         )
         .await?;
         for &(step, seen) in with.discard {
@@ -177,11 +219,13 @@ impl Store {
             if exposure(&mut link, step).await? != seen {
                 return Err(crate::Error::superseded());
             }
-            link.execute("DELETE FROM partwise_step WHERE id = $1", args![step]).await?;
+            link.execute("DELETE FROM partwise_step WHERE id = $1", args![step])
+                .await?;
         }
         save_steps(&mut link, run, with.file).await?;
         // The time for which nothing drove the run is not the step's.
-        let until = "coalesce((SELECT seen FROM partwise_process q WHERE q.id = r.owner), r.touched)";
+        let until =
+            "coalesce((SELECT seen FROM partwise_process q WHERE q.id = r.owner), r.touched)";
         let sql = format!(
             "UPDATE partwise_step SET state = 'pending', error = NULL, waiting = NULL, outage_since = NULL, not_before = 0, started = NULL,
                warnings = CASE WHEN warnings LIKE '%could not be fenced%' THEN '' ELSE warnings END,
@@ -205,11 +249,21 @@ impl Store {
     pub async fn halt(&self, run: i64, state: RunState) -> Result<bool> {
         let sql = "UPDATE partwise_run SET state = $2, ended = NULL, touched = {now}
                    WHERE id = $1 AND (state IN ('running', 'paused') OR state = 'failed' AND $2 = 'cancelled')";
-        Ok(self.link().await?.execute(sql, args![run, state.word()]).await? == 1)
+        Ok(self
+            .link()
+            .await?
+            .execute(sql, args![run, state.word()])
+            .await?
+            == 1)
     }
 
     /// Zero takes a limit away, so that the job's own applies again.
-    pub async fn throttle(&self, run: i64, rate: Option<i64>, max_running: Option<i64>) -> Result<()> {
+    pub async fn throttle(
+        &self,
+        run: i64,
+        rate: Option<i64>,
+        max_running: Option<i64>,
+    ) -> Result<()> {
         let mut link = self.link().await?;
         let sql = "UPDATE partwise_run SET rate = nullif(coalesce($2, rate), 0), max_running = nullif(coalesce($3, max_running), 0) WHERE id = $1";
         link.execute(sql, args![run, rate, max_running]).await?;
@@ -226,19 +280,30 @@ impl Store {
             "UPDATE partwise_run SET owner = $2 WHERE id = $1 AND (owner = $2 OR NOT {})",
             alive("owner")
         );
-        Ok(self.link().await?.execute(&sql, args![run, process]).await? == 1)
+        Ok(self
+            .link()
+            .await?
+            .execute(&sql, args![run, process])
+            .await?
+            == 1)
     }
 
     pub async fn let_go(&self, run: i64, process: &str) -> Result<()> {
-        let sql = "UPDATE partwise_run SET owner = NULL, touched = {now} WHERE id = $1 AND owner = $2";
-        self.link().await?.execute(sql, args![run, process]).await.map(drop)
+        let sql =
+            "UPDATE partwise_run SET owner = NULL, touched = {now} WHERE id = $1 AND owner = $2";
+        self.link()
+            .await?
+            .execute(sql, args![run, process])
+            .await
+            .map(drop)
     }
 
     /// A transaction that holds the run, or fails if the coordinator has lost it.
     pub(super) async fn drive(&self, driving: &Driving) -> Result<Link> {
         let mut link = self.begin().await?;
         let sql = "UPDATE partwise_run SET touched = {now}, started = coalesce(started, {now}) WHERE id = $1 AND owner = $2 AND revision = $3";
-        link.must_change(sql, args![driving.run, &driving.owner, driving.revision]).await?;
+        link.must_change(sql, args![driving.run, &driving.owner, driving.revision])
+            .await?;
         Ok(link)
     }
 
@@ -267,7 +332,8 @@ impl Store {
     pub async fn end_run(&self, driving: &Driving, from: RunState, to: RunState) -> Result<()> {
         let mut link = self.drive(driving).await?;
         let sql = "UPDATE partwise_run SET state = $3, ended = {now}, admitted = 0, owner = NULL WHERE id = $1 AND state = $2";
-        link.must_change(sql, args![driving.run, from.word(), to.word()]).await?;
+        link.must_change(sql, args![driving.run, from.word(), to.word()])
+            .await?;
         link.commit().await
     }
 
@@ -277,7 +343,10 @@ impl Store {
         }
         self.link()
             .await?
-            .execute("DELETE FROM partwise_run WHERE id = $1 AND ended IS NOT NULL", args![run])
+            .execute(
+                "DELETE FROM partwise_run WHERE id = $1 AND ended IS NOT NULL",
+                args![run],
+            )
             .await
             .map(drop)
     }
@@ -286,8 +355,15 @@ impl Store {
 pub(super) async fn insert_run(link: &mut Link, new: NewRun<'_>) -> Result<Option<i64>> {
     let sql = "INSERT INTO partwise_run (uuid, job, identity, generation, run_key, params, definition, skip, solitary, created, touched)
                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, {now}, {now}) ON CONFLICT (identity, generation) DO NOTHING RETURNING id";
-    let (uuid, name, definition) = (uuid::Uuid::new_v4().to_string(), new.file.name(), new.file.to_stored()?);
-    let (params, skip) = (serde_json::to_string(new.params)?, serde_json::to_string(new.skip)?);
+    let (uuid, name, definition) = (
+        uuid::Uuid::new_v4().to_string(),
+        new.file.name(),
+        new.file.to_stored()?,
+    );
+    let (params, skip) = (
+        serde_json::to_string(new.params)?,
+        serde_json::to_string(new.skip)?,
+    );
     let values = args![
         &uuid,
         &name,
@@ -299,7 +375,9 @@ pub(super) async fn insert_run(link: &mut Link, new: NewRun<'_>) -> Result<Optio
         &skip,
         !new.file.job.overlap
     ];
-    let Some(row) = link.rows(sql, values).await?.pop() else { return Ok(None) };
+    let Some(row) = link.rows(sql, values).await?.pop() else {
+        return Ok(None);
+    };
     save_steps(link, row.int("id")?, new.file).await?;
     Ok(Some(row.int("id")?))
 }

@@ -24,18 +24,37 @@ fn instant(millis: i64) -> Result<jiff::Timestamp> {
 
 impl Store {
     pub async fn now(&self) -> Result<jiff::Timestamp> {
-        instant(self.link().await?.row("SELECT {now} AS now", &[]).await?.int("now")?)
+        instant(
+            self.link()
+                .await?
+                .row("SELECT {now} AS now", &[])
+                .await?
+                .int("now")?,
+        )
     }
 
     /// Adding the same again takes the job as it is now, and keeps what is due.
     pub async fn add_schedule(&self, new: &Schedule) -> Result<i64> {
         let sql = "INSERT INTO partwise_schedule (job, cron, params, definition, catch_up, due) VALUES ($1, $2, $3, $4, $5, $6)
                    ON CONFLICT (job, cron, params) DO UPDATE SET definition = $4, catch_up = $5, error = NULL RETURNING id";
-        let (name, params, definition) =
-            (new.file.name(), serde_json::to_string(&new.params)?, new.file.to_stored()?);
+        let (name, params, definition) = (
+            new.file.name(),
+            serde_json::to_string(&new.params)?,
+            new.file.to_stored()?,
+        );
         self.link()
             .await?
-            .row(sql, args![&name, &new.cron, &params, &definition, new.catch_up, new.due.as_millisecond()])
+            .row(
+                sql,
+                args![
+                    &name,
+                    &new.cron,
+                    &params,
+                    &definition,
+                    new.catch_up,
+                    new.due.as_millisecond()
+                ],
+            )
             .await?
             .int("id")
     }
@@ -53,14 +72,23 @@ impl Store {
                 error: row.get("error")?,
             })
         };
-        self.link().await?.rows(sql, args![only_due]).await?.iter().map(schedule).collect()
+        self.link()
+            .await?
+            .rows(sql, args![only_due])
+            .await?
+            .iter()
+            .map(schedule)
+            .collect()
     }
 
     /// By its number, or all those of a job by its name. Returns how many went.
     pub async fn remove_schedule(&self, which: &str) -> Result<u64> {
         self.link()
             .await?
-            .execute("DELETE FROM partwise_schedule WHERE CAST(id AS TEXT) = $1 OR job = $1", args![which])
+            .execute(
+                "DELETE FROM partwise_schedule WHERE CAST(id AS TEXT) = $1 OR job = $1",
+                args![which],
+            )
             .await
     }
 
@@ -73,8 +101,15 @@ impl Store {
     ) -> Result<Option<i64>> {
         let mut link = self.begin().await?;
         let sql = "UPDATE partwise_schedule SET due = $3, error = NULL WHERE id = $1 AND due = $2";
-        link.must_change(sql, args![schedule.id, schedule.due.as_millisecond(), next.as_millisecond()])
-            .await?;
+        link.must_change(
+            sql,
+            args![
+                schedule.id,
+                schedule.due.as_millisecond(),
+                next.as_millisecond()
+            ],
+        )
+        .await?;
         let id = insert_run(&mut link, run).await?;
         link.commit().await?;
         Ok(id)
@@ -83,7 +118,10 @@ impl Store {
     pub async fn note_schedule_error(&self, schedule: i64, cause: &str) -> Result<()> {
         self.link()
             .await?
-            .execute("UPDATE partwise_schedule SET error = $2 WHERE id = $1", args![schedule, cause])
+            .execute(
+                "UPDATE partwise_schedule SET error = $2 WHERE id = $1",
+                args![schedule, cause],
+            )
             .await
             .map(drop)
     }

@@ -99,7 +99,12 @@ fn seconds(millis: i64) -> f64 {
     millis.max(0) as f64 / 1000.0
 }
 
-async fn step_status(link: &mut Link, row: &Row, run_is_going: bool, slots: i64) -> Result<StepStatus> {
+async fn step_status(
+    link: &mut Link,
+    row: &Row,
+    run_is_going: bool,
+    slots: i64,
+) -> Result<StepStatus> {
     // A replay reads rows that were counted once already, as rejected.
     let sql = "SELECT state, count(nullif(part, 0)) AS parts, CAST(sum((rows_read + ahead) * (1 - replay)) AS BIGINT) AS rows_read,
                CAST(sum(filtered) AS BIGINT) AS filtered, CAST(sum(rejected - rows_read * replay) AS BIGINT) AS rejected,
@@ -107,9 +112,15 @@ async fn step_status(link: &mut Link, row: &Row, run_is_going: bool, slots: i64)
                max(CASE WHEN not_before > {now} THEN error END) AS backoff
                FROM partwise_partition WHERE step = $1 GROUP BY state";
     let sql = sql.replace("{now}", &row.int("now")?.to_string());
-    let (mut counts, mut tally, mut waiting) =
-        (Counts::default(), Tally::default(), row.get::<Option<String>>("waiting")?);
-    for group in link.rows(&sql.replace("$1", &row.int("id")?.to_string()), &[]).await? {
+    let (mut counts, mut tally, mut waiting) = (
+        Counts::default(),
+        Tally::default(),
+        row.get::<Option<String>>("waiting")?,
+    );
+    for group in link
+        .rows(&sql.replace("$1", &row.int("id")?.to_string()), &[])
+        .await?
+    {
         *match group.get::<String>("state")?.as_str() {
             "pending" => &mut tally.pending,
             "running" => &mut tally.running,
@@ -122,16 +133,27 @@ async fn step_status(link: &mut Link, row: &Row, run_is_going: bool, slots: i64)
         counts.rejected += group.int("rejected")?;
         counts.written += group.int("written")?;
         counts.aggregated += group.int("aggregated")?;
-        let backoff =
-            group.get::<Option<String>>("backoff")?.map(|cause| format!("another try, after: {cause}"));
-        waiting = group.get::<Option<String>>("waiting")?.or(waiting).or(backoff);
+        let backoff = group
+            .get::<Option<String>>("backoff")?
+            .map(|cause| format!("another try, after: {cause}"));
+        waiting = group
+            .get::<Option<String>>("waiting")?
+            .or(waiting)
+            .or(backoff);
     }
     let state = row.get::<String>("state")?.replace("stopping", "running");
-    let (most, rate) = (row.get::<Option<i64>>("most")?, row.get::<Option<i64>>("rate")?);
+    let (most, rate) = (
+        row.get::<Option<i64>>("most")?,
+        row.get::<Option<i64>>("rate")?,
+    );
     let limit = match (tally.pending, tally.running) {
-        (1.., 0) if slots == 0 => Some("a worker: no worker is connected; start `partwise worker`".into()),
+        (1.., 0) if slots == 0 => {
+            Some("a worker: no worker is connected; start `partwise worker`".into())
+        }
         (1.., running) if Some(running) >= most.or(Some(i64::MAX)) => {
-            let also = rate.map(|rate| format!(" and rate = {rate}")).unwrap_or_default();
+            let also = rate
+                .map(|rate| format!(" and rate = {rate}"))
+                .unwrap_or_default();
             most.map(|most| format!("its limit, max_running = {most}{also}"))
         }
         _ => rate.map(|rate| format!("its limit, rate = {rate}")),
@@ -146,7 +168,9 @@ async fn step_status(link: &mut Link, row: &Row, run_is_going: bool, slots: i64)
     let progress = if state == "completed" {
         1.0
     } else {
-        (tally.completed as f64 / tally.total.max(1) as f64).max(by_rows).min(0.99)
+        (tally.completed as f64 / tally.total.max(1) as f64)
+            .max(by_rows)
+            .min(0.99)
     };
     // The average so far, unless a limit that was set since then is lower.
     let pace = if time > 0.0 {
@@ -161,7 +185,11 @@ async fn step_status(link: &mut Link, row: &Row, run_is_going: bool, slots: i64)
             .then(|| (done / pace * (1.0 - progress) / progress).ceil()),
         waiting: waiting.or(limit).filter(|_| going),
         error: row.get("error")?,
-        warnings: row.get::<String>("warnings")?.lines().map(String::from).collect(),
+        warnings: row
+            .get::<String>("warnings")?
+            .lines()
+            .map(String::from)
+            .collect(),
         seconds: time,
         partitions: tally,
         state,
@@ -188,7 +216,11 @@ impl Store {
             alive("r.owner"),
             alive("o.owner"),
         );
-        let row = link.rows(&sql, args![run]).await?.pop().ok_or_else(|| super::runs::no_such_run(run))?;
+        let row = link
+            .rows(&sql, args![run])
+            .await?
+            .pop()
+            .ok_or_else(|| super::runs::no_such_run(run))?;
         let (state, driven) = (row.get::<String>("state")?, row.int("driven")? == 1);
         let sql = "SELECT s.id, s.name, s.state, s.layout, s.waiting, s.error, s.warnings, s.elapsed, {now} AS now,
                    coalesce(CASE r.state WHEN 'paused' THEN r.touched ELSE {now} END - s.started, 0) AS age,
@@ -200,22 +232,30 @@ impl Store {
         }
         if !driven {
             // Nothing is offered, so a step's reason is out of date.
-            steps.iter_mut().for_each(|step| (step.waiting, step.seconds_left) = (None, None));
+            steps
+                .iter_mut()
+                .for_each(|step| (step.waiting, step.seconds_left) = (None, None));
         }
         let undriven = match row.int("coordinators")? {
             0 => {
-                format!("a coordinator: no process drives this run; `partwise resume {run}` goes on with it")
+                format!(
+                    "a coordinator: no process drives this run; `partwise resume {run}` goes on with it"
+                )
             }
             _ => "a coordinator to take it; if none does, see their logs".into(),
         };
-        let own =
-            row.get::<Option<String>>("earlier")?.or((!driven).then_some(undriven)).or(row.get("trouble")?);
+        let own = row
+            .get::<Option<String>>("earlier")?
+            .or((!driven).then_some(undriven))
+            .or(row.get("trouble")?);
         Ok(RunStatus {
             id: run,
             job: row.get("job")?,
             params: row.json::<Params>("params")?.to_json(),
             key: row.get("run_key")?,
-            created: jiff::Timestamp::from_second(row.int("created")? / 1000).unwrap_or_default().to_string(),
+            created: jiff::Timestamp::from_second(row.int("created")? / 1000)
+                .unwrap_or_default()
+                .to_string(),
             seconds: seconds(row.int("took")?),
             waiting: own
                 .or_else(|| steps.iter().find_map(|step| step.waiting.clone()))
@@ -233,7 +273,10 @@ impl Store {
         let rows = self
             .link()
             .await?
-            .rows("SELECT id FROM partwise_run ORDER BY id DESC LIMIT $1", args![limit])
+            .rows(
+                "SELECT id FROM partwise_run ORDER BY id DESC LIMIT $1",
+                args![limit],
+            )
             .await?;
         let mut runs = Vec::new();
         for row in rows {
@@ -264,7 +307,13 @@ impl Store {
                 error: row.get("error")?,
             })
         };
-        self.link().await?.rows(sql, args![run, step, state]).await?.iter().map(status).collect()
+        self.link()
+            .await?
+            .rows(sql, args![run, step, state])
+            .await?
+            .iter()
+            .map(status)
+            .collect()
     }
 
     /// The first letter of each partition's state, in order.
@@ -280,7 +329,8 @@ impl Store {
                    AND (p.state <> 'running' OR p.part IN (SELECT min(part) FROM partwise_partition WHERE state = 'running' GROUP BY token))
                    ORDER BY coalesce(p.ended, $3) - p.started DESC LIMIT $2";
         let stint = |row: &Row| {
-            let (step, partition, worker) = (row.get("name")?, row.int("part")?, row.get("worker")?);
+            let (step, partition, worker) =
+                (row.get("name")?, row.int("part")?, row.get("worker")?);
             Ok(Stint {
                 step,
                 partition,
@@ -291,7 +341,13 @@ impl Store {
             })
         };
         let now = self.now().await?.as_millisecond();
-        self.link().await?.rows(sql, args![run, limit, now]).await?.iter().map(stint).collect()
+        self.link()
+            .await?
+            .rows(sql, args![run, limit, now])
+            .await?
+            .iter()
+            .map(stint)
+            .collect()
     }
 
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>> {
@@ -301,7 +357,11 @@ impl Store {
             let sql = "SELECT s.run, s.name, min(p.part) AS part FROM partwise_partition p JOIN partwise_step s ON s.id = p.step
                        WHERE p.owner = $1 AND p.state = 'running' GROUP BY s.run, s.name, p.token ORDER BY 1, 2, 3";
             let assignment = |row: &Row| {
-                Ok(Assignment { run: row.int("run")?, step: row.get("name")?, partition: row.int("part")? })
+                Ok(Assignment {
+                    run: row.int("run")?,
+                    step: row.get("name")?,
+                    partition: row.int("part")?,
+                })
             };
             let running = link
                 .rows(sql, args![&row.get::<String>("id")?])
@@ -309,8 +369,12 @@ impl Store {
                 .iter()
                 .map(assignment)
                 .collect::<Result<_>>()?;
-            let (name, role, version, trouble) =
-                (row.get("name")?, row.get("role")?, row.get("version")?, row.get("trouble")?);
+            let (name, role, version, trouble) = (
+                row.get("name")?,
+                row.get("role")?,
+                row.get("version")?,
+                row.get("trouble")?,
+            );
             workers.push(WorkerStatus {
                 name,
                 role,
@@ -336,6 +400,8 @@ impl Store {
              UNION ALL SELECT 'schedule_overdue_seconds', '', coalesce(({{now}} - min(due)) / 1000, 0) FROM partwise_schedule WHERE due < {{now}}"
         );
         let rows = self.link().await?.rows(&sql, &[]).await?;
-        rows.iter().map(|row| Ok((row.get("name")?, row.get("state")?, row.int("figure")?))).collect()
+        rows.iter()
+            .map(|row| Ok((row.get("name")?, row.get("state")?, row.int("figure")?)))
+            .collect()
     }
 }

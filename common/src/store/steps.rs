@@ -69,11 +69,14 @@ pub(super) async fn insert_partitions(
 ) -> Result<()> {
     for (index, some) in scopes.chunks(PARTITIONS_PER_STATEMENT).enumerate() {
         let numbers = first + (index * PARTITIONS_PER_STATEMENT) as i64..;
-        let rows = numbers.zip(some).map(|(part, scope)| Ok((part, serde_json::to_string(scope)?)));
+        let rows = numbers
+            .zip(some)
+            .map(|(part, scope)| Ok((part, serde_json::to_string(scope)?)));
         let rows = serde_json::to_string(&rows.collect::<Result<Vec<_>>>()?)?;
         let sql = "INSERT INTO partwise_partition (step, part, scope, replay)
                    SELECT $2, CAST(value ->> 0 AS BIGINT), value ->> 1, $3 FROM {each}($1)";
-        link.execute(sql, args![&rows, step, matches!(some[0], Scope::Replay(_))]).await?;
+        link.execute(sql, args![&rows, step, matches!(some[0], Scope::Replay(_))])
+            .await?;
     }
     Ok(())
 }
@@ -83,7 +86,10 @@ impl Store {
     pub async fn steps(&self, run: i64) -> Result<Vec<StepRow>> {
         self.link()
             .await?
-            .rows(&format!("{STEP_ROW} WHERE s.run = $1 ORDER BY s.place"), args![run])
+            .rows(
+                &format!("{STEP_ROW} WHERE s.run = $1 ORDER BY s.place"),
+                args![run],
+            )
             .await?
             .iter()
             .map(step_row)
@@ -92,8 +98,14 @@ impl Store {
 
     /// A step with its run's id and revision, unless it has been removed.
     pub async fn step(&self, id: i64) -> Result<Option<(StepRow, i64, i64)>> {
-        let row = self.link().await?.rows(&format!("{STEP_ROW} WHERE s.id = $1"), args![id]).await?.pop();
-        row.map(|row| Ok((step_row(&row)?, row.int("run")?, row.int("revision")?))).transpose()
+        let row = self
+            .link()
+            .await?
+            .rows(&format!("{STEP_ROW} WHERE s.id = $1"), args![id])
+            .await?
+            .pop();
+        row.map(|row| Ok((step_row(&row)?, row.int("run")?, row.int("revision")?)))
+            .transpose()
     }
 
     pub async fn move_step(
@@ -107,7 +119,8 @@ impl Store {
         let sql = "UPDATE partwise_step SET state = $3, error = coalesce(error, $4), waiting = NULL, hungry = 0, outage_since = NULL,
                    elapsed = elapsed + coalesce({now} - started, 0), started = CASE WHEN $3 IN ('running', 'stopping') THEN {now} END
                    WHERE id = $1 AND state = $2";
-        link.must_change(sql, args![step.id, step.state.word(), to.word(), error]).await?;
+        link.must_change(sql, args![step.id, step.state.word(), to.word(), error])
+            .await?;
         if to == StepState::Completed {
             link.execute(
                 "DELETE FROM partwise_reject WHERE step = $1 AND replayed_by IS NOT NULL",
@@ -133,26 +146,39 @@ impl Store {
         insert_partitions(&mut link, step, 1, scopes).await?;
         // Statistics from before a large plan would have every claim scan all of it.
         if scopes.len() >= 1000 && link.is_postgres() {
-            link.execute("ANALYZE partwise_partition (step, part, state)", &[]).await?;
+            link.execute("ANALYZE partwise_partition (step, part, state)", &[])
+                .await?;
         }
         link.commit().await
     }
 
     pub async fn warn(&self, step: i64, warning: &str) -> Result<()> {
-        let sql = "UPDATE partwise_step SET warnings = replace(warnings, $2, '') || $2 WHERE id = $1";
+        let sql =
+            "UPDATE partwise_step SET warnings = replace(warnings, $2, '') || $2 WHERE id = $1";
         let line = crate::environment::scrub(warning.replace('\n', " ")) + "\n";
-        self.link().await?.execute(sql, args![step, &line]).await.map(drop)
+        self.link()
+            .await?
+            .execute(sql, args![step, &line])
+            .await
+            .map(drop)
     }
 
     pub async fn set_waiting(&self, step: i64, reason: Option<&str>) -> Result<()> {
         let sql = "UPDATE partwise_step SET waiting = $2 WHERE id = $1 AND coalesce(waiting, '') <> coalesce($2, '')";
-        self.link().await?.execute(sql, args![step, reason]).await.map(drop)
+        self.link()
+            .await?
+            .execute(sql, args![step, reason])
+            .await
+            .map(drop)
     }
 
     pub async fn set_hungry(&self, step: i64, slots: i64) -> Result<()> {
         self.link()
             .await?
-            .execute("UPDATE partwise_step SET hungry = $2 WHERE id = $1", args![step, slots])
+            .execute(
+                "UPDATE partwise_step SET hungry = $2 WHERE id = $1",
+                args![step, slots],
+            )
             .await
             .map(drop)
     }
@@ -196,9 +222,13 @@ impl Store {
 
     /// False if the step has its merge already.
     pub async fn add_merge(&self, step: i64) -> Result<bool> {
-        let sql =
-            "INSERT INTO partwise_partition (step, part, scope) VALUES ($1, 0, $2) ON CONFLICT DO NOTHING";
-        Ok(self.link().await?.execute(sql, args![step, &serde_json::to_string(&Scope::Merge)?]).await? == 1)
+        let sql = "INSERT INTO partwise_partition (step, part, scope) VALUES ($1, 0, $2) ON CONFLICT DO NOTHING";
+        Ok(self
+            .link()
+            .await?
+            .execute(sql, args![step, &serde_json::to_string(&Scope::Merge)?])
+            .await?
+            == 1)
     }
 
     /// Takes every begun and unfinished partition from its owner, under a new attempt.
@@ -215,16 +245,30 @@ impl Store {
 
     pub async fn scopes(&self, step: i64) -> Result<Vec<Scope>> {
         let sql = "SELECT scope FROM partwise_partition WHERE step = $1";
-        self.link().await?.rows(sql, args![step]).await?.iter().map(|row| row.json("scope")).collect()
+        self.link()
+            .await?
+            .rows(sql, args![step])
+            .await?
+            .iter()
+            .map(|row| row.json("scope"))
+            .collect()
     }
 
     /// Each completed partition's number, scope and counts, for the closing account.
-    pub async fn account(&self, step: i64, mut each: impl FnMut(i64, Scope, Counts) + Send) -> Result<()> {
-        let sql = "SELECT * FROM partwise_partition WHERE step = $1 AND part > $2 ORDER BY part LIMIT $3";
+    pub async fn account(
+        &self,
+        step: i64,
+        mut each: impl FnMut(i64, Scope, Counts) + Send,
+    ) -> Result<()> {
+        let sql =
+            "SELECT * FROM partwise_partition WHERE step = $1 AND part > $2 ORDER BY part LIMIT $3";
         let mut after = -1;
         loop {
-            let rows =
-                self.link().await?.rows(sql, args![step, after, PARTITIONS_PER_STATEMENT as i64]).await?;
+            let rows = self
+                .link()
+                .await?
+                .rows(sql, args![step, after, PARTITIONS_PER_STATEMENT as i64])
+                .await?;
             for row in &rows {
                 after = row.int("part")?;
                 if row.get::<String>("state")? == "completed" {

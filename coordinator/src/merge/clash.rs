@@ -26,10 +26,13 @@ pub struct Clashes {
 
 impl Clashes {
     pub fn new(table: &Table, sources: &[ColumnInfo]) -> Option<Self> {
-        let keys: Vec<ColumnInfo> =
-            sources.iter().filter_map(|source| table.find(&source.name).cloned()).collect();
+        let keys: Vec<ColumnInfo> = sources
+            .iter()
+            .filter_map(|source| table.find(&source.name).cloned())
+            .collect();
         let converts = |source: &ColumnInfo, key: &ColumnInfo| {
-            matches!(source.kind, Kind::Text(_) | Kind::Any) && !matches!(key.kind, Kind::Text(_) | Kind::Any)
+            matches!(source.kind, Kind::Text(_) | Kind::Any)
+                && !matches!(key.kind, Kind::Text(_) | Kind::Any)
         };
         let first_loose = sources
             .iter()
@@ -54,52 +57,78 @@ impl Clashes {
             if folded.len() > REMEMBERED {
                 folded.clear();
             }
-            let texts = (0..batch.len())
-                .filter_map(|row| if let Cell::Text(text) = column.get(row) { Some(text) } else { None });
+            let texts = (0..batch.len()).filter_map(|row| {
+                if let Cell::Text(text) = column.get(row) {
+                    Some(text)
+                } else {
+                    None
+                }
+            });
             let new: Vec<&str> = texts
                 .filter(|text| !folded.contains_key(*text) && !text.contains('\0'))
                 .collect::<HashSet<_>>()
                 .into_iter()
                 .collect();
             for some in new.chunks(FOLDED_AT_ONCE) {
-                let items: Vec<String> =
-                    some.iter().map(|text| fold.replace("{}", &database.dialect().text(text))).collect();
-                let answers =
-                    database.query(&format!("SELECT {}", items.join(", "))).await?.pop().unwrap_or_default();
+                let items: Vec<String> = some
+                    .iter()
+                    .map(|text| fold.replace("{}", &database.dialect().text(text)))
+                    .collect();
+                let answers = database
+                    .query(&format!("SELECT {}", items.join(", ")))
+                    .await?
+                    .pop()
+                    .unwrap_or_default();
                 folded.extend(
-                    some.iter()
-                        .zip(answers)
-                        .map(|(text, answer)| ((*text).to_owned(), answer.to_string().into_bytes())),
+                    some.iter().zip(answers).map(|(text, answer)| {
+                        ((*text).to_owned(), answer.to_string().into_bytes())
+                    }),
                 );
             }
         }
         Ok(())
     }
 
-    pub async fn check(&mut self, batch: &Batch, database: &mut Database, zone: &TimeZone) -> Result<()> {
+    pub async fn check(
+        &mut self,
+        batch: &Batch,
+        database: &mut Database,
+        zone: &TimeZone,
+    ) -> Result<()> {
         self.learn(batch, database).await?;
         let mut bytes = Vec::new();
         for row in 0..batch.len() {
             bytes.clear();
-            batch.row(row).take(self.first_loose).for_each(|cell| sortkey::encode(cell, &mut bytes));
+            batch
+                .row(row)
+                .take(self.first_loose)
+                .for_each(|cell| sortkey::encode(cell, &mut bytes));
             if bytes != self.prefix {
                 self.prefix.clone_from(&bytes);
                 self.seen.clear();
             }
-            for ((cell, key), folded) in
-                batch.row(row).zip(&self.keys).zip(&self.folded).skip(self.first_loose)
+            for ((cell, key), folded) in batch
+                .row(row)
+                .zip(&self.keys)
+                .zip(&self.folded)
+                .skip(self.first_loose)
             {
                 let mut converted = Column::default();
                 let stored = match cell {
                     Cell::Text(text) if key.fold.is_some() => {
                         folded.get(text).map_or(cell, |folded| Cell::Bytes(folded))
                     }
-                    Cell::Text(_) if key.kind.coerce(cell, zone, &mut converted).is_ok() => converted.get(0),
+                    Cell::Text(_) if key.kind.coerce(cell, zone, &mut converted).is_ok() => {
+                        converted.get(0)
+                    }
                     _ => cell,
                 };
                 sortkey::encode(stored, &mut bytes);
             }
-            if !self.seen.insert((self.hashers[0].hash_one(&bytes), self.hashers[1].hash_one(&bytes))) {
+            if !self.seen.insert((
+                self.hashers[0].hash_one(&bytes),
+                self.hashers[1].hash_one(&bytes),
+            )) {
                 return self.refuse(batch, row);
             }
         }
@@ -109,13 +138,31 @@ impl Clashes {
     fn refuse(&self, batch: &Batch, row: usize) -> Result<()> {
         let twin = |(cell, folded): (Cell<'_>, &HashMap<String, Vec<u8>>)| {
             let text = cell.to_string();
-            let twins =
-                folded.iter().filter(|(other, fold)| **other != text && folded.get(&text) == Some(fold));
-            twins.map(|(other, _)| Cell::Text(other).brief()).min().unwrap_or_else(|| cell.brief())
+            let twins = folded
+                .iter()
+                .filter(|(other, fold)| **other != text && folded.get(&text) == Some(fold));
+            twins
+                .map(|(other, _)| Cell::Text(other).brief())
+                .min()
+                .unwrap_or_else(|| cell.brief())
         };
-        let this = batch.row(row).take(self.keys.len()).map(Cell::brief).collect::<Vec<_>>().join(", ");
-        let other = batch.row(row).zip(&self.folded).map(twin).collect::<Vec<_>>().join(", ");
-        let other = if other == this { "another spelling of it".into() } else { format!("({other})") };
+        let this = batch
+            .row(row)
+            .take(self.keys.len())
+            .map(Cell::brief)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let other = batch
+            .row(row)
+            .zip(&self.folded)
+            .map(twin)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let other = if other == this {
+            "another spelling of it".into()
+        } else {
+            format!("({other})")
+        };
         bail!(
             Permanent,
             "table {} takes the groups ({this}) and {other} for one row; make them one in `select`, with lower() or trim(), \

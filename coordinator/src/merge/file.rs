@@ -49,10 +49,17 @@ impl Draft {
             .and_then(|()| File::create(hidden(attempt)))
             .at(|| path.display())?;
         let output = match files::is_gzip(&path) {
-            true => Output::Gzip(Box::new(GzEncoder::new(file, flate2::Compression::default()))),
+            true => Output::Gzip(Box::new(GzEncoder::new(
+                file,
+                flate2::Compression::default(),
+            ))),
             false => Output::Plain(BufWriter::new(file)),
         };
-        Ok(Self { output, hidden: TempPath::try_from_path(hidden(attempt))?, path })
+        Ok(Self {
+            output,
+            hidden: TempPath::try_from_path(hidden(attempt))?,
+            path,
+        })
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -65,10 +72,13 @@ impl Draft {
 
     fn finish(self) -> Result<(TempPath, PathBuf)> {
         let file = match self.output {
-            Output::Plain(file) => file.into_inner().map_err(std::io::IntoInnerError::into_error),
+            Output::Plain(file) => file
+                .into_inner()
+                .map_err(std::io::IntoInnerError::into_error),
             Output::Gzip(file) => file.finish(),
         };
-        file.and_then(|file| file.sync_all()).at(|| self.path.display())?;
+        file.and_then(|file| file.sync_all())
+            .at(|| self.path.display())?;
         Ok((self.hidden, self.path))
     }
 }
@@ -79,13 +89,27 @@ fn folder(path: &Path) -> &Path {
 
 fn header<'a>(to: &Destination, names: impl Iterator<Item = &'a String>) -> String {
     let ((delimiter, guard), mut line) = (to.csv_style(), String::new());
-    csv::write_row(names.map(|name| Cell::Text(name)), delimiter, guard, &mut line);
+    csv::write_row(
+        names.map(|name| Cell::Text(name)),
+        delimiter,
+        guard,
+        &mut line,
+    );
     line
 }
 
 pub async fn publish(drafts: Vec<Draft>, tenure: &Tenure) -> Result<()> {
-    let whole = drafts.into_iter().map(Draft::finish).collect::<Result<Vec<_>>>()?;
-    if !whole.is_empty() && !tenure.store().gate(&tenure.held, tenure.run.revision).await?.open {
+    let whole = drafts
+        .into_iter()
+        .map(Draft::finish)
+        .collect::<Result<Vec<_>>>()?;
+    if !whole.is_empty()
+        && !tenure
+            .store()
+            .gate(&tenure.held, tenure.run.revision)
+            .await?
+            .open
+    {
         return Err(Error::superseded());
     }
     for (hidden, path) in whole {
@@ -105,11 +129,15 @@ pub async fn of_groups(
     mut groups: Groups,
     tenure: &mut Tenure,
 ) -> Result<Draft> {
-    let (mut draft, (delimiter, guard)) = (Draft::create(plan, to, tenure.held.attempt)?, to.csv_style());
+    let (mut draft, (delimiter, guard)) = (
+        Draft::create(plan, to, tenure.held.attempt)?,
+        to.csv_style(),
+    );
     draft.write(header(to, columns.iter().map(|column| &column.name)).as_bytes())?;
     while let Some(batch) = next_batch(&mut groups).await? {
         let mut text = String::new();
-        (0..batch.len()).for_each(|row| csv::write_row(batch.row(row), delimiter, guard, &mut text));
+        (0..batch.len())
+            .for_each(|row| csv::write_row(batch.row(row), delimiter, guard, &mut text));
         draft.write(text.as_bytes())?;
         tenure.counts.written += batch.len() as i64;
     }
@@ -124,7 +152,10 @@ pub async fn join_blocks(plan: &Plan, flow: &Flow, tenure: &Tenure) -> Result<Ve
         for partial in partials.iter().filter(|partial| partial.stream == stream) {
             let block = tenure.store().block(partial.id).await?;
             let (names, rows) = csv::split_block(&block).ok_or_else(|| {
-                error!(Permanent, "a partial was stored by a newer Partwise; upgrade this process")
+                error!(
+                    Permanent,
+                    "a partial was stored by a newer Partwise; upgrade this process"
+                )
             })?;
             match &first {
                 None => draft.write(first.insert(names.to_vec()))?,

@@ -22,33 +22,59 @@ const FREE_PLACES: u32 = 16;
 
 /// The merge is partition 0, and follows the same protocol as any other.
 pub async fn merge(chore: Chore) -> Result<()> {
-    let Some((ticket, claim)) =
-        chore.coordinator.presence.claim(chore.step.id, chore.run.revision, &[0]).await?
+    let Some((ticket, claim)) = chore
+        .coordinator
+        .presence
+        .claim(chore.step.id, chore.run.revision, &[0])
+        .await?
     else {
         return Ok(());
     };
     let lost = ticket.lost.clone();
-    let mut tenure =
-        Tenure::new(ticket, claim, chore.run.clone(), chore.position, chore.coordinator.listeners.clone());
-    let outcome =
-        lost.run_until_cancelled(work(&chore, &mut tenure)).await.unwrap_or(Err(Error::superseded()));
+    let mut tenure = Tenure::new(
+        ticket,
+        claim,
+        chore.run.clone(),
+        chore.position,
+        chore.coordinator.listeners.clone(),
+    );
+    let outcome = lost
+        .run_until_cancelled(work(&chore, &mut tenure))
+        .await
+        .unwrap_or(Err(Error::superseded()));
     tenure.end(outcome).await?;
-    Sessions { source: None, target: tenure.target.take() }.close().await;
+    Sessions {
+        source: None,
+        target: tenure.target.take(),
+    }
+    .close()
+    .await;
     Ok(())
 }
 
 async fn work(chore: &Chore, tenure: &mut Tenure) -> Result<()> {
     let mut sessions = Sessions::default();
-    sessions.open(&chore.run, tenure.step(), &tenure.ticket.notice).await?;
-    let plan =
-        Plan::compile(chore.run.clone(), chore.position, chore.step.layout.as_ref(), &mut sessions).await?;
+    sessions
+        .open(&chore.run, tenure.step(), &tenure.ticket.notice)
+        .await?;
+    let plan = Plan::compile(
+        chore.run.clone(),
+        chore.position,
+        chore.step.layout.as_ref(),
+        &mut sessions,
+    )
+    .await?;
     tenure.target = sessions.target.take();
     sessions.close().await;
     tenure.fence().await?;
-    let (true, Work::Rows(flow)) = (tenure.advance()?, &plan.work) else { return Ok(()) };
+    let (true, Work::Rows(flow)) = (tenure.advance()?, &plan.work) else {
+        return Ok(());
+    };
     if !tenure.is_done() {
         let files = match &flow.sink {
-            Sink::Aggregates { outputs, .. } => write_aggregates(&plan, flow, outputs, tenure).await?,
+            Sink::Aggregates { outputs, .. } => {
+                write_aggregates(&plan, flow, outputs, tenure).await?
+            }
             _ => file::join_blocks(&plan, flow, tenure).await?,
         };
         failpoint::reach("while-merging")?;
@@ -80,11 +106,18 @@ async fn write_aggregates(
 ) -> Result<Vec<file::Draft>> {
     let ((mut runs, no_input), mut files, mut stream) = (fetch_runs(tenure).await?, Vec::new(), 0);
     // Every deletion comes first, since two outputs may share a table.
-    for to in flow.destinations.iter().filter(|to| to.write.mode == Mode::Replace) {
+    for to in flow
+        .destinations
+        .iter()
+        .filter(|to| to.write.mode == Mode::Replace)
+    {
         clear(to, no_input, tenure).await?;
     }
     for (to, (output, columns)) in flow.destinations.iter().zip(outputs) {
-        let places = columns[output.keys.len()..].iter().map(|column| places(to, column)).collect();
+        let places = columns[output.keys.len()..]
+            .iter()
+            .map(|column| places(to, column))
+            .collect();
         let merge = Merge::new(&mut runs, stream, output, places)?;
         stream += output.streams();
         let mut batch = Batch::new(columns.iter().map(|column| column.name.clone()).collect());
@@ -108,7 +141,10 @@ fn merge_ahead(mut merge: Merge, empty: Batch) -> Groups {
     tokio::task::spawn_blocking(move || {
         loop {
             let mut batch = empty.clone();
-            if sender.blocking_send(merge.fill(&mut batch).map(|()| batch)).is_err() {
+            if sender
+                .blocking_send(merge.fill(&mut batch).map(|()| batch))
+                .is_err()
+            {
                 return;
             }
         }
@@ -117,13 +153,21 @@ fn merge_ahead(mut merge: Merge, empty: Batch) -> Groups {
 }
 
 async fn next_batch(groups: &mut Groups) -> Result<Option<Batch>> {
-    let batch = groups.recv().await.ok_or_else(|| error!(Transient, "the merge's thread ended early"))??;
+    let batch = groups
+        .recv()
+        .await
+        .ok_or_else(|| error!(Transient, "the merge's thread ended early"))??;
     Ok(Some(batch).filter(|batch| !batch.is_empty()))
 }
 
 /// A mean is the one figure that is rounded: to its column's places, unless that is a float.
 fn places(to: &Destination, column: &ColumnInfo) -> Option<u32> {
-    match to.table.as_ref().and_then(|table| table.find(&column.name)).map(|column| column.kind) {
+    match to
+        .table
+        .as_ref()
+        .and_then(|table| table.find(&column.name))
+        .map(|column| column.kind)
+    {
         Some(Kind::Decimal(Some((_, places))) | Kind::Numeric(Some(places))) => Some(places),
         Some(Kind::Int { .. }) => Some(0),
         Some(Kind::Float32 | Kind::Float64 | Kind::Numeric(None) | Kind::Any) => None,
@@ -132,7 +176,9 @@ fn places(to: &Destination, column: &ColumnInfo) -> Option<u32> {
 }
 
 async fn clear(to: &Destination, no_input: bool, tenure: &mut Tenure) -> Result<()> {
-    let (Some(table), run) = (&to.table, tenure.run.clone()) else { return Ok(()) };
+    let (Some(table), run) = (&to.table, tenure.run.clone()) else {
+        return Ok(());
+    };
     if no_input && !to.write.allow_empty {
         bail!(
             Permanent,
@@ -141,8 +187,11 @@ async fn clear(to: &Destination, no_input: bool, tenure: &mut Tenure) -> Result<
         );
     }
     let target = tenure.target()?;
-    let filter =
-        plan::fragment(to.write.filter.as_deref().unwrap_or("1 = 1"), target.dialect(), &run.params)?;
+    let filter = plan::fragment(
+        to.write.filter.as_deref().unwrap_or("1 = 1"),
+        target.dialect(),
+        &run.params,
+    )?;
     target
         .transact(&format!("DELETE FROM {} WHERE {filter}", table.sql))
         .await
@@ -159,15 +208,25 @@ async fn write_groups(
     tenure: &mut Tenure,
 ) -> Result<()> {
     let writers = [to.bind(columns, &plan.run.params)?];
-    let mut clashes = to.table.as_ref().and_then(|table| clash::Clashes::new(table, &columns[..keys]));
+    let mut clashes = to
+        .table
+        .as_ref()
+        .and_then(|table| clash::Clashes::new(table, &columns[..keys]));
     while let Some(batch) = next_batch(&mut groups).await? {
         if let Some(clashes) = &mut clashes {
             clashes.check(&batch, tenure.target()?, &plan.zone).await?;
         }
         let spare = tenure.spare();
-        let outcome = Writer::write_all(&writers, tenure.target()?, &batch, &plan.zone, spare).await?;
+        let outcome =
+            Writer::write_all(&writers, tenure.target()?, &batch, &plan.zone, spare).await?;
         tenure
-            .reject(outcome.rejected.iter().map(|(row, cause)| Reject::of(&batch, *row, cause)).collect())
+            .reject(
+                outcome
+                    .rejected
+                    .iter()
+                    .map(|(row, cause)| Reject::of(&batch, *row, cause))
+                    .collect(),
+            )
             .await?;
         tenure.counts.written += outcome.written as i64;
     }

@@ -14,34 +14,57 @@ const WINDOWS: i128 = 32;
 const WINDOW_WIDTH: i128 = 2000;
 
 /// `count` says how many ranges are wanted for a number of rows.
-pub(super) async fn cut(walk: &Walk, database: &mut Database, count: impl Fn(u64) -> u64) -> Result<Cuts> {
+pub(super) async fn cut(
+    walk: &Walk,
+    database: &mut Database,
+    count: impl Fn(u64) -> u64,
+) -> Result<Cuts> {
     if !walk.indexed {
         return by_sample(walk, database, count(0)).await;
     }
     let (all, mut cuts) = (Range::default(), Cuts::default());
     let first = walk.keys(database, &all, &walk.key, 0, 1).await?.pop();
-    let Some((first, last)) = first.zip(walk.last_key(database, &all).await?) else { return Ok(cuts) };
+    let Some((first, last)) = first.zip(walk.last_key(database, &all).await?) else {
+        return Ok(cuts);
+    };
     let (start, end) = (Edge::before(first), Edge::after(last));
-    let mut left = Range { nulls: false, from: Some(start.clone()), to: Some(end.clone()) };
+    let mut left = Range {
+        nulls: false,
+        from: Some(start.clone()),
+        to: Some(end.clone()),
+    };
     cuts.push(start)?;
     if let Some((low, high)) = walk.integers(&left)
         && let Some(rows) = evenly_filled(walk, database, low, high).await?
     {
         let parts = i128::from(count(rows).min(rows));
         for part in 1..parts {
-            cuts.push(Edge::after(vec![Value::integer(low - 1 + (high - low + 1) * part / parts)]))?;
+            cuts.push(Edge::after(vec![Value::integer(
+                low - 1 + (high - low + 1) * part / parts,
+            )]))?;
         }
         (cuts.rows, cuts.dense) = (Some(rows), true);
     } else {
         let rows = walk.count(database, &left).await?;
         let parts = count(rows).min(rows);
-        let dense = walk.integers(&left).is_some_and(|(low, high)| high - low < i128::from(rows) * 5 / 4);
+        let dense = walk
+            .integers(&left)
+            .is_some_and(|(low, high)| high - low < i128::from(rows) * 5 / 4);
         if parts > MOST_PROBES {
-            return Ok(Cuts { dense, ..by_sample(walk, database, parts).await? });
+            return Ok(Cuts {
+                dense,
+                ..by_sample(walk, database, parts).await?
+            });
         }
         for part in 1..parts {
             let step = rows * part / parts - rows * (part - 1) / parts;
-            let Some(key) = walk.keys(database, &left, &walk.key, step - 1, 1).await?.pop() else { break };
+            let Some(key) = walk
+                .keys(database, &left, &walk.key, step - 1, 1)
+                .await?
+                .pop()
+            else {
+                break;
+            };
             cuts.push(left.from.insert(Edge::after(key)).clone())?;
         }
         (cuts.rows, cuts.dense) = (Some(rows), dense);
@@ -52,24 +75,41 @@ pub(super) async fn cut(walk: &Walk, database: &mut Database, count: impl Fn(u64
 
 /// An estimate of the rows, if windows all over a wide span of integers are filled well and alike.
 /// That spares counting a huge table; what the windows miss, a split evens out.
-async fn evenly_filled(walk: &Walk, database: &mut Database, low: i128, high: i128) -> Result<Option<u64>> {
+async fn evenly_filled(
+    walk: &Walk,
+    database: &mut Database,
+    low: i128,
+    high: i128,
+) -> Result<Option<u64>> {
     let width = high - low + 1;
     if width < WINDOWS * WINDOW_WIDTH * 4 {
         return Ok(None);
     }
-    let (mut counts, edge) = (Vec::new(), |at| Some(Edge::before(vec![Value::integer(at)])));
+    let (mut counts, edge) = (Vec::new(), |at| {
+        Some(Edge::before(vec![Value::integer(at)]))
+    });
     for window in 0..WINDOWS {
         let from = low + (width - WINDOW_WIDTH - 1) * window / (WINDOWS - 1);
         let count = i128::from(
-            walk.count(database, &Range { nulls: false, from: edge(from), to: edge(from + WINDOW_WIDTH) })
-                .await?,
+            walk.count(
+                database,
+                &Range {
+                    nulls: false,
+                    from: edge(from),
+                    to: edge(from + WINDOW_WIDTH),
+                },
+            )
+            .await?,
         );
         counts.push(count);
-        if count * 4 < WINDOW_WIDTH || counts.iter().any(|other| (other - count).abs() * 5 > count) {
+        if count * 4 < WINDOW_WIDTH || counts.iter().any(|other| (other - count).abs() * 5 > count)
+        {
             return Ok(None);
         }
     }
-    Ok(Some((counts.iter().sum::<i128>() * width / (WINDOWS * WINDOW_WIDTH)) as u64))
+    Ok(Some(
+        (counts.iter().sum::<i128>() * width / (WINDOWS * WINDOW_WIDTH)) as u64,
+    ))
 }
 
 /// Every `stride`th key. The stride doubles whenever there are too many, so one pass is enough.
@@ -94,17 +134,31 @@ impl Consumer for Sample {
                 self.stride *= 2;
             }
         }
-        let first = self.ends.take().map_or_else(|| batch.values(0), |(first, _)| first);
+        let first = self
+            .ends
+            .take()
+            .map_or_else(|| batch.values(0), |(first, _)| first);
         self.ends = Some((first, batch.values(batch.len() - 1)));
         Ok(())
     }
 }
 
-pub(super) async fn read_keys(walk: &Walk, database: &mut Database, to: &mut dyn Consumer) -> Result<()> {
-    let rest = format!("{} ORDER BY {}", walk.rest(&Range::default()), walk.list(&walk.key, ""));
+pub(super) async fn read_keys(
+    walk: &Walk,
+    database: &mut Database,
+    to: &mut dyn Consumer,
+) -> Result<()> {
+    let rest = format!(
+        "{} ORDER BY {}",
+        walk.rest(&Range::default()),
+        walk.list(&walk.key, "")
+    );
     database
         .scan(
-            &Select { items: walk.items(&walk.key), rest },
+            &Select {
+                items: walk.items(&walk.key),
+                rest,
+            },
             &mut Batch::new(vec![String::new(); walk.key.len()]),
             to,
         )
@@ -112,11 +166,21 @@ pub(super) async fn read_keys(walk: &Walk, database: &mut Database, to: &mut dyn
 }
 
 async fn by_sample(walk: &Walk, database: &mut Database, parts: u64) -> Result<Cuts> {
-    let mut sample =
-        Sample { keys: Vec::new(), most: (parts as usize * 8).max(4096), stride: 1, rows: 0, ends: None };
+    let mut sample = Sample {
+        keys: Vec::new(),
+        most: (parts as usize * 8).max(4096),
+        stride: 1,
+        rows: 0,
+        ends: None,
+    };
     read_keys(walk, database, &mut sample).await?;
-    let mut cuts = Cuts { rows: Some(sample.rows), ..Cuts::default() };
-    let Some((first, last)) = sample.ends else { return Ok(cuts) };
+    let mut cuts = Cuts {
+        rows: Some(sample.rows),
+        ..Cuts::default()
+    };
+    let Some((first, last)) = sample.ends else {
+        return Ok(cuts);
+    };
     let (kept, parts) = (sample.keys.len(), sample.keys.len().min(parts as usize));
     cuts.push(Edge::before(first))?;
     for part in 1..parts {

@@ -26,7 +26,10 @@ impl Cuts {
             self.edges.push(edge);
         }
         if self.edges.len() as u64 > MOST_PARTITIONS + 1 {
-            bail!(Permanent, "the step would have more than {MOST_PARTITIONS} partitions; make them wider");
+            bail!(
+                Permanent,
+                "the step would have more than {MOST_PARTITIONS} partitions; make them wider"
+            );
         }
         Ok(())
     }
@@ -43,7 +46,9 @@ pub async fn plan(chore: Chore) -> Result<()> {
             run.file.folder().display()
         );
     }
-    let (slots, _) = store.slots((!shared).then_some(&chore.coordinator.presence.process.id)).await?;
+    let (slots, _) = store
+        .slots((!shared).then_some(&chore.coordinator.presence.process.id))
+        .await?;
     let planned = chore.persist(async || {
         let mut sessions = Sessions::default();
         sessions.open(run, step, &chore.notice).await?;
@@ -63,16 +68,36 @@ pub async fn plan(chore: Chore) -> Result<()> {
     for warning in warnings {
         store.warn(chore.step.id, &warning).await?;
     }
-    store.save_plan(&chore.driving, chore.step.id, &layout, &scopes).await?;
+    store
+        .save_plan(&chore.driving, chore.step.id, &layout, &scopes)
+        .await?;
     failpoint::reach("after-plan").map_err(|cause| cause.classed(Class::Outage))
 }
 
 /// Reads, and writes nothing.
-pub async fn partitions(plan: &Plan, sessions: &mut Sessions, slots: usize) -> Result<(Layout, Vec<Scope>)> {
-    let (step, mut layout) = (plan.step(), Layout { revision: plan.run.revision, ..Layout::default() });
+pub async fn partitions(
+    plan: &Plan,
+    sessions: &mut Sessions,
+    slots: usize,
+) -> Result<(Layout, Vec<Scope>)> {
+    let (step, mut layout) = (
+        plan.step(),
+        Layout {
+            revision: plan.run.revision,
+            ..Layout::default()
+        },
+    );
     let slots = slots.max(2) as u64;
-    if let Work::Sql { statements, walk: Some(_), .. } = &plan.work {
-        layout.writes = statements.iter().filter(|statement| statement.changes_rows()).count() as u64;
+    if let Work::Sql {
+        statements,
+        walk: Some(_),
+        ..
+    } = &plan.work
+    {
+        layout.writes = statements
+            .iter()
+            .filter(|statement| statement.changes_rows())
+            .count() as u64;
     }
     let scopes = match (&plan.work, plan.walk()) {
         (_, Some(walk)) => by_key(plan, walk, sessions.walked()?, slots, &mut layout).await?,
@@ -89,16 +114,23 @@ pub async fn partitions(plan: &Plan, sessions: &mut Sessions, slots: usize) -> R
     if !scopes.is_empty() {
         check_roots(plan)?;
     }
-    layout.tiling = scopes.iter().fold(0, |sum, scope| sum.wrapping_add(scope.tiling()));
+    layout.tiling = scopes
+        .iter()
+        .fold(0, |sum, scope| sum.wrapping_add(scope.tiling()));
     Ok((layout, scopes))
 }
 
 /// An unmounted disk looks like one whose files are all gone, and their rows would be marked so.
 fn check_roots(plan: &Plan) -> Result<()> {
     for process in &plan.step().process {
-        let Process::DeleteFile(delete) = process else { continue };
+        let Process::DeleteFile(delete) = process else {
+            continue;
+        };
         let root = plan.run.root(delete)?;
-        if !root.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        if !root
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_some())
+        {
             bail!(
                 Permanent,
                 "the root of delete_file, {}, is missing or empty; is its disk mounted?",
@@ -111,7 +143,10 @@ fn check_roots(plan: &Plan) -> Result<()> {
 
 /// Few for aggregates, whose partials grow with their number; otherwise enough to keep all slots busy.
 fn default_count(step: &Step, indexed: bool, rows: u64, slots: u64) -> u64 {
-    let chosen = step.partition.as_ref().and_then(|partition| partition.count);
+    let chosen = step
+        .partition
+        .as_ref()
+        .and_then(|partition| partition.count);
     chosen.unwrap_or(match step.aggregates() {
         _ if !indexed => slots,
         true => (rows / 4_000_000).max(1).next_multiple_of(slots),
@@ -126,23 +161,40 @@ async fn by_key(
     slots: u64,
     layout: &mut Layout,
 ) -> Result<Vec<Scope>> {
-    let (step, nulls) = (plan.step(), Range { nulls: true, ..Range::default() });
+    let (step, nulls) = (
+        plan.step(),
+        Range {
+            nulls: true,
+            ..Range::default()
+        },
+    );
     let has_nulls = walk.key.iter().any(|column| column.nullable)
-        && !database.query(&format!("SELECT 1 {} LIMIT 1", walk.rest(&nulls))).await?.is_empty();
-    let count = |rows| (default_count(step, walk.indexed, rows, slots) - u64::from(has_nulls)).max(1);
+        && !database
+            .query(&format!("SELECT 1 {} LIMIT 1", walk.rest(&nulls)))
+            .await?
+            .is_empty();
+    let count =
+        |rows| (default_count(step, walk.indexed, rows, slots) - u64::from(has_nulls)).max(1);
     let cuts = match stride::Stride::of(step, &plan.zone) {
         Some(stride) => stride.cut(walk, database).await?,
         None => even::cut(walk, database, count).await?,
     };
     let names = |columns: &[partwise_common::database::ColumnInfo]| {
-        columns.iter().map(|column| plan.source_name(column).to_owned()).collect()
+        columns
+            .iter()
+            .map(|column| plan.source_name(column).to_owned())
+            .collect()
     };
     layout.columns = Some([names(&walk.key), names(&walk.order), names(&walk.primary)]);
-    (layout.rows, layout.dense, layout.ceiling) = (cuts.rows, cuts.dense, cuts.edges.last().cloned());
+    (layout.rows, layout.dense, layout.ceiling) =
+        (cuts.rows, cuts.dense, cuts.edges.last().cloned());
     let ranges = cuts.edges.windows(2).map(|pair| Range {
         nulls: false,
         from: Some(pair[0].clone()),
         to: Some(pair[1].clone()),
     });
-    Ok(ranges.chain(has_nulls.then_some(nulls)).map(Scope::Keys).collect())
+    Ok(ranges
+        .chain(has_nulls.then_some(nulls))
+        .map(Scope::Keys)
+        .collect())
 }

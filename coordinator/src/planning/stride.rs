@@ -42,7 +42,13 @@ impl Stride {
         let measure = unit
             .map(|unit| Measure::Period(unit, zone.clone()))
             .or(partition.size.map(|size| Measure::Width(size.into(), None)))?;
-        Some(Self { measure, cuts_at_keys: false, cuts: Cuts::default(), period: None, last: None })
+        Some(Self {
+            measure,
+            cuts_at_keys: false,
+            cuts: Cuts::default(),
+            period: None,
+            last: None,
+        })
     }
 
     fn period_of(&mut self, key: Cell<'_>) -> Option<(Value, Value)> {
@@ -53,8 +59,13 @@ impl Stride {
                 Some((Value::integer(start), Value::integer(start + *width)))
             }
             Measure::Period(unit, zone) => {
-                let key = if let Cell::Text(text) = key { calendar::parse_iso(text)? } else { key };
-                unit.period(key, zone).map(|(start, next)| (start.to_value(), next.to_value()))
+                let key = if let Cell::Text(text) = key {
+                    calendar::parse_iso(text)?
+                } else {
+                    key
+                };
+                unit.period(key, zone)
+                    .map(|(start, next)| (start.to_value(), next.to_value()))
             }
         }
     }
@@ -76,7 +87,8 @@ impl Stride {
     }
 
     pub async fn cut(mut self, walk: &Walk, database: &mut Database) -> Result<Cuts> {
-        self.cuts_at_keys = walk.dialect == Dialect::Sqlite && matches!(self.measure, Measure::Period(..));
+        self.cuts_at_keys =
+            walk.dialect == Dialect::Sqlite && matches!(self.measure, Measure::Period(..));
         if walk.indexed && !self.cuts_at_keys {
             self.leap(walk, database).await?;
         } else {
@@ -90,16 +102,29 @@ impl Stride {
 
     /// Goes along the index from period to period, reading more keys at once where periods are small.
     async fn leap(&mut self, walk: &Walk, database: &mut Database) -> Result<()> {
-        let Some(mut last) = walk.last_key(database, &Range::default()).await? else { return Ok(()) };
-        let (mut left, mut limit) = (Range { to: Some(Edge::after(last.clone())), ..Range::default() }, 16);
+        let Some(mut last) = walk.last_key(database, &Range::default()).await? else {
+            return Ok(());
+        };
+        let (mut left, mut limit) = (
+            Range {
+                to: Some(Edge::after(last.clone())),
+                ..Range::default()
+            },
+            16,
+        );
         let last = self.last.insert(last.remove(0)).clone();
         loop {
-            let (keys, before, mut has_period) =
-                (walk.keys(database, &left, &walk.key, 0, limit).await?, self.cuts.edges.len(), false);
+            let (keys, before, mut has_period) = (
+                walk.keys(database, &left, &walk.key, 0, limit).await?,
+                self.cuts.edges.len(),
+                false,
+            );
             for key in &keys {
                 has_period = self.see(key[0].cell())?;
             }
-            let Some(latest) = keys.last().filter(|_| keys.len() as u64 == limit) else { return Ok(()) };
+            let Some(latest) = keys.last().filter(|_| keys.len() as u64 == limit) else {
+                return Ok(());
+            };
             left.from = Some(match self.period.clone().filter(|_| has_period) {
                 // The next period may lie beyond what the column's type can hold.
                 Some((_, next)) if next.cell().compare(last.cell()).is_gt() => return Ok(()),

@@ -47,7 +47,10 @@ pub struct Client {
 
 /// Without the URL, which may hold a secret.
 pub fn failure(cause: reqwest::Error) -> Error {
-    let root = std::iter::successors(Some(&cause as &dyn std::error::Error), |error| error.source()).last();
+    let root = std::iter::successors(Some(&cause as &dyn std::error::Error), |error| {
+        error.source()
+    })
+    .last();
     let text = root
         .map(ToString::to_string)
         .filter(|text| !text.contains("://"))
@@ -57,7 +60,9 @@ pub fn failure(cause: reqwest::Error) -> Error {
         (true, _) => error!(Outage, "no connection: {text}"),
         (false, true) => error!(Transient, "no answer within the timeout"),
         _ if cause.is_builder() => error!(BadRow, "the request cannot be made: {text}"),
-        _ if cause.is_body() || cause.is_decode() => error!(Transient, "the reply was cut short: {text}"),
+        _ if cause.is_body() || cause.is_decode() => {
+            error!(Transient, "the reply was cut short: {text}")
+        }
         _ => error!(Outage, "the connection broke: {text}"),
     }
 }
@@ -70,29 +75,43 @@ impl Client {
         headers: impl Iterator<Item = (&'a String, &'a String)>,
         concurrency: Option<u16>,
     ) -> Result<Self> {
-        let builder =
-            builder.redirect(reqwest::redirect::Policy::none()).connect_timeout(Duration::from_secs(10));
+        let builder = builder
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(10));
         let client = builder
             .user_agent(concat!("partwise/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|cause| failure(cause).classed(Class::Permanent))?;
         let header = |(name, value): (&String, &String)| {
             Ok((
-                name.parse().map_err(|_| error!(Permanent, "{name:?} is not a header's name"))?,
+                name.parse()
+                    .map_err(|_| error!(Permanent, "{name:?} is not a header's name"))?,
                 Template::parse(value).with_environment()?,
             ))
         };
-        let (url, headers) =
-            (Template::parse(url).with_environment()?, headers.map(header).collect::<Result<_>>()?);
+        let (url, headers) = (
+            Template::parse(url).with_environment()?,
+            headers.map(header).collect::<Result<_>>()?,
+        );
         let permits = Semaphore::new(concurrency.unwrap_or(DEFAULT_CONCURRENCY).into());
-        Ok(Self { site, client, url, headers, permits, quiet_until: Cell::new(Instant::now()) })
+        Ok(Self {
+            site,
+            client,
+            url,
+            headers,
+            permits,
+            quiet_until: Cell::new(Instant::now()),
+        })
     }
 
     /// The same for a row on every try of its run, whichever partition holds it.
     pub fn key(&self, row: &Row) -> Uuid {
         let Site { plan, index, .. } = &self.site;
-        let mut name =
-            [format!("{} {} {index} ", plan.run.uuid, plan.step().name).as_bytes(), &row.identity].concat();
+        let mut name = [
+            format!("{} {} {index} ", plan.run.uuid, plan.step().name).as_bytes(),
+            &row.identity,
+        ]
+        .concat();
         if matches!(&plan.work, Work::Rows(flow) if matches!(&flow.source, plan::Source::Table(table) if !table.origin_is_unique))
         {
             name.extend(&row.contents);
@@ -101,12 +120,21 @@ impl Client {
     }
 
     /// Sends one request and follows its redirects. Any answer but a success is an error.
-    pub async fn send(&self, row: &Row, mut method: Method, mut body: Option<String>) -> Result<Response> {
+    pub async fn send(
+        &self,
+        row: &Row,
+        mut method: Method,
+        mut body: Option<String>,
+    ) -> Result<Response> {
         let params = &self.site.plan.run.params;
         let address = fill(&self.url, TemplatePlace::Url, params, row)?;
         let unfit = || {
             Error::new(
-                if self.url.is_whole() { Class::BadRow } else { Class::Permanent },
+                if self.url.is_whole() {
+                    Class::BadRow
+                } else {
+                    Class::Permanent
+                },
                 "the url is not an http:// or https:// URL",
             )
         };
@@ -120,20 +148,33 @@ impl Client {
         };
         let mut headers = HeaderMap::new();
         headers.insert("idempotency-key", value(&self.key(row).to_string())?);
-        headers.extend(body.as_ref().map(|_| (CONTENT_TYPE, HeaderValue::from_static("application/json"))));
+        headers.extend(
+            body.as_ref()
+                .map(|_| (CONTENT_TYPE, HeaderValue::from_static("application/json"))),
+        );
         for (name, template) in &self.headers {
-            headers.insert(name, value(&fill(template, TemplatePlace::Header, params, row)?)?);
+            headers.insert(
+                name,
+                value(&fill(template, TemplatePlace::Header, params, row)?)?,
+            );
         }
         for _ in 0..=MOST_REDIRECTS {
-            let request = self.client.request(method.clone(), url.clone()).headers(headers.clone());
+            let request = self
+                .client
+                .request(method.clone(), url.clone())
+                .headers(headers.clone());
             let response = body
                 .iter()
                 .fold(request, |request, body| request.body(body.clone()))
                 .send()
                 .await
                 .map_err(failure)?;
-            let header =
-                |name| response.headers().get(name).and_then(|value: &HeaderValue| value.to_str().ok());
+            let header = |name| {
+                response
+                    .headers()
+                    .get(name)
+                    .and_then(|value: &HeaderValue| value.to_str().ok())
+            };
             let status = response.status();
             let Some(next) = header(LOCATION)
                 .filter(|_| status.is_redirection())
@@ -142,9 +183,15 @@ impl Client {
                 if status.is_success() {
                     return Ok(response);
                 }
-                self.quiet_until
-                    .set(self.quiet_until.get().max(Instant::now() + self.retry_after(header(RETRY_AFTER))));
-                return Err(Error::from_http(status.as_u16(), format!("the service answered HTTP {status}")));
+                self.quiet_until.set(
+                    self.quiet_until
+                        .get()
+                        .max(Instant::now() + self.retry_after(header(RETRY_AFTER))),
+                );
+                return Err(Error::from_http(
+                    status.as_u16(),
+                    format!("the service answered HTTP {status}"),
+                ));
             };
             if status == StatusCode::SEE_OTHER {
                 (method, body) = (Method::GET, None);
@@ -160,19 +207,34 @@ impl Client {
             }
             url = next;
         }
-        bail!(BadRow, "the service redirects more than {MOST_REDIRECTS} times")
+        bail!(
+            BadRow,
+            "the service redirects more than {MOST_REDIRECTS} times"
+        )
     }
 
     fn retry_after(&self, value: Option<&str>) -> Duration {
-        let seconds = value.and_then(|text| text.trim().parse().ok()).map(Duration::from_secs);
-        let date =
-            value.and_then(|text| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok());
+        let seconds = value
+            .and_then(|text| text.trim().parse().ok())
+            .map(Duration::from_secs);
+        let date = value.and_then(|text| {
+            jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(text)
+                .ok()
+        });
         let wait = seconds.or_else(|| Duration::try_from(date? - jiff::Timestamp::now()).ok());
-        wait.unwrap_or_default().min(self.site.plan.step().retry_for())
+        wait.unwrap_or_default()
+            .min(self.site.plan.step().retry_for())
     }
 
     fn last_success(&self, sent: Option<Instant>) -> Option<Instant> {
-        let mut all = self.site.worker.successes.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self
+            .site
+            .worker
+            .successes
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let key = (self.site.step, self.site.index);
         let latest = all.get(&key).copied().max(sent)?;
         if all.insert(key, latest).is_none() {
@@ -182,7 +244,11 @@ impl Client {
     }
 
     /// Tries an exchange until it succeeds, the row proves bad, or an outage outlasts `retry_for`.
-    pub async fn persist<T>(&self, tenure: &Tenure, exchange: impl AsyncFn() -> Result<T>) -> Result<T> {
+    pub async fn persist<T>(
+        &self,
+        tenure: &Tenure,
+        exchange: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
         let (mut strikes, mut round, mut first_failure) = (0, 0, None);
         loop {
             let permit = self.permits.acquire().await;
@@ -205,7 +271,9 @@ impl Client {
             } else if since.elapsed() >= tenure.step().retry_for() {
                 return Err(cause.waited_out(tenure.step().retry_for()));
             } else {
-                tenure.ticket.notice.set(Some(format!("an outage of the HTTP service to end: {cause}")));
+                tenure.ticket.notice.set(Some(format!(
+                    "an outage of the HTTP service to end: {cause}"
+                )));
                 // With the permit in hand, so that a service that is down is not flooded.
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }

@@ -54,11 +54,16 @@ impl DeleteFile {
             Dir::open_ambient_dir(&root, cap_std::ambient_authority()).at(place)?,
             root.canonicalize().at(place)?,
         );
-        let lists_paths = matches!(&plan.work, Work::Rows(flow) if matches!(flow.source, Source::Paths(_)));
+        let lists_paths =
+            matches!(&plan.work, Work::Rows(flow) if matches!(flow.source, Source::Paths(_)));
         Ok(Self(Arc::new(Root {
             dir,
             spellings: [root, resolved],
-            start: if lists_paths { plan.run.file.folder().into() } else { PathBuf::new() },
+            start: if lists_paths {
+                plan.run.file.folder().into()
+            } else {
+                PathBuf::new()
+            },
             path: Template::parse(&job.path).with_environment()?,
             params: plan.run.params.clone(),
             prune: job.prune_empty_dirs,
@@ -72,18 +77,29 @@ impl Root {
     fn delete(&self, row: &Row) -> Result<Option<PathBuf>> {
         let text = fill(&self.path, TemplatePlace::ConfinedPath, &self.params, row)?;
         let path = self.start.join(&text);
-        let inside = self.spellings.iter().find_map(|root| path.strip_prefix(root).ok()).unwrap_or(&path);
+        let inside = self
+            .spellings
+            .iter()
+            .find_map(|root| path.strip_prefix(root).ok())
+            .unwrap_or(&path);
         if inside.file_name().is_none() {
             return Err(error!(BadRow, "{text:?} names no file"));
         }
         // Past a folder that does not exist, `..` would look like a file that is already gone.
-        if inside.components().any(|part| part == std::path::Component::ParentDir)
+        if inside
+            .components()
+            .any(|part| part == std::path::Component::ParentDir)
             && self.dir.symlink_metadata(inside).is_err()
         {
-            return Err(error!(BadRow, "{text}: it leads outside the folder that it is confined to"));
+            return Err(error!(
+                BadRow,
+                "{text}: it leads outside the folder that it is confined to"
+            ));
         }
         match self.dir.remove_file(inside) {
-            Err(cause) if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Err(cause)
+                if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
                 Err(confined(cause)).at(|| &text)
             }
             _ => Ok(inside.parent().map(Path::to_owned)),
@@ -93,7 +109,9 @@ impl Root {
     fn delete_all(&self, rows: &mut [Row]) -> Result<()> {
         let mut folders = BTreeSet::new();
         for row in rows {
-            let outcome = self.delete(row).map(|folder| folders.extend(folder.filter(|_| self.prune)));
+            let outcome = self
+                .delete(row)
+                .map(|folder| folders.extend(folder.filter(|_| self.prune)));
             judge(row, outcome.at(|| "delete_file"))?;
         }
         for folder in folders.iter().rev() {
@@ -120,11 +138,13 @@ impl Stage for DeleteFile {
         let share = rows.len().div_ceil(root.threads).max(ROWS_PER_THREAD);
         off_runtime(rows, move |rows| {
             std::thread::scope(|scope| {
-                let threads: Vec<_> =
-                    rows.chunks_mut(share).map(|rows| scope.spawn(|| root.delete_all(rows))).collect();
-                threads
-                    .into_iter()
-                    .try_for_each(|thread| thread.join().map_err(|panic| leaf::from_panic(&*panic))?)
+                let threads: Vec<_> = rows
+                    .chunks_mut(share)
+                    .map(|rows| scope.spawn(|| root.delete_all(rows)))
+                    .collect();
+                threads.into_iter().try_for_each(|thread| {
+                    thread.join().map_err(|panic| leaf::from_panic(&*panic))?
+                })
             })
         })
         .await

@@ -31,14 +31,22 @@ impl Download {
             .names()
             .find(|name| run.params.get(name).is_none())
             .map(|name| format!("{{{name}}}"));
-        let fixed = column.and_then(|column| job.to.find(&column)).unwrap_or(job.to.len());
-        let (folder, name) = job.to.split_at(job.to[..fixed].rfind('/').map_or(0, |slash| slash + 1));
-        let folder = run.file.folder().join(Template::of_params(folder, TemplatePlace::Path, &run.params)?);
+        let fixed = column
+            .and_then(|column| job.to.find(&column))
+            .unwrap_or(job.to.len());
+        let (folder, name) = job
+            .to
+            .split_at(job.to[..fixed].rfind('/').map_or(0, |slash| slash + 1));
+        let folder = run.file.folder().join(Template::of_params(
+            folder,
+            TemplatePlace::Path,
+            &run.params,
+        )?);
         let opened = std::fs::create_dir_all(&folder)
             .and_then(|()| Dir::open_ambient_dir(&folder, cap_std::ambient_authority()));
         // The timeout is on silence, so a large file may take as long as it needs.
-        let builder =
-            reqwest::Client::builder().read_timeout(job.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0));
+        let builder = reqwest::Client::builder()
+            .read_timeout(job.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0));
         let client = Client::new(site, builder, &job.url, job.headers.iter(), job.concurrency)?;
         Ok(Self {
             client,
@@ -61,11 +69,19 @@ impl Download {
     async fn download(&self, row: &Row, tenure: &Tenure) -> Result<()> {
         let name = fill(&self.name, TemplatePlace::Path, &tenure.run.params, row)?;
         let path = Path::new(&name);
-        if name.is_empty() || !path.components().all(|part| matches!(part, Component::Normal(_))) {
-            bail!(BadRow, "{name:?} is not a file's name inside the target folder");
+        if name.is_empty()
+            || !path
+                .components()
+                .all(|part| matches!(part, Component::Normal(_)))
+        {
+            bail!(
+                BadRow,
+                "{name:?} is not a file's name inside the target folder"
+            );
         }
         let parent = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
-        let partial = |attempt: i64| parent.join(format!(".{}.{attempt}.partial", self.client.key(row)));
+        let partial =
+            |attempt: i64| parent.join(format!(".{}.{attempt}.partial", self.client.key(row)));
         (1..tenure.held.attempt).for_each(|earlier| _ = self.folder.remove_file(partial(earlier)));
         // A file from before this run is an old one, and is replaced.
         let created = SystemTime::UNIX_EPOCH + Duration::from_millis(tenure.run.created as u64);
@@ -79,10 +95,18 @@ impl Download {
         }
         self.folder.create_dir_all(&parent).map_err(confined)?;
         let partial = partial(tenure.held.attempt);
-        let fetched = self.client.persist(tenure, async || self.fetch(row, &partial).await).await;
-        let placed =
-            fetched.and_then(|()| self.folder.rename(&partial, &self.folder, path).map_err(confined));
-        placed.inspect_err(|_| _ = self.folder.remove_file(&partial)).at(|| &name)?;
+        let fetched = self
+            .client
+            .persist(tenure, async || self.fetch(row, &partial).await)
+            .await;
+        let placed = fetched.and_then(|()| {
+            self.folder
+                .rename(&partial, &self.folder, path)
+                .map_err(confined)
+        });
+        placed
+            .inspect_err(|_| _ = self.folder.remove_file(&partial))
+            .at(|| &name)?;
         Ok(self.folder.open(&parent)?.sync_all()?)
     }
 }
@@ -95,6 +119,9 @@ impl Stage for Download {
             let outcome = this.download(row, tenure).await.at(|| "download");
             judge(row, outcome)
         });
-        downloads.collect::<FuturesUnordered<_>>().try_collect().await
+        downloads
+            .collect::<FuturesUnordered<_>>()
+            .try_collect()
+            .await
     }
 }

@@ -37,8 +37,13 @@ impl Exec {
             Stdio::piped(),
         )?;
         let pipes = child.process.stdin.take().zip(child.process.stdout.take());
-        let (input, output) = pipes.ok_or_else(|| error!(Transient, "{} has no pipes", child.name))?;
-        Ok(Self { child, input, output: BufReader::new(output) })
+        let (input, output) =
+            pipes.ok_or_else(|| error!(Transient, "{} has no pipes", child.name))?;
+        Ok(Self {
+            child,
+            input,
+            output: BufReader::new(output),
+        })
     }
 }
 
@@ -52,7 +57,10 @@ async fn read_answers(
     for row in rows {
         line.clear();
         let (mut limited, mut looks) = ((&mut *output).take(LONGEST_LINE), 0);
-        while tokio::time::timeout(LOOK_EVERY, limited.read_until(b'\n', &mut line)).await.is_err() {
+        while tokio::time::timeout(LOOK_EVERY, limited.read_until(b'\n', &mut line))
+            .await
+            .is_err()
+        {
             looks += 1;
             tenure.ticket.notice.set(Some(format!(
                 "{} to answer; does it flush each line?{}",
@@ -77,9 +85,14 @@ async fn read_answers(
                 None => row.replace(columns),
             },
             _ if line.len() as u64 == LONGEST_LINE => {
-                bail!(Permanent, "answered with a line that passes the limit of 16 MB")
+                bail!(
+                    Permanent,
+                    "answered with a line that passes the limit of 16 MB"
+                )
             }
-            _ if !line.ends_with(b"\n") => bail!(Transient, "ended before it had answered every row"),
+            _ if !line.ends_with(b"\n") => {
+                bail!(Transient, "ended before it had answered every row")
+            }
             _ => bail!(
                 Permanent,
                 "answered {}, which is neither a JSON object nor null",
@@ -101,21 +114,37 @@ async fn read_answers(
 #[async_trait(?Send)]
 impl Stage for Exec {
     async fn process(&mut self, rows: &mut Vec<Row>, tenure: &Tenure) -> Result<()> {
-        let lines: String = rows.iter().map(|row| row.to_json().to_string() + "\n").collect();
+        let lines: String = rows
+            .iter()
+            .map(|row| row.to_json().to_string() + "\n")
+            .collect();
         // Both at once, or two full pipes would wait for each other. A failed write shows in the answers.
         let writing = self.input.write_all(lines.as_bytes()).map(Ok::<_, Error>);
-        let Err(cause) = tokio::try_join!(writing, read_answers(&mut self.output, &self.child, rows, tenure))
-        else {
+        let Err(cause) = tokio::try_join!(
+            writing,
+            read_answers(&mut self.output, &self.child, rows, tenure)
+        ) else {
             return Ok(());
         };
         let words = self.child.last_words().await;
         // Its pipes close a moment before its status can be had.
-        let patience = if cause.class == Class::Transient { LOOK_EVERY } else { Duration::ZERO };
-        let ended = tokio::time::timeout(patience, self.child.process.wait()).await.ok().transpose()?;
+        let patience = if cause.class == Class::Transient {
+            LOOK_EVERY
+        } else {
+            Duration::ZERO
+        };
+        let ended = tokio::time::timeout(patience, self.child.process.wait())
+            .await
+            .ok()
+            .transpose()?;
         let status = ended.map(|status| format!(" ({status})"));
         Err(Error::new(
             cause.class,
-            format!("exec: {} {cause}{}{words}", self.child.name, status.unwrap_or_default()),
+            format!(
+                "exec: {} {cause}{}{words}",
+                self.child.name,
+                status.unwrap_or_default()
+            ),
         ))
     }
 }

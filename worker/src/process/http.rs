@@ -22,10 +22,16 @@ pub struct Http {
 
 impl Http {
     pub fn new(job: &job::Http, site: Site) -> Result<Self> {
-        let method =
-            job.method.as_deref().unwrap_or(if job.json.is_some() { "POST" } else { "GET" }).to_uppercase();
-        let method = method.parse().map_err(|_| error!(Permanent, "{method:?} is no HTTP method"))?;
-        let builder = reqwest::Client::builder().timeout(job.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0));
+        let method = job
+            .method
+            .as_deref()
+            .unwrap_or(if job.json.is_some() { "POST" } else { "GET" })
+            .to_uppercase();
+        let method = method
+            .parse()
+            .map_err(|_| error!(Permanent, "{method:?} is no HTTP method"))?;
+        let builder =
+            reqwest::Client::builder().timeout(job.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0));
         Ok(Self {
             client: Client::new(site, builder, &job.url, job.headers.iter(), job.concurrency)?,
             job: job.clone(),
@@ -35,24 +41,41 @@ impl Http {
 
     fn body(&self, row: &Row) -> Result<Option<String>> {
         let member = |name: &String| {
-            let cell = self.client.site.plan.run.params.get(name).or_else(|| row.cell(name));
+            let cell = self
+                .client
+                .site
+                .plan
+                .run
+                .params
+                .get(name)
+                .or_else(|| row.cell(name));
             Ok((
                 name.clone(),
-                crate::row::to_json(
-                    cell.ok_or_else(|| error!(Permanent, "`json`: {name} is no parameter and no column"))?,
-                ),
+                crate::row::to_json(cell.ok_or_else(|| {
+                    error!(Permanent, "`json`: {name} is no parameter and no column")
+                })?),
             ))
         };
         self.job
             .json
             .as_ref()
-            .map(|names| Ok(names.iter().map(member).collect::<Result<Json>>()?.to_string()))
+            .map(|names| {
+                Ok(names
+                    .iter()
+                    .map(member)
+                    .collect::<Result<Json>>()?
+                    .to_string())
+            })
             .transpose()
     }
 
     async fn exchange(&self, row: &Row) -> Result<Vec<u8>> {
-        let (mut response, mut reply) =
-            (self.client.send(row, self.method.clone(), self.body(row)?).await?, Vec::new());
+        let (mut response, mut reply) = (
+            self.client
+                .send(row, self.method.clone(), self.body(row)?)
+                .await?,
+            Vec::new(),
+        );
         // Read to the end even if nobody wants it, so that the connection can be used again.
         while let Some(bytes) = response.chunk().await.map_err(failure)? {
             reply.extend(bytes);
@@ -64,7 +87,10 @@ impl Http {
     }
 
     async fn call(&self, row: &mut Row, tenure: &Tenure) -> Result<()> {
-        let reply = self.client.persist(tenure, async || self.exchange(row).await).await?;
+        let reply = self
+            .client
+            .persist(tenure, async || self.exchange(row).await)
+            .await?;
         if self.job.into.is_empty() {
             return Ok(());
         }

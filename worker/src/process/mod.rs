@@ -23,8 +23,18 @@ pub trait Stage {
     async fn process(&mut self, rows: &mut Vec<Row>, tenure: &Tenure) -> Result<()>;
 }
 
-pub fn stage(plan: &Rc<Plan>, index: usize, worker: &Arc<Worker>, step: i64) -> Result<Box<dyn Stage>> {
-    let site = || client::Site { plan: plan.clone(), worker: worker.clone(), step, index };
+pub fn stage(
+    plan: &Rc<Plan>,
+    index: usize,
+    worker: &Arc<Worker>,
+    step: i64,
+) -> Result<Box<dyn Stage>> {
+    let site = || client::Site {
+        plan: plan.clone(),
+        worker: worker.clone(),
+        step,
+        index,
+    };
     Ok(match &plan.step().process[index] {
         Process::Http(http) => Box::new(http::Http::new(http, site())?),
         Process::Download(download) => Box::new(download::Download::new(download, site())?),
@@ -36,7 +46,10 @@ pub fn stage(plan: &Rc<Plan>, index: usize, worker: &Arc<Worker>, step: i64) -> 
                 .processors
                 .get(name)
                 .ok_or_else(|| error!(Permanent, "there is no processor `{name}`"))?;
-            Box::new(Rust { name: name.clone(), processor: processor.clone() })
+            Box::new(Rust {
+                name: name.clone(),
+                processor: processor.clone(),
+            })
         }
     })
 }
@@ -62,9 +75,10 @@ async fn off_runtime(
     let mut owned = std::mem::take(rows);
     let joined = tokio::task::spawn_blocking(move || work(&mut owned).map(|()| owned)).await;
     *rows = joined.map_err(|cause| {
-        cause
-            .try_into_panic()
-            .map_or_else(|cause| error!(Transient, "{cause}"), |panic| leaf::from_panic(&*panic))
+        cause.try_into_panic().map_or_else(
+            |cause| error!(Transient, "{cause}"),
+            |panic| leaf::from_panic(&*panic),
+        )
     })??;
     Ok(())
 }
@@ -79,7 +93,9 @@ impl Stage for Rust {
     async fn process(&mut self, rows: &mut Vec<Row>, _: &Tenure) -> Result<()> {
         let processor = self.processor.clone();
         let processed = off_runtime(rows, move |rows| {
-            processor.process(rows).map_err(|cause| error!(Transient, "{cause}"))
+            processor
+                .process(rows)
+                .map_err(|cause| error!(Transient, "{cause}"))
         })
         .await;
         partwise_common::Context::at(processed, || format!("processor {}", self.name))

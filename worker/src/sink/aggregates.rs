@@ -30,7 +30,15 @@ pub struct Aggregates {
 
 impl Aggregates {
     pub fn new(inputs: Vec<String>, outputs: Vec<Output>, zone: TimeZone, memory: usize) -> Self {
-        Self { inputs, outputs, zone, most_bytes: memory / 3, aggregator: None, spills: 0, since: None }
+        Self {
+            inputs,
+            outputs,
+            zone,
+            most_bytes: memory / 3,
+            aggregator: None,
+            spills: 0,
+            since: None,
+        }
     }
 
     fn aggregator_for(&self, batch: &Batch) -> Result<Aggregator> {
@@ -43,7 +51,12 @@ impl Aggregates {
             let keys = output
                 .keys
                 .iter()
-                .map(|key| Ok(Key { column: place(&key.column)?, unit: key.unit }))
+                .map(|key| {
+                    Ok(Key {
+                        column: place(&key.column)?,
+                        unit: key.unit,
+                    })
+                })
                 .collect::<Result<_>>()?;
             Ok(Output {
                 keys,
@@ -54,12 +67,22 @@ impl Aggregates {
                     .collect::<Result<_>>()?,
             })
         };
-        Ok(Aggregator::new(&self.outputs.iter().map(placed).collect::<Result<Vec<_>>>()?, self.zone.clone()))
+        Ok(Aggregator::new(
+            &self
+                .outputs
+                .iter()
+                .map(placed)
+                .collect::<Result<Vec<_>>>()?,
+            self.zone.clone(),
+        ))
     }
 
     async fn spill(&mut self, tenure: &Tenure) -> Result<()> {
         for (stream, block) in self.aggregator.iter_mut().flat_map(Aggregator::drain) {
-            tenure.store().save_partial(&tenure.held, self.spills, stream, &block).await?;
+            tenure
+                .store()
+                .save_partial(&tenure.held, self.spills, stream, &block)
+                .await?;
         }
         self.spills += 1;
         failpoint::reach("after-partials")
@@ -77,20 +100,37 @@ impl Sink for Aggregates {
         let aggregator = self.aggregator.insert(aggregator);
         let (unfit, mut fit) = (aggregator.unfit_rows(batch), None);
         if !unfit.is_empty() {
-            tenure.reject(unfit.iter().map(|(row, cause)| Reject::of(batch, *row, cause)).collect()).await?;
+            tenure
+                .reject(
+                    unfit
+                        .iter()
+                        .map(|(row, cause)| Reject::of(batch, *row, cause))
+                        .collect(),
+                )
+                .await?;
             let fit = fit.insert(Batch::new(batch.names.clone()));
             (0..batch.len())
                 .filter(|row| !unfit.contains_key(row))
                 .for_each(|row| fit.push_row(batch.row(row)));
         }
         let batch = fit.as_ref().unwrap_or(batch);
-        aggregator.add(batch).map_err(|why| error!(Permanent, "{why}"))?;
+        aggregator
+            .add(batch)
+            .map_err(|why| error!(Permanent, "{why}"))?;
         tenure.counts.aggregated += batch.len() as i64;
-        if aggregator.memory() > self.most_bytes { self.spill(tenure).await } else { Ok(()) }
+        if aggregator.memory() > self.most_bytes {
+            self.spill(tenure).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn end_chunk(&mut self, tenure: &mut Tenure, must: bool) -> Result<bool> {
-        let due = must || self.spills > 0 || self.since.is_some_and(|since| since.elapsed() >= SAVE_EVERY);
+        let due = must
+            || self.spills > 0
+            || self
+                .since
+                .is_some_and(|since| since.elapsed() >= SAVE_EVERY);
         if due {
             self.spill(tenure).await?;
             (self.spills, self.since) = (0, None);

@@ -17,15 +17,26 @@ pub struct File {
 
 impl File {
     pub fn new(destinations: Vec<Destination>) -> Self {
-        Self { outputs: destinations.into_iter().map(|to| (to, String::new(), String::new())).collect() }
+        Self {
+            outputs: destinations
+                .into_iter()
+                .map(|to| (to, String::new(), String::new()))
+                .collect(),
+        }
     }
 
     async fn save(&mut self, tenure: &Tenure, least: usize) -> Result<()> {
-        for (stream, (_, header, rows)) in
-            self.outputs.iter_mut().enumerate().filter(|(_, output)| output.2.len() >= least)
+        for (stream, (_, header, rows)) in self
+            .outputs
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, output)| output.2.len() >= least)
         {
             let block = csv::block(header, &std::mem::take(rows));
-            tenure.store().save_partial(&tenure.held, 0, stream, &block).await?;
+            tenure
+                .store()
+                .save_partial(&tenure.held, 0, stream, &block)
+                .await?;
         }
         Ok(())
     }
@@ -51,7 +62,12 @@ impl Sink for File {
             }
             *header = names;
             (0..batch.len()).for_each(|row| {
-                csv::write_row(picks.iter().map(|&at| batch.columns[at].get(row)), delimiter, guard, rows)
+                csv::write_row(
+                    picks.iter().map(|&at| batch.columns[at].get(row)),
+                    delimiter,
+                    guard,
+                    rows,
+                )
             });
         }
         tenure.counts.written += batch.len() as i64;

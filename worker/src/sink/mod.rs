@@ -31,11 +31,19 @@ pub fn open(plan: &Rc<Plan>, flow: &Flow, memory: usize) -> Box<dyn Sink> {
         plan::Sink::Files => Box::new(file::File::new(destinations)),
         plan::Sink::Aggregates { inputs, outputs } => {
             let outputs = outputs.iter().map(|(output, _)| output.clone()).collect();
-            Box::new(aggregates::Aggregates::new(inputs.clone(), outputs, zone, memory))
+            Box::new(aggregates::Aggregates::new(
+                inputs.clone(),
+                outputs,
+                zone,
+                memory,
+            ))
         }
     }
 }
 
 fn columns_of(batch: &Batch) -> Vec<ColumnInfo> {
-    batch.names[..batch.visible].iter().map(|name| ColumnInfo::new(name, Kind::Any)).collect()
+    batch.names[..batch.visible]
+        .iter()
+        .map(|name| ColumnInfo::new(name, Kind::Any))
+        .collect()
 }

@@ -22,7 +22,13 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(destinations: Vec<Destination>, zone: TimeZone) -> Self {
-        Self { destinations, zone, names: Vec::new(), writers: Vec::new(), warned: false }
+        Self {
+            destinations,
+            zone,
+            names: Vec::new(),
+            writers: Vec::new(),
+            warned: false,
+        }
     }
 }
 
@@ -43,20 +49,34 @@ impl Sink for Tables {
             self.names.clone_from(&batch.names);
             if tenure.step().has_free_columns()
                 && !self.warned
-                && let Some(warning) = self.destinations.iter().find_map(|to| to.mismatch(&columns))
+                && let Some(warning) = self
+                    .destinations
+                    .iter()
+                    .find_map(|to| to.mismatch(&columns))
             {
                 tenure.store().warn(tenure.held.step, &warning).await?;
                 self.warned = true;
             }
         }
         let (spare, dialect) = (tenure.spare(), tenure.target()?.dialect());
-        if self.writers.iter().any(|writer| writer.needs_turns(dialect)) {
+        if self
+            .writers
+            .iter()
+            .any(|writer| writer.needs_turns(dialect))
+        {
             let (run, step) = (tenure.run.clone(), tenure.held.step);
             ledger::take_turn(tenure.target()?, &run, step).await?;
         }
-        let outcome = Writer::write_all(&self.writers, tenure.target()?, batch, &self.zone, spare).await?;
+        let outcome =
+            Writer::write_all(&self.writers, tenure.target()?, batch, &self.zone, spare).await?;
         tenure
-            .reject(outcome.rejected.iter().map(|(row, cause)| Reject::of(batch, *row, cause)).collect())
+            .reject(
+                outcome
+                    .rejected
+                    .iter()
+                    .map(|(row, cause)| Reject::of(batch, *row, cause))
+                    .collect(),
+            )
             .await?;
         tenure.counts.filtered += outcome.ignored.len() as i64;
         tenure.counts.written += outcome.written as i64;

@@ -24,15 +24,18 @@ pub struct Parser<'a> {
 #[inline(always)]
 fn trim(text: &str) -> &str {
     let solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
-    if solid(text.as_bytes().first()) && solid(text.as_bytes().last()) { text } else { text.trim() }
+    if solid(text.as_bytes().first()) && solid(text.as_bytes().last()) {
+        text
+    } else {
+        text.trim()
+    }
 }
 
 impl<'a> Parser<'a> {
     pub fn new(read: &Read, fields: &'a [Field]) -> Result<Self> {
-        let keeps = fields
-            .iter()
-            .enumerate()
-            .filter_map(|(at, field)| Some(Keep::new(field.column.keep.as_ref()?).map(|keep| (at, keep))));
+        let keeps = fields.iter().enumerate().filter_map(|(at, field)| {
+            Some(Keep::new(field.column.keep.as_ref()?).map(|keep| (at, keep)))
+        });
         Ok(Self {
             fields,
             keeps: keeps.collect::<Result<_>>()?,
@@ -49,8 +52,8 @@ impl<'a> Parser<'a> {
     /// Pushes a cell for each field. Unless the answer is a row, the caller discards them.
     #[inline]
     pub fn parse(&self, records: &Records, header: &Header, into: &mut Batch) -> Parsed {
-        let ragged =
-            records.width() < header.least || !records.is_blank_from(header.most.min(records.width()));
+        let ragged = records.width() < header.least
+            || !records.is_blank_from(header.most.min(records.width()));
         if ragged {
             return Parsed::Rejected(format!(
                 "the row has {} cells where {} are expected; look for a stray separator or quote",
@@ -58,13 +61,25 @@ impl<'a> Parser<'a> {
                 header.least
             ));
         }
-        if !self.keeps.iter().all(|(at, keep)| keep.matches(self.trimmed(&records.cell(header.places[*at]))))
+        if !self
+            .keeps
+            .iter()
+            .all(|(at, keep)| keep.matches(self.trimmed(&records.cell(header.places[*at]))))
         {
             return Parsed::Filtered;
         }
-        for ((field, &place), column) in self.fields.iter().zip(&header.places).zip(&mut into.columns) {
+        for ((field, &place), column) in self
+            .fields
+            .iter()
+            .zip(&header.places)
+            .zip(&mut into.columns)
+        {
             let cell = records.cell(place);
-            let text = if field.column.kind == Type::Text { self.trimmed(&cell) } else { trim(&cell) };
+            let text = if field.column.kind == Type::Text {
+                self.trimmed(&cell)
+            } else {
+                trim(&cell)
+            };
             if let Err(why) = self.push(field, text, column) {
                 return Parsed::Rejected(format!(
                     "column {}: {} {why}",
@@ -84,16 +99,20 @@ impl<'a> Parser<'a> {
             Type::Integer => match text.parse() {
                 Ok(value) => into.push(Cell::Int(value)),
                 Err(_) => {
-                    let value = Cell::Decimal(&spelling::number(text, self.decimal, true)?).as_integer();
-                    into.push(partwise_data::Value::integer(value.ok_or("is not an integer")?).cell());
+                    let value =
+                        Cell::Decimal(&spelling::number(text, self.decimal, true)?).as_integer();
+                    into.push(
+                        partwise_data::Value::integer(value.ok_or("is not an integer")?).cell(),
+                    );
                 }
             },
-            Type::Decimal => into.push(Cell::Decimal(&spelling::number(text, self.decimal, false)?)),
+            Type::Decimal => {
+                into.push(Cell::Decimal(&spelling::number(text, self.decimal, false)?))
+            }
             Type::Float => {
-                let special = text
-                    .parse()
-                    .ok()
-                    .filter(|value: &f64| !value.is_finite() && !text.contains(|c: char| c.is_ascii_digit()));
+                let special = text.parse().ok().filter(|value: &f64| {
+                    !value.is_finite() && !text.contains(|c: char| c.is_ascii_digit())
+                });
                 let parse = || {
                     spelling::number(text, self.decimal, false)?
                         .parse()
@@ -101,18 +120,31 @@ impl<'a> Parser<'a> {
                 };
                 into.push(Cell::Float(special.map_or_else(parse, Ok)?));
             }
-            Type::Boolean => into.push(Cell::Bool(spelling::boolean(text).ok_or("is not true or false")?)),
-            Type::Date => into.push(match spelling::moment(text, field.column.format.as_deref())? {
-                Cell::Timestamp(time) if time % calendar::DAY == 0 => Cell::Date(calendar::date_of(time)),
-                date @ Cell::Date(_) => date,
-                _ => {
-                    return Err("has a time of day, which a date would lose; use type = \"timestamp\"".into());
-                }
-            }),
-            Type::Timestamp => into.push(match spelling::moment(text, field.column.format.as_deref())? {
-                Cell::Date(date) => Cell::Timestamp(calendar::midnight(date).ok_or("is too far off")?),
-                time => time,
-            }),
+            Type::Boolean => into.push(Cell::Bool(
+                spelling::boolean(text).ok_or("is not true or false")?,
+            )),
+            Type::Date => into.push(
+                match spelling::moment(text, field.column.format.as_deref())? {
+                    Cell::Timestamp(time) if time % calendar::DAY == 0 => {
+                        Cell::Date(calendar::date_of(time))
+                    }
+                    date @ Cell::Date(_) => date,
+                    _ => {
+                        return Err(
+                            "has a time of day, which a date would lose; use type = \"timestamp\""
+                                .into(),
+                        );
+                    }
+                },
+            ),
+            Type::Timestamp => into.push(
+                match spelling::moment(text, field.column.format.as_deref())? {
+                    Cell::Date(date) => {
+                        Cell::Timestamp(calendar::midnight(date).ok_or("is too far off")?)
+                    }
+                    time => time,
+                },
+            ),
         }
         Ok(())
     }

@@ -41,9 +41,22 @@ pub struct Files<'a> {
 
 fn new_batch(source: &FileSource, traced: bool) -> Batch {
     // The nameless column is a checksum of the record before, by which a replay knows its line.
-    let hidden = [FILE, LINE, ""].into_iter().filter(|_| traced).map(String::from);
-    let mut batch = Batch::new(source.fields.iter().map(|field| field.name.clone()).chain(hidden).collect());
-    (batch.visible, batch.origin) = (source.fields.len(), (source.fields.len()..batch.names.len()).collect());
+    let hidden = [FILE, LINE, ""]
+        .into_iter()
+        .filter(|_| traced)
+        .map(String::from);
+    let mut batch = Batch::new(
+        source
+            .fields
+            .iter()
+            .map(|field| field.name.clone())
+            .chain(hidden)
+            .collect(),
+    );
+    (batch.visible, batch.origin) = (
+        source.fields.len(),
+        (source.fields.len()..batch.names.len()).collect(),
+    );
     batch
 }
 
@@ -79,7 +92,10 @@ impl<'a> Files<'a> {
     }
 
     fn stat(&self, name: &str) -> Result<FileEntry> {
-        files::entry(name.into(), &self.source.pattern.base.join(name).metadata()?)
+        files::entry(
+            name.into(),
+            &self.source.pattern.base.join(name).metadata()?,
+        )
     }
 
     fn open(&mut self, index: usize, name: &str) -> Result<Open> {
@@ -89,15 +105,28 @@ impl<'a> Files<'a> {
         let (entry, path) = (self.stat(name)?, self.source.pattern.base.join(name));
         let mut records = Records::open(&path, files::encoding(self.read)?)?;
         let header = Header::find(&mut records, &path, self.read, &self.source.fields)?;
-        Ok(Open { index, entry, records, header })
+        Ok(Open {
+            index,
+            entry,
+            records,
+            header,
+        })
     }
 
     fn open_at(&mut self, index: usize, planned: &FileEntry, from: &Position) -> Result<Open> {
         if !self.may_be_mended && self.stat(&planned.name)? != *planned {
-            bail!(Permanent, "the file changed after the step was planned; when it is whole, run again");
+            bail!(
+                Permanent,
+                "the file changed after the step was planned; when it is whole, run again"
+            );
         }
         let mut file = self.open(index, &planned.name)?;
-        if let Position::File { index: at, offset: offset @ 1.., line, crc } = *from
+        if let Position::File {
+            index: at,
+            offset: offset @ 1..,
+            line,
+            crc,
+        } = *from
             && at == index
             && !file.records.seek((offset, line, crc))?
         {
@@ -112,7 +141,9 @@ impl<'a> Files<'a> {
     /// Takes the record that the file stands at.
     #[inline]
     fn take_record(&mut self, file: &Open, previous: u32, to: &mut Feed<'_>) {
-        let Some((parser, header)) = self.parser.as_ref().zip(file.header.as_ref()) else { return };
+        let Some((parser, header)) = self.parser.as_ref().zip(file.header.as_ref()) else {
+            return;
+        };
         match parser.parse(&file.records, header, &mut self.batch) {
             Parsed::Row => return end_row(&mut self.batch, file, previous),
             Parsed::Filtered => to.tenure.counts.filtered += 1,
@@ -131,10 +162,17 @@ impl<'a> Files<'a> {
     fn fill(&mut self, file: &mut Open, rows: &mut u64, to: &mut Feed<'_>) -> Result<bool> {
         let most_rejects = to.tenure.spare().min(REJECTS_PER_SAVE);
         while *rows > 0 && !self.batch.is_full() && self.rejects.len() <= most_rejects {
-            let previous = if self.traced { file.records.record_crc() } else { 0 };
+            let previous = if self.traced {
+                file.records.record_crc()
+            } else {
+                0
+            };
             if !file.records.advance()? {
                 if self.stat(&file.entry.name)? != file.entry {
-                    bail!(Permanent, "the file changed while it was read; when it is whole, run again");
+                    bail!(
+                        Permanent,
+                        "the file changed while it was read; when it is whole, run again"
+                    );
                 }
                 return Ok(false);
             }
@@ -156,13 +194,20 @@ impl<'a> Files<'a> {
     }
 
     /// `wanted` gives each line with the checksum of the record that stood before it.
-    fn replay_file(&mut self, name: &str, mut wanted: BTreeMap<i64, i64>, to: &mut Feed<'_>) -> Result<()> {
+    fn replay_file(
+        &mut self,
+        name: &str,
+        mut wanted: BTreeMap<i64, i64>,
+        to: &mut Feed<'_>,
+    ) -> Result<()> {
         let (mut file, mut follows_a_reject) = (self.open(0, name)?, false);
         while let Some((&line, &checksum)) = wanted.first_key_value() {
             let previous = file.records.record_crc();
             let moved = !file.records.advance()? || file.records.line as i64 > line;
             let found = file.records.line as i64 == line;
-            if moved || found && !follows_a_reject && checksum != 0 && checksum != i64::from(previous) {
+            if moved
+                || found && !follows_a_reject && checksum != 0 && checksum != i64::from(previous)
+            {
                 bail!(
                     Permanent,
                     "line {line} is not where it was; mend rejected rows in place, adding and removing no line (leave one empty to drop its row)"
@@ -207,10 +252,18 @@ impl Source for Files<'_> {
             self.replay(&origins, to).await?;
             return Ok(Position::Done);
         }
-        let mut index = if let Position::File { index, .. } = from { *index } else { 0 };
+        let mut index = if let Position::File { index, .. } = from {
+            *index
+        } else {
+            0
+        };
         loop {
-            let Scope::Files(files) = &self.scope else { return Err(misfit()) };
-            let Some(planned) = files.get(index).cloned() else { return Ok(Position::Done) };
+            let Scope::Files(files) = &self.scope else {
+                return Err(misfit());
+            };
+            let Some(planned) = files.get(index).cloned() else {
+                return Ok(Position::Done);
+            };
             let mut file = match self.open.take().filter(|file| file.index == index) {
                 Some(file) => file,
                 None => self.open_at(index, &planned, from).at(|| &planned.name)?,
@@ -221,7 +274,12 @@ impl Source for Files<'_> {
             let file = self.open.insert(file);
             if more && rows == 0 {
                 let (offset, line, crc) = file.records.position();
-                return Ok(Position::File { index, offset, line, crc });
+                return Ok(Position::File {
+                    index,
+                    offset,
+                    line,
+                    crc,
+                });
             }
         }
     }

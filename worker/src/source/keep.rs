@@ -11,11 +11,17 @@ pub struct Keep {
 
 impl Keep {
     pub fn new(keep: &str) -> Result<Self> {
-        let compile = |text: &str| Regex::new(text).map_err(|cause| error!(Permanent, "`keep`: {cause}"));
+        let compile =
+            |text: &str| Regex::new(text).map_err(|cause| error!(Permanent, "`keep`: {cause}"));
         let pattern = compile(&format!("^(?:{keep})$"))?;
         let only_counts = compile(r"^(\\d|\[0-9\]|\{[0-9,]+\}|[+*?|()])*$")?.is_match(keep);
         let lengths = (0..32).filter(|_| only_counts);
-        Ok(Self { by_length: lengths.map(|len| pattern.is_match(&"0".repeat(len))).collect(), pattern })
+        Ok(Self {
+            by_length: lengths
+                .map(|len| pattern.is_match(&"0".repeat(len)))
+                .collect(),
+            pattern,
+        })
     }
 
     #[inline]
@@ -37,8 +43,15 @@ mod tests {
         for pattern in counting.into_iter().chain([r"9\d*", r"[0-8]+", r"\d{2}X?"]) {
             let keep = Keep::new(pattern).unwrap();
             assert_eq!(keep.by_length.is_empty(), !counting.contains(&pattern));
-            for text in (0..12_000).step_by(7).flat_map(|n| [format!("{n}"), format!("{n}X")]) {
-                assert_eq!(keep.matches(&text), keep.pattern.is_match(&text), "{pattern} {text}");
+            for text in (0..12_000)
+                .step_by(7)
+                .flat_map(|n| [format!("{n}"), format!("{n}X")])
+            {
+                assert_eq!(
+                    keep.matches(&text),
+                    keep.pattern.is_match(&text),
+                    "{pattern} {text}"
+                );
             }
         }
     }

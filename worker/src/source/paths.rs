@@ -25,7 +25,11 @@ impl Source for Paths<'_> {
         rows: u64,
         to: &mut Feed<'_>,
     ) -> Result<Position> {
-        let start = if let Position::Index(index) = from { *index } else { 0 };
+        let start = if let Position::Index(index) = from {
+            *index
+        } else {
+            0
+        };
         let count = (rows as usize).min(FILES_PER_CHUNK);
         let again = |name: String| {
             let found = self
@@ -35,10 +39,17 @@ impl Source for Paths<'_> {
                 .metadata()
                 .ok()
                 .and_then(|found| partwise_common::files::entry(name.clone(), &found).ok());
-            found.unwrap_or(FileEntry { name, bytes: 0, modified: 0 })
+            found.unwrap_or(FileEntry {
+                name,
+                bytes: 0,
+                modified: 0,
+            })
         };
         let (total, files): (usize, Vec<FileEntry>) = match &to.tenure.held.scope {
-            Scope::Files(files) => (files.len(), files.iter().skip(start).take(count).cloned().collect()),
+            Scope::Files(files) => (
+                files.len(),
+                files.iter().skip(start).take(count).cloned().collect(),
+            ),
             Scope::Replay(origins) => (
                 origins.len(),
                 origins
@@ -63,6 +74,10 @@ impl Source for Paths<'_> {
             ]);
         }
         to.take(&batch).await?;
-        Ok(if start + count < total { Position::Index(start + count) } else { Position::Done })
+        Ok(if start + count < total {
+            Position::Index(start + count)
+        } else {
+            Position::Done
+        })
     }
 }

@@ -30,7 +30,12 @@ struct Cursor {
 impl Cursor {
     /// The database's word on which keys are equal.
     fn rank(&self) -> Option<i128> {
-        self.row.columns.last().filter(|_| !self.row.is_empty())?.get(0).as_integer()
+        self.row
+            .columns
+            .last()
+            .filter(|_| !self.row.is_empty())?
+            .get(0)
+            .as_integer()
     }
 }
 
@@ -54,7 +59,9 @@ impl<'a> Table<'a> {
 
     fn flag(&mut self, tied: bool) {
         let at = self.before_flag();
-        self.batch.columns[at..].iter_mut().for_each(|column| column.push(Cell::Int(tied.into())));
+        self.batch.columns[at..]
+            .iter_mut()
+            .for_each(|column| column.push(Cell::Int(tied.into())));
     }
 
     fn select(&self, range: &Range) -> Select {
@@ -64,10 +71,18 @@ impl<'a> Table<'a> {
         } else {
             format!("ORDER BY {}", walk.list(order, ""))
         };
-        Select { items: self.items.clone(), rest: format!("{} {order}", walk.rest(range)) }
+        Select {
+            items: self.items.clone(),
+            rest: format!("{} {order}", walk.rest(range)),
+        }
     }
 
-    async fn scan(&mut self, database: &mut Database, select: &Select, to: &mut Feed<'_>) -> Result<()> {
+    async fn scan(
+        &mut self,
+        database: &mut Database,
+        select: &Select,
+        to: &mut Feed<'_>,
+    ) -> Result<()> {
         // A SQLite reader that stays open would keep the chunk's own writes from going through.
         if self.summed || self.source.walk.dialect != Dialect::Sqlite {
             return database.scan(select, &mut self.batch, to).await;
@@ -96,23 +111,44 @@ impl<'a> Table<'a> {
             ..ColumnInfo::new("rank", Kind::BIGINT)
         };
         select.items.extend(walk.items(&walk.order));
-        select.items.push((format!("dense_rank() OVER (ORDER BY {})", walk.list(&walk.order, "")), rank));
-        let mut cursor =
-            Cursor { spool: Spool::default(), row: Batch::new(vec![String::new(); select.items.len()]) };
-        database.scan(&select, &mut cursor.row, &mut cursor.spool).await?;
+        select.items.push((
+            format!(
+                "dense_rank() OVER (ORDER BY {})",
+                walk.list(&walk.order, "")
+            ),
+            rank,
+        ));
+        let mut cursor = Cursor {
+            spool: Spool::default(),
+            row: Batch::new(vec![String::new(); select.items.len()]),
+        };
+        database
+            .scan(&select, &mut cursor.row, &mut cursor.spool)
+            .await?;
         cursor.spool.rewind()?;
         cursor.spool.pop(&mut cursor.row)?;
         Ok(cursor)
     }
 
-    async fn read_cursor(&mut self, cursor: &mut Cursor, rows: u64, to: &mut Feed<'_>) -> Result<Position> {
+    async fn read_cursor(
+        &mut self,
+        cursor: &mut Cursor,
+        rows: u64,
+        to: &mut Feed<'_>,
+    ) -> Result<Position> {
         let (mut taken, mut last, mut ties_previous) = (0, Vec::new(), false);
         while !cursor.row.is_empty() && (taken < rows || ties_previous) {
             let rank = cursor.rank();
-            self.batch.push_row(cursor.row.row(0).take(self.before_flag()));
+            self.batch
+                .push_row(cursor.row.row(0).take(self.before_flag()));
             taken += 1;
             if taken >= rows {
-                last = cursor.row.row(0).skip(self.items.len()).map(Cell::to_value).collect();
+                last = cursor
+                    .row
+                    .row(0)
+                    .skip(self.items.len())
+                    .map(Cell::to_value)
+                    .collect();
             }
             cursor.row.clear();
             cursor.spool.pop(&mut cursor.row)?;
@@ -122,7 +158,11 @@ impl<'a> Table<'a> {
         }
         self.hand_on(to, true).await?;
         last.pop();
-        Ok(if cursor.row.is_empty() { Position::Done } else { Position::Key(Edge::after(last)) })
+        Ok(if cursor.row.is_empty() {
+            Position::Done
+        } else {
+            Position::Key(Edge::after(last))
+        })
     }
 
     async fn replay(
@@ -134,7 +174,11 @@ impl<'a> Table<'a> {
         let walk = &self.source.walk;
         let term = |(column, value): (&ColumnInfo, &Value)| match value {
             Value::Null => format!("{} IS NULL", walk.dialect.quote(&column.name)),
-            _ => format!("{} = {}", walk.dialect.quote(&column.name), walk.dialect.comparand(value.cell())),
+            _ => format!(
+                "{} = {}",
+                walk.dialect.quote(&column.name),
+                walk.dialect.comparand(value.cell())
+            ),
         };
         let before = to.tenure.counts.read;
         for origin in origins {
@@ -153,14 +197,19 @@ impl<'a> Table<'a> {
                 })
                 .await?;
             if found.len() > 1 {
-                let key = origin.iter().map(|value| value.cell().brief()).collect::<Vec<_>>().join(", ");
+                let key = origin
+                    .iter()
+                    .map(|value| value.cell().brief())
+                    .collect::<Vec<_>>()
+                    .join(", ");
                 bail!(
                     Permanent,
                     "several rows have the key {key}, so a replay cannot tell which was rejected; write those with a job of their own"
                 );
             }
             if let Some(row) = found.first() {
-                self.batch.push_row(row.iter().map(Value::cell).take(self.before_flag()));
+                self.batch
+                    .push_row(row.iter().map(Value::cell).take(self.before_flag()));
                 self.flag(false);
             }
             self.hand_on(to, false).await?;

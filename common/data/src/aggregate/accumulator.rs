@@ -10,9 +10,20 @@ use crate::{Batch, Cell, Value, decimal};
 const UNSET: i128 = i128::MIN;
 
 pub enum Accumulator {
-    Count { column: Option<usize>, counts: Vec<u64> },
-    Sum { column: usize, sums: Sums },
-    Extreme { column: usize, wanted: Ordering, values: Vec<Value>, text_bytes: usize },
+    Count {
+        column: Option<usize>,
+        counts: Vec<u64>,
+    },
+    Sum {
+        column: usize,
+        sums: Sums,
+    },
+    Extreme {
+        column: usize,
+        wanted: Ordering,
+        values: Vec<Value>,
+        text_bytes: usize,
+    },
 }
 
 /// Integers and decimals are summed exactly, in units of `10^-scale`; floats apart from them.
@@ -27,7 +38,11 @@ impl Sums {
     #[inline(always)]
     fn add_units(&mut self, group: usize, units: i128) -> Option<()> {
         let sum = &mut self.units[group];
-        *sum = if *sum == UNSET { units } else { sum.checked_add(units)? };
+        *sum = if *sum == UNSET {
+            units
+        } else {
+            sum.checked_add(units)?
+        };
         Some(())
     }
 
@@ -36,8 +51,8 @@ impl Sums {
         let mut overflowed = false;
         for (&group, value) in groups.iter().zip(values) {
             let sum = &mut self.units[group as usize];
-            let (next, over) =
-                std::hint::select_unpredictable(*sum == UNSET, 0, *sum).overflowing_add(value.into());
+            let (next, over) = std::hint::select_unpredictable(*sum == UNSET, 0, *sum)
+                .overflowing_add(value.into());
             *sum = next;
             overflowed |= over;
         }
@@ -76,12 +91,23 @@ impl Sums {
 
 impl Accumulator {
     pub fn new(part: Function) -> Self {
-        let extreme = |column, wanted| Self::Extreme { column, wanted, values: Vec::new(), text_bytes: 0 };
+        let extreme = |column, wanted| Self::Extreme {
+            column,
+            wanted,
+            values: Vec::new(),
+            text_bytes: 0,
+        };
         match part {
-            Function::Sum(column) => Self::Sum { column, sums: Sums::default() },
+            Function::Sum(column) => Self::Sum {
+                column,
+                sums: Sums::default(),
+            },
             Function::Min(column) => extreme(column, Ordering::Less),
             Function::Max(column) => extreme(column, Ordering::Greater),
-            count => Self::Count { column: count.column().copied(), counts: Vec::new() },
+            count => Self::Count {
+                column: count.column().copied(),
+                counts: Vec::new(),
+            },
         }
     }
 
@@ -89,7 +115,9 @@ impl Accumulator {
         match self {
             Self::Count { counts, .. } => counts.capacity() * 8,
             Self::Sum { sums, .. } => (sums.units.capacity() + sums.floats.capacity()) * 16,
-            Self::Extreme { values, text_bytes, .. } => values.capacity() * size_of::<Value>() + text_bytes,
+            Self::Extreme {
+                values, text_bytes, ..
+            } => values.capacity() * size_of::<Value>() + text_bytes,
         }
     }
 
@@ -97,31 +125,43 @@ impl Accumulator {
     pub fn add(&mut self, batch: &Batch, groups: &[u32], total: usize) -> Result<(), String> {
         let cells = |column: usize| {
             let column = &batch.columns[column];
-            groups.iter().enumerate().map(move |(row, &group)| (group as usize, column.get(row)))
+            groups
+                .iter()
+                .enumerate()
+                .map(move |(row, &group)| (group as usize, column.get(row)))
         };
         match self {
             Self::Count { column, counts } => {
                 counts.resize(total, 0);
                 match column {
                     None => groups.iter().for_each(|&group| counts[group as usize] += 1),
-                    Some(column) => {
-                        cells(*column).for_each(|(group, c)| counts[group] += u64::from(!c.is_null()))
-                    }
+                    Some(column) => cells(*column)
+                        .for_each(|(group, c)| counts[group] += u64::from(!c.is_null())),
                 }
             }
             Self::Sum { column, sums } => {
                 sums.units.resize(total, UNSET);
-                if let Some(values) = batch.columns[*column].integers().filter(|_| sums.scale == 0) {
+                if let Some(values) = batch.columns[*column]
+                    .integers()
+                    .filter(|_| sums.scale == 0)
+                {
                     let added = sums.add_integers(groups, values);
-                    return added
-                        .ok_or_else(|| format!("column {}: a value {TOO_LARGE}", batch.names[*column]));
+                    return added.ok_or_else(|| {
+                        format!("column {}: a value {TOO_LARGE}", batch.names[*column])
+                    });
                 }
                 for (group, cell) in cells(*column) {
-                    sums.add(group, cell)
-                        .map_err(|why| format!("column {}: {} {why}", batch.names[*column], cell.brief()))?;
+                    sums.add(group, cell).map_err(|why| {
+                        format!("column {}: {} {why}", batch.names[*column], cell.brief())
+                    })?;
                 }
             }
-            Self::Extreme { column, wanted, values, text_bytes } => {
+            Self::Extreme {
+                column,
+                wanted,
+                values,
+                text_bytes,
+            } => {
                 values.resize(total, Value::Null);
                 for (group, cell) in cells(*column).filter(|(_, cell)| !cell.is_null()) {
                     let held = values[group].cell();

@@ -36,9 +36,13 @@ fn pack(cell: Cell<'_>) -> Option<Packed> {
             // Two loads that overlap cover any length; a copy of unknown length would be a call.
             let bytes = v.as_bytes();
             let (low, high) = match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
-                (Some(first), Some(last)) => (u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8),
+                (Some(first), Some(last)) => {
+                    (u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8)
+                }
                 _ => match (bytes.first_chunk::<4>(), bytes.last_chunk::<4>()) {
-                    (Some(a), Some(b)) => (u32::from_le_bytes(*a).into(), u32::from_le_bytes(*b).into()),
+                    (Some(a), Some(b)) => {
+                        (u32::from_le_bytes(*a).into(), u32::from_le_bytes(*b).into())
+                    }
                     _ => (bytes.iter().fold(0, |word, &b| word << 8 | u64::from(b)), 0),
                 },
             };
@@ -51,7 +55,15 @@ fn pack(cell: Cell<'_>) -> Option<Packed> {
 impl Dictionary {
     pub fn new(key: Key) -> Self {
         let (small, large) = (SmallKeys::default(), HashMap::new());
-        Self { key, codes: vec![], small, large, keys: vec![], ends: vec![], packed: vec![] }
+        Self {
+            key,
+            codes: vec![],
+            small,
+            large,
+            keys: vec![],
+            ends: vec![],
+            packed: vec![],
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -59,7 +71,11 @@ impl Dictionary {
     }
 
     pub fn memory(&self) -> usize {
-        let large = if self.large.is_empty() { 0 } else { self.keys.len() + self.large.len() * 16 };
+        let large = if self.large.is_empty() {
+            0
+        } else {
+            self.keys.len() + self.large.len() * 16
+        };
         self.small.memory()
             + self.large.allocation_size()
             + large
@@ -82,7 +98,8 @@ impl Dictionary {
         let mut last = (None, 0);
         for (row, &input) in packed.iter().enumerate() {
             if row.is_multiple_of(WARMED) {
-                self.small.warm(&packed[row..packed.len().min(row + WARMED)]);
+                self.small
+                    .warm(&packed[row..packed.len().min(row + WARMED)]);
             }
             let code = match self.key.unit {
                 None => match input.and_then(|input| self.small.get(input)) {
@@ -109,7 +126,11 @@ impl Dictionary {
         let cell = match cell {
             Cell::Decimal(digits) => Cell::Decimal(decimal::normalize(digits)),
             // Adding zero turns -0 into 0.
-            Cell::Float(value) => Cell::Float(if value.is_nan() { f64::NAN } else { value + 0.0 }),
+            Cell::Float(value) => Cell::Float(if value.is_nan() {
+                f64::NAN
+            } else {
+                value + 0.0
+            }),
             other => other,
         };
         let (next, start) = (self.ends.len() as u32, self.keys.len());
@@ -135,8 +156,13 @@ impl Dictionary {
             let number = u128::from_be_bytes(bytes);
             ((number >> 64) as u64, number as u64)
         };
-        let mut order: Vec<_> = (0..self.len() as u32).map(|code| (prefix(code), code)).collect();
-        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self.sort_key(a.1).cmp(self.sort_key(b.1))));
+        let mut order: Vec<_> = (0..self.len() as u32)
+            .map(|code| (prefix(code), code))
+            .collect();
+        order.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0)
+                .then_with(|| self.sort_key(a.1).cmp(self.sort_key(b.1)))
+        });
         order.iter().map(|(_, code)| *code).collect()
     }
 }

@@ -18,7 +18,10 @@ const FAN_IN: usize = 48;
 type Run = VecDeque<(u64, usize)>;
 
 fn damaged() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "a sum passed 38 digits, or a stored partial is damaged")
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        "a sum passed 38 digits, or a stored partial is damaged",
+    )
 }
 
 /// A step's runs, in a temporary file.
@@ -30,16 +33,27 @@ pub struct Runs {
 
 impl Runs {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { file: Arc::new(tempfile::tempfile()?), len: 0, streams: BTreeMap::new() })
+        Ok(Self {
+            file: Arc::new(tempfile::tempfile()?),
+            len: 0,
+            streams: BTreeMap::new(),
+        })
     }
 
     /// The blocks of one run must come in order.
     pub fn append(&mut self, stream: usize, run: u64, block: &[u8]) -> io::Result<()> {
         if block.first() != Some(&run::VERSION) {
-            return Err(io::Error::other("a partial was stored by a newer Partwise; upgrade this process"));
+            return Err(io::Error::other(
+                "a partial was stored by a newer Partwise; upgrade this process",
+            ));
         }
         let place = self.write(block)?;
-        self.streams.entry(stream).or_default().entry(run).or_default().push_back(place);
+        self.streams
+            .entry(stream)
+            .or_default()
+            .entry(run)
+            .or_default()
+            .push_back(place);
         Ok(())
     }
 
@@ -50,15 +64,22 @@ impl Runs {
     }
 
     fn open(&mut self, stream: usize, parts: &[Function]) -> io::Result<Groups> {
-        let mut runs: VecDeque<Run> =
-            self.streams.remove(&stream).unwrap_or_default().into_values().collect();
+        let mut runs: VecDeque<Run> = self
+            .streams
+            .remove(&stream)
+            .unwrap_or_default()
+            .into_values()
+            .collect();
         while runs.len() > FAN_IN {
             let some = runs.drain(..FAN_IN.min(runs.len() - FAN_IN + 1));
             let mut groups = Groups::new(self.file.clone(), some, parts)?;
             let (mut merged, mut block) = (Run::new(), run::Block::default());
             while groups.advance()? {
                 block.put_key(&groups.key);
-                groups.states.iter().for_each(|state| state.encode(&mut block.bytes));
+                groups
+                    .states
+                    .iter()
+                    .for_each(|state| state.encode(&mut block.bytes));
                 if block.is_full() || groups.cursors.is_empty() {
                     merged.push_back(self.write(&std::mem::take(&mut block).bytes)?);
                 }
@@ -85,7 +106,9 @@ impl Cursor {
     /// Moves to the group that starts `left` bytes before the block's end. False at the run's end.
     fn seek(&mut self, mut left: usize, file: &File) -> io::Result<bool> {
         while left == 0 {
-            let Some((offset, len)) = self.run.pop_front() else { return Ok(false) };
+            let Some((offset, len)) = self.run.pop_front() else {
+                return Ok(false);
+            };
             self.block.resize(len, 0);
             file.read_exact_at(&mut self.block, offset)?;
             left = len - 1;
@@ -108,18 +131,38 @@ struct Groups {
 }
 
 impl Groups {
-    fn new(file: Arc<File>, runs: impl Iterator<Item = Run>, parts: &[Function]) -> io::Result<Self> {
+    fn new(
+        file: Arc<File>,
+        runs: impl Iterator<Item = Run>,
+        parts: &[Function],
+    ) -> io::Result<Self> {
         let states = parts.iter().map(|part| State::empty(*part)).collect();
-        let mut groups = Self { file, cursors: Vec::new(), parts: parts.to_vec(), key: Vec::new(), states };
+        let mut groups = Self {
+            file,
+            cursors: Vec::new(),
+            parts: parts.to_vec(),
+            key: Vec::new(),
+            states,
+        };
         for run in runs {
-            groups.requeue(Cursor { run, block: Vec::new(), key: Vec::new(), states: 0 }, 0)?;
+            groups.requeue(
+                Cursor {
+                    run,
+                    block: Vec::new(),
+                    key: Vec::new(),
+                    states: 0,
+                },
+                0,
+            )?;
         }
         Ok(groups)
     }
 
     fn requeue(&mut self, mut cursor: Cursor, left: usize) -> io::Result<()> {
         if cursor.seek(left, &self.file)? {
-            let at = self.cursors.partition_point(|other| other.key() >= cursor.key());
+            let at = self
+                .cursors
+                .partition_point(|other| other.key() >= cursor.key());
             self.cursors.insert(at, cursor);
         }
         Ok(())
@@ -130,10 +173,15 @@ impl Groups {
     }
 
     fn advance(&mut self) -> io::Result<bool> {
-        let Some(least) = self.cursors.last() else { return Ok(false) };
+        let Some(least) = self.cursors.last() else {
+            return Ok(false);
+        };
         self.key.clear();
         self.key.extend_from_slice(least.key());
-        self.states.iter_mut().zip(&self.parts).for_each(|(state, part)| *state = State::empty(*part));
+        self.states
+            .iter_mut()
+            .zip(&self.parts)
+            .for_each(|(state, part)| *state = State::empty(*part));
         while let Some(cursor) = self.cursors.pop_if(|cursor| cursor.key() == self.key) {
             let mut rest = &cursor.block[cursor.states..];
             for (state, part) in self.states.iter_mut().zip(&self.parts) {
@@ -165,9 +213,16 @@ impl Merge {
         places: Vec<Option<u32>>,
     ) -> io::Result<Self> {
         let groups = runs.open(stream, &output.parts())?;
-        let distinct =
-            (1..output.streams()).map(|next| runs.open(stream + next, &[])).collect::<Result<_, _>>()?;
-        Ok(Self { output: output.clone(), groups, distinct, places, owes_a_row: output.keys.is_empty() })
+        let distinct = (1..output.streams())
+            .map(|next| runs.open(stream + next, &[]))
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            output: output.clone(),
+            groups,
+            distinct,
+            places,
+            owes_a_row: output.keys.is_empty(),
+        })
     }
 
     /// Adds rows until the batch is full or none are left.
@@ -175,9 +230,13 @@ impl Merge {
         while !batch.is_full() && (self.groups.advance()? | std::mem::take(&mut self.owes_a_row)) {
             let (keys, figures) = batch.columns.split_at_mut(self.output.keys.len());
             let mut key = &self.groups.key[..];
-            keys.iter_mut().try_for_each(|column| sortkey::decode(&mut key, column)).ok_or_else(damaged)?;
+            keys.iter_mut()
+                .try_for_each(|column| sortkey::decode(&mut key, column))
+                .ok_or_else(damaged)?;
             let (mut states, mut distinct) = (self.groups.states.iter(), self.distinct.iter_mut());
-            for ((function, column), places) in self.output.functions.iter().zip(figures).zip(&self.places) {
+            for ((function, column), places) in
+                self.output.functions.iter().zip(figures).zip(&self.places)
+            {
                 let mut state = || states.next().ok_or_else(damaged);
                 match function {
                     Function::CountDistinct(_) => {

@@ -104,25 +104,39 @@ mod tests {
         use Function::*;
         let output = Output {
             keys: [0, 1].map(|column| Key { column, unit: None }).into(),
-            functions: vec![CountRows, CountDistinct(2), Sum(2), Min(2), Max(2), Count(2)],
+            functions: vec![
+                CountRows,
+                CountDistinct(2),
+                Sum(2),
+                Min(2),
+                Max(2),
+                Count(2),
+            ],
         };
         let mut aggregator = Aggregator::new(std::slice::from_ref(&output), TimeZone::UTC);
         let mut runs = Runs::new().unwrap();
         for (run, rows) in rows.chunks(run_length).enumerate() {
             let mut batch = Batch::new(vec![String::new(); 3]);
             let int = |value: &Option<i64>| value.map_or(Cell::Null, Cell::Int);
-            rows.iter().for_each(|(a, b, c)| batch.push_row([int(a), Cell::Text(b), int(c)]));
+            rows.iter()
+                .for_each(|(a, b, c)| batch.push_row([int(a), Cell::Text(b), int(c)]));
             aggregator.add(&batch).unwrap();
-            aggregator.drain().for_each(|(stream, block)| runs.append(stream, run as u64, &block).unwrap());
+            aggregator
+                .drain()
+                .for_each(|(stream, block)| runs.append(stream, run as u64, &block).unwrap());
         }
         let mut merged = Batch::new(vec![String::new(); 8]);
-        Merge::new(&mut runs, 0, &output, vec![None; 6]).unwrap().fill(&mut merged).unwrap();
+        Merge::new(&mut runs, 0, &output, vec![None; 6])
+            .unwrap()
+            .fill(&mut merged)
+            .unwrap();
         (0..merged.len()).map(|row| merged.values(row)).collect()
     }
 
     fn plain(rows: &[Row]) -> Vec<Vec<Value>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        rows.iter().for_each(|(a, b, c)| groups.entry((*a, b.clone())).or_default().push(*c));
+        rows.iter()
+            .for_each(|(a, b, c)| groups.entry((*a, b.clone())).or_default().push(*c));
         let int = |value: Option<i128>| value.map_or(Value::Null, Value::integer);
         let row = |((a, b), all): ((Option<i64>, String), Vec<Option<i64>>)| {
             let known = || all.iter().flatten().map(|&value| i128::from(value));
@@ -144,11 +158,16 @@ mod tests {
     #[test]
     fn any_split_into_runs_gives_the_plain_answer() {
         let number = prop::option::of(prop_oneof![-2..3i64, Just(i64::MAX), Just(i64::MIN)]);
-        let rows = prop::collection::vec((number.clone(), "(a long shared prefix)?[aA ]?", number), 0..200);
+        let rows = prop::collection::vec(
+            (number.clone(), "(a long shared prefix)?[aA ]?", number),
+            0..200,
+        );
         let check = |(rows, run_length): (Vec<Row>, usize)| {
             prop_assert_eq!(engine(&rows, run_length), plain(&rows));
             Ok(())
         };
-        crate::seeded().run(&(rows, prop_oneof![1..3usize, 3..200usize]), check).unwrap();
+        crate::seeded()
+            .run(&(rows, prop_oneof![1..3usize, 3..200usize]), check)
+            .unwrap();
     }
 }

@@ -19,7 +19,11 @@ pub struct SmallKeys {
 
 impl Default for SmallKeys {
     fn default() -> Self {
-        Self { slots: vec![((0, 0), VACANT); 16], len: 0, hasher: DefaultHashBuilder::default() }
+        Self {
+            slots: vec![((0, 0), VACANT); 16],
+            len: 0,
+            hasher: DefaultHashBuilder::default(),
+        }
     }
 }
 
@@ -30,7 +34,9 @@ impl SmallKeys {
 
     #[inline(always)]
     fn home(&self, (low, high): Packed) -> usize {
-        self.hasher.hash_one(u128::from(high) << 64 | u128::from(low)) as usize & (self.slots.len() - 1)
+        self.hasher
+            .hash_one(u128::from(high) << 64 | u128::from(low)) as usize
+            & (self.slots.len() - 1)
     }
 
     #[inline(always)]
@@ -46,8 +52,13 @@ impl SmallKeys {
     #[inline]
     pub fn warm(&self, keys: &[Option<Packed>]) {
         if self.memory() > 1 << 20 {
-            let slots = keys.iter().flatten().map(|&key| &self.slots[self.home(key)]);
-            std::hint::black_box(slots.fold(0, |sum, (key, number)| sum ^ key.0 ^ u64::from(*number)));
+            let slots = keys
+                .iter()
+                .flatten()
+                .map(|&key| &self.slots[self.home(key)]);
+            std::hint::black_box(
+                slots.fold(0, |sum, (key, number)| sum ^ key.0 ^ u64::from(*number)),
+            );
         }
     }
 
@@ -61,13 +72,21 @@ impl SmallKeys {
             return number;
         }
         self.len += 1;
-        let size = if self.len * 3 > self.slots.len() * 2 { self.slots.len() * 2 } else { 0 };
+        let size = if self.len * 3 > self.slots.len() * 2 {
+            self.slots.len() * 2
+        } else {
+            0
+        };
         let old = if size > 0 {
             std::mem::replace(&mut self.slots, vec![((0, 0), VACANT); size])
         } else {
             Vec::new()
         };
-        for slot in old.into_iter().filter(|slot| slot.1 != VACANT).chain([(key, next)]) {
+        for slot in old
+            .into_iter()
+            .filter(|slot| slot.1 != VACANT)
+            .chain([(key, next)])
+        {
             let at = self.find(slot.0);
             self.slots[at] = slot;
         }
@@ -104,7 +123,8 @@ impl Pairs {
         let cells_per_pair = if self.sparse.is_some() { 8 } else { 16 };
         if groups << shift > (self.pairs.len() + rows) * cells_per_pair {
             self.grid = Vec::new();
-            self.sparse.get_or_insert_with(|| self.pairs.iter().copied().zip(0..).collect());
+            self.sparse
+                .get_or_insert_with(|| self.pairs.iter().copied().zip(0..).collect());
         } else if self.sparse.take().is_some() || shift > self.shift {
             (self.grid, self.shift) = (vec![VACANT; groups << shift], shift);
             for (&(group, code), number) in self.pairs.iter().zip(0..) {
@@ -116,7 +136,11 @@ impl Pairs {
     }
 
     /// Replaces each row's group with its pair's number. Each slice comes with how many numbers there are.
-    pub fn number(&mut self, (rows, groups): (&mut [u32], usize), (row_codes, codes): (&[u32], usize)) {
+    pub fn number(
+        &mut self,
+        (rows, groups): (&mut [u32], usize),
+        (row_codes, codes): (&[u32], usize),
+    ) {
         self.make_room(groups, codes, rows.len());
         for (group, &code) in rows.iter_mut().zip(row_codes) {
             let number = match &mut self.sparse {
@@ -141,14 +165,18 @@ mod tests {
     #[test]
     fn numbers_are_those_of_a_plain_map() {
         let check = |(rows, spread): (Vec<(u32, u32)>, u32)| {
-            let (mut plain, mut small, mut pairs) = (HashMap::new(), SmallKeys::default(), Pairs::default());
+            let (mut plain, mut small, mut pairs) =
+                (HashMap::new(), SmallKeys::default(), Pairs::default());
             for (batch, limit) in rows.chunks(20).zip(1..) {
                 // Both counts grow, so the grid is widened, and with a wide spread given up.
                 let most = limit * spread;
                 let (mut groups, codes): (Vec<u32>, Vec<u32>) =
                     batch.iter().map(|(a, b)| (a % most, b % limit)).unzip();
-                let keys: Vec<Packed> =
-                    groups.iter().zip(&codes).map(|(&a, &b)| (a.into(), b.into())).collect();
+                let keys: Vec<Packed> = groups
+                    .iter()
+                    .zip(&codes)
+                    .map(|(&a, &b)| (a.into(), b.into()))
+                    .collect();
                 pairs.number((&mut groups, most as usize), (&codes, limit as usize));
                 for (key, group) in keys.into_iter().zip(groups) {
                     let next = plain.len() as u32;
@@ -158,6 +186,11 @@ mod tests {
             }
             Ok(())
         };
-        crate::seeded().run(&(prop::collection::vec((0..60u32, 0..9u32), 0..300), 1..40u32), check).unwrap();
+        crate::seeded()
+            .run(
+                &(prop::collection::vec((0..60u32, 0..9u32), 0..300), 1..40u32),
+                check,
+            )
+            .unwrap();
     }
 }

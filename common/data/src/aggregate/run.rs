@@ -11,7 +11,10 @@ pub struct Block {
 
 impl Default for Block {
     fn default() -> Self {
-        Self { bytes: vec![VERSION], last_key: Vec::new() }
+        Self {
+            bytes: vec![VERSION],
+            last_key: Vec::new(),
+        }
     }
 }
 
@@ -22,7 +25,12 @@ impl Block {
 
     #[inline]
     pub fn put_key(&mut self, key: &[u8]) {
-        let shared = self.last_key.iter().zip(key).take_while(|(a, b)| a == b).count();
+        let shared = self
+            .last_key
+            .iter()
+            .zip(key)
+            .take_while(|(a, b)| a == b)
+            .count();
         put_number(&mut self.bytes, shared as u128);
         put_number(&mut self.bytes, (key.len() - shared) as u128);
         self.bytes.extend_from_slice(&key[shared..]);

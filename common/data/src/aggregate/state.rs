@@ -10,14 +10,20 @@ pub const TOO_LARGE: &str = "takes the sum past 38 digits, the most that is kept
 
 pub enum State {
     Count(u64),
-    Sum { exact: Option<(i128, u32)>, float: Option<f64> },
+    Sum {
+        exact: Option<(i128, u32)>,
+        float: Option<f64>,
+    },
     Extreme(Value),
 }
 
 impl State {
     pub fn empty(part: Function) -> Self {
         match part {
-            Function::Sum(_) => Self::Sum { exact: None, float: None },
+            Function::Sum(_) => Self::Sum {
+                exact: None,
+                float: None,
+            },
             Function::Min(_) | Function::Max(_) => Self::Extreme(Value::Null),
             _ => Self::Count(0),
         }
@@ -30,7 +36,8 @@ impl State {
             Self::Sum { exact, float } => {
                 put_number(
                     out,
-                    exact.map_or(0, |(_, scale)| u128::from(scale) << 2 | 2) | u128::from(float.is_some()),
+                    exact.map_or(0, |(_, scale)| u128::from(scale) << 2 | 2)
+                        | u128::from(float.is_some()),
                 );
                 if let Some((units, _)) = exact {
                     put_number(out, ((units << 1) ^ (units >> 127)) as u128);
@@ -58,7 +65,10 @@ impl State {
                         Some((sum, held)) => {
                             let finer = held.max(scale);
                             let units = decimal::rescale(units, finer - scale)?;
-                            (decimal::rescale(sum, finer - held)?.checked_add(units)?, finer)
+                            (
+                                decimal::rescale(sum, finer - held)?.checked_add(units)?,
+                                finer,
+                            )
                         }
                     });
                 }
@@ -69,8 +79,11 @@ impl State {
             Self::Extreme(held) => {
                 let mut column = Column::default();
                 sortkey::decode(input, &mut column)?;
-                let wanted =
-                    if matches!(part, Function::Min(_)) { Ordering::Less } else { Ordering::Greater };
+                let wanted = if matches!(part, Function::Min(_)) {
+                    Ordering::Less
+                } else {
+                    Ordering::Greater
+                };
                 let cell = column.get(0);
                 if held.cell().is_null() || !cell.is_null() && cell.compare(held.cell()) == wanted {
                     *held = cell.to_value();
@@ -83,9 +96,18 @@ impl State {
     pub fn finish(&self, into: &mut Column) {
         match *self {
             Self::Count(count) => into.push(Cell::Int(count as i64)),
-            Self::Sum { exact: None, float: None } => into.push(Cell::Null),
-            Self::Sum { exact: Some((units, 0)), float: None } => into.push(Value::integer(units).cell()),
-            Self::Sum { exact: Some((units, scale)), float: None } => {
+            Self::Sum {
+                exact: None,
+                float: None,
+            } => into.push(Cell::Null),
+            Self::Sum {
+                exact: Some((units, 0)),
+                float: None,
+            } => into.push(Value::integer(units).cell()),
+            Self::Sum {
+                exact: Some((units, scale)),
+                float: None,
+            } => {
                 into.push_decimal(|out| decimal::write(out, units, scale));
             }
             Self::Sum { exact, float } => into.push(Cell::Float(as_float(exact, float))),
@@ -99,7 +121,9 @@ impl State {
             return into.push(Cell::Null);
         };
         let mean = as_float(exact, float) / count as f64;
-        let Some(places) = places.filter(|_| mean.is_finite()) else { return into.push(Cell::Float(mean)) };
+        let Some(places) = places.filter(|_| mean.is_finite()) else {
+            return into.push(Cell::Float(mean));
+        };
         let exact = exact.filter(|_| float.is_none());
         match exact.and_then(|(units, scale)| decimal::divide(units, scale, count, places)) {
             Some(units) => into.push_decimal(|out| decimal::write(out, units, places)),
@@ -109,5 +133,7 @@ impl State {
 }
 
 fn as_float(exact: Option<(i128, u32)>, float: Option<f64>) -> f64 {
-    exact.map_or(0.0, |(units, scale)| units as f64 / 10f64.powi(scale as i32)) + float.unwrap_or(0.0)
+    exact.map_or(0.0, |(units, scale)| {
+        units as f64 / 10f64.powi(scale as i32)
+    }) + float.unwrap_or(0.0)
 }

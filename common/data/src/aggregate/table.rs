@@ -31,10 +31,13 @@ impl Aggregator {
         let (mut dictionaries, mut streams) = (Vec::<Dictionary>::new(), Vec::new());
         let mut stream = |keys: Vec<Key>, accumulators: Vec<Accumulator>| {
             let shared = |key: Key| {
-                dictionaries.iter().position(|known| known.key == key).unwrap_or_else(|| {
-                    dictionaries.push(Dictionary::new(key));
-                    dictionaries.len() - 1
-                })
+                dictionaries
+                    .iter()
+                    .position(|known| known.key == key)
+                    .unwrap_or_else(|| {
+                        dictionaries.push(Dictionary::new(key));
+                        dictionaries.len() - 1
+                    })
             };
             let levels = (1..keys.len()).map(|_| Pairs::default()).collect();
             streams.push(Stream {
@@ -45,12 +48,24 @@ impl Aggregator {
             });
         };
         for output in outputs {
-            stream(output.keys.clone(), output.parts().into_iter().map(Accumulator::new).collect());
+            stream(
+                output.keys.clone(),
+                output.parts().into_iter().map(Accumulator::new).collect(),
+            );
             for column in output.distinct_columns() {
-                stream([&output.keys[..], &[Key { column, unit: None }]].concat(), Vec::new());
+                stream(
+                    [&output.keys[..], &[Key { column, unit: None }]].concat(),
+                    Vec::new(),
+                );
             }
         }
-        Self { outputs: outputs.to_vec(), zone, dictionaries, streams, row_groups: Vec::new() }
+        Self {
+            outputs: outputs.to_vec(),
+            zone,
+            dictionaries,
+            streams,
+            row_groups: Vec::new(),
+        }
     }
 
     /// The bytes held now. A table that grows, and the sort that drains it, take about as much again.
@@ -63,7 +78,11 @@ impl Aggregator {
                 .chain(stream.accumulators.iter().map(Accumulator::memory))
                 .sum::<usize>()
         };
-        self.dictionaries.iter().map(Dictionary::memory).chain(self.streams.iter().map(stream)).sum()
+        self.dictionaries
+            .iter()
+            .map(Dictionary::memory)
+            .chain(self.streams.iter().map(stream))
+            .sum()
     }
 
     /// The rows that `add` would refuse, each with the cause.
@@ -73,28 +92,50 @@ impl Aggregator {
             for row in 0..batch.len() {
                 let cell = batch.columns[column].get(row);
                 if !fits(cell) {
-                    unfit.insert(row, format!("column {}: {} {why}", batch.names[column], cell.brief()));
+                    unfit.insert(
+                        row,
+                        format!("column {}: {} {why}", batch.names[column], cell.brief()),
+                    );
                 }
             }
         };
         let parts = self.outputs.iter().flat_map(Output::parts);
         let summed: BTreeSet<usize> = parts
-            .filter_map(|part| if let Function::Sum(column) = part { Some(column) } else { None })
+            .filter_map(|part| {
+                if let Function::Sum(column) = part {
+                    Some(column)
+                } else {
+                    None
+                }
+            })
             .collect();
-        for column in summed.into_iter().filter(|&column| batch.columns[column].integers().is_none()) {
-            check(column, "is not a number, so it cannot be summed", &|cell| match cell {
-                Cell::Text(text) => crate::decimal::is_plain(text),
-                _ => matches!(
-                    cell,
-                    Cell::Int(_) | Cell::Null | Cell::Decimal(_) | Cell::Float(_) | Cell::Bool(_)
-                ),
-            });
+        for column in summed
+            .into_iter()
+            .filter(|&column| batch.columns[column].integers().is_none())
+        {
+            check(
+                column,
+                "is not a number, so it cannot be summed",
+                &|cell| match cell {
+                    Cell::Text(text) => crate::decimal::is_plain(text),
+                    _ => matches!(
+                        cell,
+                        Cell::Int(_)
+                            | Cell::Null
+                            | Cell::Decimal(_)
+                            | Cell::Float(_)
+                            | Cell::Bool(_)
+                    ),
+                },
+            );
         }
         for Key { column, unit } in self.dictionaries.iter().map(|dictionary| dictionary.key) {
             let Some(unit) = unit else { continue };
             check(column, "is not a date in the form 2024-05-31", &|cell| {
-                matches!(cell, Cell::Null | Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_))
-                    || unit.truncate(cell, &self.zone).is_some()
+                matches!(
+                    cell,
+                    Cell::Null | Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_)
+                ) || unit.truncate(cell, &self.zone).is_some()
             });
         }
         unfit
@@ -110,7 +151,10 @@ impl Aggregator {
         }
         let groups = &mut self.row_groups;
         for stream in &mut self.streams {
-            let mut keys = stream.dictionaries.iter().map(|&index| &self.dictionaries[index]);
+            let mut keys = stream
+                .dictionaries
+                .iter()
+                .map(|&index| &self.dictionaries[index]);
             let first = keys.next();
             groups.clear();
             groups.extend_from_slice(first.map_or(&[], |first| &first.codes));
@@ -130,43 +174,65 @@ impl Aggregator {
     /// Empties the aggregator into one sorted run for each stream, as (stream, block).
     pub fn drain(&mut self) -> impl Iterator<Item = (usize, Vec<u8>)> + use<> {
         let empty = Self::new(&self.outputs, self.zone.clone());
-        let Self { mut dictionaries, streams, .. } = std::mem::replace(self, empty);
+        let Self {
+            mut dictionaries,
+            streams,
+            ..
+        } = std::mem::replace(self, empty);
         let orders: Vec<Vec<u32>> = dictionaries.iter_mut().map(Dictionary::sorted).collect();
         let mut streams = streams.into_iter().enumerate();
         let mut current: Option<(usize, Stream, std::vec::IntoIter<u32>)> = None;
         std::iter::from_fn(move || {
-            while current.as_ref().is_none_or(|(_, _, groups)| groups.len() == 0) {
+            while current
+                .as_ref()
+                .is_none_or(|(_, _, groups)| groups.len() == 0)
+            {
                 let (index, mut stream) = streams.next()?;
                 let groups = stream.sorted(&orders).into_iter();
                 current = Some((index, stream, groups));
             }
-            current.as_mut().map(|(index, stream, groups)| (*index, stream.block(groups, &dictionaries)))
+            current
+                .as_mut()
+                .map(|(index, stream, groups)| (*index, stream.block(groups, &dictionaries)))
         })
     }
 }
 
 fn ranks(order: &[u32]) -> Vec<u32> {
     let mut ranks = vec![0; order.len()];
-    order.iter().zip(0..).for_each(|(&number, rank)| ranks[number as usize] = rank);
+    order
+        .iter()
+        .zip(0..)
+        .for_each(|(&number, rank)| ranks[number as usize] = rank);
     ranks
 }
 
 impl Stream {
     /// Sorts by ranks, level by level, so that no value is compared again.
     fn sorted(&mut self, orders: &[Vec<u32>]) -> Vec<u32> {
-        let Some((&first, rest)) = self.dictionaries.split_first() else { return vec![0; self.groups] };
-        self.levels.iter_mut().zip(rest).fold(orders[first].clone(), |order, (level, &dictionary)| {
-            level.close();
-            let (left, right) = (ranks(&order), ranks(&orders[dictionary]));
-            let rank =
-                |&(a, b): &(u32, u32)| u64::from(left[a as usize]) << 32 | u64::from(right[b as usize]);
-            let mut ranked: Vec<(u64, u32)> = level.pairs.iter().map(rank).zip(0..).collect();
-            ranked.sort_unstable_by_key(|(rank, _)| *rank);
-            ranked.iter().map(|(_, number)| *number).collect()
-        })
+        let Some((&first, rest)) = self.dictionaries.split_first() else {
+            return vec![0; self.groups];
+        };
+        self.levels.iter_mut().zip(rest).fold(
+            orders[first].clone(),
+            |order, (level, &dictionary)| {
+                level.close();
+                let (left, right) = (ranks(&order), ranks(&orders[dictionary]));
+                let rank = |&(a, b): &(u32, u32)| {
+                    u64::from(left[a as usize]) << 32 | u64::from(right[b as usize])
+                };
+                let mut ranked: Vec<(u64, u32)> = level.pairs.iter().map(rank).zip(0..).collect();
+                ranked.sort_unstable_by_key(|(rank, _)| *rank);
+                ranked.iter().map(|(_, number)| *number).collect()
+            },
+        )
     }
 
-    fn block(&self, groups: &mut impl Iterator<Item = u32>, dictionaries: &[Dictionary]) -> Vec<u8> {
+    fn block(
+        &self,
+        groups: &mut impl Iterator<Item = u32>,
+        dictionaries: &[Dictionary],
+    ) -> Vec<u8> {
         let (mut block, mut key, mut codes) = (run::Block::default(), Vec::new(), Vec::new());
         while !block.is_full()
             && let Some(group) = groups.next()
@@ -182,7 +248,9 @@ impl Stream {
                 key.extend_from_slice(dictionaries[dictionary].sort_key(code));
             }
             block.put_key(&key);
-            self.accumulators.iter().for_each(|sums| sums.state(group as usize).encode(&mut block.bytes));
+            self.accumulators
+                .iter()
+                .for_each(|sums| sums.state(group as usize).encode(&mut block.bytes));
         }
         block.bytes
     }

@@ -17,7 +17,9 @@ impl Field {
     #[inline]
     pub fn text(self, buffer: &str) -> Cow<'_, str> {
         let raw = &buffer[self.start..self.end];
-        let Some(mut rest) = raw.strip_prefix('"') else { return raw.into() };
+        let Some(mut rest) = raw.strip_prefix('"') else {
+            return raw.into();
+        };
         if let Some(inner) = rest.strip_suffix('"').filter(|inner| !inner.contains('"')) {
             return inner.into();
         }
@@ -25,7 +27,9 @@ impl Field {
         while let Some((before, after)) = rest.split_once('"') {
             text.push_str(before);
             rest = after;
-            let Some(after) = after.strip_prefix('"') else { break };
+            let Some(after) = after.strip_prefix('"') else {
+                break;
+            };
             text.push('"');
             rest = after;
         }
@@ -55,7 +59,10 @@ pub struct Scanner {
 
 impl Scanner {
     pub fn new(delimiter: u8) -> Self {
-        Self { delimiter, block: None }
+        Self {
+            delimiter,
+            block: None,
+        }
     }
 
     /// Call after the text has moved or grown.
@@ -71,16 +78,27 @@ impl Scanner {
             padded[..text.len() - base].copy_from_slice(&text[base..]);
             &padded
         });
-        block.as_chunks::<16>().0.iter().enumerate().fold(0, |marks, (lane, bytes)| {
-            let is = |byte: u8| u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte));
-            let found = (is(self.delimiter) | is(b'"') | is(b'\n') | is(b'\r')).to_bitmask();
-            marks | u64::from(found) << (lane * 16)
-        })
+        block
+            .as_chunks::<16>()
+            .0
+            .iter()
+            .enumerate()
+            .fold(0, |marks, (lane, bytes)| {
+                let is = |byte: u8| u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte));
+                let found = (is(self.delimiter) | is(b'"') | is(b'\n') | is(b'\r')).to_bitmask();
+                marks | u64::from(found) << (lane * 16)
+            })
     }
 
     /// Scans the record at `start`. `whole` says that no more text will follow.
     #[inline]
-    pub fn record(&mut self, text: &[u8], start: usize, whole: bool, fields: &mut Vec<Field>) -> Scanned {
+    pub fn record(
+        &mut self,
+        text: &[u8],
+        start: usize,
+        whole: bool,
+        fields: &mut Vec<Field>,
+    ) -> Scanned {
         fields.clear();
         let mut base = start - start % BLOCK;
         let known = self.block.filter(|(at, _)| *at == base);
@@ -92,12 +110,18 @@ impl Scanner {
             while marks == 0 {
                 base += BLOCK;
                 if base >= text.len() {
-                    fields.push(Field { start: field, end: text.len() });
+                    fields.push(Field {
+                        start: field,
+                        end: text.len(),
+                    });
                     return match (whole, quoted) {
                         (false, _) => Scanned::NeedsMore,
                         (true, true) => Scanned::UnclosedQuote,
                         (true, false) if start == text.len() => Scanned::End,
-                        (true, false) => Scanned::Record { end: text.len(), lines },
+                        (true, false) => Scanned::Record {
+                            end: text.len(),
+                            lines,
+                        },
                     };
                 }
                 all = self.marks(text, base);
@@ -108,7 +132,10 @@ impl Scanner {
             let byte = text[at];
             if byte == self.delimiter {
                 if !quoted {
-                    fields.push(Field { start: field, end: at });
+                    fields.push(Field {
+                        start: field,
+                        end: at,
+                    });
                     (field, opens) = (at + 1, at + 1);
                 }
             } else if byte == b'"' {
@@ -123,9 +150,15 @@ impl Scanner {
                 if byte == b'\r' && next.is_none() && !whole {
                     return Scanned::NeedsMore;
                 }
-                fields.push(Field { start: field, end: at });
+                fields.push(Field {
+                    start: field,
+                    end: at,
+                });
                 self.block = Some((base, all));
-                return Scanned::Record { end: at + 1 + usize::from(next == Some(&b'\n')), lines };
+                return Scanned::Record {
+                    end: at + 1 + usize::from(next == Some(&b'\n')),
+                    lines,
+                };
             }
         }
     }
@@ -143,10 +176,20 @@ mod tests {
         let (mut scanner, mut fields, mut found) = (Scanner::new(b','), Vec::new(), Vec::new());
         let (mut start, mut known) = (0, 0);
         loop {
-            match scanner.record(&text.as_bytes()[..known], start, known == text.len(), &mut fields) {
+            match scanner.record(
+                &text.as_bytes()[..known],
+                start,
+                known == text.len(),
+                &mut fields,
+            ) {
                 Scanned::Record { end, .. } => {
                     if !text[start..end].trim_matches(['\r', '\n']).is_empty() {
-                        found.push(fields.iter().map(|field| field.text(text).into_owned()).collect());
+                        found.push(
+                            fields
+                                .iter()
+                                .map(|field| field.text(text).into_owned())
+                                .collect(),
+                        );
                     }
                     start = end;
                 }
@@ -163,9 +206,14 @@ mod tests {
     #[test]
     fn reads_any_text_as_the_csv_crate_does() {
         let plain = |text: &str| -> Vec<Vec<String>> {
-            let mut reader =
-                csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text.as_bytes());
-            reader.records().map(|record| record.unwrap().iter().map(String::from).collect()).collect()
+            let mut reader = csv::ReaderBuilder::new()
+                .has_headers(false)
+                .flexible(true)
+                .from_reader(text.as_bytes());
+            reader
+                .records()
+                .map(|record| record.unwrap().iter().map(String::from).collect())
+                .collect()
         };
         let check = |(text, step): (String, usize)| {
             // The crate closes an open quote at the end of the text; we refuse it.
@@ -173,7 +221,10 @@ mod tests {
             prop_assert_eq!(ours, Some(plain(&text)));
             Ok(())
         };
-        let mut runner = TestRunner::new_with_rng(Config::with_cases(3000), crate::seeded().new_rng());
-        runner.run(&("[ab 책,,\"\"\r\n]{0,200}", 1..150usize), check).unwrap();
+        let mut runner =
+            TestRunner::new_with_rng(Config::with_cases(3000), crate::seeded().new_rng());
+        runner
+            .run(&("[ab 책,,\"\"\r\n]{0,200}", 1..150usize), check)
+            .unwrap();
     }
 }

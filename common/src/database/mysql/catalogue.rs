@@ -13,7 +13,10 @@ use crate::database::{ColumnInfo, Table};
 fn column(name: &str, type_name: String, declared: bool) -> ColumnInfo {
     let base = type_name.split(['(', ' ']).next().unwrap_or_default();
     let (size, scale) = type_size(&type_name);
-    let int = |bits| Kind::Int { bits, unsigned: type_name.contains("unsigned") };
+    let int = |bits| Kind::Int {
+        bits,
+        unsigned: type_name.contains("unsigned"),
+    };
     let digits = size.unwrap_or(if declared { 0 } else { 6 });
     let kind = match base {
         "tinyint" | "boolean" => int(8),
@@ -21,7 +24,10 @@ fn column(name: &str, type_name: String, declared: bool) -> ColumnInfo {
         "mediumint" => int(24),
         "int" => int(32),
         "bigint" => int(64),
-        "bit" => Kind::Int { bits: size.unwrap_or(64), unsigned: true },
+        "bit" => Kind::Int {
+            bits: size.unwrap_or(64),
+            unsigned: true,
+        },
         "float" => Kind::Float32,
         "double" => Kind::Float64,
         "decimal" => Kind::Decimal(size.zip(scale)),
@@ -30,9 +36,16 @@ fn column(name: &str, type_name: String, declared: bool) -> ColumnInfo {
         "datetime" => Kind::Timestamp(digits),
         "timestamp" => Kind::Instant(digits),
         _ if base.ends_with("text") => Kind::Text(None),
-        _ if ["blob", "binary", "geometry", "point", "polygon", "linestring"]
-            .iter()
-            .any(|end| base.ends_with(end)) =>
+        _ if [
+            "blob",
+            "binary",
+            "geometry",
+            "point",
+            "polygon",
+            "linestring",
+        ]
+        .iter()
+        .any(|end| base.ends_with(end)) =>
         {
             Kind::Bytes
         }
@@ -44,14 +57,23 @@ fn column(name: &str, type_name: String, declared: bool) -> ColumnInfo {
         "time" => Some(digits),
         _ => None,
     };
-    ColumnInfo { ordered, places, type_name, ..ColumnInfo::new(name, kind) }
+    ColumnInfo {
+        ordered,
+        places,
+        type_name,
+        ..ColumnInfo::new(name, kind)
+    }
 }
 
 pub async fn describe(database: &mut MySql, query: &str) -> Result<Vec<ColumnInfo>> {
     sqlx::Connection::clear_cached_statements(&mut database.connection).await?;
-    let statement = database.connection.prepare(AssertSqlSafe(query).into_sql_str()).await?;
-    let described =
-        |info: &sqlx::mysql::MySqlColumn| column(info.name(), info.type_info().name().to_lowercase(), false);
+    let statement = database
+        .connection
+        .prepare(AssertSqlSafe(query).into_sql_str())
+        .await?;
+    let described = |info: &sqlx::mysql::MySqlColumn| {
+        column(info.name(), info.type_info().name().to_lowercase(), false)
+    };
     let mut columns: Vec<ColumnInfo> = statement.columns().iter().map(described).collect();
     // Text with a binary collation is described as bytes; its character set tells it apart.
     for info in columns.iter_mut().filter(|info| info.kind == Kind::Bytes) {
@@ -69,12 +91,17 @@ pub async fn describe(database: &mut MySql, query: &str) -> Result<Vec<ColumnInf
 pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
     let (dialect, (schema, bare)) = (database.dialect(), split_name(name));
     let schema = schema.map_or("DATABASE()".into(), |schema| dialect.text(schema));
-    let this = format!("table_schema = {schema} AND table_name = {}", dialect.text(bare));
+    let this = format!(
+        "table_schema = {schema} AND table_name = {}",
+        dialect.text(bare)
+    );
     let sql = format!(
         "SELECT table_schema, table_name, t.engine, transactions FROM information_schema.tables t \
          LEFT JOIN information_schema.engines e ON e.engine = t.engine WHERE {this}"
     );
-    let Some(found) = database.query(&sql).await?.pop() else { return Ok(None) };
+    let Some(found) = database.query(&sql).await?.pop() else {
+        return Ok(None);
+    };
     let sql = format!(
         "SELECT column_name, column_type, is_nullable, column_default, extra, character_set_name, collation_name \
          FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"
@@ -82,9 +109,14 @@ pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
     let info = |row: &Vec<Value>| {
         let extra = row[4].to_string().to_lowercase();
         let text = format!("CONVERT({{}} USING {}) COLLATE {}", row[5], row[6]);
-        let pads = !["nopad", "0900"].iter().any(|mark| row[6].to_string().contains(mark));
-        let fold =
-            if pads { format!("WEIGHT_STRING(RTRIM({text}))") } else { format!("WEIGHT_STRING({text})") };
+        let pads = !["nopad", "0900"]
+            .iter()
+            .any(|mark| row[6].to_string().contains(mark));
+        let fold = if pads {
+            format!("WEIGHT_STRING(RTRIM({text}))")
+        } else {
+            format!("WEIGHT_STRING({text})")
+        };
         ColumnInfo {
             nullable: row[2].to_string() == "YES",
             has_default: row[3] != Value::Null || extra.contains("auto_increment"),
@@ -95,10 +127,17 @@ pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
     };
     let table = Table {
         name: name.into(),
-        sql: format!("{}.{}", dialect.quote(&found[0].to_string()), dialect.quote(&found[1].to_string())),
+        sql: format!(
+            "{}.{}",
+            dialect.quote(&found[0].to_string()),
+            dialect.quote(&found[1].to_string())
+        ),
         columns: database.query(&sql).await?.iter().map(info).collect(),
         unsafe_because: (found[3].to_string() == "NO").then(|| {
-            format!("its engine, {}, has no transactions; use ALTER TABLE … ENGINE = InnoDB", found[2])
+            format!(
+                "its engine, {}, has no transactions; use ALTER TABLE … ENGINE = InnoDB",
+                found[2]
+            )
         }),
         ..Table::default()
     };

@@ -28,19 +28,31 @@ fn integer(bytes: &[u8], unsigned: bool) -> Option<i64> {
         [a, b, c, d] => (u32::from_le_bytes([a, b, c, d]).into(), 32),
         _ => (i64::from_le_bytes(bytes.try_into().ok()?), 64),
     };
-    Some(if unsigned { value } else { value << (64 - bits) >> (64 - bits) })
+    Some(if unsigned {
+        value
+    } else {
+        value << (64 - bits) >> (64 - bits)
+    })
 }
 
 /// A date that no calendar has, such as 0000-00-00, goes on as text, and a date column refuses it by name.
 #[inline]
-pub fn decode(row: &MySqlRow, index: usize, kind: Kind, offset: i32, into: &mut Column) -> Option<()> {
+pub fn decode(
+    row: &MySqlRow,
+    index: usize,
+    kind: Kind,
+    offset: i32,
+    into: &mut Column,
+) -> Option<()> {
     let Some(bytes) = row.try_get_unchecked::<Option<&[u8]>, _>(index).ok()? else {
         into.push(Cell::Null);
         return Some(());
     };
     match kind {
         Kind::Int { unsigned, .. } => match integer(bytes, unsigned)? {
-            value if unsigned && value < 0 => into.push(Value::integer((value as u64).into()).cell()),
+            value if unsigned && value < 0 => {
+                into.push(Value::integer((value as u64).into()).cell())
+            }
             value => into.push(Cell::Int(value)),
         },
         Kind::Float32 | Kind::Float64 => into.push(Cell::Float(match bytes.try_into() {
@@ -59,12 +71,17 @@ pub fn decode(row: &MySqlRow, index: usize, kind: Kind, offset: i32, into: &mut 
         }
         Kind::Timestamp(_) | Kind::Instant(_) => {
             let text = std::str::from_utf8(bytes).ok()?;
-            into.push(match (calendar::parse_iso(text).filter(|_| !text.starts_with("0000")), kind) {
-                (Some(Cell::Timestamp(time)), Kind::Instant(_)) => {
-                    Cell::Instant(time - i64::from(offset) * SECOND)
-                }
-                (time, _) => time.unwrap_or(Cell::Text(text)),
-            });
+            into.push(
+                match (
+                    calendar::parse_iso(text).filter(|_| !text.starts_with("0000")),
+                    kind,
+                ) {
+                    (Some(Cell::Timestamp(time)), Kind::Instant(_)) => {
+                        Cell::Instant(time - i64::from(offset) * SECOND)
+                    }
+                    (time, _) => time.unwrap_or(Cell::Text(text)),
+                },
+            );
         }
         _ => into.push(Cell::Text(std::str::from_utf8(bytes).ok()?)),
     }
@@ -83,7 +100,9 @@ pub fn bind(cell: Cell<'_>, offset: i32, to: &mut MySqlArguments) -> Result<()> 
         Cell::Decimal(text) | Cell::Text(text) => to.add(text),
         Cell::Bytes(bytes) => to.add(bytes),
         Cell::Date(_) | Cell::Timestamp(_) => to.add(cell.to_string()),
-        Cell::Instant(time) => to.add(Cell::Timestamp(time + i64::from(offset) * SECOND).to_string()),
+        Cell::Instant(time) => {
+            to.add(Cell::Timestamp(time + i64::from(offset) * SECOND).to_string())
+        }
     };
     bound.map_err(|cause| error!(BadRow, "{cause}"))
 }

@@ -24,11 +24,22 @@ pub struct MySql {
 
 impl MySql {
     pub async fn connect(address: &Address) -> Result<Self> {
-        let (sign, minutes) = (if address.offset < 0 { '-' } else { '+' }, address.offset.abs() / 60);
-        let options = address.url.parse::<MySqlConnectOptions>()?.pipes_as_concat(false).charset("utf8mb4");
+        let (sign, minutes) = (
+            if address.offset < 0 { '-' } else { '+' },
+            address.offset.abs() / 60,
+        );
+        let options = address
+            .url
+            .parse::<MySqlConnectOptions>()?
+            .pipes_as_concat(false)
+            .charset("utf8mb4");
         let options = options.timezone(format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60));
         let connection = options.disable_statement_logging().connect().await?;
-        let mut this = Self { connection, offset: address.offset, session: 0 };
+        let mut this = Self {
+            connection,
+            offset: address.offset,
+            session: 0,
+        };
         let lock_timeout = address.lock_timeout.map(|time| {
             format!(
                 ", innodb_lock_wait_timeout = {0}, lock_wait_timeout = {0}",
@@ -42,7 +53,10 @@ impl MySql {
              max_sort_length = 65536 {}; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT CONNECTION_ID()",
             lock_timeout.unwrap_or_default()
         );
-        this.session = this.query(&setup).await?[0][0].cell().as_integer().unwrap_or_default() as i64;
+        this.session = this.query(&setup).await?[0][0]
+            .cell()
+            .as_integer()
+            .unwrap_or_default() as i64;
         Ok(this)
     }
 }
@@ -51,7 +65,8 @@ fn simple_values(row: &MySqlRow) -> Result<Vec<Value>> {
     let value = |index| {
         let bytes = row.try_get_unchecked::<Option<Vec<u8>>, _>(index)?;
         Ok(bytes.map_or(Value::Null, |bytes| {
-            String::from_utf8(bytes).map_or_else(|binary| Value::Bytes(binary.into_bytes()), Value::Text)
+            String::from_utf8(bytes)
+                .map_or_else(|binary| Value::Bytes(binary.into_bytes()), Value::Text)
         }))
     };
     (0..row.len()).map(value).collect()
@@ -60,16 +75,26 @@ fn simple_values(row: &MySqlRow) -> Result<Vec<Value>> {
 #[async_trait(?Send)]
 impl Connection for MySql {
     fn dialect(&self) -> Dialect {
-        Dialect::MySql { offset: self.offset }
+        Dialect::MySql {
+            offset: self.offset,
+        }
     }
 
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         let results = self.connection.execute_many(AssertSqlSafe(sql));
-        Ok(results.map_ok(|result| result.rows_affected()).try_collect().await?)
+        Ok(results
+            .map_ok(|result| result.rows_affected())
+            .try_collect()
+            .await?)
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        self.connection.fetch_all(AssertSqlSafe(sql)).await?.iter().map(simple_values).collect()
+        self.connection
+            .fetch_all(AssertSqlSafe(sql))
+            .await?
+            .iter()
+            .map(simple_values)
+            .collect()
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
@@ -81,18 +106,37 @@ impl Connection for MySql {
     }
 
     async fn table_names(&mut self) -> Result<Vec<Vec<Value>>> {
-        self.query("SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()").await
+        self.query(
+            "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()",
+        )
+        .await
     }
 
-    async fn scan(&mut self, select: &Select, batch: &mut Batch, to: &mut dyn Consumer) -> Result<()> {
-        let items = select.items.iter().map(|(sql, info)| codec::expression(sql, info)).collect::<Vec<_>>();
+    async fn scan(
+        &mut self,
+        select: &Select,
+        batch: &mut Batch,
+        to: &mut dyn Consumer,
+    ) -> Result<()> {
+        let items = select
+            .items
+            .iter()
+            .map(|(sql, info)| codec::expression(sql, info))
+            .collect::<Vec<_>>();
         let sql = format!("SELECT {} {}", items.join(", "), select.rest);
-        let mut results = self.connection.fetch_many(sqlx::query(AssertSqlSafe(sql)).persistent(false));
+        let mut results = self
+            .connection
+            .fetch_many(sqlx::query(AssertSqlSafe(sql)).persistent(false));
         while let Some(result) = results.try_next().await? {
             let Either::Right(row) = result else { continue };
-            for (index, ((_, info), column)) in select.items.iter().zip(&mut batch.columns).enumerate() {
+            for (index, ((_, info), column)) in
+                select.items.iter().zip(&mut batch.columns).enumerate()
+            {
                 codec::decode(&row, index, info.kind, self.offset, column).ok_or_else(|| {
-                    error!(Permanent, "column {} changed its type during the step", info.name)
+                    error!(
+                        Permanent,
+                        "column {} changed its type during the step", info.name
+                    )
                 })?;
             }
             batch.end_row();
@@ -104,9 +148,13 @@ impl Connection for MySql {
     }
 
     async fn insert(&mut self, mut rows: Rows<'_>, ending: &str) -> Result<()> {
-        let count = (VALUES_PER_INSERT / rows.columns.len()).max(1).next_power_of_two();
-        let (row, names) =
-            (format!("({})", vec!["?"; rows.columns.len()].join(",")), rows.names(self.dialect()));
+        let count = (VALUES_PER_INSERT / rows.columns.len())
+            .max(1)
+            .next_power_of_two();
+        let (row, names) = (
+            format!("({})", vec!["?"; rows.columns.len()].join(",")),
+            rows.names(self.dialect()),
+        );
         let sql = format!(
             "INSERT INTO {} ({names}) VALUES {} {ending}",
             rows.table.sql,
@@ -115,14 +163,18 @@ impl Connection for MySql {
         let mut bind = || {
             let (whole, mut values) = (rows.range.len() >= count, MySqlArguments::default());
             for row in rows.range.by_ref().take(if whole { count } else { 0 }) {
-                rows.batch.row(row).try_for_each(|cell| codec::bind(cell, self.offset, &mut values))?;
+                rows.batch
+                    .row(row)
+                    .try_for_each(|cell| codec::bind(cell, self.offset, &mut values))?;
             }
             Result::<_>::Ok(whole.then_some(values))
         };
         let mut next = bind()?;
         while let Some(values) = next {
             // The next rows are bound while the server inserts these.
-            let insert = self.connection.execute(sqlx::query_with(AssertSqlSafe(&*sql), values));
+            let insert = self
+                .connection
+                .execute(sqlx::query_with(AssertSqlSafe(&*sql), values));
             let (inserted, bound) = futures::future::join(insert, async { bind() }).await;
             inserted?;
             next = bound?;
@@ -132,7 +184,9 @@ impl Connection for MySql {
 
     async fn label(&mut self, label: &str) -> Result<()> {
         let name = self.dialect().text(&format!("partwise {label}"));
-        self.execute(&format!("DO RELEASE_ALL_LOCKS(); DO GET_LOCK({name}, 0)")).await.map(drop)
+        self.execute(&format!("DO RELEASE_ALL_LOCKS(); DO GET_LOCK({name}, 0)"))
+            .await
+            .map(drop)
     }
 
     async fn evict(&mut self, label: &str) -> Result<()> {
@@ -153,11 +207,19 @@ impl Connection for MySql {
     }
 
     async fn activity(&mut self, session: i64) -> Result<Activity> {
-        let sql = format!("SELECT command, state FROM information_schema.processlist WHERE id = {session}");
-        let found = self.query(&sql).await?.pop().map(|row| format!("{} {}", row[0], row[1]));
-        let Some(state) =
-            found.filter(|state| !["Sleep", "to net", "to client"].iter().any(|idle| state.contains(idle)))
-        else {
+        let sql = format!(
+            "SELECT command, state FROM information_schema.processlist WHERE id = {session}"
+        );
+        let found = self
+            .query(&sql)
+            .await?
+            .pop()
+            .map(|row| format!("{} {}", row[0], row[1]));
+        let Some(state) = found.filter(|state| {
+            !["Sleep", "to net", "to client"]
+                .iter()
+                .any(|idle| state.contains(idle))
+        }) else {
             return Ok(Activity::Silent);
         };
         // MariaDB and MySQL keep this in different places, and both need a privilege for it.
@@ -171,11 +233,15 @@ impl Connection for MySql {
         ];
         for sql in holders {
             if let Some(row) = self.query(&sql).await.unwrap_or_default().pop() {
-                return Ok(Activity::Blocked { by: format!("session {}", row[0]) });
+                return Ok(Activity::Blocked {
+                    by: format!("session {}", row[0]),
+                });
             }
         }
         Ok(if state.contains("lock") {
-            Activity::Blocked { by: "another session".into() }
+            Activity::Blocked {
+                by: "another session".into(),
+            }
         } else {
             Activity::Working
         })

@@ -15,7 +15,10 @@ const JSON: u32 = 114;
 
 fn column(name: &str, oid: u32, full_type: &str) -> ColumnInfo {
     let (wire, size) = (Wire::of(oid), type_size(full_type));
-    let int = |bits| Kind::Int { bits, unsigned: false };
+    let int = |bits| Kind::Int {
+        bits,
+        unsigned: false,
+    };
     let kind = match wire {
         Some(Wire::Bool) => Kind::Bool,
         Some(Wire::Int2) => int(16),
@@ -23,7 +26,9 @@ fn column(name: &str, oid: u32, full_type: &str) -> ColumnInfo {
         Some(Wire::Int8) => int(64),
         Some(Wire::Float4) => Kind::Float32,
         Some(Wire::Float8) => Kind::Float64,
-        Some(Wire::Numeric) => Kind::Decimal(size.0.map(|precision| (precision, size.1.unwrap_or(0)))),
+        Some(Wire::Numeric) => {
+            Kind::Decimal(size.0.map(|precision| (precision, size.1.unwrap_or(0))))
+        }
         Some(Wire::Text) if full_type == "name" => Kind::Text(Some(63)),
         Some(Wire::Text) if oid != JSON => Kind::Text(size.0),
         Some(Wire::Bytes) => Kind::Bytes,
@@ -39,7 +44,12 @@ fn column(name: &str, oid: u32, full_type: &str) -> ColumnInfo {
         Some("money") => Some(2),
         _ => None,
     };
-    ColumnInfo { wire, places, ordered: oid != JSON, ..ColumnInfo::new(name, kind) }
+    ColumnInfo {
+        wire,
+        places,
+        ordered: oid != JSON,
+        ..ColumnInfo::new(name, kind)
+    }
 }
 
 pub fn described(described: &PgColumn) -> ColumnInfo {
@@ -48,19 +58,29 @@ pub fn described(described: &PgColumn) -> ColumnInfo {
         info = base;
     }
     let type_name = info.name().to_lowercase();
-    ColumnInfo { type_name, ..column(described.name(), info.oid().map_or(0, |oid| oid.0), "") }
+    ColumnInfo {
+        type_name,
+        ..column(described.name(), info.oid().map_or(0, |oid| oid.0), "")
+    }
 }
 
 pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>> {
     let (schema, bare) = split_name(name);
-    let exact = schema.into_iter().chain([bare]).map(|part| SQL.quote(part)).collect::<Vec<_>>().join(".");
+    let exact = schema
+        .into_iter()
+        .chain([bare])
+        .map(|part| SQL.quote(part))
+        .collect::<Vec<_>>()
+        .join(".");
     let sql = format!(
         "SELECT oid, oid::regclass::text, relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules, relkind = 'f'
          FROM pg_class WHERE oid = coalesce(to_regclass({}), to_regclass({})) AND relkind IN ('r', 'p', 'v', 'm', 'f')",
         SQL.text(&exact),
         SQL.text(&exact.to_lowercase())
     );
-    let Some(found) = database.query(&sql).await?.pop() else { return Ok(None) };
+    let Some(found) = database.query(&sql).await?.pop() else {
+        return Ok(None);
+    };
     let (oid, yes) = (&found[0], Value::Bool(true));
     let sql = format!(
         "SELECT attname, CASE typtype WHEN 'd' THEN typbasetype ELSE atttypid END,
@@ -78,7 +98,11 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
         has_default: row[5] == yes,
         generated: row[6] == yes,
         fold: (row[7] != Value::Null).then(|| row[7].to_string()),
-        ..column(&row[0].to_string(), row[1].cell().as_integer().unwrap_or(0) as u32, &row[2].to_string())
+        ..column(
+            &row[0].to_string(),
+            row[1].cell().as_integer().unwrap_or(0) as u32,
+            &row[2].to_string(),
+        )
     };
     let table = Table {
         name: name.into(),

@@ -25,18 +25,29 @@ pub struct Postgres {
 
 impl Postgres {
     pub async fn connect(address: &Address) -> Result<Self> {
-        let options = address.url.parse::<PgConnectOptions>()?.application_name("partwise");
+        let options = address
+            .url
+            .parse::<PgConnectOptions>()?
+            .application_name("partwise");
         let connection = options.disable_statement_logging().connect().await?;
-        let mut this = Self { connection, session: 0, buffer: Vec::new() };
-        let lock_timeout =
-            address.lock_timeout.map(|time| format!("SET lock_timeout = {};", time.as_millis().max(1)));
+        let mut this = Self {
+            connection,
+            session: 0,
+            buffer: Vec::new(),
+        };
+        let lock_timeout = address
+            .lock_timeout
+            .map(|time| format!("SET lock_timeout = {};", time.as_millis().max(1)));
         let setup = format!(
             "SET TIME ZONE {}; SET standard_conforming_strings = on; SET IntervalStyle = postgres; \
              SET default_transaction_isolation = 'read committed'; SET jit = off; {} SELECT pg_backend_pid()",
             SQL.text(&address.zone),
             lock_timeout.unwrap_or_default()
         );
-        this.session = this.query(&setup).await?[0][0].cell().as_integer().unwrap_or_default() as i64;
+        this.session = this.query(&setup).await?[0][0]
+            .cell()
+            .as_integer()
+            .unwrap_or_default() as i64;
         Ok(this)
     }
 }
@@ -46,10 +57,12 @@ fn simple_values(row: &PgRow) -> Result<Vec<Value>> {
         let Some(text) = row.try_get_unchecked::<Option<&str>, _>(column.ordinal())? else {
             return Ok(Value::Null);
         };
-        Ok(match column.type_info().oid().and_then(|oid| Wire::of(oid.0)) {
-            Some(Wire::Bool) => Value::Bool(text == "t"),
-            _ => Value::Text(text.into()),
-        })
+        Ok(
+            match column.type_info().oid().and_then(|oid| Wire::of(oid.0)) {
+                Some(Wire::Bool) => Value::Bool(text == "t"),
+                _ => Value::Text(text.into()),
+            },
+        )
     };
     row.columns().iter().map(value).collect()
 }
@@ -65,17 +78,31 @@ fn as_table(rows: &Rows<'_>) -> Result<String> {
             match cell.is_null() {
                 true => array += "NULL,",
                 false if !text.contains(['"', '\\']) => array.extend(["\"", &text, "\","]),
-                false => array.extend(["\"", &text.replace('\\', "\\\\").replace('"', "\\\""), "\","]),
+                false => array.extend([
+                    "\"",
+                    &text.replace('\\', "\\\\").replace('"', "\\\""),
+                    "\",",
+                ]),
             }
         }
         if array.contains('\0') {
-            bail!(BadRow, "column {}: PostgreSQL cannot store a NUL character in text", info.name);
+            bail!(
+                BadRow,
+                "column {}: PostgreSQL cannot store a NUL character in text",
+                info.name
+            );
         }
         array.pop();
         arrays.push(format!("unnest({}::text[])", SQL.text(&(array + "}"))));
-        items.push(format!("c{index}::{} AS {}", info.type_name, SQL.quote(&info.name)));
+        items.push(format!(
+            "c{index}::{} AS {}",
+            info.type_name,
+            SQL.quote(&info.name)
+        ));
     }
-    let names: String = (0..items.len()).map(|index| format!("c{index}, ")).collect();
+    let names: String = (0..items.len())
+        .map(|index| format!("c{index}, "))
+        .collect();
     let (items, arrays) = (items.join(", "), arrays.join(", "));
     Ok(format!(
         "(SELECT {items}, partwise_row FROM ROWS FROM ({arrays}) WITH ORDINALITY AS a({names}partwise_row)) AS new"
@@ -90,18 +117,33 @@ impl Connection for Postgres {
 
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         let results = self.connection.execute_many(AssertSqlSafe(sql));
-        Ok(results.map_ok(|result| result.rows_affected()).try_collect().await?)
+        Ok(results
+            .map_ok(|result| result.rows_affected())
+            .try_collect()
+            .await?)
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        self.connection.fetch_all(AssertSqlSafe(sql)).await?.iter().map(simple_values).collect()
+        self.connection
+            .fetch_all(AssertSqlSafe(sql))
+            .await?
+            .iter()
+            .map(simple_values)
+            .collect()
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
         // A cached statement would describe the tables as they once were.
         sqlx::Connection::clear_cached_statements(&mut self.connection).await?;
-        let statement = self.connection.prepare(AssertSqlSafe(query).into_sql_str()).await?;
-        Ok(statement.columns().iter().map(catalogue::described).collect())
+        let statement = self
+            .connection
+            .prepare(AssertSqlSafe(query).into_sql_str())
+            .await?;
+        Ok(statement
+            .columns()
+            .iter()
+            .map(catalogue::described)
+            .collect())
     }
 
     async fn table(&mut self, name: &str) -> Result<Option<Table>> {
@@ -112,19 +154,34 @@ impl Connection for Postgres {
         self.query("SELECT table_name FROM information_schema.tables WHERE table_schema = ANY (current_schemas(false))").await
     }
 
-    async fn scan(&mut self, select: &Select, batch: &mut Batch, to: &mut dyn Consumer) -> Result<()> {
-        let wires: Vec<Wire> = select.items.iter().map(|(_, info)| info.wire.unwrap_or(Wire::Text)).collect();
+    async fn scan(
+        &mut self,
+        select: &Select,
+        batch: &mut Batch,
+        to: &mut dyn Consumer,
+    ) -> Result<()> {
+        let wires: Vec<Wire> = select
+            .items
+            .iter()
+            .map(|(_, info)| info.wire.unwrap_or(Wire::Text))
+            .collect();
         let item = |(sql, info): &(String, ColumnInfo)| match info.wire {
             Some(_) => sql.clone(),
             // Under a name of its own, so that ORDER BY still means the column.
             None => format!("({sql})::text AS partwise_text"),
         };
         let items = select.items.iter().map(item).collect::<Vec<_>>().join(", ");
-        let copy = format!("COPY (SELECT {items} {}) TO STDOUT (FORMAT binary)", select.rest);
+        let copy = format!(
+            "COPY (SELECT {items} {}) TO STDOUT (FORMAT binary)",
+            select.rest
+        );
         let mut messages = self.connection.copy_out_raw(&copy).await?;
         while let Some(message) = messages.try_next().await? {
             pgcopy::decode_message(&message, &wires, batch).ok_or_else(|| {
-                error!(Permanent, "a column's type changed during the step; start it again")
+                error!(
+                    Permanent,
+                    "a column's type changed during the step; start it again"
+                )
             })?;
             if batch.is_full() {
                 hand_on(batch, to).await?;
@@ -151,7 +208,9 @@ impl Connection for Postgres {
         }
         let mut copy = self
             .connection
-            .copy_in_raw(&format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})"))
+            .copy_in_raw(&format!(
+                "COPY {table} ({names}) FROM STDIN (FORMAT {format})"
+            ))
             .await?;
         copy.send(&self.buffer[..]).await?;
         copy.finish().await?;
@@ -165,23 +224,35 @@ impl Connection for Postgres {
              SELECT generate_series(1, {}) EXCEPT SELECT * FROM found ORDER BY 1",
             rows.range.len()
         );
-        let number = |row: &Vec<Value>| Some(rows.range.start + row[0].cell().as_integer()? as usize - 1);
+        let number =
+            |row: &Vec<Value>| Some(rows.range.start + row[0].cell().as_integer()? as usize - 1);
         // The planner would scan the whole table for each batch, until the table is very large.
-        let joins = |to| format!("SET LOCAL enable_hashjoin = {to}; SET LOCAL enable_mergejoin = {to}");
-        let sql = if join.by_index { format!("{}; {sql}; {}", joins("off"), joins("DEFAULT")) } else { sql };
-        Ok(Some(self.query(&sql).await?.iter().filter_map(number).collect()))
+        let joins =
+            |to| format!("SET LOCAL enable_hashjoin = {to}; SET LOCAL enable_mergejoin = {to}");
+        let sql = if join.by_index {
+            format!("{}; {sql}; {}", joins("off"), joins("DEFAULT"))
+        } else {
+            sql
+        };
+        Ok(Some(
+            self.query(&sql).await?.iter().filter_map(number).collect(),
+        ))
     }
 
     async fn label(&mut self, label: &str) -> Result<()> {
-        self.execute(&format!("SET application_name = {}", SQL.text(&format!("partwise {label}"))))
-            .await
-            .map(drop)
+        self.execute(&format!(
+            "SET application_name = {}",
+            SQL.text(&format!("partwise {label}"))
+        ))
+        .await
+        .map(drop)
     }
 
     async fn evict(&mut self, label: &str) -> Result<()> {
         let name = SQL.text(&format!("partwise {label}"));
-        let sql =
-            format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = {name}");
+        let sql = format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = {name}"
+        );
         self.execute(&sql).await.map(drop)
     }
 

@@ -26,7 +26,10 @@ fn kind(declared: &str) -> Kind {
 }
 
 pub async fn describe(database: &mut Sqlite, query: &str) -> Result<Vec<ColumnInfo>> {
-    let statement = database.connection.prepare(AssertSqlSafe(query).into_sql_str()).await?;
+    let statement = database
+        .connection
+        .prepare(AssertSqlSafe(query).into_sql_str())
+        .await?;
     let mut columns = Vec::new();
     for column in statement.columns() {
         let mut info = ColumnInfo::new(column.name(), Kind::Any);
@@ -43,9 +46,19 @@ pub async fn describe(database: &mut Sqlite, query: &str) -> Result<Vec<ColumnIn
 
 /// No pragma gives a column's collation, so it is read from the table's definition.
 fn fold(definition: &str, column: &str) -> Option<String> {
-    let pattern = format!(r#"(?is)[(,]\s*["`\[]?{}\b[^,]*\bCOLLATE\s+(NOCASE|RTRIM)"#, regex::escape(column));
+    let pattern = format!(
+        r#"(?is)[(,]\s*["`\[]?{}\b[^,]*\bCOLLATE\s+(NOCASE|RTRIM)"#,
+        regex::escape(column)
+    );
     let collation = Regex::new(&pattern).ok()?.captures(definition)?;
-    Some(if collation[1].eq_ignore_ascii_case("nocase") { "lower({})" } else { "rtrim({})" }.into())
+    Some(
+        if collation[1].eq_ignore_ascii_case("nocase") {
+            "lower({})"
+        } else {
+            "rtrim({})"
+        }
+        .into(),
+    )
 }
 
 pub async fn table(database: &mut Sqlite, name: &str) -> Result<Option<Table>> {
@@ -53,7 +66,9 @@ pub async fn table(database: &mut Sqlite, name: &str) -> Result<Option<Table>> {
     let sql = format!(
         "SELECT name, sql FROM sqlite_schema WHERE type IN ('table', 'view') AND name = {bare} COLLATE NOCASE"
     );
-    let Some(found) = database.query(&sql).await?.pop() else { return Ok(None) };
+    let Some(found) = database.query(&sql).await?.pop() else {
+        return Ok(None);
+    };
     let sql = format!(
         "SELECT name, lower(type), \"notnull\", dflt_value, pk, hidden FROM pragma_table_xinfo({bare}) WHERE hidden <> 1"
     );
@@ -67,20 +82,30 @@ pub async fn table(database: &mut Sqlite, name: &str) -> Result<Option<Table>> {
         ..ColumnInfo::new(row[0].to_string(), kind(&row[1].to_string()))
     };
     let columns = rows.iter().map(info).collect();
-    let table =
-        Table { name: name.into(), sql: SQL.quote(&found[0].to_string()), columns, ..Table::default() };
+    let table = Table {
+        name: name.into(),
+        sql: SQL.quote(&found[0].to_string()),
+        columns,
+        ..Table::default()
+    };
     let sql = format!(
         "SELECT l.name, i.name, l.\"unique\", l.origin = 'pk' FROM pragma_index_list({bare}) l, pragma_index_info(l.name) i \
          WHERE NOT l.partial ORDER BY l.name, i.seqno"
     );
     let mut table = table.with_indexes(&database.query(&sql).await?);
     // An INTEGER PRIMARY KEY is the row's id, and has no index of its own.
-    if let Some(at) =
-        rows.iter().position(|row| row[4] == Value::Int(1)).filter(|_| table.primary_key().is_empty())
+    if let Some(at) = rows
+        .iter()
+        .position(|row| row[4] == Value::Int(1))
+        .filter(|_| table.primary_key().is_empty())
     {
         let id = &mut table.columns[at];
         (id.nullable, id.has_default) = (false, true);
-        table.indexes.push(Index { columns: vec![id.name.clone()], unique: true, primary: true });
+        table.indexes.push(Index {
+            columns: vec![id.name.clone()],
+            unique: true,
+            primary: true,
+        });
     }
     Ok(Some(table))
 }

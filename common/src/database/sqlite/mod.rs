@@ -26,14 +26,21 @@ impl Sqlite {
         let options: SqliteConnectOptions = address.url.parse()?;
         let file = address.file().unwrap_or_default();
         if address.url.contains(":memory:") || address.url.contains("mode=memory") {
-            bail!(Usage, "a database in memory is not shared between connections; name a file");
+            bail!(
+                Usage,
+                "a database in memory is not shared between connections; name a file"
+            );
         }
         if !address.create && !file.exists() {
             bail!(Permanent, "there is no file {}", file.display());
         }
-        let options = options.filename(file).create_if_missing(address.create).row_buffer_size(1024);
-        let options =
-            options.busy_timeout(address.lock_timeout.unwrap_or(BUSY_TIMEOUT)).statement_cache_capacity(0);
+        let options = options
+            .filename(file)
+            .create_if_missing(address.create)
+            .row_buffer_size(1024);
+        let options = options
+            .busy_timeout(address.lock_timeout.unwrap_or(BUSY_TIMEOUT))
+            .statement_cache_capacity(0);
         Ok(Self {
             connection: options.disable_statement_logging().connect().await?,
             address: address.clone(),
@@ -43,7 +50,13 @@ impl Sqlite {
 
 fn decode(row: &SqliteRow, index: usize, kind: Kind, into: &mut Column) -> Result<()> {
     let raw = row.try_get_raw(index)?;
-    let class = raw.type_info().name().as_bytes().first().copied().filter(|_| !raw.is_null());
+    let class = raw
+        .type_info()
+        .name()
+        .as_bytes()
+        .first()
+        .copied()
+        .filter(|_| !raw.is_null());
     let cell = match class {
         None => Ok(Cell::Null),
         Some(b'I') => <i64 as Decode<sqlx::Sqlite>>::decode(raw).map(Cell::Int),
@@ -51,7 +64,10 @@ fn decode(row: &SqliteRow, index: usize, kind: Kind, into: &mut Column) -> Resul
         Some(b'T') => <&str as Decode<sqlx::Sqlite>>::decode(raw).map(Cell::Text),
         Some(_) => <&[u8] as Decode<sqlx::Sqlite>>::decode(raw).map(Cell::Bytes),
     };
-    match (cell.map_err(|cause| error!(Permanent, "a value cannot be read: {cause}"))?, kind) {
+    match (
+        cell.map_err(|cause| error!(Permanent, "a value cannot be read: {cause}"))?,
+        kind,
+    ) {
         // A float in a DECIMAL column stands for the shortest digits that give it, so sums are exact.
         (Cell::Float(value), Kind::Numeric(_))
             if value.is_finite() && decimal::is_plain(&value.to_string()) =>
@@ -71,22 +87,37 @@ impl Connection for Sqlite {
 
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         let results = self.connection.execute_many(AssertSqlSafe(sql));
-        let counts = results.map_ok(|result| result.rows_affected()).try_collect().await;
-        counts.map_err(crate::Error::from).map_err(|cause| match cause.class {
-            crate::Class::Contention => {
-                error!(Contention, "another connection holds the lock on database {}", self.address.name)
-            }
-            _ => cause,
-        })
+        let counts = results
+            .map_ok(|result| result.rows_affected())
+            .try_collect()
+            .await;
+        counts
+            .map_err(crate::Error::from)
+            .map_err(|cause| match cause.class {
+                crate::Class::Contention => {
+                    error!(
+                        Contention,
+                        "another connection holds the lock on database {}", self.address.name
+                    )
+                }
+                _ => cause,
+            })
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
         let values = |row: &SqliteRow| {
             let mut cells = Column::default();
             (0..row.len()).try_for_each(|index| decode(row, index, Kind::Any, &mut cells))?;
-            Ok((0..row.len()).map(|index| cells.get(index).to_value()).collect())
+            Ok((0..row.len())
+                .map(|index| cells.get(index).to_value())
+                .collect())
         };
-        self.connection.fetch_all(AssertSqlSafe(sql)).await?.iter().map(values).collect()
+        self.connection
+            .fetch_all(AssertSqlSafe(sql))
+            .await?
+            .iter()
+            .map(values)
+            .collect()
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
@@ -98,14 +129,29 @@ impl Connection for Sqlite {
     }
 
     async fn table_names(&mut self) -> Result<Vec<Vec<Value>>> {
-        self.query("SELECT name FROM sqlite_schema WHERE type IN ('table', 'view')").await
+        self.query("SELECT name FROM sqlite_schema WHERE type IN ('table', 'view')")
+            .await
     }
 
-    async fn scan(&mut self, select: &Select, batch: &mut Batch, to: &mut dyn Consumer) -> Result<()> {
-        let items = select.items.iter().map(|(sql, _)| sql.as_str()).collect::<Vec<_>>().join(", ");
-        let mut rows = self.connection.fetch(AssertSqlSafe(format!("SELECT {items} {}", select.rest)));
+    async fn scan(
+        &mut self,
+        select: &Select,
+        batch: &mut Batch,
+        to: &mut dyn Consumer,
+    ) -> Result<()> {
+        let items = select
+            .items
+            .iter()
+            .map(|(sql, _)| sql.as_str())
+            .collect::<Vec<_>>()
+            .join(", ");
+        let mut rows = self
+            .connection
+            .fetch(AssertSqlSafe(format!("SELECT {items} {}", select.rest)));
         while let Some(row) = rows.try_next().await? {
-            for (index, ((_, info), column)) in select.items.iter().zip(&mut batch.columns).enumerate() {
+            for (index, ((_, info), column)) in
+                select.items.iter().zip(&mut batch.columns).enumerate()
+            {
                 decode(&row, index, info.kind, column)?;
             }
             batch.end_row();
