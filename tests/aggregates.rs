@@ -5,14 +5,12 @@ use crate::support::*;
 fn sales(db: &Db, rows: i64) -> &Db {
     db.run("CREATE TABLE sale (id BIGINT NOT NULL PRIMARY KEY, shop VARCHAR(9), day DATE, cents INTEGER, amount DECIMAL(12,2))");
     let row = |id: i64| {
-        let (shop, cents) = (
-            ["'north'", "'south'", "NULL"][id as usize % 3],
-            if id % 7 == 0 {
-                "NULL".into()
-            } else {
-                (id * 37 % 101 - 20).to_string()
-            },
-        );
+        let shop = ["'north'", "'south'", "NULL"][id as usize % 3];
+        let cents = if id % 7 == 0 {
+            "NULL".into()
+        } else {
+            (id * 37 % 101 - 20).to_string()
+        };
         format!(
             "{id}, {shop}, '2024-{:02}-{:02}', {cents}, {}.{:02}",
             id % 3 + 1,

@@ -55,12 +55,10 @@ impl Cluster {
             "SLEEP(0.01 + id * 0) = 0",
             "1 = 1",
         );
-        let (mut site, mut proxies) = (
-            Site::new(db, &JOB.replace("SLOWLY", slowly))
-                .clustered()
-                .with("PARTWISE_LEASE", "1s"),
-            Vec::new(),
-        );
+        let mut site = Site::new(db, &JOB.replace("SLOWLY", slowly))
+            .clustered()
+            .with("PARTWISE_LEASE", "1s");
+        let mut proxies = Vec::new();
         let direct = site.env.clone();
         for variable in ["PARTWISE_STATE", "PARTWISE_BROKER", "APP_URL"]
             .into_iter()
@@ -88,10 +86,8 @@ impl Cluster {
     }
 
     fn strike(&mut self, random: &mut fastrand::Rng, crashes_servers: bool) {
-        let (victim, proxy) = (
-            random.usize(..5),
-            &self.proxies[random.usize(..self.proxies.len())],
-        );
+        let victim = random.usize(..5);
+        let proxy = &self.proxies[random.usize(..self.proxies.len())];
         assert!(
             self.processes[victim].is_alive(),
             "a process ended by itself"
@@ -165,8 +161,9 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
          CREATE TABLE counter (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); INSERT INTO counter SELECT id, 0 FROM source;
          CREATE TABLE total (n INTEGER PRIMARY KEY, id BIGINT)",
     );
-    let (mut cluster, mut random, mut runs) =
-        (Cluster::start(db), fastrand::Rng::with_seed(seed), 0);
+    let mut cluster = Cluster::start(db);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut runs = 0;
     let struck = |cluster: &Cluster| cluster.faults.values().sum::<u32>();
     while struck(&cluster) < faults {
         runs += 1;
@@ -235,10 +232,8 @@ fn no_fault_loses_or_repeats_a_row() {
             .ok()
             .map(|value| value.parse::<u32>().unwrap())
     };
-    let (long, seed) = (
-        setting("PARTWISE_CHAOS_FAULTS"),
-        setting("PARTWISE_CHAOS_SEED").unwrap_or(1),
-    );
+    let long = setting("PARTWISE_CHAOS_FAULTS");
+    let seed = setting("PARTWISE_CHAOS_SEED").unwrap_or(1);
     for kind in [Kind::Postgres, Kind::MySql, Kind::Sqlite] {
         // Servers are crashed only in the long run, when no other test is using them.
         survive(

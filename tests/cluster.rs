@@ -55,7 +55,8 @@ fn a_worker_that_joins_gets_work() {
         &copy_step("partition = { count = 20 }\nrate = 200"),
     )
     .clustered();
-    let (run, _first) = (site.start("run job.toml"), site.worker());
+    let run = site.start("run job.toml");
+    let _first = site.worker();
     until("a first chunk", || db.count("copy") > 0);
     let _second = site.worker();
     assert_eq!(site.list("workers").len(), 2);
@@ -71,7 +72,8 @@ fn a_worker_that_joins_gets_work() {
 
 #[test]
 fn deployments_that_share_a_broker_keep_apart() {
-    let (ours, theirs) = (Db::new(Kind::Postgres), Db::new(Kind::Postgres));
+    let ours = Db::new(Kind::Postgres);
+    let theirs = Db::new(Kind::Postgres);
     let [site, other] =
         [&ours, &theirs].map(|db| Site::new(db.with_source(10), &copy_step("")).clustered());
     let _their_worker = other.worker();
@@ -93,7 +95,8 @@ fn strange_messages_and_a_lost_queue_change_nothing() {
         &copy_step("partition = { count = 6 }\nrate = 150\nattempts = 1"),
     )
     .clustered();
-    let (run, mut worker) = (site.start("run job.toml"), site.worker());
+    let run = site.start("run job.toml");
+    let mut worker = site.worker();
     until("a first chunk", || db.count("copy") > 0);
     on_broker(&site, async |channel, offers, reports| {
         // Garbage, a newer version, too large, a step that is not ours, the merge, and repeats of real ones.
@@ -167,7 +170,8 @@ fn a_worker_says_what_it_may_not_or_cannot_take() {
         &step("command = [\"touch\", \"done\"]"),
     )
     .clustered();
-    let (run, _strict) = (site.start("run job.toml"), site.worker());
+    let run = site.start("run job.toml");
+    let _strict = site.worker();
     site.until_waiting_for("--allow-exec");
     let _trusting = site.start("worker --allow-exec");
     run.wait().exits(0);
@@ -255,10 +259,8 @@ fn secrets_reach_neither_the_store_nor_a_message() {
 fn a_worker_with_other_settings_is_named_and_does_no_harm() {
     let db = Db::new(Kind::Postgres);
     let site = Site::new(db.with_source(9), &copy_step("")).clustered();
-    let (run, broker) = (
-        site.start("run job.toml"),
-        site.env["PARTWISE_BROKER"].clone(),
-    );
+    let run = site.start("run job.toml");
+    let broker = site.env["PARTWISE_BROKER"].clone();
     let site = site.with(
         "PARTWISE_BROKER",
         &format!("amqp://guest:guest@127.0.0.1:{}", free_port()),

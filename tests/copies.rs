@@ -34,7 +34,8 @@ fn random_row(random: &mut fastrand::Rng, id: usize) -> String {
     let bytes: String = (0..random.usize(..5))
         .map(|_| format!("{:02x}", random.u8(..)))
         .collect();
-    let (any, float) = (random.i64(..), f64::from_bits(random.u64(..0x7ff0 << 48)));
+    let any = random.i64(..);
+    let float = f64::from_bits(random.u64(..0x7ff0 << 48));
     let cells = [
         random
             .choice([i64::MIN, i64::MAX, 0, any])

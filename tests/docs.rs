@@ -37,7 +37,8 @@ fn every_job_file_passes_the_checks() {
         .collect();
     assert!(jobs.len() > 5);
     for (_, _, job) in jobs {
-        let (site, database) = (Site::empty(), "[databases]\napp = \"sqlite://app.db\"\n");
+        let site = Site::empty();
+        let database = "[databases]\napp = \"sqlite://app.db\"\n";
         site.write(
             "job.toml",
             [

@@ -34,9 +34,10 @@ fn assert_done_once(db: &Db, site: &Site) {
         "29|29|1465"
     );
     db.assert_incremented(1);
-    let (status, counts) = (site.status(), |step: &serde_json::Value| {
+    let status = site.status();
+    let counts = |step: &serde_json::Value| {
         ["read", "rejected", "written"].map(|count| step[count].as_i64().unwrap())
-    });
+    };
     assert_eq!(
         [0, 1, 2].map(|step| counts(&status["steps"][step])),
         [[30, 1, 29], [30, 0, 1], [0, 0, 30]]

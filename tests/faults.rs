@@ -174,7 +174,8 @@ fn sigterm_hands_partitions_back_at_no_cost() {
     let site = Site::new(db.with_source(600), &copy_step(STEADY))
         .clustered()
         .with("PARTWISE_LEASE", "1h");
-    let (run, leaver) = (site.start("run job.toml"), site.worker());
+    let run = site.start("run job.toml");
+    let leaver = site.worker();
     until("a first chunk", || db.count("copy") > 0);
     leaver.signal(Signal::TERM);
     leaver.wait().exits(0);
@@ -233,9 +234,11 @@ fn outages_are_waited_out_at_no_cost() {
         let mut site = Site::new(db.with_source(400), &copy_step(STEADY))
             .clustered()
             .with("PARTWISE_LEASE", "4s");
-        let (proxy, direct) = (Proxy::to(&site.env[variable]), site.env[variable].clone());
+        let proxy = Proxy::to(&site.env[variable]);
+        let direct = site.env[variable].clone();
         site = site.with(variable, &proxy.url);
-        let (run, _worker) = (site.start("run job.toml"), site.worker());
+        let run = site.start("run job.toml");
+        let _worker = site.worker();
         site = site.with(variable, &direct);
         until("a first chunk", || db.count("copy") > 0);
         proxy.set_down(true);

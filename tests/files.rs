@@ -79,10 +79,8 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 #[test]
 fn a_file_that_cannot_be_read_says_why() {
     let db = Db::new(Kind::Sqlite);
-    let (header, whole) = (
-        "id,name,price,day\n",
-        gzip(&"id,name,price,day\n".repeat(2)),
-    );
+    let header = "id,name,price,day\n";
+    let whole = gzip(&"id,name,price,day\n".repeat(2));
     items(&db);
     for (name, bytes, words) in [
         (
@@ -268,7 +266,8 @@ fn deleting_stays_under_its_root_and_marks_only_what_is_gone() {
     let job = "read = { table = \"file\" }\nskip_limit = 9\nprocess = { delete_file = { path = \"{path}\", root = \"nas\", prune_empty_dirs = true } }\n\
                write = { sql = \"UPDATE file SET gone = gone + 1 WHERE id = :id\" }";
     let site = Site::new(&db, &step(job));
-    let (inside, outside) = (site.path("nas/b/2"), site.path("precious"));
+    let inside = site.path("nas/b/2");
+    let outside = site.path("precious");
     let paths = [
         "a/deep/1",
         inside.to_str().unwrap(),

@@ -17,7 +17,8 @@ fn fixture(name: &str) -> String {
 }
 
 fn stopped_half_way(kind: Kind) -> (Db, Db, Site) {
-    let (db, store) = (Db::new(kind), Db::new(kind));
+    let db = Db::new(kind);
+    let store = Db::new(kind);
     let dialect = db.pick("postgres", "", "sqlite");
     db.run(&fixture(&format!("app.{dialect}.sql")));
     store.run(&fixture(&format!("state.{dialect}.sql")));

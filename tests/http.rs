@@ -111,11 +111,9 @@ fn a_rows_key_is_the_same_on_every_try_and_connections_are_reused() {
 
 #[test]
 fn concurrency_is_reached_and_kept() {
-    let (db, now, most) = (
-        Db::new(Kind::Sqlite),
-        AtomicUsize::new(0),
-        Arc::new(AtomicUsize::new(0)),
-    );
+    let db = Db::new(Kind::Sqlite);
+    let now = AtomicUsize::new(0);
+    let most = Arc::new(AtomicUsize::new(0));
     let seen = most.clone();
     let service = Service::start(move |_, _| {
         seen.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
@@ -135,7 +133,8 @@ fn concurrency_is_reached_and_kept() {
 
 #[test]
 fn a_service_that_is_down_rejects_nothing() {
-    let (db, down) = (Db::new(Kind::Sqlite), Arc::new(AtomicBool::new(true)));
+    let db = Db::new(Kind::Sqlite);
+    let down = Arc::new(AtomicBool::new(true));
     let switch = down.clone();
     let service =
         Service::start(move |_, _| Reply::status(if switch.load(SeqCst) { 503 } else { 200 }));
@@ -166,7 +165,8 @@ fn a_service_that_is_down_rejects_nothing() {
 
 #[test]
 fn statuses_decide_between_retry_reject_and_failure() {
-    let (db, began) = (Db::new(Kind::Sqlite), Instant::now());
+    let db = Db::new(Kind::Sqlite);
+    let began = Instant::now();
     let service = Service::start(|request, before| match (&*request.path, before) {
         ("/1", 0) => Reply::new(429, "Retry-After: 2\r\n", ""),
         ("/2", _) => Reply::status(500),
@@ -205,10 +205,8 @@ fn statuses_decide_between_retry_reject_and_failure() {
 
 #[test]
 fn secrets_do_not_follow_a_redirect_to_another_host() {
-    let (db, other) = (
-        Db::new(Kind::Sqlite),
-        Service::start(|_, _| Reply::status(200)),
-    );
+    let db = Db::new(Kind::Sqlite);
+    let other = Service::start(|_, _| Reply::status(200));
     let location = format!("Location: {}/moved\r\n", other.url);
     let service = Service::start(move |request, _| {
         Reply::new(

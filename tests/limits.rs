@@ -8,10 +8,8 @@ use crate::support::*;
 fn the_rate_holds_over_all_workers() {
     let db = Db::new(Kind::Postgres);
     let site = Site::new(db.with_source(1500), &copy_step("rate = 500")).clustered();
-    let (_workers, began) = (
-        [site.worker(), site.worker(), site.worker()],
-        Instant::now(),
-    );
+    let _workers = [site.worker(), site.worker(), site.worker()];
+    let began = Instant::now();
     site.run();
     assert!(began.elapsed().as_secs_f64() > 2.9);
     db.assert_copied_once();

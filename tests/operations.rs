@@ -133,10 +133,8 @@ fn demand_counts_only_what_a_new_worker_could_run() {
 fn probes_metrics_and_the_page_only_read() {
     let db = Db::new(Kind::Postgres);
     let site = Site::new(db.with_source(10), &copy_step("")).clustered();
-    let (store, broker) = (
-        Proxy::to(&site.env["PARTWISE_STATE"]),
-        Proxy::to(&site.env["PARTWISE_BROKER"]),
-    );
+    let store = Proxy::to(&site.env["PARTWISE_STATE"]);
+    let broker = Proxy::to(&site.env["PARTWISE_BROKER"]);
     let site = site
         .with("PARTWISE_STATE", &store.url)
         .with("PARTWISE_BROKER", &broker.url);

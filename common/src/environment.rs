@@ -35,7 +35,8 @@ pub(crate) fn lookup(name: &str, default: Option<&str>) -> Result<String> {
 pub fn expand(text: &str) -> Result<String> {
     static PATTERN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(VARIABLE).expect("a fixed pattern"));
-    let (mut expanded, mut copied) = (String::new(), 0);
+    let mut expanded = String::new();
+    let mut copied = 0;
     for found in PATTERN.captures_iter(text) {
         expanded += &text[copied..found.get_match().start()];
         expanded += &lookup(

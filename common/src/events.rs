@@ -54,7 +54,8 @@ impl Listeners {
         if self.0.is_empty() {
             return;
         }
-        let (listeners, event) = (self.0.clone(), event());
+        let listeners = self.0.clone();
+        let event = event();
         let tell_all = move || {
             for listener in listeners {
                 let _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));

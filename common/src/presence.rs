@@ -110,7 +110,8 @@ impl Presence {
         loop {
             tokio::time::sleep(self.interval()).await;
             let beaten = self.beat().await;
-            let (now, mut pulse) = (Instant::now(), self.pulse());
+            let now = Instant::now();
+            let mut pulse = self.pulse();
             match beaten {
                 Err(error) if !pulse.failing => {
                     tracing::warn!("waiting: {error}");

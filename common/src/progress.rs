@@ -93,10 +93,8 @@ impl fmt::Display for Scope {
                 from: Some(from),
                 to: Some(to),
             }) => {
-                let (open, close) = (
-                    if from.after { '(' } else { '[' },
-                    if to.after { ']' } else { ')' },
-                );
+                let open = if from.after { '(' } else { '[' };
+                let close = if to.after { ']' } else { ')' };
                 write!(f, "{open}{}, {}{close}", key(from), key(to))
             }
             Self::Keys(_) => f.write_str("NULL keys"),

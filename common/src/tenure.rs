@@ -79,7 +79,8 @@ impl Tenure {
         listeners: Listeners,
     ) -> Self {
         let held = claim.parts[0].clone();
-        let (waiting, began) = (claim.parts.into(), Instant::now());
+        let waiting = claim.parts.into();
+        let began = Instant::now();
         Self {
             ticket,
             run,
@@ -142,7 +143,8 @@ impl Tenure {
         }
         for held in parts.iter_mut().filter(|held| held.attempt > 1) {
             if held.checkpoint.sequence > held.tried_from {
-                (held.failures, held.tried_from) = (0, held.checkpoint.sequence);
+                held.failures = 0;
+                held.tried_from = held.checkpoint.sequence;
             }
             self.store().adopt(held).await?;
         }
@@ -155,7 +157,9 @@ impl Tenure {
         let Some(held) = self.waiting.pop_front() else {
             return Ok(false);
         };
-        (self.counts, self.began, self.held) = (held.checkpoint.counts, Instant::now(), held);
+        self.counts = held.checkpoint.counts;
+        self.began = Instant::now();
+        self.held = held;
         if self.held.failures >= self.step().attempts() && !self.is_done() {
             let cause = self.held.last_error.as_deref().unwrap_or("it was cut off");
             bail!(
@@ -195,10 +199,8 @@ impl Tenure {
             .await?
         {
             let Reject { place, cause, .. } = &rejects[room.min(rejects.len() - 1)];
-            let (place, limit) = (
-                if place.is_empty() { "a row" } else { place },
-                self.skip_limit(),
-            );
+            let place = if place.is_empty() { "a row" } else { place };
+            let limit = self.skip_limit();
             bail!(
                 Permanent,
                 "{place}: {cause}. That is more bad rows than skip_limit = {limit}; mend it or raise the limit, and run again"
@@ -235,7 +237,8 @@ impl Tenure {
             None => self.store().checkpoint(&self.held, &next).await?,
         }
         failpoint::reach("after-commit")?;
-        (self.held.checkpoint, self.held.failures) = (next, 0);
+        self.held.checkpoint = next;
+        self.held.failures = 0;
         for (place, cause) in std::mem::take(&mut self.rejects) {
             self.listeners
                 .reject(self.run.id, &self.step().name, &place, &cause)
@@ -283,7 +286,9 @@ impl Tenure {
 
     /// The one place that decides between trying again and failing.
     async fn settle(&self, error: Error) -> Result<()> {
-        let (step, held, mut cause) = (self.step(), &self.held, error.message.clone());
+        let step = self.step();
+        let held = &self.held;
+        let mut cause = error.message.clone();
         let failures = held.failures + i64::from(error.class == Class::Transient);
         let jitter = Duration::from_millis((held.part * 37 + held.attempt * 61) as u64 % 200);
         let retry_after = match error.class {
@@ -307,7 +312,9 @@ impl Tenure {
             }
             _ => None,
         };
-        let (run, partition, attempt) = (self.run.id, held.part, held.attempt);
+        let run = self.run.id;
+        let partition = held.part;
+        let attempt = held.attempt;
         let Some(after) = retry_after else {
             tracing::error!(run, step = step.name, partition, attempt, "failed: {cause}");
             self.store().give_up(held, Ending::Fail(&cause)).await?;

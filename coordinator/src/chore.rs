@@ -25,7 +25,9 @@ pub struct Chore {
 impl Chore {
     /// Waits out outages and retries passing faults, as the step allows.
     pub async fn persist<T>(&self, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-        let (step, mut failures, mut outage) = (&self.run.file.job.steps[self.position], 0, None);
+        let step = &self.run.file.job.steps[self.position];
+        let mut failures = 0;
+        let mut outage = None;
         loop {
             let cause = match work().await {
                 Err(cause)
@@ -59,7 +61,8 @@ impl Chore {
             .store()
             .move_step(&self.driving, &self.step, state, error)
             .await?;
-        let (run, step) = (self.run.id, &self.step.name);
+        let run = self.run.id;
+        let step = &self.step.name;
         if let Some(error) = error {
             tracing::error!(run, step, "{error}");
         }

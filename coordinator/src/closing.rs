@@ -18,7 +18,8 @@ const FENCED_AT_ONCE: usize = 500;
 
 /// Completes a step whose partitions all have, or gives it its merge first.
 pub async fn close(chore: Chore, merges: bool) -> Result<()> {
-    let (store, step) = (chore.coordinator.store(), chore.step.id);
+    let store = chore.coordinator.store();
+    let step = chore.step.id;
     let completed = check_account(&chore).await?;
     if merges && store.add_merge(step).await? {
         return Ok(());
@@ -55,7 +56,9 @@ pub async fn close(chore: Chore, merges: bool) -> Result<()> {
 /// Returns how many partitions the ledger must know. A replay's run has cleared those before it.
 async fn check_account(chore: &Chore) -> Result<i64> {
     let has_rows = chore.run.file.job.steps[chore.position].read.is_some();
-    let (mut tiling, mut unbalanced, mut completed) = (0u32, None, Some(0));
+    let mut tiling = 0u32;
+    let mut unbalanced = None;
+    let mut completed = Some(0);
     let each = |part, scope: Scope, counts: partwise_common::progress::Counts| {
         tiling = tiling.wrapping_add(scope.tiling());
         completed = completed
@@ -91,7 +94,8 @@ async fn check_account(chore: &Chore) -> Result<i64> {
 }
 
 async fn check_ledger(chore: &Chore, completed: i64) -> Result<()> {
-    let (run, job) = (&chore.run, &chore.run.file.job);
+    let run = &chore.run;
+    let job = &chore.run.file.job;
     let Some(name) = job
         .target(&job.steps[chore.position])
         .filter(|_| completed > 1)
@@ -150,7 +154,9 @@ async fn late_rows(chore: &Chore) -> Result<u64> {
 
 /// A step has failed or is cancelled only once none of its chunks can commit any more.
 pub async fn seal(chore: Chore, state: StepState) -> Result<()> {
-    let (store, step, began) = (chore.coordinator.store(), chore.step.id, Instant::now());
+    let store = chore.coordinator.store();
+    let step = chore.step.id;
+    let began = Instant::now();
     while began.elapsed() < GRACE && store.unfinished(step, 0).await?.running > 0 {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
@@ -186,7 +192,8 @@ pub async fn seal(chore: Chore, state: StepState) -> Result<()> {
 }
 
 async fn fence(chore: &Chore, mut parts: Vec<Held>) -> Result<()> {
-    let (run, job) = (&chore.run, &chore.run.file.job);
+    let run = &chore.run;
+    let job = &chore.run.file.job;
     let step = &job.steps[chore.position];
     if let Some(name) = job.target(step) {
         let mut target = Database::open(&run.address(name, None)?, &chore.notice).await?;
@@ -208,7 +215,8 @@ async fn fence(chore: &Chore, mut parts: Vec<Held>) -> Result<()> {
 }
 
 async fn clear_ledgers(store: &Store, run: &Run, notice: &Notice) -> Result<()> {
-    let (job, steps) = (&run.file.job, store.steps(run.id).await?);
+    let job = &run.file.job;
+    let steps = store.steps(run.id).await?;
     let begun = job
         .steps
         .iter()

@@ -43,8 +43,10 @@ impl Dispatcher {
     }
 
     pub async fn dispatch(&mut self, chore: &Chore) -> Result<Unfinished> {
-        let (coordinator, step) = (&chore.coordinator, &chore.step);
-        let (store, presence) = (coordinator.store(), &coordinator.presence);
+        let coordinator = &chore.coordinator;
+        let step = &chore.step;
+        let store = coordinator.store();
+        let presence = &coordinator.presence;
         if presence.trusts_leases()
             && self
                 .reclaimed
@@ -83,7 +85,8 @@ impl Dispatcher {
             if idle == 0 {
                 *since = Instant::now();
             }
-            let (untaken, overdue) = (ready.contains(first), since.elapsed() >= OFFER_AGAIN);
+            let untaken = ready.contains(first);
+            let overdue = since.elapsed() >= OFFER_AGAIN;
             lapsed |= untaken && overdue;
             untaken && !overdue
         });
@@ -155,7 +158,8 @@ impl Dispatcher {
 
     /// Returns the step's failure, if the broker has been down for longer than it waits.
     async fn publish(&mut self, chore: &Chore, offers: Vec<Offer>) -> Result<Option<String>> {
-        let (store, step) = (chore.coordinator.store(), chore.step.id);
+        let store = chore.coordinator.store();
+        let step = chore.step.id;
         failpoint::reach("before-offer")?;
         let Err(cause) = chore.coordinator.transport.offer(&offers).await else {
             failpoint::reach("after-offer")?;

@@ -55,7 +55,8 @@ impl Driver {
     }
 
     pub async fn run(mut self) -> Result<()> {
-        let (mut reports, mut outage) = (self.coordinator.transport.reports(), None);
+        let mut reports = self.coordinator.transport.reports();
+        let mut outage = None;
         loop {
             let pause = match self.turn().await {
                 Ok(Turn::Over) => return Ok(()),
@@ -94,10 +95,8 @@ impl Driver {
     }
 
     async fn turn(&mut self) -> Result<Turn> {
-        let (store, me) = (
-            self.coordinator.store().clone(),
-            self.coordinator.presence.process.id.clone(),
-        );
+        let store = self.coordinator.store().clone();
+        let me = self.coordinator.presence.process.id.clone();
         let row = store.run_row(self.id).await?;
         if row.settled || row.state == RunState::Paused && row.owner.as_ref() != Some(&me) {
             if let Some(run) = self
@@ -153,8 +152,9 @@ impl Driver {
         let mut turn = Turn::Wait;
         for action in decide(&run.file.job, &run.skip, (row.state, row.age), &seen) {
             let chore = |position: usize| {
-                let (coordinator, driving, run) =
-                    (self.coordinator.clone(), driving.clone(), run.clone());
+                let coordinator = self.coordinator.clone();
+                let driving = driving.clone();
+                let run = run.clone();
                 Chore {
                     coordinator,
                     driving,
@@ -231,7 +231,8 @@ impl Driver {
     }
 
     async fn advance(&mut self, chore: Chore) -> Result<()> {
-        let (id, step) = (chore.step.id, &chore.run.file.job.steps[chore.position]);
+        let id = chore.step.id;
+        let step = &chore.run.file.job.steps[chore.position];
         if chore.step.layout.is_none() {
             self.start(id, chore, planning::plan);
             return Ok(());
@@ -270,7 +271,8 @@ impl Driver {
             Some((_, outdated, _)) => outdated.abort(),
             None => {}
         }
-        let (state, notice) = (chore.step.state, chore.notice.clone());
+        let state = chore.step.state;
+        let notice = chore.notice.clone();
         let thread = leaf::spawn("chore", move || async move {
             match leaf::catch_panic(work(chore.clone())).await {
                 Err(cause)

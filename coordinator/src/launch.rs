@@ -152,7 +152,8 @@ async fn reopen(
 
 /// Sets a paused or failed run going again, or the skipped steps of a completed one.
 pub async fn resume(store: &Store, id: i64, file: Option<&JobFile>) -> Result<Launch> {
-    let (row, run) = (store.run_row(id).await?, store.run(id).await?);
+    let row = store.run_row(id).await?;
+    let run = store.run(id).await?;
     if file.is_some_and(|file| file.name() != run.file.name()) {
         bail!(
             Usage,
@@ -174,11 +175,9 @@ pub async fn resume(store: &Store, id: i64, file: Option<&JobFile>) -> Result<La
 
 /// Makes partitions of a run's rejects and sets it going. Returns how many rows will be tried.
 pub async fn replay(store: &Store, id: i64) -> Result<usize> {
-    let (row, run, status) = (
-        store.run_row(id).await?,
-        store.run(id).await?,
-        store.status(id).await?,
-    );
+    let row = store.run_row(id).await?;
+    let run = store.run(id).await?;
+    let status = store.status(id).await?;
     if !matches!(row.state, RunState::Completed | RunState::Failed) {
         bail!(
             Usage,

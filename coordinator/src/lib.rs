@@ -48,7 +48,8 @@ impl Coordinator {
 
     /// Drives every run that nobody else does, and fires schedules, until told to stop.
     pub async fn serve(&self, stop: CancellationToken) {
-        let (mut drivers, mut driven) = (JoinSet::new(), HashSet::new());
+        let mut drivers = JoinSet::new();
+        let mut driven = HashSet::new();
         while stop
             .run_until_cancelled(tokio::time::sleep(LOOK_FOR_RUNS))
             .await

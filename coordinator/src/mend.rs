@@ -149,11 +149,9 @@ async fn files_changed(store: &Store, run: &Run, step: &Step, id: i64) -> Result
 
 pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Mending> {
     // Compared as stored, so that a secret which was withheld is no difference.
-    let (old_job, new_job, mut mending) = (
-        &run.file.job,
-        JobFile::from_stored(&file.to_stored()?)?.job,
-        Mending::default(),
-    );
+    let old_job = &run.file.job;
+    let new_job = JobFile::from_stored(&file.to_stored()?)?.job;
+    let mut mending = Mending::default();
     for (row, old) in store.steps(run.id).await?.iter().zip(&old_job.steps) {
         let new = new_job.position(&old.name).map(|at| &new_job.steps[at]);
         let structural = new.map_or(Some("it is gone or renamed"), |new| {

@@ -33,7 +33,8 @@ pub struct RangePreview {
 }
 
 pub async fn preview(file: JobFile, params: Params, slots: usize) -> Result<Vec<StepPreview>> {
-    let (none, created) = (String::new, jiff::Timestamp::now().as_millisecond());
+    let none = String::new;
+    let created = jiff::Timestamp::now().as_millisecond();
     let run = Arc::new(Run {
         id: 0,
         uuid: none(),
@@ -45,7 +46,8 @@ pub async fn preview(file: JobFile, params: Params, slots: usize) -> Result<Vec<
         skip: vec![],
         created,
     });
-    let (job, mut previews) = (&run.file.job, Vec::new());
+    let job = &run.file.job;
+    let mut previews = Vec::new();
     for (position, step) in job.steps.iter().enumerate() {
         let after = job
             .before(position)
@@ -159,14 +161,12 @@ async fn examine(
     let estimate = layout
         .rows
         .or(counted.map(|rows| rows * scopes.len() as u64 / SHOWN as u64));
-    (preview.partitions, preview.rows) = (
-        scopes.len(),
-        if scopes.len() <= SHOWN {
-            counted
-        } else {
-            estimate
-        },
-    );
+    preview.partitions = scopes.len();
+    preview.rows = if scopes.len() <= SHOWN {
+        counted
+    } else {
+        estimate
+    };
     sessions.close().await;
     Ok(())
 }
@@ -177,10 +177,8 @@ async fn explain(database: &mut Database, sql: &str) -> Result<()> {
 }
 
 async fn check_ledger(target: &mut Database) -> Result<()> {
-    let (name, definition) = (
-        target.address().name.clone(),
-        ledger::definition(target.dialect()),
-    );
+    let name = target.address().name.clone();
+    let definition = ledger::definition(target.dialect());
     if target.find_table(ledger::TABLE).await?.is_some() {
         return explain(target, &format!("UPDATE {} SET seq = seq", ledger::TABLE)).await;
     }
@@ -272,7 +270,8 @@ async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
                     .collect::<Result<_>>()?
             }
             Writer::Table(bound) => {
-                let (table, change) = (&bound.change.table.sql, &bound.change);
+                let table = &bound.change.table.sql;
+                let change = &bound.change;
                 let names: Vec<String> = change
                     .columns
                     .iter()

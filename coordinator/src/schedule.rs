@@ -17,10 +17,8 @@ fn firing(cron: &str, file: &JobFile, time: Timestamp, forwards: bool) -> Result
         )
     };
     let whole = Timestamp::from_second(time.as_second()).unwrap_or(time);
-    let (cron, time) = (
-        cron.parse::<Cron>().map_err(wrong)?,
-        whole.to_zoned_datetime(file.job.zone()?),
-    );
+    let cron = cron.parse::<Cron>().map_err(wrong)?;
+    let time = whole.to_zoned_datetime(file.job.zone()?);
     let found = if forwards {
         cron.find_next_occurrence(&time, false)
     } else {

@@ -123,15 +123,14 @@ async fn details(
     State(presence): Shared,
     Path(id): Path<i64>,
 ) -> Result<Json<serde_json::Value>, Failure> {
-    let (store, mut grids) = (&presence.store, Vec::new());
+    let store = &presence.store;
+    let mut grids = Vec::new();
     for step in store.steps(id).await? {
         grids.push(store.grid(step.id).await?);
     }
-    let (run, stints, rejects) = (
-        store.status(id).await?,
-        store.stints(id, STINTS).await?,
-        store.rejects(id, 0, REJECTS).await?,
-    );
+    let run = store.status(id).await?;
+    let stints = store.stints(id, STINTS).await?;
+    let rejects = store.rejects(id, 0, REJECTS).await?;
     Ok(Json(
         serde_json::json!({ "run": run, "grids": grids, "stints": stints, "rejects": rejects }),
     ))

@@ -199,11 +199,9 @@ pub async fn workers(store: &Store, format: Format) -> Result<()> {
                 .iter()
                 .map(|it| format!("run {}, {} #{}", it.run, it.step, it.partition))
                 .collect();
-            let (name, role, version) = (
-                worker.name.clone(),
-                worker.role.clone(),
-                worker.version.clone(),
-            );
+            let name = worker.name.clone();
+            let role = worker.role.clone();
+            let version = worker.version.clone();
             vec![
                 name,
                 role,
@@ -220,10 +218,8 @@ pub async fn workers(store: &Store, format: Format) -> Result<()> {
 
 pub async fn plan(settings: &Settings, job: JobArguments, format: Format) -> Result<Exit> {
     let file = JobFile::load(&job.job)?;
-    let (params, slots) = (
-        Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?,
-        node::slots(settings),
-    );
+    let params = Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?;
+    let slots = node::slots(settings);
     super::running::check_databases(&file)?;
     let steps = leaf::spawn("plan", move || {
         partwise_coordinator::preview::preview(file, params, slots)

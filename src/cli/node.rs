@@ -57,10 +57,8 @@ fn memory(settings: &Settings) -> usize {
 }
 
 pub fn stop_on_signal() -> Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();
     let fired = stop.clone();
     tokio::spawn(async move {
@@ -78,7 +76,8 @@ pub async fn open_store(
     patience: Duration,
     stop: &CancellationToken,
 ) -> Result<Option<Store>> {
-    let (began, mut told) = (Instant::now(), false);
+    let began = Instant::now();
+    let mut told = false;
     let opening = async {
         loop {
             match Store::open(settings.state.as_deref()).await {
@@ -161,7 +160,8 @@ impl Node {
         role: &'static str,
         listener: Option<TcpListener>,
     ) -> Result<Option<Self>> {
-        let (stop, started) = (stop_on_signal()?, CancellationToken::new());
+        let stop = stop_on_signal()?;
+        let started = CancellationToken::new();
         if let Some(listener) = &listener {
             let early = axum::serve(
                 TcpListener::from_std(listener.as_fd().try_clone_to_owned()?.into())?,

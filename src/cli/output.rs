@@ -120,7 +120,8 @@ pub fn params(run: &RunStatus) -> String {
 pub fn describe(run: &RunStatus) -> String {
     let going = run.state == "running";
     let rows = run.steps.iter().map(|step| {
-        let (counts, parts) = (step.counts, step.partitions);
+        let counts = step.counts;
+        let parts = step.partitions;
         let mut row = vec![
             step.name.clone(),
             step.state.clone(),

@@ -145,10 +145,8 @@ pub async fn resume(
     detach: bool,
     format: Format,
 ) -> Result<Exit> {
-    let (store, file) = (
-        existing_store(settings).await?,
-        job.as_deref().map(JobFile::load).transpose()?,
-    );
+    let store = existing_store(settings).await?;
+    let file = job.as_deref().map(JobFile::load).transpose()?;
     if !detach {
         check_here(
             file.as_ref().unwrap_or(&stored(&store, run).await?),

@@ -63,7 +63,8 @@ pub async fn throttle(
 
 pub async fn prune(store: Store, older_than: Span) -> Result<Exit> {
     let pruning = async move || {
-        let (mut removed, mut exit) = (0, Exit::Completed);
+        let mut removed = 0;
+        let mut exit = Exit::Completed;
         for run in store.ended_runs(older_than.0).await? {
             let failed = store.run_row(run).await?.state == RunState::Failed;
             match partwise_coordinator::prune(&store, run).await {

@@ -88,10 +88,8 @@ fn admin_url(kind: Kind) -> String {
 
 impl Db {
     pub fn new(kind: Kind) -> Self {
-        let (name, folder) = (
-            format!("partwise_test_{:x}", fastrand::u64(..)),
-            TempDir::new().unwrap(),
-        );
+        let name = format!("partwise_test_{:x}", fastrand::u64(..));
+        let folder = TempDir::new().unwrap();
         if kind == Kind::Sqlite {
             return Self {
                 kind,

@@ -14,7 +14,8 @@ pub fn free_port() -> u16 {
 }
 
 fn serve(each: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
-    let (listener, each) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(each));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let each = Arc::new(each);
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
@@ -51,7 +52,8 @@ impl Proxy {
             .next()
             .unwrap()
             .to_owned();
-        let (lines, target) = (Arc::<Mutex<Lines>>::default(), host.clone());
+        let lines = Arc::<Mutex<Lines>>::default();
+        let target = host.clone();
         let shared = lines.clone();
         let port = serve(move |client| {
             let (mut lines, Ok(server)) = (shared.lock().unwrap(), TcpStream::connect(&target))
@@ -71,8 +73,8 @@ impl Proxy {
             drop(lines);
             let pump =
                 |mut from: &TcpStream, mut to: &TcpStream| {
-                    let (mut buffer, deaf) =
-                        ([0; 16 << 10], || number < shared.lock().unwrap().deaf_below);
+                    let mut buffer = [0; 16 << 10];
+                    let deaf = || number < shared.lock().unwrap().deaf_below;
                     while from.read(&mut buffer).is_ok_and(|len| {
                         len > 0 && (deaf() || to.write_all(&buffer[..len]).is_ok())
                     }) {}

@@ -180,7 +180,8 @@ impl Site {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let child = command
             .stdout(stdout.reopen().unwrap())
             .stderr(stderr.reopen().unwrap())

@@ -72,7 +72,8 @@ impl Child {
                 "cannot start {name}: {cause}; is it installed, and on the PATH?"
             )
         })?;
-        let (tail, stderr) = (Arc::<Mutex<Vec<u8>>>::default(), process.stderr.take());
+        let tail = Arc::<Mutex<Vec<u8>>>::default();
+        let stderr = process.stderr.take();
         let kept = tail.clone();
         let listener = tokio::spawn(async move {
             let (Some(mut stderr), mut buffer) = (stderr, [0; 4096]) else {

@@ -62,11 +62,9 @@ impl Worker {
         });
         let (idle, idle_slots) = mpsc::unbounded_channel();
         let slot = |_| {
-            let (worker, idle, control) = (
-                worker.clone(),
-                idle.clone(),
-                tokio::runtime::Handle::current(),
-            );
+            let worker = worker.clone();
+            let idle = idle.clone();
+            let control = tokio::runtime::Handle::current();
             leaf::spawn("slot", move || Slot::new(worker, control).serve(idle))
         };
         let slots = futures::future::try_join_all(

@@ -104,7 +104,9 @@ impl Pace {
             .tuner
             .rows
             .min(self.tuner.first.max(self.tuner.rows / 64));
-        (self.seconds_per_row, self.splits, self.tuner.last) = (None, true, None);
+        self.seconds_per_row = None;
+        self.splits = true;
+        self.tuner.last = None;
     }
 
     pub fn is_limited(&self) -> bool {
@@ -159,10 +161,8 @@ impl Pace {
                 .checked_in
                 .is_none_or(|time| time.elapsed() >= CHECK_IN_EVERY)
         {
-            let (held, ahead) = (
-                &tenure.held,
-                tenure.counts.read - tenure.held.checkpoint.counts.read,
-            );
+            let held = &tenure.held;
+            let ahead = tenure.counts.read - tenure.held.checkpoint.counts.read;
             let progress = (held.part, held.checkpoint.sequence, ahead);
             if self.seconds_per_row.is_some()
                 && progress != std::mem::replace(&mut self.shown, progress)

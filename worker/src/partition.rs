@@ -41,7 +41,8 @@ impl Task {
         tenure: &mut Tenure,
         mut database: Option<&mut Database>,
     ) -> Result<bool> {
-        let (plan, mut position) = (self.plan.clone(), tenure.held.checkpoint.position.clone());
+        let plan = self.plan.clone();
+        let mut position = tenure.held.checkpoint.position.clone();
         let dense = self.layout.dense && plan.step().chunk.is_none();
         let mut source = source::open(&plan, &self.layout, &tenure.held.scope, dense);
         self.pace.start_partition();
@@ -52,7 +53,8 @@ impl Task {
             };
             self.split_if_wanted(tenure, database.as_deref_mut(), &position)
                 .await?;
-            let (began, before) = (Instant::now(), tenure.counts.read);
+            let began = Instant::now();
+            let before = tenure.counts.read;
             let handled;
             (position, handled) = match (&plan.work, source.as_mut().zip(self.pipeline.as_mut())) {
                 (_, Some((source, pipeline))) => {

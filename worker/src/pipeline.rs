@@ -108,10 +108,8 @@ impl Pipeline {
         }
         let origin = batch.origin.iter().map(|&at| batch.names[at].clone());
         let mut processed = Batch::new(self.names.iter().cloned().chain(origin).collect());
-        (processed.visible, processed.origin) = (
-            self.names.len(),
-            (self.names.len()..processed.names.len()).collect(),
-        );
+        processed.visible = self.names.len();
+        processed.origin = (self.names.len()..processed.names.len()).collect();
         for row in rows {
             let cells = self
                 .names

@@ -86,7 +86,9 @@ impl Slot {
             layout,
         }: Assignment,
     ) {
-        let (worker, lost, began) = (self.worker.clone(), ticket.lost.clone(), Instant::now());
+        let worker = self.worker.clone();
+        let lost = ticket.lost.clone();
+        let began = Instant::now();
         let mut tenure = Tenure::new(
             ticket,
             claim,
@@ -100,7 +102,8 @@ impl Slot {
             () = async { worker.stop.cancelled().await; tokio::time::sleep(GRACE).await } => Err(Error::superseded()),
         };
         if outcome.is_err() {
-            (self.task, self.sessions) = (None, Sessions::default());
+            self.task = None;
+            self.sessions = Sessions::default();
         }
         let ended = tenure.end(outcome).await;
         self.sessions.target = tenure.target.take();

@@ -61,7 +61,8 @@ pub(crate) fn write_time(f: &mut fmt::Formatter<'_>, time: i64, zone: &str) -> f
         return f.write_str(if time < 0 { "-infinity" } else { "infinity" });
     }
     let era = write_day(f, time.div_euclid(DAY))?;
-    let (seconds, micros) = (time.rem_euclid(DAY) / SECOND, time.rem_euclid(SECOND));
+    let seconds = time.rem_euclid(DAY) / SECOND;
+    let micros = time.rem_euclid(SECOND);
     write!(
         f,
         " {:02}:{:02}:{:02}",
@@ -185,11 +186,9 @@ pub(crate) fn parse_clock(text: &str) -> Option<i64> {
     let mut parts = clock
         .split(':')
         .map(|part| part.parse::<u8>().ok().map(i64::from));
-    let (hour, minute, second) = (
-        parts.next()??,
-        parts.next()??,
-        parts.next().unwrap_or(Some(0))?,
-    );
+    let hour = parts.next()??;
+    let minute = parts.next()??;
+    let second = parts.next().unwrap_or(Some(0))?;
     let digits = fraction.len() <= 6 && fraction.bytes().all(|b| b.is_ascii_digit());
     if hour > 23 || minute > 59 || second > 59 || parts.next().is_some() || !digits {
         return None;

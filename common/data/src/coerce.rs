@@ -306,7 +306,8 @@ mod tests {
     #[test]
     fn the_quick_yes_agrees_with_conversion() {
         let check = |(shift, less, size): (u32, i64, u32)| {
-            let (number, mut column) = ((i64::MIN >> shift) ^ less, Column::default());
+            let number = (i64::MIN >> shift) ^ less;
+            let mut column = Column::default();
             let digits = format!("{number}.5");
             for (kind, cell) in [
                 (

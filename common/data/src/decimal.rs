@@ -76,10 +76,8 @@ pub fn divide(units: i128, scale: u32, count: u64, wanted: u32) -> Option<i128> 
 pub fn compare(a: &str, b: &str) -> Ordering {
     fn size(text: &str) -> (bool, (usize, &str, &str)) {
         let (negative, whole, fraction) = parts(text).unwrap_or_default();
-        let (whole, fraction) = (
-            whole.trim_start_matches('0'),
-            fraction.trim_end_matches('0'),
-        );
+        let whole = whole.trim_start_matches('0');
+        let fraction = fraction.trim_end_matches('0');
         (
             negative && whole.len() + fraction.len() > 0,
             (whole.len(), whole, fraction),

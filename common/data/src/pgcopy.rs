@@ -170,10 +170,8 @@ pub fn encode_text(batch: &Batch, rows: Range<usize>, out: &mut Vec<u8>) {
 fn decode_numeric(bytes: &[u8], into: &mut Column) -> Option<()> {
     let (words, _) = bytes.as_chunks::<2>();
     let ([_, weight, sign, scale], digits) = words.split_first_chunk()?;
-    let (weight, sign) = (
-        i32::from(i16::from_be_bytes(*weight)),
-        u16::from_be_bytes(*sign),
-    );
+    let weight = i32::from(i16::from_be_bytes(*weight));
+    let sign = u16::from_be_bytes(*sign);
     if let Some((_, name)) = SPECIAL.iter().find(|(code, _)| *code == sign) {
         into.push(Cell::Decimal(name));
         return Some(());
@@ -213,11 +211,10 @@ fn encode_numeric(text: &str, out: &mut Vec<u8>) {
             .0;
         return [0, 0, sign, 0].into_iter().for_each(put);
     };
-    let (whole, fraction) = (
-        whole.trim_start_matches('0'),
-        &fraction[..fraction.len().min(16_383)],
-    );
-    let (before, after) = (whole.len().div_ceil(4), fraction.len().div_ceil(4));
+    let whole = whole.trim_start_matches('0');
+    let fraction = &fraction[..fraction.len().min(16_383)];
+    let before = whole.len().div_ceil(4);
+    let after = fraction.len().div_ceil(4);
     let sign = if negative { NEGATIVE } else { 0 };
     [
         (before + after) as u16,

@@ -60,7 +60,8 @@ fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<std::borrow::Cow<'a, [u8]>> {
     let mut unescaped = Vec::new();
     loop {
         let zero = input.iter().position(|&b| b == 0)?;
-        let (run, last) = (&input[..zero], *input.get(zero + 1)? == 0);
+        let run = &input[..zero];
+        let last = *input.get(zero + 1)? == 0;
         *input = &input[zero + 2..];
         if last && unescaped.is_empty() {
             return Some(run.into());
@@ -132,7 +133,8 @@ mod tests {
         ];
         let check = |values: [Value; 2]| {
             let [a, b] = values.each_ref().map(|value| {
-                let (mut bytes, mut column) = (Vec::new(), Column::default());
+                let mut bytes = Vec::new();
+                let mut column = Column::default();
                 encode(value.cell(), &mut bytes);
                 decode(&mut &bytes[..], &mut column).unwrap();
                 assert_eq!(column.get(0), value.cell());

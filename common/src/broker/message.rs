@@ -66,22 +66,18 @@ mod tests {
     /// These bytes may be in flight during an upgrade.
     #[test]
     fn format_1_keeps_its_bytes() {
-        let (offer, offer_bytes) = (
-            Offer {
-                step: 7,
-                parts: vec![1, 300],
-            },
-            [1, 14, 2, 2, 251, 88, 2],
-        );
-        let (report, report_bytes) = (
-            Report {
-                step: 7,
-                first: 1,
-                completed: 2,
-                micros: 1500,
-            },
-            [1, 14, 2, 2, 251, 220, 5],
-        );
+        let offer = Offer {
+            step: 7,
+            parts: vec![1, 300],
+        };
+        let offer_bytes = [1, 14, 2, 2, 251, 88, 2];
+        let report = Report {
+            step: 7,
+            first: 1,
+            completed: 2,
+            micros: 1500,
+        };
+        let report_bytes = [1, 14, 2, 2, 251, 220, 5];
         assert_eq!(encode(&offer).unwrap(), offer_bytes);
         assert_eq!(decode::<Offer>(&offer_bytes).unwrap(), offer);
         assert_eq!(encode(&report).unwrap(), report_bytes);

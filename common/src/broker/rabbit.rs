@@ -277,7 +277,8 @@ impl Transport for Rabbit {
 
     fn reports(&self) -> broadcast::Receiver<Report> {
         let start = || {
-            let (names, sender) = (self.names.clone(), broadcast::Sender::new(1024));
+            let names = self.names.clone();
+            let sender = broadcast::Sender::new(1024);
             let to = sender.clone();
             tokio::spawn(async move {
                 loop {

@@ -115,10 +115,8 @@ impl Change {
 
     /// The SET list of an UPDATE, which cannot be empty.
     fn set_list(&self, dialect: Dialect, new: impl Fn(usize, &str) -> String) -> String {
-        let (assignments, first) = (
-            self.assignments(dialect, &new),
-            dialect.quote(&self.columns[0].name),
-        );
+        let assignments = self.assignments(dialect, &new);
+        let first = dialect.quote(&self.columns[0].name);
         if assignments.is_empty() {
             format!("{first} = {}", new(0, &first))
         } else {
@@ -148,7 +146,8 @@ impl Change {
             .keys()
             .map(|at| dialect.quote(&self.columns[at].name))
             .collect();
-        let (mut missing, mut start) = (Vec::new(), range.start);
+        let mut missing = Vec::new();
+        let mut start = range.start;
         while start < range.end {
             let (round, has_null) = self.round(batch, start..range.end);
             start = round.end;
@@ -199,7 +198,8 @@ impl Change {
                 && (self.keys().next().is_none()
                     || self.keys().any(|at| batch.columns[at].get(row).is_null()))
         };
-        let (first, mut seen) = (has_null(range.start), HashSet::new());
+        let first = has_null(range.start);
+        let mut seen = HashSet::new();
         let ends = |&row: &usize| {
             let mut key = Vec::new();
             // Groups are distinct already.
@@ -226,7 +226,8 @@ impl Change {
         } else {
             ""
         };
-        let (mut sql, mut counts) = (String::new(), Vec::new());
+        let mut sql = String::new();
+        let mut counts = Vec::new();
         for row in range.clone() {
             let value = |at: usize, _: &str| dialect.comparand(batch.columns[at].get(row));
             let term = |at: usize| match (

@@ -152,7 +152,8 @@ fn exact_real(value: f64) -> String {
     if value.is_infinite() {
         return format!("({}9e999)", if value < 0.0 { "-" } else { "" });
     }
-    let (mut whole, mut scaling) = (value, String::new());
+    let mut whole = value;
+    let mut scaling = String::new();
     while whole.fract() != 0.0 || whole.abs() >= 2f64.powi(62) {
         let large = whole.fract() == 0.0;
         whole = if large {

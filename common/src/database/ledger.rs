@@ -28,7 +28,8 @@ pub fn definition(dialect: Dialect) -> String {
 
 /// Makes the table if it is missing, and refuses a run that another store has left half done.
 pub async fn prepare(database: &mut Database, run: &Run) -> Result<()> {
-    let (name, dialect) = (database.address().name.clone(), database.dialect());
+    let name = database.address().name.clone();
+    let dialect = database.dialect();
     if database.find_table(TABLE).await?.is_none() {
         let created = database.execute(&definition(dialect)).await;
         match created {
@@ -120,7 +121,8 @@ fn raise(dialect: Dialect, run: &Run, step: i64, parts: &[(i64, i64)]) -> String
             run.uuid, run.identity, run.store
         )
     };
-    let (old, new) = (format!("{TABLE}.attempt"), dialect.proposed("attempt"));
+    let old = format!("{TABLE}.attempt");
+    let new = dialect.proposed("attempt");
     let raise = [format!(
         "attempt = CASE WHEN {old} < {new} THEN {new} ELSE {old} END"
     )];

@@ -119,10 +119,8 @@ impl Walk {
             .iter()
             .map(|value| self.dialect.comparand(value.cell()))
             .collect();
-        let (names, equal) = (
-            &names[..values.len().min(names.len())],
-            if or_equal { "=" } else { "" },
-        );
+        let names = &names[..values.len().min(names.len())];
+        let equal = if or_equal { "=" } else { "" };
         if !self.dialect.is_mysql() {
             return format!(
                 "({}) {sign}{equal} ({})",

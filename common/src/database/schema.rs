@@ -27,7 +27,8 @@ pub struct ColumnInfo {
 
 impl ColumnInfo {
     pub fn new(name: impl Into<String>, kind: Kind) -> Self {
-        let (name, type_name) = (name.into(), String::new());
+        let name = name.into();
+        let type_name = String::new();
         Self {
             name,
             kind,

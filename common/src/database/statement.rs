@@ -43,7 +43,9 @@ impl Statement {
             text: String::new(),
             tokens: Vec::new(),
         };
-        let (mut all, mut current, mut rest) = (Vec::new(), empty(), sql);
+        let mut all = Vec::new();
+        let mut current = empty();
+        let mut rest = sql;
         while !rest.is_empty() {
             let (kind, len) = next_token(rest, current.text.chars().next_back(), dialect);
             let (token, tail) = rest.split_at(len);
@@ -172,7 +174,9 @@ impl Statement {
 
     /// The tables that it inserts into, updates or deletes from, and those that an UPDATE joins.
     pub fn targets(&self) -> Vec<Target<'_>> {
-        let (mut targets, mut depth, mut joining) = (Vec::new(), 0, self.is(0, &["UPDATE"]));
+        let mut targets = Vec::new();
+        let mut depth = 0;
+        let mut joining = self.is(0, &["UPDATE"]);
         for at in 0..self.tokens.len() {
             depth += i32::from(self.token(at) == "(") - i32::from(self.token(at) == ")");
             joining &= !self.is(at, &["SET"]);
@@ -197,7 +201,9 @@ impl Statement {
 
     /// The columns that follow SET, each with what its table is called there, if that is said.
     pub fn assigned(&self) -> Vec<(Option<&str>, &str)> {
-        let (mut columns, mut depth, mut list_depth) = (Vec::new(), 0, None);
+        let mut columns = Vec::new();
+        let mut depth = 0;
+        let mut list_depth = None;
         for at in 0..self.tokens.len() {
             depth += i32::from(self.token(at) == "(") - i32::from(self.token(at) == ")");
             let level = list_depth == Some(depth);
@@ -258,7 +264,8 @@ impl Statement {
         &self,
         mut fill: impl FnMut(Placeholder<'_>) -> Result<String>,
     ) -> Result<String> {
-        let (mut sql, mut copied) = (String::new(), 0);
+        let mut sql = String::new();
+        let mut copied = 0;
         for (placeholder, span) in self
             .placeholders()
             .filter(|(_, span)| span.start < span.end)
@@ -281,10 +288,8 @@ fn is_word(letter: char) -> bool {
 }
 
 fn next_token(sql: &str, previous: Option<char>, dialect: Dialect) -> (Kind, usize) {
-    let (mysql, postgres) = (
-        matches!(dialect, Dialect::MySql { .. }),
-        dialect == Dialect::Postgres,
-    );
+    let mysql = matches!(dialect, Dialect::MySql { .. });
+    let postgres = dialect == Dialect::Postgres;
     let word_end = |from: usize| {
         sql[from..]
             .find(|c| !is_word(c))
@@ -340,7 +345,8 @@ fn next_token(sql: &str, previous: Option<char>, dialect: Dialect) -> (Kind, usi
 }
 
 fn quoted_len(sql: &str, backslashes: bool) -> usize {
-    let (bytes, mut at) = (sql.as_bytes(), 1);
+    let bytes = sql.as_bytes();
+    let mut at = 1;
     while at < bytes.len() {
         if bytes[at] == bytes[0] && bytes.get(at + 1) != Some(&bytes[0]) {
             return at + 1;

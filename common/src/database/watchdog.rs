@@ -89,7 +89,8 @@ impl Watchdog {
     }
 
     async fn look(&self, spoke: &mut bool) -> Error {
-        let (mut silent, mut pause) = (0, self.first_look);
+        let mut silent = 0;
+        let mut pause = self.first_look;
         while silent < SILENT_LOOKS {
             let turns = self.turns.get();
             tokio::time::sleep(std::mem::replace(&mut pause, LOOK_EVERY)).await;

@@ -48,9 +48,11 @@ impl TableTarget {
         zone: &TimeZone,
         database: &Database,
     ) -> Result<Batch> {
-        let (dialect, count) = (database.dialect(), rows.len());
+        let dialect = database.dialect();
+        let count = rows.len();
         let shape = |input: usize, info: &ColumnInfo| {
-            let (given, mut column) = (&batch.columns[input], Column::default());
+            let given = &batch.columns[input];
+            let mut column = Column::default();
             if count == batch.len() && (0..count).all(|row| info.kind.holds(given.get(row))) {
                 column.clone_from(given);
             } else {
@@ -119,7 +121,8 @@ async fn run_for_each(
     batch: &Batch,
     rows: Range<usize>,
 ) -> Result<()> {
-    let (dialect, mut sql) = (database.dialect(), String::new());
+    let dialect = database.dialect();
+    let mut sql = String::new();
     for row in rows.clone() {
         for statement in statements {
             sql += &statement.render(|placeholder| {

@@ -82,9 +82,12 @@ fn candidates(records: &mut Records, path: &Path, read: &Read) -> Result<Vec<Can
         None if read.decimal == Some(',') => b";\t|,".into(),
         None => b",;\t|".into(),
     };
-    let ((text, whole), mut found, mut fields) = (records.head()?, Vec::new(), Vec::new());
+    let (text, whole) = records.head()?;
+    let mut found = Vec::new();
+    let mut fields = Vec::new();
     for delimiter in delimiters {
-        let (mut scanner, mut start) = (Scanner::new(delimiter), 0);
+        let mut scanner = Scanner::new(delimiter);
+        let mut start = 0;
         for records in 1..=ROWS_SEARCHED {
             let Scanned::Record { end, .. } =
                 scanner.record(text.as_bytes(), start, whole, &mut fields)
@@ -111,10 +114,8 @@ fn candidates(records: &mut Records, path: &Path, read: &Read) -> Result<Vec<Can
 
 /// With no names to go by: the separator that cuts the most rows alike, and the first row that is no title.
 fn widest(rows: &[Candidate]) -> Option<&Candidate> {
-    let (shape, mut alike) = (
-        |row: &Candidate| (row.delimiter, row.cells.len()),
-        BTreeMap::new(),
-    );
+    let shape = |row: &Candidate| (row.delimiter, row.cells.len());
+    let mut alike = BTreeMap::new();
     rows.iter()
         .for_each(|row| *alike.entry(shape(row)).or_insert(0) += 1);
     let usual = rows

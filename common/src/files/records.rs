@@ -62,7 +62,8 @@ impl Records {
         self.crc.update(&self.text.as_bytes()[..self.next]);
         self.dropped += self.next as u64;
         self.text.drain(..self.next);
-        (self.current, self.next) = (0, 0);
+        self.current = 0;
+        self.next = 0;
         self.scanner.reset();
         let len = self
             .input
@@ -84,10 +85,8 @@ impl Records {
             self.whole,
         );
         if result != DecoderResult::InputEmpty {
-            let (line, name) = (
-                self.next_line + self.text.matches('\n').count() as u64,
-                self.decoder.encoding().name(),
-            );
+            let line = self.next_line + self.text.matches('\n').count() as u64;
+            let name = self.decoder.encoding().name();
             bail!(
                 Permanent,
                 "line {line} is not valid {name}; set `encoding` in `read` to the one that the file was saved in"
@@ -122,7 +121,9 @@ impl Records {
                 &mut self.fields,
             ) {
                 Scanned::Record { end, lines } => {
-                    (self.current, self.next, self.line) = (self.next, end, self.next_line);
+                    self.current = self.next;
+                    self.next = end;
+                    self.line = self.next_line;
                     self.next_line += lines;
                     return Ok(true);
                 }
@@ -201,7 +202,9 @@ impl Records {
         else {
             return Ok(false);
         };
-        (self.current, self.next, self.next_line) = (next as usize, next as usize, line);
+        self.current = next as usize;
+        self.next = next as usize;
+        self.next_line = line;
         Ok(self.position().2 == crc)
     }
 }

@@ -94,7 +94,8 @@ impl Job {
 
     /// The steps that one follows, however far back.
     pub fn ancestors(&self, step: usize) -> Vec<usize> {
-        let (mut found, mut next) = (Vec::new(), self.before(step));
+        let mut found = Vec::new();
+        let mut next = self.before(step);
         while let Some(step) = next.pop() {
             if !found.contains(&step) {
                 found.push(step);

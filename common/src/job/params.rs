@@ -23,7 +23,8 @@ impl Params {
             let advice = suggest(name, job.params.keys().map(String::as_str));
             bail!(Usage, "the job has no parameter `{name}`; {advice}");
         }
-        let (zone, mut values) = (job.zone()?, BTreeMap::new());
+        let zone = job.zone()?;
+        let mut values = BTreeMap::new();
         for (name, param) in &job.params {
             let text = match (given.iter().rfind(|(key, _)| key == name), &param.default) {
                 (Some((_, text)), _) => text.clone(),
@@ -140,10 +141,8 @@ mod tests {
 
     #[test]
     fn relative_dates_follow_the_zone() {
-        let (now, seoul) = (
-            "2024-03-31T16:30:00Z".parse().unwrap(),
-            jiff::tz::TimeZone::get("Asia/Seoul").unwrap(),
-        );
+        let now = "2024-03-31T16:30:00Z".parse().unwrap();
+        let seoul = jiff::tz::TimeZone::get("Asia/Seoul").unwrap();
         let date = |text| parse(Type::Date, text, now, &seoul).map(|value| value.to_string());
         assert_eq!(date("today").unwrap(), "2024-04-01");
         assert_eq!(date("today - 1 day").unwrap(), "2024-03-31");

@@ -51,7 +51,8 @@ impl JobFile {
 
 /// Where a key stands, or else the nearest table around it.
 fn offset(document: &DeValue<'_>, key: &[String]) -> usize {
-    let (mut value, mut offset) = (document, 0);
+    let mut value = document;
+    let mut offset = 0;
     for part in key {
         let next = match (value, part.parse::<usize>()) {
             (DeValue::Array(items), Ok(index)) => items.get(index),
@@ -59,7 +60,8 @@ fn offset(document: &DeValue<'_>, key: &[String]) -> usize {
             _ => value.get(part.as_str()),
         };
         let Some(next) = next else { break };
-        (value, offset) = (next.get_ref(), next.span().start);
+        value = next.get_ref();
+        offset = next.span().start;
     }
     offset
 }

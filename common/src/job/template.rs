@@ -45,7 +45,8 @@ impl Template {
             let names = r"\{(?<escaped>\{\w+\})\}|\{(?<name>[^\W\d]\w*)\}";
             Regex::new(&format!("{}|{names}", environment::VARIABLE)).expect("a fixed pattern")
         });
-        let (mut pieces, mut copied) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut copied = 0;
         for found in PATTERN.captures_iter(text) {
             let part = |name| found.name(name).map(|part| part.as_str().to_owned());
             pieces.push(Piece::Text(text[copied..found.get_match().start()].into()));
@@ -115,7 +116,8 @@ impl Template {
             };
             let cell = value(name)
                 .ok_or_else(|| error!(Permanent, "{{{name}}} is no parameter and no column"))?;
-            let (text, whole) = (cell.to_string(), self.is_whole());
+            let text = cell.to_string();
+            let whole = self.is_whole();
             let refusal = match place {
                 _ if cell.is_null() => Some("cannot stand in a template"),
                 Place::Header if text.contains(char::is_control) => {

@@ -145,7 +145,8 @@ impl Destination {
             }
             return Ok(Writer::Sql(self.statements.clone(), params.clone()));
         };
-        let (picks, key) = (self.picks(rows)?, self.key(table));
+        let picks = self.picks(rows)?;
+        let key = self.key(table);
         if key.is_empty() && self.grouping.is_none() && self.write.mode != Mode::Insert {
             bail!(
                 Permanent,

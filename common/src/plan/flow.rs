@@ -120,10 +120,8 @@ impl Flow {
                 &assigned,
             )
             .await?;
-            let (chosen, available) = (
-                read.select.is_some() || read.query.is_some(),
-                table.columns.clone(),
-            );
+            let chosen = read.select.is_some() || read.query.is_some();
+            let available = table.columns.clone();
             table
                 .columns
                 .retain(|column| chosen || is_used(&column.name));
@@ -200,7 +198,8 @@ fn sink(
             Sink::Rows
         });
     }
-    let (mut inputs, mut outputs) = (Vec::<String>::new(), Vec::new());
+    let mut inputs = Vec::<String>::new();
+    let mut outputs = Vec::new();
     for (to, grouping) in destinations
         .iter()
         .filter_map(|to| Some((to, to.grouping.as_ref()?)))

@@ -236,7 +236,8 @@ impl Plan {
         layout: Option<&Layout>,
         sessions: &mut Sessions,
     ) -> Result<Self> {
-        let (step, mut warnings) = (&run.file.job.steps[position], Vec::new());
+        let step = &run.file.job.steps[position];
+        let mut warnings = Vec::new();
         let work = if let Some(read) = &step.read {
             Work::Rows(Box::new(
                 Flow::compile(&run, step, read, layout, sessions, &mut warnings).await?,

@@ -96,7 +96,8 @@ pub(super) fn walk(
             .map(|name| table.column(name).cloned())
             .collect::<Result<Vec<_>>>()
     };
-    let (indexed, unique) = (table.is_indexed_by(&key), table.is_unique_by(&key));
+    let indexed = table.is_indexed_by(&key);
+    let unique = table.is_unique_by(&key);
     checked(
         Walk {
             dialect,
@@ -250,7 +251,8 @@ impl TableSource {
                 "the step assigns {name}, the key that it is partitioned by; partition by a column that it leaves alone"
             );
         }
-        let (dialect, from) = (database.dialect(), format!("({query}) AS partwise_source"));
+        let dialect = database.dialect();
+        let from = format!("({query}) AS partwise_source");
         let walk = Walk {
             dialect,
             from,
@@ -303,7 +305,8 @@ impl TableSource {
                 .to_owned()
         };
         let mut batch = Batch::new(items.iter().enumerate().map(name).collect());
-        (batch.visible, batch.origin) = (self.columns.len(), origin);
+        batch.visible = self.columns.len();
+        batch.origin = origin;
         (items, batch)
     }
 }

@@ -206,7 +206,8 @@ pub(super) async fn assigned(
         .iter()
         .filter_map(|to| Some((to, to.table.as_ref()?)))
     {
-        let (key, picked) = (to.key(table), listed(&to.write.columns));
+        let key = to.key(table);
+        let picked = listed(&to.write.columns);
         let sets = |name: &&String| {
             let has = |names: &[String]| names.iter().any(|other| same_name(other, name));
             selects(name)

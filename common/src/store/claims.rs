@@ -118,16 +118,14 @@ async fn save(
         "UPDATE partwise_partition SET seq = $4, position = $5, rows_read = $6, filtered = $7, rejected = $8, written = $9,
          aggregated = $10, ahead = $11 WHERE step = $1 AND part = $2 AND attempt = $3 AND {condition}"
     );
-    let (
-        position,
-        Counts {
-            read,
-            filtered,
-            rejected,
-            written,
-            aggregated,
-        },
-    ) = (serde_json::to_string(&at.position)?, at.counts);
+    let position = serde_json::to_string(&at.position)?;
+    let Counts {
+        read,
+        filtered,
+        rejected,
+        written,
+        aggregated,
+    } = at.counts;
     link.must_change(
         &sql,
         args![
@@ -175,11 +173,9 @@ impl Store {
                    started = {now}, ended = NULL
                    WHERE step = $2 AND part BETWEEN $6 AND $7 AND part IN (SELECT CAST(CAST(value AS TEXT) AS BIGINT) FROM {each}($1))
                    AND state = 'pending' AND not_before <= {now} RETURNING *";
-        let (list, least, most) = (
-            serde_json::to_string(parts)?,
-            parts.iter().min().copied(),
-            parts.iter().max().copied(),
-        );
+        let list = serde_json::to_string(parts)?;
+        let least = parts.iter().min().copied();
+        let most = parts.iter().max().copied();
         let rows = link
             .rows(
                 sql,
@@ -212,7 +208,8 @@ impl Store {
 
     /// Records the true checkpoint of a partition that others had before, and drops what they saved beyond it.
     pub async fn adopt(&self, held: &Held) -> Result<()> {
-        let (mut link, at) = (self.begin().await?, &held.checkpoint);
+        let mut link = self.begin().await?;
+        let at = &held.checkpoint;
         lock_step(&mut link, held.step).await?;
         save(&mut link, held, at, 0, "state <> 'completed'").await?;
         let sql = "UPDATE partwise_partition SET tried_from = seq, stale = '', failures = $3 WHERE step = $1 AND part = $2";

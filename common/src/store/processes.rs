@@ -60,7 +60,8 @@ impl Store {
         let sql = "INSERT INTO partwise_process (id, name, role, version, slots, trouble, started, seen, lease_until)
                    VALUES ($1, $2, $3, $4, $5, $6, {now}, {now}, {now} + $7)
                    ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, lease_until = excluded.lease_until, trouble = $6";
-        let (slots, lease) = (process.slots as i64, process.lease.as_millis() as i64);
+        let slots = process.slots as i64;
+        let lease = process.lease.as_millis() as i64;
         link.execute(
             sql,
             args![

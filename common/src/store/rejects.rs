@@ -41,7 +41,8 @@ impl Store {
             ])
         };
         let rows = serde_json::to_string(&rejects.iter().map(row).collect::<Result<Vec<_>>>()?)?;
-        let (mut link, count) = (self.begin().await?, rejects.len() as i64);
+        let mut link = self.begin().await?;
+        let count = rejects.len() as i64;
         let sql = "UPDATE partwise_step SET rejects = rejects + $2 WHERE id = $1 RETURNING rejects";
         let total = link
             .row(sql, args![held.step, count])
@@ -73,7 +74,9 @@ impl Store {
             .rows(sql, args![run, after, limit])
             .await?;
         let status = |row: &super::link::Row| {
-            let (id, step, partition) = (row.int("id")?, row.get("name")?, row.int("part")?);
+            let id = row.int("id")?;
+            let step = row.get("name")?;
+            let partition = row.int("part")?;
             Ok(RejectStatus {
                 id,
                 step,
@@ -100,7 +103,8 @@ impl Store {
             args![step],
         )
         .await?;
-        let (mut total, mut after) = (0, 0);
+        let mut total = 0;
+        let mut after = 0;
         loop {
             let sql = "SELECT id, origin FROM partwise_reject WHERE step = $1 AND id > $2 AND origin <> '[]' ORDER BY id LIMIT $3";
             let rows = link
@@ -117,7 +121,8 @@ impl Store {
             insert_partitions(&mut link, step, part, &[Scope::Replay(origins)]).await?;
             let sql = "UPDATE partwise_reject SET replayed_by = $2 WHERE step = $1 AND id > $3 AND id <= $4 AND origin <> '[]'";
             link.execute(sql, args![step, part, after, last]).await?;
-            (total, after) = (total + rows.len(), last);
+            total = total + rows.len();
+            after = last;
         }
         link.commit().await?;
         Ok(total)

@@ -197,10 +197,12 @@ impl Store {
 
     /// Sets a run going again with a job as it is now. Whatever has completed stays so.
     pub async fn reopen(&self, seen: &RunRow, with: Reopening<'_>) -> Result<()> {
-        let (mut link, run) = (self.begin().await?, seen.id);
+        let mut link = self.begin().await?;
+        let run = seen.id;
         let sql = "UPDATE partwise_run SET state = 'running', ended = NULL, started = NULL, revision = revision + 1, definition = $4,
                    skip = $5, solitary = $6, admitted = admitted * solitary WHERE id = $1 AND revision = $2 AND state = $3";
-        let (definition, skip) = (with.file.to_stored()?, serde_json::to_string(with.skip)?);
+        let definition = with.file.to_stored()?;
+        let skip = serde_json::to_string(with.skip)?;
         link.must_change(
             sql,
             args![
@@ -355,15 +357,11 @@ impl Store {
 pub(super) async fn insert_run(link: &mut Link, new: NewRun<'_>) -> Result<Option<i64>> {
     let sql = "INSERT INTO partwise_run (uuid, job, identity, generation, run_key, params, definition, skip, solitary, created, touched)
                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, {now}, {now}) ON CONFLICT (identity, generation) DO NOTHING RETURNING id";
-    let (uuid, name, definition) = (
-        uuid::Uuid::new_v4().to_string(),
-        new.file.name(),
-        new.file.to_stored()?,
-    );
-    let (params, skip) = (
-        serde_json::to_string(new.params)?,
-        serde_json::to_string(new.skip)?,
-    );
+    let uuid = uuid::Uuid::new_v4().to_string();
+    let name = new.file.name();
+    let definition = new.file.to_stored()?;
+    let params = serde_json::to_string(new.params)?;
+    let skip = serde_json::to_string(new.skip)?;
     let values = args![
         &uuid,
         &name,

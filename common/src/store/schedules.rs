@@ -37,11 +37,9 @@ impl Store {
     pub async fn add_schedule(&self, new: &Schedule) -> Result<i64> {
         let sql = "INSERT INTO partwise_schedule (job, cron, params, definition, catch_up, due) VALUES ($1, $2, $3, $4, $5, $6)
                    ON CONFLICT (job, cron, params) DO UPDATE SET definition = $4, catch_up = $5, error = NULL RETURNING id";
-        let (name, params, definition) = (
-            new.file.name(),
-            serde_json::to_string(&new.params)?,
-            new.file.to_stored()?,
-        );
+        let name = new.file.name();
+        let params = serde_json::to_string(&new.params)?;
+        let definition = new.file.to_stored()?;
         self.link()
             .await?
             .row(

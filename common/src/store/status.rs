@@ -112,11 +112,9 @@ async fn step_status(
                max(CASE WHEN not_before > {now} THEN error END) AS backoff
                FROM partwise_partition WHERE step = $1 GROUP BY state";
     let sql = sql.replace("{now}", &row.int("now")?.to_string());
-    let (mut counts, mut tally, mut waiting) = (
-        Counts::default(),
-        Tally::default(),
-        row.get::<Option<String>>("waiting")?,
-    );
+    let mut counts = Counts::default();
+    let mut tally = Tally::default();
+    let mut waiting = row.get::<Option<String>>("waiting")?;
     for group in link
         .rows(&sql.replace("$1", &row.int("id")?.to_string()), &[])
         .await?
@@ -142,10 +140,8 @@ async fn step_status(
             .or(backoff);
     }
     let state = row.get::<String>("state")?.replace("stopping", "running");
-    let (most, rate) = (
-        row.get::<Option<i64>>("most")?,
-        row.get::<Option<i64>>("rate")?,
-    );
+    let most = row.get::<Option<i64>>("most")?;
+    let rate = row.get::<Option<i64>>("rate")?;
     let limit = match (tally.pending, tally.running) {
         (1.., 0) if slots == 0 => {
             Some("a worker: no worker is connected; start `partwise worker`".into())
@@ -160,10 +156,8 @@ async fn step_status(
     };
     let going = run_is_going && state == "running";
     let layout = row.json::<Option<Layout>>("layout")?.unwrap_or_default();
-    let (time, done) = (
-        seconds(row.int("elapsed")? + row.int("age")?),
-        counts.read.max(counts.written) as f64 / layout.writes.max(1) as f64,
-    );
+    let time = seconds(row.int("elapsed")? + row.int("age")?);
+    let done = counts.read.max(counts.written) as f64 / layout.writes.max(1) as f64;
     let by_rows = layout.rows.map_or(0.0, |rows| done / rows.max(1) as f64);
     let progress = if state == "completed" {
         1.0
@@ -221,7 +215,8 @@ impl Store {
             .await?
             .pop()
             .ok_or_else(|| super::runs::no_such_run(run))?;
-        let (state, driven) = (row.get::<String>("state")?, row.int("driven")? == 1);
+        let state = row.get::<String>("state")?;
+        let driven = row.int("driven")? == 1;
         let sql = "SELECT s.id, s.name, s.state, s.layout, s.waiting, s.error, s.warnings, s.elapsed, {now} AS now,
                    coalesce(CASE r.state WHEN 'paused' THEN r.touched ELSE {now} END - s.started, 0) AS age,
                           coalesce(r.rate, s.rate) AS rate, coalesce(r.max_running, s.max_running) AS most
@@ -329,8 +324,9 @@ impl Store {
                    AND (p.state <> 'running' OR p.part IN (SELECT min(part) FROM partwise_partition WHERE state = 'running' GROUP BY token))
                    ORDER BY coalesce(p.ended, $3) - p.started DESC LIMIT $2";
         let stint = |row: &Row| {
-            let (step, partition, worker) =
-                (row.get("name")?, row.int("part")?, row.get("worker")?);
+            let step = row.get("name")?;
+            let partition = row.int("part")?;
+            let worker = row.get("worker")?;
             Ok(Stint {
                 step,
                 partition,
@@ -351,7 +347,8 @@ impl Store {
     }
 
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>> {
-        let (mut link, mut workers) = (self.link().await?, Vec::new());
+        let mut link = self.link().await?;
+        let mut workers = Vec::new();
         let sql = "SELECT q.*, {now} - started AS up FROM partwise_process q WHERE lease_until > {now} ORDER BY role DESC, name";
         for row in link.rows(sql, &[]).await? {
             let sql = "SELECT s.run, s.name, min(p.part) AS part FROM partwise_partition p JOIN partwise_step s ON s.id = p.step
@@ -369,12 +366,10 @@ impl Store {
                 .iter()
                 .map(assignment)
                 .collect::<Result<_>>()?;
-            let (name, role, version, trouble) = (
-                row.get("name")?,
-                row.get("role")?,
-                row.get("version")?,
-                row.get("trouble")?,
-            );
+            let name = row.get("name")?;
+            let role = row.get("role")?;
+            let version = row.get("version")?;
+            let trouble = row.get("trouble")?;
             workers.push(WorkerStatus {
                 name,
                 role,

@@ -28,7 +28,8 @@ pub struct Draft {
 
 impl Draft {
     fn create(plan: &Plan, to: &Destination, attempt: i64) -> Result<Self> {
-        let (path, home) = (to.file(&plan.run)?, plan.run.file.folder());
+        let path = to.file(&plan.run)?;
+        let home = plan.run.file.folder();
         // Making it anew would hide a volume that is not mounted.
         if path.starts_with(home) && !home.is_dir() {
             bail!(
@@ -88,7 +89,8 @@ fn folder(path: &Path) -> &Path {
 }
 
 fn header<'a>(to: &Destination, names: impl Iterator<Item = &'a String>) -> String {
-    let ((delimiter, guard), mut line) = (to.csv_style(), String::new());
+    let (delimiter, guard) = to.csv_style();
+    let mut line = String::new();
     csv::write_row(
         names.map(|name| Cell::Text(name)),
         delimiter,
@@ -129,10 +131,8 @@ pub async fn of_groups(
     mut groups: Groups,
     tenure: &mut Tenure,
 ) -> Result<Draft> {
-    let (mut draft, (delimiter, guard)) = (
-        Draft::create(plan, to, tenure.held.attempt)?,
-        to.csv_style(),
-    );
+    let mut draft = Draft::create(plan, to, tenure.held.attempt)?;
+    let (delimiter, guard) = to.csv_style();
     draft.write(header(to, columns.iter().map(|column| &column.name)).as_bytes())?;
     while let Some(batch) = next_batch(&mut groups).await? {
         let mut text = String::new();
@@ -146,9 +146,11 @@ pub async fn of_groups(
 
 /// Partitions are numbered in key order, so their blocks need only be put end to end.
 pub async fn join_blocks(plan: &Plan, flow: &Flow, tenure: &Tenure) -> Result<Vec<Draft>> {
-    let (partials, mut drafts) = (tenure.store().partials(tenure.held.step).await?, Vec::new());
+    let partials = tenure.store().partials(tenure.held.step).await?;
+    let mut drafts = Vec::new();
     for (stream, to) in flow.destinations.iter().enumerate() {
-        let (mut draft, mut first) = (Draft::create(plan, to, tenure.held.attempt)?, None);
+        let mut draft = Draft::create(plan, to, tenure.held.attempt)?;
+        let mut first = None;
         for partial in partials.iter().filter(|partial| partial.stream == stream) {
             let block = tenure.store().block(partial.id).await?;
             let (names, rows) = csv::split_block(&block).ok_or_else(|| {

@@ -86,7 +86,8 @@ async fn work(chore: &Chore, tenure: &mut Tenure) -> Result<()> {
 }
 
 async fn fetch_runs(tenure: &Tenure) -> Result<(Runs, bool)> {
-    let (mut runs, mut numbers) = (Runs::new()?, BTreeMap::new());
+    let mut runs = Runs::new()?;
+    let mut numbers = BTreeMap::new();
     for partial in tenure.store().partials(tenure.held.step).await? {
         let next = numbers.len() as u64;
         runs.append(
@@ -104,7 +105,9 @@ async fn write_aggregates(
     outputs: &[(Output, Vec<ColumnInfo>)],
     tenure: &mut Tenure,
 ) -> Result<Vec<file::Draft>> {
-    let ((mut runs, no_input), mut files, mut stream) = (fetch_runs(tenure).await?, Vec::new(), 0);
+    let (mut runs, no_input) = fetch_runs(tenure).await?;
+    let mut files = Vec::new();
+    let mut stream = 0;
     // Every deletion comes first, since two outputs may share a table.
     for to in flow
         .destinations

@@ -22,12 +22,14 @@ pub(super) async fn cut(
     if !walk.indexed {
         return by_sample(walk, database, count(0)).await;
     }
-    let (all, mut cuts) = (Range::default(), Cuts::default());
+    let all = Range::default();
+    let mut cuts = Cuts::default();
     let first = walk.keys(database, &all, &walk.key, 0, 1).await?.pop();
     let Some((first, last)) = first.zip(walk.last_key(database, &all).await?) else {
         return Ok(cuts);
     };
-    let (start, end) = (Edge::before(first), Edge::after(last));
+    let start = Edge::before(first);
+    let end = Edge::after(last);
     let mut left = Range {
         nulls: false,
         from: Some(start.clone()),
@@ -43,7 +45,8 @@ pub(super) async fn cut(
                 low - 1 + (high - low + 1) * part / parts,
             )]))?;
         }
-        (cuts.rows, cuts.dense) = (Some(rows), true);
+        cuts.rows = Some(rows);
+        cuts.dense = true;
     } else {
         let rows = walk.count(database, &left).await?;
         let parts = count(rows).min(rows);
@@ -67,7 +70,8 @@ pub(super) async fn cut(
             };
             cuts.push(left.from.insert(Edge::after(key)).clone())?;
         }
-        (cuts.rows, cuts.dense) = (Some(rows), dense);
+        cuts.rows = Some(rows);
+        cuts.dense = dense;
     }
     cuts.push(end)?;
     Ok(cuts)
@@ -85,9 +89,8 @@ async fn evenly_filled(
     if width < WINDOWS * WINDOW_WIDTH * 4 {
         return Ok(None);
     }
-    let (mut counts, edge) = (Vec::new(), |at| {
-        Some(Edge::before(vec![Value::integer(at)]))
-    });
+    let mut counts = Vec::new();
+    let edge = |at| Some(Edge::before(vec![Value::integer(at)]));
     for window in 0..WINDOWS {
         let from = low + (width - WINDOW_WIDTH - 1) * window / (WINDOWS - 1);
         let count = i128::from(
@@ -181,7 +184,8 @@ async fn by_sample(walk: &Walk, database: &mut Database, parts: u64) -> Result<C
     let Some((first, last)) = sample.ends else {
         return Ok(cuts);
     };
-    let (kept, parts) = (sample.keys.len(), sample.keys.len().min(parts as usize));
+    let kept = sample.keys.len();
+    let parts = sample.keys.len().min(parts as usize);
     cuts.push(Edge::before(first))?;
     for part in 1..parts {
         cuts.push(Edge::after(sample.keys[kept * part / parts - 1].clone()))?;

@@ -36,7 +36,8 @@ impl Cuts {
 }
 
 pub async fn plan(chore: Chore) -> Result<()> {
-    let (store, run) = (chore.coordinator.store(), &chore.run);
+    let store = chore.coordinator.store();
+    let run = &chore.run;
     let shared = chore.coordinator.transport.is_shared();
     let step = &run.file.job.steps[chore.position];
     if run.needs_folder(step) && !run.file.folder().is_dir() {
@@ -80,13 +81,11 @@ pub async fn partitions(
     sessions: &mut Sessions,
     slots: usize,
 ) -> Result<(Layout, Vec<Scope>)> {
-    let (step, mut layout) = (
-        plan.step(),
-        Layout {
-            revision: plan.run.revision,
-            ..Layout::default()
-        },
-    );
+    let step = plan.step();
+    let mut layout = Layout {
+        revision: plan.run.revision,
+        ..Layout::default()
+    };
     let slots = slots.max(2) as u64;
     if let Work::Sql {
         statements,
@@ -161,13 +160,11 @@ async fn by_key(
     slots: u64,
     layout: &mut Layout,
 ) -> Result<Vec<Scope>> {
-    let (step, nulls) = (
-        plan.step(),
-        Range {
-            nulls: true,
-            ..Range::default()
-        },
-    );
+    let step = plan.step();
+    let nulls = Range {
+        nulls: true,
+        ..Range::default()
+    };
     let has_nulls = walk.key.iter().any(|column| column.nullable)
         && !database
             .query(&format!("SELECT 1 {} LIMIT 1", walk.rest(&nulls)))
@@ -186,8 +183,9 @@ async fn by_key(
             .collect()
     };
     layout.columns = Some([names(&walk.key), names(&walk.order), names(&walk.primary)]);
-    (layout.rows, layout.dense, layout.ceiling) =
-        (cuts.rows, cuts.dense, cuts.edges.last().cloned());
+    layout.rows = cuts.rows;
+    layout.dense = cuts.dense;
+    layout.ceiling = cuts.edges.last().cloned();
     let ranges = cuts.edges.windows(2).map(|pair| Range {
         nulls: false,
         from: Some(pair[0].clone()),

@@ -105,20 +105,16 @@ impl Stride {
         let Some(mut last) = walk.last_key(database, &Range::default()).await? else {
             return Ok(());
         };
-        let (mut left, mut limit) = (
-            Range {
-                to: Some(Edge::after(last.clone())),
-                ..Range::default()
-            },
-            16,
-        );
+        let mut left = Range {
+            to: Some(Edge::after(last.clone())),
+            ..Range::default()
+        };
+        let mut limit = 16;
         let last = self.last.insert(last.remove(0)).clone();
         loop {
-            let (keys, before, mut has_period) = (
-                walk.keys(database, &left, &walk.key, 0, limit).await?,
-                self.cuts.edges.len(),
-                false,
-            );
+            let keys = walk.keys(database, &left, &walk.key, 0, limit).await?;
+            let before = self.cuts.edges.len();
+            let mut has_period = false;
             for key in &keys {
                 has_period = self.see(key[0].cell())?;
             }

@@ -89,10 +89,8 @@ impl Client {
                 Template::parse(value).with_environment()?,
             ))
         };
-        let (url, headers) = (
-            Template::parse(url).with_environment()?,
-            headers.map(header).collect::<Result<_>>()?,
-        );
+        let url = Template::parse(url).with_environment()?;
+        let headers = headers.map(header).collect::<Result<_>>()?;
         let permits = Semaphore::new(concurrency.unwrap_or(DEFAULT_CONCURRENCY).into());
         Ok(Self {
             site,
@@ -194,7 +192,8 @@ impl Client {
                 ));
             };
             if status == StatusCode::SEE_OTHER {
-                (method, body) = (Method::GET, None);
+                method = Method::GET;
+                body = None;
             }
             if next.origin() != url.origin() {
                 headers.clear();
@@ -249,7 +248,9 @@ impl Client {
         tenure: &Tenure,
         exchange: impl AsyncFn() -> Result<T>,
     ) -> Result<T> {
-        let (mut strikes, mut round, mut first_failure) = (0, 0, None);
+        let mut strikes = 0;
+        let mut round = 0;
+        let mut first_failure = None;
         loop {
             let permit = self.permits.acquire().await;
             while Instant::now() < self.quiet_until.get() {

@@ -50,10 +50,8 @@ impl DeleteFile {
     pub fn new(job: &job::DeleteFile, plan: &Plan) -> Result<Self> {
         let root = plan.run.root(job)?;
         let place = || format!("delete_file: the root {}", root.display());
-        let (dir, resolved) = (
-            Dir::open_ambient_dir(&root, cap_std::ambient_authority()).at(place)?,
-            root.canonicalize().at(place)?,
-        );
+        let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority()).at(place)?;
+        let resolved = root.canonicalize().at(place)?;
         let lists_paths =
             matches!(&plan.work, Work::Rows(flow) if matches!(flow.source, Source::Paths(_)));
         Ok(Self(Arc::new(Root {

@@ -53,10 +53,13 @@ async fn read_answers(
     rows: &mut [Row],
     tenure: &Tenure,
 ) -> Result<()> {
-    let (mut line, began, count) = (Vec::new(), Instant::now(), rows.len() as u32);
+    let mut line = Vec::new();
+    let began = Instant::now();
+    let count = rows.len() as u32;
     for row in rows {
         line.clear();
-        let (mut limited, mut looks) = ((&mut *output).take(LONGEST_LINE), 0);
+        let mut limited = (&mut *output).take(LONGEST_LINE);
+        let mut looks = 0;
         while tokio::time::timeout(LOOK_EVERY, limited.read_until(b'\n', &mut line))
             .await
             .is_err()

@@ -70,12 +70,11 @@ impl Http {
     }
 
     async fn exchange(&self, row: &Row) -> Result<Vec<u8>> {
-        let (mut response, mut reply) = (
-            self.client
-                .send(row, self.method.clone(), self.body(row)?)
-                .await?,
-            Vec::new(),
-        );
+        let mut response = self
+            .client
+            .send(row, self.method.clone(), self.body(row)?)
+            .await?;
+        let mut reply = Vec::new();
         // Read to the end even if nobody wants it, so that the connection can be used again.
         while let Some(bytes) = response.chunk().await.map_err(failure)? {
             reply.extend(bytes);

@@ -98,7 +98,8 @@ impl Sink for Aggregates {
             None => self.aggregator_for(batch)?,
         };
         let aggregator = self.aggregator.insert(aggregator);
-        let (unfit, mut fit) = (aggregator.unfit_rows(batch), None);
+        let unfit = aggregator.unfit_rows(batch);
+        let mut fit = None;
         if !unfit.is_empty() {
             tenure
                 .reject(
@@ -133,7 +134,8 @@ impl Sink for Aggregates {
                 .is_some_and(|since| since.elapsed() >= SAVE_EVERY);
         if due {
             self.spill(tenure).await?;
-            (self.spills, self.since) = (0, None);
+            self.spills = 0;
+            self.since = None;
         }
         Ok(due)
     }

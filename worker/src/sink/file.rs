@@ -46,8 +46,9 @@ impl File {
 impl Sink for File {
     async fn write(&mut self, batch: &Batch, tenure: &mut Tenure) -> Result<()> {
         for (to, header, rows) in &mut self.outputs {
-            let (picks, (delimiter, guard), mut names) =
-                (to.picks(&columns_of(batch))?, to.csv_style(), String::new());
+            let picks = to.picks(&columns_of(batch))?;
+            let (delimiter, guard) = to.csv_style();
+            let mut names = String::new();
             csv::write_row(
                 picks.iter().map(|&at| Cell::Text(&batch.names[at])),
                 delimiter,

@@ -25,7 +25,8 @@ pub trait Sink {
 }
 
 pub fn open(plan: &Rc<Plan>, flow: &Flow, memory: usize) -> Box<dyn Sink> {
-    let (destinations, zone) = (flow.destinations.clone(), plan.zone.clone());
+    let destinations = flow.destinations.clone();
+    let zone = plan.zone.clone();
     match &flow.sink {
         plan::Sink::Rows => Box::new(tables::Tables::new(destinations, zone)),
         plan::Sink::Files => Box::new(file::File::new(destinations)),

@@ -58,13 +58,15 @@ impl Sink for Tables {
                 self.warned = true;
             }
         }
-        let (spare, dialect) = (tenure.spare(), tenure.target()?.dialect());
+        let spare = tenure.spare();
+        let dialect = tenure.target()?.dialect();
         if self
             .writers
             .iter()
             .any(|writer| writer.needs_turns(dialect))
         {
-            let (run, step) = (tenure.run.clone(), tenure.held.step);
+            let run = tenure.run.clone();
+            let step = tenure.held.step;
             ledger::take_turn(tenure.target()?, &run, step).await?;
         }
         let outcome =

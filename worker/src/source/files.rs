@@ -53,10 +53,8 @@ fn new_batch(source: &FileSource, traced: bool) -> Batch {
             .chain(hidden)
             .collect(),
     );
-    (batch.visible, batch.origin) = (
-        source.fields.len(),
-        (source.fields.len()..batch.names.len()).collect(),
-    );
+    batch.visible = source.fields.len();
+    batch.origin = (source.fields.len()..batch.names.len()).collect();
     batch
 }
 
@@ -102,7 +100,8 @@ impl<'a> Files<'a> {
         if self.parser.is_none() {
             self.parser = Some(Parser::new(self.read, &self.source.fields)?);
         }
-        let (entry, path) = (self.stat(name)?, self.source.pattern.base.join(name));
+        let entry = self.stat(name)?;
+        let path = self.source.pattern.base.join(name);
         let mut records = Records::open(&path, files::encoding(self.read)?)?;
         let header = Header::find(&mut records, &path, self.read, &self.source.fields)?;
         Ok(Open {
@@ -200,7 +199,8 @@ impl<'a> Files<'a> {
         mut wanted: BTreeMap<i64, i64>,
         to: &mut Feed<'_>,
     ) -> Result<()> {
-        let (mut file, mut follows_a_reject) = (self.open(0, name)?, false);
+        let mut file = self.open(0, name)?;
+        let mut follows_a_reject = false;
         while let Some((&line, &checksum)) = wanted.first_key_value() {
             let previous = file.records.record_crc();
             let moved = !file.records.advance()? || file.records.line as i64 > line;

@@ -63,7 +63,8 @@ impl Source for Paths<'_> {
             _ => return Err(misfit()),
         };
         let mut batch = Batch::new(["path", "bytes", "modified", FILE].map(String::from).into());
-        (batch.visible, batch.origin) = (3, vec![3]);
+        batch.visible = 3;
+        batch.origin = vec![3];
         for file in &files {
             let path = self.pattern.prefix.join(&file.name);
             batch.push_row([

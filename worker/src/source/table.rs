@@ -41,7 +41,8 @@ impl Cursor {
 
 impl<'a> Table<'a> {
     pub fn new(plan: &Plan, source: &'a TableSource, dense: bool) -> Self {
-        let ((items, batch), step) = (source.shape(), plan.step());
+        let (items, batch) = source.shape();
+        let step = plan.step();
         Self {
             source,
             items,
@@ -65,7 +66,8 @@ impl<'a> Table<'a> {
     }
 
     fn select(&self, range: &Range) -> Select {
-        let (walk, order) = (&self.source.walk, self.source.walk.order_of(range));
+        let walk = &self.source.walk;
+        let order = self.source.walk.order_of(range);
         let order = if self.summed || order.is_empty() {
             String::new()
         } else {
@@ -105,7 +107,8 @@ impl<'a> Table<'a> {
     }
 
     async fn open_cursor(&self, database: &mut Database, left: &Range) -> Result<Cursor> {
-        let (walk, mut select) = (&self.source.walk, self.select(left));
+        let walk = &self.source.walk;
+        let mut select = self.select(left);
         let rank = ColumnInfo {
             wire: Some(partwise_data::pgcopy::Wire::Int8),
             ..ColumnInfo::new("rank", Kind::BIGINT)
@@ -136,7 +139,9 @@ impl<'a> Table<'a> {
         rows: u64,
         to: &mut Feed<'_>,
     ) -> Result<Position> {
-        let (mut taken, mut last, mut ties_previous) = (0, Vec::new(), false);
+        let mut taken = 0;
+        let mut last = Vec::new();
+        let mut ties_previous = false;
         while !cursor.row.is_empty() && (taken < rows || ties_previous) {
             let rank = cursor.rank();
             self.batch
@@ -232,7 +237,8 @@ impl Source for Table<'_> {
         rows: u64,
         to: &mut Feed<'_>,
     ) -> Result<Position> {
-        let (database, walk) = (database.ok_or_else(misfit)?, &self.source.walk);
+        let database = database.ok_or_else(misfit)?;
+        let walk = &self.source.walk;
         if let Scope::Replay(origins) = &to.tenure.held.scope {
             self.replay(database, &origins.clone(), to).await?;
             return Ok(Position::Done);

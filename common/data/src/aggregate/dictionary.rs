@@ -54,7 +54,8 @@ fn pack(cell: Cell<'_>) -> Option<Packed> {
 
 impl Dictionary {
     pub fn new(key: Key) -> Self {
-        let (small, large) = (SmallKeys::default(), HashMap::new());
+        let small = SmallKeys::default();
+        let large = HashMap::new();
         Self {
             key,
             codes: vec![],
@@ -133,7 +134,8 @@ impl Dictionary {
             }),
             other => other,
         };
-        let (next, start) = (self.ends.len() as u32, self.keys.len());
+        let next = self.ends.len() as u32;
+        let start = self.keys.len();
         sortkey::encode(cell, &mut self.keys);
         let code = match pack(cell) {
             Some(packed) => self.small.get_or_insert(packed, next),
@@ -151,7 +153,8 @@ impl Dictionary {
     pub fn sorted(&mut self) -> Vec<u32> {
         (self.small, self.large) = Default::default();
         let prefix = |code: u32| {
-            let (key, mut bytes) = (self.sort_key(code), [0; 16]);
+            let key = self.sort_key(code);
+            let mut bytes = [0; 16];
             bytes[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
             let number = u128::from_be_bytes(bytes);
             ((number >> 64) as u64, number as u64)

@@ -73,7 +73,8 @@ impl Runs {
         while runs.len() > FAN_IN {
             let some = runs.drain(..FAN_IN.min(runs.len() - FAN_IN + 1));
             let mut groups = Groups::new(self.file.clone(), some, parts)?;
-            let (mut merged, mut block) = (Run::new(), run::Block::default());
+            let mut merged = Run::new();
+            let mut block = run::Block::default();
             while groups.advance()? {
                 block.put_key(&groups.key);
                 groups
@@ -233,7 +234,8 @@ impl Merge {
             keys.iter_mut()
                 .try_for_each(|column| sortkey::decode(&mut key, column))
                 .ok_or_else(damaged)?;
-            let (mut states, mut distinct) = (self.groups.states.iter(), self.distinct.iter_mut());
+            let mut states = self.groups.states.iter();
+            let mut distinct = self.distinct.iter_mut();
             for ((function, column), places) in
                 self.output.functions.iter().zip(figures).zip(&self.places)
             {

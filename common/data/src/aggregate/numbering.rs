@@ -114,7 +114,8 @@ impl Pairs {
 
     /// Ends the numbering, and keeps the pairs.
     pub fn close(&mut self) {
-        (self.grid, self.sparse) = (Vec::new(), None);
+        self.grid = Vec::new();
+        self.sparse = None;
     }
 
     fn make_room(&mut self, groups: usize, codes: usize, rows: usize) {
@@ -126,7 +127,8 @@ impl Pairs {
             self.sparse
                 .get_or_insert_with(|| self.pairs.iter().copied().zip(0..).collect());
         } else if self.sparse.take().is_some() || shift > self.shift {
-            (self.grid, self.shift) = (vec![VACANT; groups << shift], shift);
+            self.grid = vec![VACANT; groups << shift];
+            self.shift = shift;
             for (&(group, code), number) in self.pairs.iter().zip(0..) {
                 self.grid[(group as usize) << shift | code as usize] = number;
             }
@@ -165,8 +167,9 @@ mod tests {
     #[test]
     fn numbers_are_those_of_a_plain_map() {
         let check = |(rows, spread): (Vec<(u32, u32)>, u32)| {
-            let (mut plain, mut small, mut pairs) =
-                (HashMap::new(), SmallKeys::default(), Pairs::default());
+            let mut plain = HashMap::new();
+            let mut small = SmallKeys::default();
+            let mut pairs = Pairs::default();
             for (batch, limit) in rows.chunks(20).zip(1..) {
                 // Both counts grow, so the grid is widened, and with a wide spread given up.
                 let most = limit * spread;

@@ -60,7 +60,8 @@ pub fn put_number(out: &mut Vec<u8>, mut number: u128) {
 
 #[inline]
 pub fn take_number(input: &mut &[u8]) -> Option<u128> {
-    let (mut number, mut shift) = (0, 0);
+    let mut number = 0;
+    let mut shift = 0;
     loop {
         let byte = *input.split_off_first()?;
         number |= u128::from(byte & 127).checked_shl(shift)?;

@@ -58,7 +58,8 @@ impl State {
             Self::Sum { exact, float } => {
                 let flags = take_number(input)?;
                 if flags & 2 != 0 {
-                    let (zigzag, scale) = (take_number(input)?, (flags >> 2) as u32);
+                    let zigzag = take_number(input)?;
+                    let scale = (flags >> 2) as u32;
                     let units = (zigzag >> 1) as i128 ^ -((zigzag & 1) as i128);
                     *exact = Some(match *exact {
                         None => (units, scale),

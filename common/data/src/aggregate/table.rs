@@ -28,7 +28,8 @@ pub struct Aggregator {
 
 impl Aggregator {
     pub fn new(outputs: &[Output], zone: TimeZone) -> Self {
-        let (mut dictionaries, mut streams) = (Vec::<Dictionary>::new(), Vec::new());
+        let mut dictionaries = Vec::<Dictionary>::new();
+        let mut streams = Vec::new();
         let mut stream = |keys: Vec<Key>, accumulators: Vec<Accumulator>| {
             let shared = |key: Key| {
                 dictionaries
@@ -217,7 +218,8 @@ impl Stream {
             orders[first].clone(),
             |order, (level, &dictionary)| {
                 level.close();
-                let (left, right) = (ranks(&order), ranks(&orders[dictionary]));
+                let left = ranks(&order);
+                let right = ranks(&orders[dictionary]);
                 let rank = |&(a, b): &(u32, u32)| {
                     u64::from(left[a as usize]) << 32 | u64::from(right[b as usize])
                 };
@@ -233,7 +235,9 @@ impl Stream {
         groups: &mut impl Iterator<Item = u32>,
         dictionaries: &[Dictionary],
     ) -> Vec<u8> {
-        let (mut block, mut key, mut codes) = (run::Block::default(), Vec::new(), Vec::new());
+        let mut block = run::Block::default();
+        let mut key = Vec::new();
+        let mut codes = Vec::new();
         while !block.is_full()
             && let Some(group) = groups.next()
         {

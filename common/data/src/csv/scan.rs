@@ -105,7 +105,10 @@ impl Scanner {
         let mut all = known.map_or_else(|| self.marks(text, base), |(_, marks)| marks);
         let mut marks = all & u64::MAX << (start - base);
         // `opens` is the one place where a quote would open, or reopen, a quoted run.
-        let (mut field, mut opens, mut quoted, mut lines) = (start, start, false, 1);
+        let mut field = start;
+        let mut opens = start;
+        let mut quoted = false;
+        let mut lines = 1;
         loop {
             while marks == 0 {
                 base += BLOCK;
@@ -136,7 +139,8 @@ impl Scanner {
                         start: field,
                         end: at,
                     });
-                    (field, opens) = (at + 1, at + 1);
+                    field = at + 1;
+                    opens = at + 1;
                 }
             } else if byte == b'"' {
                 if quoted {
@@ -173,8 +177,11 @@ mod tests {
 
     /// Scans text that arrives `step` bytes at a time. `None` if a quote is left open.
     fn records(text: &str, step: usize) -> Option<Vec<Vec<String>>> {
-        let (mut scanner, mut fields, mut found) = (Scanner::new(b','), Vec::new(), Vec::new());
-        let (mut start, mut known) = (0, 0);
+        let mut scanner = Scanner::new(b',');
+        let mut fields = Vec::new();
+        let mut found = Vec::new();
+        let mut start = 0;
+        let mut known = 0;
         loop {
             match scanner.record(
                 &text.as_bytes()[..known],

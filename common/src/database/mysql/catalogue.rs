@@ -89,7 +89,8 @@ pub async fn describe(database: &mut MySql, query: &str) -> Result<Vec<ColumnInf
 }
 
 pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
-    let (dialect, (schema, bare)) = (database.dialect(), split_name(name));
+    let dialect = database.dialect();
+    let (schema, bare) = split_name(name);
     let schema = schema.map_or("DATABASE()".into(), |schema| dialect.text(schema));
     let this = format!(
         "table_schema = {schema} AND table_name = {}",

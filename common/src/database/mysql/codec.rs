@@ -63,7 +63,9 @@ pub fn decode(
         Kind::Bytes => into.push(Cell::Bytes(bytes)),
         Kind::Date => {
             let digits = integer(bytes, true)?;
-            let (year, month, day) = (digits / 10_000, digits / 100 % 100, digits % 100);
+            let year = digits / 10_000;
+            let month = digits / 100 % 100;
+            let day = digits % 100;
             match calendar::checked_days(year, month, day).filter(|_| year > 0) {
                 Some(date) => into.push(Cell::Date(date)),
                 None => into.push_text(format_args!("{year:04}-{month:02}-{day:02}")),

@@ -24,10 +24,8 @@ pub struct MySql {
 
 impl MySql {
     pub async fn connect(address: &Address) -> Result<Self> {
-        let (sign, minutes) = (
-            if address.offset < 0 { '-' } else { '+' },
-            address.offset.abs() / 60,
-        );
+        let sign = if address.offset < 0 { '-' } else { '+' };
+        let minutes = address.offset.abs() / 60;
         let options = address
             .url
             .parse::<MySqlConnectOptions>()?
@@ -151,17 +149,16 @@ impl Connection for MySql {
         let count = (VALUES_PER_INSERT / rows.columns.len())
             .max(1)
             .next_power_of_two();
-        let (row, names) = (
-            format!("({})", vec!["?"; rows.columns.len()].join(",")),
-            rows.names(self.dialect()),
-        );
+        let row = format!("({})", vec!["?"; rows.columns.len()].join(","));
+        let names = rows.names(self.dialect());
         let sql = format!(
             "INSERT INTO {} ({names}) VALUES {} {ending}",
             rows.table.sql,
             vec![row; count].join(",")
         );
         let mut bind = || {
-            let (whole, mut values) = (rows.range.len() >= count, MySqlArguments::default());
+            let whole = rows.range.len() >= count;
+            let mut values = MySqlArguments::default();
             for row in rows.range.by_ref().take(if whole { count } else { 0 }) {
                 rows.batch
                     .row(row)

@@ -14,7 +14,8 @@ use crate::database::{ColumnInfo, Table};
 const JSON: u32 = 114;
 
 fn column(name: &str, oid: u32, full_type: &str) -> ColumnInfo {
-    let (wire, size) = (Wire::of(oid), type_size(full_type));
+    let wire = Wire::of(oid);
+    let size = type_size(full_type);
     let int = |bits| Kind::Int {
         bits,
         unsigned: false,
@@ -81,7 +82,8 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
     let Some(found) = database.query(&sql).await?.pop() else {
         return Ok(None);
     };
-    let (oid, yes) = (&found[0], Value::Bool(true));
+    let oid = &found[0];
+    let yes = Value::Bool(true);
     let sql = format!(
         "SELECT attname, CASE typtype WHEN 'd' THEN typbasetype ELSE atttypid END,
                 CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END,

@@ -69,7 +69,9 @@ fn simple_values(row: &PgRow) -> Result<Vec<Value>> {
 
 /// The rows as a table named `new`, with their number from 1 in `partwise_row`.
 fn as_table(rows: &Rows<'_>) -> Result<String> {
-    let (mut arrays, mut items, mut text) = (Vec::new(), Vec::new(), String::new());
+    let mut arrays = Vec::new();
+    let mut items = Vec::new();
+    let mut text = String::new();
     for (index, (column, info)) in rows.batch.columns.iter().zip(rows.columns).enumerate() {
         let mut array = String::from("{");
         for cell in rows.range.clone().map(|row| column.get(row)) {
@@ -103,7 +105,8 @@ fn as_table(rows: &Rows<'_>) -> Result<String> {
     let names: String = (0..items.len())
         .map(|index| format!("c{index}, "))
         .collect();
-    let (items, arrays) = (items.join(", "), arrays.join(", "));
+    let items = items.join(", ");
+    let arrays = arrays.join(", ");
     Ok(format!(
         "(SELECT {items}, partwise_row FROM ROWS FROM ({arrays}) WITH ORDINALITY AS a({names}partwise_row)) AS new"
     ))
@@ -191,7 +194,8 @@ impl Connection for Postgres {
     }
 
     async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
-        let (table, names) = (&rows.table.sql, rows.names(SQL));
+        let table = &rows.table.sql;
+        let names = rows.names(SQL);
         if !ending.is_empty() || !rows.table.takes_copy {
             let new = as_table(&rows)?;
             let sql = format!(
@@ -218,7 +222,9 @@ impl Connection for Postgres {
     }
 
     async fn update(&mut self, rows: Rows<'_>, join: &Join) -> Result<Option<Vec<usize>>> {
-        let (table, new, Join { set, matching, .. }) = (&rows.table.sql, as_table(&rows)?, join);
+        let table = &rows.table.sql;
+        let new = as_table(&rows)?;
+        let Join { set, matching, .. } = join;
         let sql = format!(
             "WITH found AS (UPDATE {table} AS old SET {set} FROM {new} WHERE {matching} RETURNING new.partwise_row) \
              SELECT generate_series(1, {}) EXCEPT SELECT * FROM found ORDER BY 1",

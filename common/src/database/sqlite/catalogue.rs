@@ -37,7 +37,8 @@ pub async fn describe(database: &mut Sqlite, query: &str) -> Result<Vec<ColumnIn
             && let Some(table) = table(database, &origin.table).await?
             && let Some(declared) = table.find(&origin.name)
         {
-            (info.kind, info.type_name) = (declared.kind, declared.type_name.clone());
+            info.kind = declared.kind;
+            info.type_name = declared.type_name.clone();
         }
         columns.push(info);
     }
@@ -100,7 +101,8 @@ pub async fn table(database: &mut Sqlite, name: &str) -> Result<Option<Table>> {
         .filter(|_| table.primary_key().is_empty())
     {
         let id = &mut table.columns[at];
-        (id.nullable, id.has_default) = (false, true);
+        id.nullable = false;
+        id.has_default = true;
         table.indexes.push(Index {
             columns: vec![id.name.clone()],
             unique: true,
