@@ -4,6 +4,7 @@
 mod support;
 
 mod aggregates;
+mod bounds;
 mod chaos;
 mod cluster;
 mod copies;
@@ -20,5 +21,8 @@ mod limits;
 mod operations;
 mod programs;
 mod rejects;
+mod replay;
+mod rollback;
 mod runs;
+mod slots;
 mod writers;

@@ -60,7 +60,7 @@ fn values_never_become_sql(db: &Db) {
     );
     let site = Site::new(
         db,
-        &format!("[params]\ntext = {{}}\nlow = {{ type = \"integer\", default = -0 }}\n{job}"),
+        &format!("[params]\ntext = {{}}\nlow = {{ type = \"integer\", default = -1 }}\n{job}"),
     );
     Process::start(site.command(&site.program).args([
         "run",

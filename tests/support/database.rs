@@ -192,6 +192,38 @@ impl Db {
         );
     }
 
+    /// Copies the tables of a PostgreSQL state store aside, as they are at one moment.
+    pub fn back_up(&self) {
+        let copy = |table| format!("CREATE TABLE backup.{table} AS TABLE {table};");
+        let copies: String = self.store_tables().into_iter().map(copy).collect();
+        self.run(&format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ; CREATE SCHEMA backup; {copies} COMMIT"
+        ));
+    }
+
+    /// Goes back to that moment, as a failover to a standby that lags does. Ids are used again.
+    pub fn restore(&self) {
+        let tables = self.store_tables();
+        let mut sql = format!("TRUNCATE {} RESTART IDENTITY;", tables.join(", "));
+        for table in &tables {
+            sql += &format!("INSERT INTO {table} TABLE backup.{table};");
+        }
+        for name in ["run", "step", "reject", "partial"] {
+            sql +=
+                &format!("SELECT setval('partwise_{name}_id_seq', max(id)) FROM partwise_{name};");
+        }
+        // It may lose a deadlock to a process that is at work.
+        super::until("the restore", || self.session().try_rows(&sql).is_ok());
+    }
+
+    /// In the order of their making, so each follows those that it refers to.
+    fn store_tables(&self) -> Vec<String> {
+        self.rows(
+            "SELECT relname FROM pg_class
+             WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace ORDER BY oid",
+        )
+    }
+
     /// The URL for another account, which is made with some rights.
     pub fn account(&self, rights: &str, tables: &[&str]) -> String {
         let user = self.name.replace("partwise_test", "u");

@@ -71,3 +71,11 @@ pub fn increment_step(keys: &str) -> String {
         "sql = \"UPDATE source SET n = n + 1 WHERE :range\"\n{keys}"
     ))
 }
+
+/// Copies `source` to `copy` as one partition, slowly enough on any database to be split.
+pub fn slow_copy_step() -> String {
+    let echo = "while read -r row; do sleep 0.01; echo $row; done";
+    copy_step(&format!(
+        "partition = {{ count = 1 }}\nprocess = {{ exec = ['sh', '-c', '{echo}'] }}"
+    ))
+}

@@ -33,6 +33,7 @@ struct Lines {
     /// Connections numbered below this swallow what they are sent.
     deaf_below: usize,
     count: usize,
+    bytes: usize,
     open: HashMap<usize, [TcpStream; 2]>,
 }
 
@@ -71,15 +72,17 @@ impl Proxy {
                 [client.try_clone().unwrap(), server.try_clone().unwrap()],
             );
             drop(lines);
-            let pump =
-                |mut from: &TcpStream, mut to: &TcpStream| {
-                    let mut buffer = [0; 16 << 10];
-                    let deaf = || number < shared.lock().unwrap().deaf_below;
-                    while from.read(&mut buffer).is_ok_and(|len| {
-                        len > 0 && (deaf() || to.write_all(&buffer[..len]).is_ok())
-                    }) {}
-                    let _ = deaf() || to.shutdown(Shutdown::Both).is_ok();
-                };
+            let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+                let mut buffer = [0; 16 << 10];
+                let deaf = || number < shared.lock().unwrap().deaf_below;
+                while let Ok(len @ 1..) = from.read(&mut buffer) {
+                    shared.lock().unwrap().bytes += len;
+                    if !deaf() && to.write_all(&buffer[..len]).is_err() {
+                        break;
+                    }
+                }
+                let _ = deaf() || to.shutdown(Shutdown::Both).is_ok();
+            };
             std::thread::scope(|scope| {
                 scope.spawn(|| pump(&client, &server));
                 pump(&server, &client);
@@ -90,6 +93,11 @@ impl Proxy {
             url: url.replace(&host, &format!("127.0.0.1:{port}")),
             lines,
         }
+    }
+
+    /// How much has passed, both ways.
+    pub fn bytes(&self) -> usize {
+        self.lines.lock().unwrap().bytes
     }
 
     pub fn cut(&self) {
@@ -140,6 +148,11 @@ impl Reply {
 
     pub fn status(status: u16) -> Self {
         Self::new(status, "", "")
+    }
+
+    /// Promises more than it sends, and keeps the line open.
+    pub fn never_ending() -> Self {
+        Self(Self::cut_short().0, false)
     }
 
     /// Promises more than it sends, and hangs up.

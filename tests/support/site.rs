@@ -31,6 +31,13 @@ pub struct Outcome {
     pub stderr: String,
 }
 
+/// What a command took, in bytes.
+#[derive(Debug)]
+pub struct Cost {
+    pub memory: u64,
+    pub bytes_read: u64,
+}
+
 impl Site {
     pub fn empty() -> Self {
         Self {
@@ -129,6 +136,33 @@ impl Site {
         self.start(arguments).wait()
     }
 
+    /// Runs a command under what a line of shell sets, such as a `ulimit`.
+    #[track_caller]
+    pub fn under(&self, limits: &str, arguments: &str) -> Outcome {
+        let script = format!("{limits}; exec \"$0\" {arguments}");
+        Process::start(self.command("sh").args(["-c", &script]).arg(&self.program)).wait()
+    }
+
+    /// The kernel adds a child's figures to those of the parent that has waited for it.
+    #[track_caller]
+    pub fn measure(&self, arguments: &str) -> Cost {
+        let script = "import resource, subprocess, sys\n\
+                      subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL)\n\
+                      print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)\n\
+                      print(open('/proc/self/io').read().split()[1])";
+        let mut command = self.command("python3");
+        command
+            .args(["-c", script])
+            .arg(&self.program)
+            .args(arguments.split(' '));
+        let printed = Process::start(&mut command).wait().exits(0).stdout;
+        let mut figures = printed.lines().map(|line| line.parse().unwrap());
+        Cost {
+            memory: figures.next().unwrap(),
+            bytes_read: figures.next().unwrap(),
+        }
+    }
+
     /// Runs the job to completion, and returns its first step.
     #[track_caller]
     pub fn run(&self) -> Value {
@@ -202,6 +236,18 @@ impl Process {
     #[track_caller]
     pub fn once_it_says(self, words: &str) -> Self {
         until(words, || self.output().contains(words));
+        self
+    }
+
+    /// Waits until a failpoint has stopped it.
+    #[track_caller]
+    pub fn once_frozen(self) -> Self {
+        let status = format!("/proc/{}/status", self.child.id());
+        until("a frozen process", || {
+            std::fs::read_to_string(&status)
+                .unwrap()
+                .contains("(stopped)")
+        });
         self
     }
 
