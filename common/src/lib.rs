@@ -1,19 +1,33 @@
 //! What the coordinator and the worker both use.
 
+#[path = "../protocol/src/transport/mod.rs"]
 pub mod broker;
+#[path = "../sql/src/lib.rs"]
 pub mod database;
+#[path = "../base/src/environment.rs"]
 pub mod environment;
+#[path = "../base/src/error.rs"]
 mod error;
+#[path = "../protocol/src/events.rs"]
 pub mod events;
+#[path = "../base/src/failpoint.rs"]
 pub mod failpoint;
+#[path = "../files/src/lib.rs"]
 pub mod files;
+#[path = "../protocol/src/heartbeat.rs"]
+pub mod heartbeat;
+#[path = "../job/src/lib.rs"]
 pub mod job;
-pub mod leaf;
+#[path = "../plan/src/lib.rs"]
 pub mod plan;
-pub mod presence;
+#[path = "../protocol/src/checkpoint.rs"]
 pub mod progress;
+#[path = "../protocol/src/store/mod.rs"]
 pub mod store;
+#[path = "../protocol/src/claim.rs"]
 pub mod tenure;
+#[path = "../protocol/src/work_thread.rs"]
+pub mod work_thread;
 
 pub use error::{Class, Context, Error, Result};
 

@@ -10,24 +10,23 @@ use partwise_common::store::{Held, Run, RunState, StepRow, StepState, Store};
 use partwise_common::tenure::{stale_tokens, take_over};
 use partwise_common::{Class, Result, bail, failpoint};
 
-use crate::chore::Chore;
+use crate::step_task::StepTask;
 
 /// How long the owners of a stopping step's partitions get to end their chunks by themselves.
 const GRACE: Duration = Duration::from_secs(1);
 const FENCED_AT_ONCE: usize = 500;
 
 /// Completes a step whose partitions all have, or gives it its merge first.
-pub async fn close(chore: Chore, merges: bool) -> Result<()> {
-    let store = chore.coordinator.store();
-    let step = chore.step.id;
-    let completed = check_account(&chore).await?;
+pub async fn close(task: StepTask, merges: bool) -> Result<()> {
+    let store = task.coordinator.store();
+    let step = task.step.id;
+    let completed = check_account(&task).await?;
     if merges && store.add_merge(step).await? {
         return Ok(());
     }
-    chore
-        .persist(async || check_ledger(&chore, completed).await)
+    task.persist(async || check_ledger(&task, completed).await)
         .await?;
-    match chore.persist(async || late_rows(&chore).await).await {
+    match task.persist(async || late_rows(&task).await).await {
         Ok(0) => {}
         Ok(rows) => {
             store
@@ -50,12 +49,12 @@ pub async fn close(chore: Chore, merges: bool) -> Result<()> {
     }
     failpoint::reach("before-step-ends")?;
     store.drop_partials(step).await?;
-    chore.move_to(StepState::Completed, None).await
+    task.move_to(StepState::Completed, None).await
 }
 
 /// Returns how many partitions the ledger must know. A replay's run has cleared those before it.
-async fn check_account(chore: &Chore) -> Result<i64> {
-    let has_rows = chore.run.file.job.steps[chore.position].read.is_some();
+async fn check_account(task: &StepTask) -> Result<i64> {
+    let has_rows = task.run.file.job.steps[task.position].read.is_some();
     let mut tiling = 0u32;
     let mut unbalanced = None;
     let mut completed = Some(0);
@@ -68,12 +67,8 @@ async fn check_account(chore: &Chore) -> Result<i64> {
             unbalanced = Some((part, counts));
         }
     };
-    chore
-        .coordinator
-        .store()
-        .account(chore.step.id, each)
-        .await?;
-    if chore
+    task.coordinator.store().account(task.step.id, each).await?;
+    if task
         .step
         .layout
         .as_ref()
@@ -93,17 +88,17 @@ async fn check_account(chore: &Chore) -> Result<i64> {
     Ok(completed.unwrap_or(0))
 }
 
-async fn check_ledger(chore: &Chore, completed: i64) -> Result<()> {
-    let run = &chore.run;
-    let job = &chore.run.file.job;
+async fn check_ledger(task: &StepTask, completed: i64) -> Result<()> {
+    let run = &task.run;
+    let job = &task.run.file.job;
     let Some(name) = job
-        .target(&job.steps[chore.position])
+        .target(&job.steps[task.position])
         .filter(|_| completed > 1)
     else {
         return Ok(());
     };
-    let mut target = Database::open(&run.address(name, None)?, &chore.notice).await?;
-    let known = ledger::completed(&mut target, run, chore.step.id).await?;
+    let mut target = Database::open(&run.address(name, None)?, &task.notice).await?;
+    let known = ledger::completed(&mut target, run, task.step.id).await?;
     target.close().await;
     if known < completed {
         bail!(
@@ -115,8 +110,8 @@ async fn check_ledger(chore: &Chore, completed: i64) -> Result<()> {
     Ok(())
 }
 
-async fn late_rows(chore: &Chore) -> Result<u64> {
-    let Some(layout) = chore
+async fn late_rows(task: &StepTask) -> Result<u64> {
+    let Some(layout) = task
         .step
         .layout
         .as_ref()
@@ -127,25 +122,19 @@ async fn late_rows(chore: &Chore) -> Result<u64> {
     let mut sessions = Sessions::default();
     sessions
         .open(
-            &chore.run,
-            &chore.run.file.job.steps[chore.position],
-            &chore.notice,
+            &task.run,
+            &task.run.file.job.steps[task.position],
+            &task.notice,
         )
         .await?;
-    let plan = Plan::compile(
-        chore.run.clone(),
-        chore.position,
-        Some(layout),
-        &mut sessions,
-    )
-    .await?;
+    let plan = Plan::compile(task.run.clone(), task.position, Some(layout), &mut sessions).await?;
     let above = Range {
         from: layout.ceiling.clone(),
         ..Range::default()
     };
     // Without an index, the look would cost as much as the step.
-    let count = match plan.walk().filter(|walk| walk.indexed) {
-        Some(walk) => walk.count(sessions.walked()?, &above).await?,
+    let count = match plan.keyset().filter(|keyset| keyset.indexed) {
+        Some(keyset) => keyset.count(sessions.walked()?, &above).await?,
         None => 0,
     };
     sessions.close().await;
@@ -153,24 +142,23 @@ async fn late_rows(chore: &Chore) -> Result<u64> {
 }
 
 /// A step has failed or is cancelled only once none of its chunks can commit any more.
-pub async fn seal(chore: Chore, state: StepState) -> Result<()> {
-    let store = chore.coordinator.store();
-    let step = chore.step.id;
+pub async fn seal(task: StepTask, state: StepState) -> Result<()> {
+    let store = task.coordinator.store();
+    let step = task.step.id;
     let began = Instant::now();
     while began.elapsed() < GRACE && store.unfinished(step, 0).await?.running > 0 {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    let seized = store.seize(&chore.driving, step).await?;
+    let seized = store.seize(&task.driving, step).await?;
     failpoint::reach("before-seal")?;
     for parts in seized.chunks(FENCED_AT_ONCE) {
         // A step that has failed for an outage has waited long enough.
-        let patient = !chore.step.waited_out;
+        let patient = !task.step.waited_out;
         let fenced = if patient {
-            chore
-                .persist(async || fence(&chore, parts.to_vec()).await)
+            task.persist(async || fence(&task, parts.to_vec()).await)
                 .await
         } else {
-            fence(&chore, parts.to_vec()).await
+            fence(&task, parts.to_vec()).await
         };
         match fenced {
             Err(cause) if cause.class == Class::Superseded => return Err(cause),
@@ -188,20 +176,20 @@ pub async fn seal(chore: Chore, state: StepState) -> Result<()> {
             Ok(()) => {}
         }
     }
-    chore.move_to(state, None).await
+    task.move_to(state, None).await
 }
 
-async fn fence(chore: &Chore, mut parts: Vec<Held>) -> Result<()> {
-    let run = &chore.run;
-    let job = &chore.run.file.job;
-    let step = &job.steps[chore.position];
+async fn fence(task: &StepTask, mut parts: Vec<Held>) -> Result<()> {
+    let run = &task.run;
+    let job = &task.run.file.job;
+    let step = &job.steps[task.position];
     if let Some(name) = job.target(step) {
-        let mut target = Database::open(&run.address(name, None)?, &chore.notice).await?;
+        let mut target = Database::open(&run.address(name, None)?, &task.notice).await?;
         take_over(&mut target, run, &mut parts).await?;
         target.close().await;
     }
     if let Some(name) = job.source(step).filter(|_| step.sql.is_none())
-        && let Ok(mut source) = Database::open(&run.address(name, None)?, &chore.notice).await
+        && let Ok(mut source) = Database::open(&run.address(name, None)?, &task.notice).await
     {
         for token in stale_tokens(&parts) {
             source.evict(&format!("{token} read")).await?;
@@ -209,7 +197,7 @@ async fn fence(chore: &Chore, mut parts: Vec<Held>) -> Result<()> {
         source.close().await;
     }
     for held in &parts {
-        chore.coordinator.store().adopt(held).await?;
+        task.coordinator.store().adopt(held).await?;
     }
     Ok(())
 }
@@ -233,28 +221,28 @@ async fn clear_ledgers(store: &Store, run: &Run, notice: &Notice) -> Result<()> 
     Ok(())
 }
 
-pub async fn end_run(chore: Chore, from: RunState, to: RunState) -> Result<()> {
-    let store = chore.coordinator.store();
+pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()> {
+    let store = task.coordinator.store();
     // A failed run goes on from its ledger, and so does a step that was skipped after it had begun.
     let unfinished = |step: &StepRow| {
-        chore.run.skip.contains(&step.name)
+        task.run.skip.contains(&step.name)
             && step.state == StepState::Skipped
             && step.layout.is_some()
     };
     if to == RunState::Cancelled
-        || to == RunState::Completed && !store.steps(chore.run.id).await?.iter().any(unfinished)
+        || to == RunState::Completed && !store.steps(task.run.id).await?.iter().any(unfinished)
     {
         failpoint::reach("before-clean-up")?;
-        store.touch(&chore.driving).await?;
-        let clear = async || clear_ledgers(store, &chore.run, &chore.notice).await;
+        store.touch(&task.driving).await?;
+        let clear = async || clear_ledgers(store, &task.run, &task.notice).await;
         if let Err(cause) = if to == RunState::Completed {
-            chore.persist(clear).await
+            task.persist(clear).await
         } else {
             clear().await
         } {
             store
                 .warn(
-                    chore.step.id,
+                    task.step.id,
                     &format!(
                         "the run's rows are still in {}; `partwise prune` removes them: {cause}",
                         ledger::TABLE
@@ -264,9 +252,9 @@ pub async fn end_run(chore: Chore, from: RunState, to: RunState) -> Result<()> {
         }
         failpoint::reach("after-clean-up")?;
     }
-    store.end_run(&chore.driving, from, to).await?;
-    chore.coordinator.presence.trouble.set(None);
-    tracing::info!(run = chore.run.id, "run {}", to.word());
+    store.end_run(&task.driving, from, to).await?;
+    task.coordinator.heartbeat.trouble.set(None);
+    tracing::info!(run = task.run.id, "run {}", to.word());
     Ok(())
 }
 

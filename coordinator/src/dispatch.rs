@@ -7,7 +7,7 @@ use partwise_common::broker::{Offer, Report};
 use partwise_common::store::Unfinished;
 use partwise_common::{Result, failpoint};
 
-use crate::chore::Chore;
+use crate::step_task::StepTask;
 
 /// Tiny partitions go in groups that take about this long.
 const GROUP_MICROS: u64 = 200_000;
@@ -42,12 +42,12 @@ impl Dispatcher {
         report.micros > 0
     }
 
-    pub async fn dispatch(&mut self, chore: &Chore) -> Result<Unfinished> {
-        let coordinator = &chore.coordinator;
-        let step = &chore.step;
+    pub async fn dispatch(&mut self, task: &StepTask) -> Result<Unfinished> {
+        let coordinator = &task.coordinator;
+        let step = &task.step;
         let store = coordinator.store();
-        let presence = &coordinator.presence;
-        if presence.trusts_leases()
+        let heartbeat = &coordinator.heartbeat;
+        if heartbeat.trusts_leases()
             && self
                 .reclaimed
                 .is_none_or(|time| time.elapsed() >= RECLAIM_EVERY)
@@ -55,7 +55,7 @@ impl Dispatcher {
             store.bury_dead().await?;
             if let count @ 1.. = store.reclaim(step.id).await? {
                 tracing::warn!(
-                    run = chore.run.id,
+                    run = task.run.id,
                     step = step.name,
                     "took back {count} partitions from a process that died or stopped answering"
                 );
@@ -63,7 +63,7 @@ impl Dispatcher {
             self.reclaimed = Some(Instant::now());
         }
         let (slots, idle) = store
-            .slots((!coordinator.transport.is_shared()).then_some(&presence.process.id))
+            .slots((!coordinator.transport.is_shared()).then_some(&heartbeat.process.id))
             .await?;
         let group = if step.max_running.is_some() {
             1
@@ -114,7 +114,7 @@ impl Dispatcher {
             self.next_offers(step.id, &left.ready, room, group, slots)
         };
         if !offers.is_empty() {
-            left.failure = self.publish(chore, offers).await?;
+            left.failure = self.publish(task, offers).await?;
         }
         let hungry = if left.any_pending || left.running == 0 {
             0
@@ -157,11 +157,11 @@ impl Dispatcher {
     }
 
     /// Returns the step's failure, if the broker has been down for longer than it waits.
-    async fn publish(&mut self, chore: &Chore, offers: Vec<Offer>) -> Result<Option<String>> {
-        let store = chore.coordinator.store();
-        let step = chore.step.id;
+    async fn publish(&mut self, task: &StepTask, offers: Vec<Offer>) -> Result<Option<String>> {
+        let store = task.coordinator.store();
+        let step = task.step.id;
         failpoint::reach("before-offer")?;
-        let Err(cause) = chore.coordinator.transport.offer(&offers).await else {
+        let Err(cause) = task.coordinator.transport.offer(&offers).await else {
             failpoint::reach("after-offer")?;
             self.out.extend(
                 offers
@@ -176,7 +176,7 @@ impl Dispatcher {
         store
             .set_waiting(step, Some(&format!("an outage to end: {cause}")))
             .await?;
-        let patience = chore.run.file.job.steps[chore.position].retry_for();
+        let patience = task.run.file.job.steps[task.position].retry_for();
         let lasted = self.broker_down.get_or_insert_with(Instant::now).elapsed();
         Ok((lasted >= patience).then(|| cause.waited_out(patience).message))
     }

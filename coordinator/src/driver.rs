@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use partwise_common::database::Notice;
 use partwise_common::store::{Driving, Run, RunState, StepRow, StepState};
-use partwise_common::{Class, Error, Result, leaf};
+use partwise_common::{Class, Error, Result, work_thread};
 use tokio::task::{JoinError, JoinSet};
 
-use crate::chore::{Chore, RETRY_AFTER};
 use crate::decide::{Action, decide};
 use crate::dispatch::Dispatcher;
+use crate::step_task::{RETRY_AFTER, StepTask};
 use crate::{Coordinator, closing, merge, planning};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -22,8 +22,8 @@ const WHOLE_RUN: i64 = 0;
 #[derive(Default)]
 struct Tended {
     dispatcher: Dispatcher,
-    /// The chore under way, with the step's state when it began, and what it waits for.
-    chore: Option<(StepState, tokio::task::AbortHandle, Notice)>,
+    /// The task under way, with the step's state when it began, and what it waits for.
+    task: Option<(StepState, tokio::task::AbortHandle, Notice)>,
     shown: Option<String>,
 }
 
@@ -32,7 +32,7 @@ pub struct Driver {
     id: i64,
     run: Option<Arc<Run>>,
     steps: HashMap<i64, Tended>,
-    chores: JoinSet<(i64, Result<()>)>,
+    tasks: JoinSet<(i64, Result<()>)>,
     announced: bool,
 }
 
@@ -49,7 +49,7 @@ impl Driver {
             id,
             run: None,
             steps: HashMap::new(),
-            chores: JoinSet::new(),
+            tasks: JoinSet::new(),
             announced: false,
         }
     }
@@ -77,7 +77,7 @@ impl Driver {
             loop {
                 tokio::select! {
                     () = &mut wake => break,
-                    Some(ended) = self.chores.join_next_with_id() => break self.chore_ended(ended),
+                    Some(ended) = self.tasks.join_next_with_id() => break self.chore_ended(ended),
                     Ok(report) = reports.recv() => if let Some(step) = self.steps.get_mut(&report.step) && step.dispatcher.hear(&report) {
                         break;
                     },
@@ -96,7 +96,7 @@ impl Driver {
 
     async fn turn(&mut self) -> Result<Turn> {
         let store = self.coordinator.store().clone();
-        let me = self.coordinator.presence.process.id.clone();
+        let me = self.coordinator.heartbeat.process.id.clone();
         let row = store.run_row(self.id).await?;
         if row.settled || row.state == RunState::Paused && row.owner.as_ref() != Some(&me) {
             if let Some(run) = self
@@ -115,7 +115,7 @@ impl Driver {
             self.forget();
             store.bury_dead().await?;
             let acquired =
-                self.coordinator.presence.trusts_leases() && store.acquire(self.id, &me).await?;
+                self.coordinator.heartbeat.trusts_leases() && store.acquire(self.id, &me).await?;
             return Ok(if acquired { Turn::Again } else { Turn::Wait });
         }
         let run = self.definition(row.revision).await?;
@@ -151,11 +151,11 @@ impl Driver {
         let seen: Vec<_> = steps.iter().map(|step| (step.state, step.age)).collect();
         let mut turn = Turn::Wait;
         for action in decide(&run.file.job, &run.skip, (row.state, row.age), &seen) {
-            let chore = |position: usize| {
+            let task = |position: usize| {
                 let coordinator = self.coordinator.clone();
                 let driving = driving.clone();
                 let run = run.clone();
-                Chore {
+                StepTask {
                     coordinator,
                     driving,
                     run,
@@ -181,17 +181,15 @@ impl Driver {
                             format!("{reason}. It was waiting for {waited}")
                         })
                     });
-                    chore(step).move_to(state, reason.as_deref()).await?;
+                    task(step).move_to(state, reason.as_deref()).await?;
                     turn = Turn::Again;
                 }
-                Action::Advance(step) => self.advance(chore(step)).await?,
-                Action::Seal(step, state) => {
-                    self.start(steps[step].id, chore(step), move |chore| {
-                        closing::seal(chore, state)
-                    })
-                }
-                Action::End(state) => self.start(WHOLE_RUN, chore(0), move |chore| {
-                    closing::end_run(chore, row.state, state)
+                Action::Advance(step) => self.advance(task(step)).await?,
+                Action::Seal(step, state) => self.start(steps[step].id, task(step), move |task| {
+                    closing::seal(task, state)
+                }),
+                Action::End(state) => self.start(WHOLE_RUN, task(0), move |task| {
+                    closing::end_run(task, row.state, state)
                 }),
             }
         }
@@ -211,7 +209,7 @@ impl Driver {
 
     fn forget(&mut self) {
         self.steps.clear();
-        self.chores.abort_all();
+        self.tasks.abort_all();
     }
 
     /// A paused run is let go once its partitions have been handed back.
@@ -225,16 +223,16 @@ impl Driver {
             }
         }
         store
-            .let_go(self.id, &self.coordinator.presence.process.id)
+            .let_go(self.id, &self.coordinator.heartbeat.process.id)
             .await?;
         Ok(Turn::Again)
     }
 
-    async fn advance(&mut self, chore: Chore) -> Result<()> {
-        let id = chore.step.id;
-        let step = &chore.run.file.job.steps[chore.position];
-        if chore.step.layout.is_none() {
-            self.start(id, chore, planning::plan);
+    async fn advance(&mut self, task: StepTask) -> Result<()> {
+        let id = task.step.id;
+        let step = &task.run.file.job.steps[task.position];
+        if task.step.layout.is_none() {
+            self.start(id, task, planning::plan);
             return Ok(());
         }
         let left = self
@@ -242,18 +240,18 @@ impl Driver {
             .entry(id)
             .or_default()
             .dispatcher
-            .dispatch(&chore)
+            .dispatch(&task)
             .await?;
         if let Some(failure) = left.failure {
-            chore.move_to(StepState::Stopping, Some(&failure)).await?;
+            task.move_to(StepState::Stopping, Some(&failure)).await?;
         } else if left.running == 0
             && left.ready.first().is_some_and(|(part, _)| *part == 0)
-            && !chore.step.resting
+            && !task.step.resting
         {
-            self.start(id, chore, merge::merge);
+            self.start(id, task, merge::merge);
         } else if left.running == 0 && !left.any_pending {
             let merges = step.merges();
-            self.start(id, chore, move |chore| closing::close(chore, merges));
+            self.start(id, task, move |task| closing::close(task, merges));
         }
         Ok(())
     }
@@ -262,35 +260,34 @@ impl Driver {
     fn start<F: Future<Output = Result<()>>>(
         &mut self,
         id: i64,
-        chore: Chore,
-        work: impl FnOnce(Chore) -> F + Send + 'static,
+        task: StepTask,
+        work: impl FnOnce(StepTask) -> F + Send + 'static,
     ) {
         let tended = self.steps.entry(id).or_default();
-        match &tended.chore {
-            Some((state, ..)) if *state == chore.step.state => return,
+        match &tended.task {
+            Some((state, ..)) if *state == task.step.state => return,
             Some((_, outdated, _)) => outdated.abort(),
             None => {}
         }
-        let state = chore.step.state;
-        let notice = chore.notice.clone();
-        let thread = leaf::spawn("chore", move || async move {
-            match leaf::catch_panic(work(chore.clone())).await {
+        let state = task.step.state;
+        let notice = task.notice.clone();
+        let thread = work_thread::spawn("task", move || async move {
+            match work_thread::catch_panic(work(task.clone())).await {
                 Err(cause)
-                    if chore.step.state == StepState::Running
+                    if task.step.state == StepState::Running
                         && cause.class != Class::Superseded
                         && !cause.passes() =>
                 {
-                    chore
-                        .move_to(StepState::Stopping, Some(&cause.message))
+                    task.move_to(StepState::Stopping, Some(&cause.message))
                         .await
                 }
                 Err(cause) => tokio::time::sleep(RETRY_AFTER).map(|()| Err(cause)).await,
                 done => done,
             }
         });
-        tended.chore = Some((
+        tended.task = Some((
             state,
-            self.chores.spawn(async move { (id, thread.await) }),
+            self.tasks.spawn(async move { (id, thread.await) }),
             notice,
         ));
     }
@@ -300,7 +297,7 @@ impl Driver {
             return;
         };
         if let Some(tended) = self.steps.get_mut(&step) {
-            tended.chore.take_if(|(_, handle, _)| handle.id() == task);
+            tended.task.take_if(|(_, handle, _)| handle.id() == task);
         }
         if let Some(cause) = outcome
             .err()
@@ -312,13 +309,10 @@ impl Driver {
 
     async fn show_waiting(&mut self) -> Result<()> {
         for (&step, tended) in &mut self.steps {
-            let reason = tended
-                .chore
-                .as_ref()
-                .and_then(|(_, _, notice)| notice.get());
+            let reason = tended.task.as_ref().and_then(|(_, _, notice)| notice.get());
             if reason != tended.shown {
                 match step {
-                    WHOLE_RUN => self.coordinator.presence.trouble.set(reason.clone()),
+                    WHOLE_RUN => self.coordinator.heartbeat.trouble.set(reason.clone()),
                     _ => {
                         self.coordinator
                             .store()

@@ -5,7 +5,7 @@ use partwise_common::store::{NewRun, Reopening, RunRow, RunState, StepState, Sto
 use partwise_common::{Class, Result, bail};
 use uuid::Uuid;
 
-use crate::mend;
+use crate::job_changes;
 
 pub struct Request<'a> {
     pub file: &'a JobFile,
@@ -136,7 +136,7 @@ async fn reopen(
             run.id
         );
     }
-    let mending = mend::check(store, &run, file).await?;
+    let mending = job_changes::check(store, &run, file).await?;
     store
         .reopen(
             row,

@@ -1,16 +1,16 @@
 //! The coordinator: plan, dispatch, reclaim, merge.
 
-mod chore;
 mod closing;
 mod decide;
 mod dispatch;
 mod driver;
+mod job_changes;
 pub mod launch;
-mod mend;
 mod merge;
 mod planning;
 pub mod preview;
 pub mod schedule;
+mod step_task;
 pub mod web;
 
 use std::collections::HashSet;
@@ -21,7 +21,7 @@ pub use closing::prune;
 use partwise_common::Result;
 use partwise_common::broker::Transport;
 use partwise_common::events::Listeners;
-use partwise_common::presence::Presence;
+use partwise_common::heartbeat::Heartbeat;
 use partwise_common::store::Store;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -31,14 +31,14 @@ const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Coordinator {
-    pub presence: Arc<Presence>,
+    pub heartbeat: Arc<Heartbeat>,
     pub transport: Arc<dyn Transport>,
     pub listeners: Listeners,
 }
 
 impl Coordinator {
     fn store(&self) -> &Store {
-        &self.presence.store
+        &self.heartbeat.store
     }
 
     /// Sees a run to its end or its pause. While another process drives it, stands by to take over.
@@ -70,12 +70,12 @@ impl Coordinator {
                 let coordinator = self.clone();
                 drivers.spawn(async move {
                     if let Err(cause) =
-                        partwise_common::leaf::catch_panic(coordinator.drive(run)).await
+                        partwise_common::work_thread::catch_panic(coordinator.drive(run)).await
                     {
                         tracing::error!(run, "{cause}");
                         let _ = coordinator
                             .store()
-                            .let_go(run, &coordinator.presence.process.id)
+                            .let_go(run, &coordinator.heartbeat.process.id)
                             .await;
                         tokio::time::sleep(RETRY_AFTER_ERROR).await;
                     }
@@ -89,8 +89,8 @@ impl Coordinator {
     async fn find_work(&self) -> Result<Vec<i64>> {
         self.store().bury_dead().await?;
         schedule::fire_due(self.store()).await?;
-        if self.presence.trusts_leases() {
-            self.store().undriven_runs(&self.presence.process.id).await
+        if self.heartbeat.trusts_leases() {
+            self.store().undriven_runs(&self.heartbeat.process.id).await
         } else {
             Ok(Vec::new())
         }

@@ -135,11 +135,13 @@ async fn examine(
     rehearse(&plan, &mut sessions).await?;
     let (layout, scopes) = crate::planning::partitions(&plan, &mut sessions, slots).await?;
     for scope in scopes.iter().take(SHOWN) {
-        let rows = match (scope, plan.walk()) {
+        let rows = match (scope, plan.keyset()) {
             (Scope::Keys(_), _) if layout.dense && layout.rows > Some(1_000_000) => {
                 layout.rows.map(|rows| rows / scopes.len() as u64)
             }
-            (Scope::Keys(range), Some(walk)) => Some(walk.count(sessions.walked()?, range).await?),
+            (Scope::Keys(range), Some(keyset)) => {
+                Some(keyset.count(sessions.walked()?, range).await?)
+            }
             _ => None,
         };
         let bytes = if let Scope::Files(files) = scope {
@@ -213,16 +215,16 @@ async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
         Work::Command(arguments) => return plan.arguments(arguments).map(drop),
         Work::Assert(query) => return explain(sessions.walked()?, query).await,
         Work::Sql {
-            statements, walk, ..
+            statements, keyset, ..
         } => {
             let database = sessions.walked()?;
             for statement in statements
                 .iter()
                 .take_while(|statement| statement.changes_rows())
             {
-                let sql = statement.render(|placeholder| match (placeholder, walk) {
-                    (Placeholder::Range(alias), Some(walk)) => {
-                        Ok(walk.condition(&Range::default(), alias))
+                let sql = statement.render(|placeholder| match (placeholder, keyset) {
+                    (Placeholder::Range(alias), Some(keyset)) => {
+                        Ok(keyset.condition(&Range::default(), alias))
                     }
                     (other, _) => plan::parameter(&other, database.dialect(), params),
                 })?;
@@ -239,7 +241,7 @@ async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
             &format!(
                 "SELECT {} {}",
                 items.join(", "),
-                table.walk.rest(&Range::default())
+                table.keyset.rest(&Range::default())
             ),
         )
         .await?;

@@ -9,7 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use partwise_common::presence::Presence;
+use partwise_common::heartbeat::Heartbeat;
 use partwise_common::store::status::{RunStatus, WorkerStatus};
 use partwise_common::{Class, Error};
 
@@ -48,7 +48,7 @@ impl IntoResponse for Failure {
     }
 }
 
-type Shared = State<Arc<Presence>>;
+type Shared = State<Arc<Heartbeat>>;
 
 /// For a process that waits for its store: a restart would not bring that back.
 pub fn routes_while_starting() -> Router {
@@ -58,12 +58,12 @@ pub fn routes_while_starting() -> Router {
 }
 
 /// Every process has the probes and its own metrics. A coordinator has the page and the store's too.
-pub fn routes(presence: Arc<Presence>) -> Router {
+pub fn routes(heartbeat: Arc<Heartbeat>) -> Router {
     let mut router = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics));
-    if presence.process.role == "coordinator" {
+    if heartbeat.process.role == "coordinator" {
         let asset = |kind, text: &'static str| {
             get((
                 [
@@ -94,36 +94,36 @@ pub fn routes(presence: Arc<Presence>) -> Router {
             .route("/api/workers", get(workers))
             .route("/page/runs/{id}", get(details));
     }
-    router.with_state(presence)
+    router.with_state(heartbeat)
 }
 
 /// The broker has no say here: its outage is waited out, and restarting pods would not end it.
-async fn ready(State(presence): Shared) -> (StatusCode, &'static str) {
-    if presence.reaches_store() {
+async fn ready(State(heartbeat): Shared) -> (StatusCode, &'static str) {
+    if heartbeat.reaches_store() {
         (StatusCode::OK, "ok\n")
     } else {
         STORE_DOWN
     }
 }
 
-async fn runs(State(presence): Shared) -> Result<Json<Vec<RunStatus>>, Failure> {
-    Ok(Json(presence.store.recent_runs(RECENT_RUNS).await?))
+async fn runs(State(heartbeat): Shared) -> Result<Json<Vec<RunStatus>>, Failure> {
+    Ok(Json(heartbeat.store.recent_runs(RECENT_RUNS).await?))
 }
 
-async fn run(State(presence): Shared, Path(id): Path<i64>) -> Result<Json<RunStatus>, Failure> {
-    Ok(Json(presence.store.status(id).await?))
+async fn run(State(heartbeat): Shared, Path(id): Path<i64>) -> Result<Json<RunStatus>, Failure> {
+    Ok(Json(heartbeat.store.status(id).await?))
 }
 
-async fn workers(State(presence): Shared) -> Result<Json<Vec<WorkerStatus>>, Failure> {
-    Ok(Json(presence.store.workers().await?))
+async fn workers(State(heartbeat): Shared) -> Result<Json<Vec<WorkerStatus>>, Failure> {
+    Ok(Json(heartbeat.store.workers().await?))
 }
 
 /// For the page alone; its shape may change.
 async fn details(
-    State(presence): Shared,
+    State(heartbeat): Shared,
     Path(id): Path<i64>,
 ) -> Result<Json<serde_json::Value>, Failure> {
-    let store = &presence.store;
+    let store = &heartbeat.store;
     let mut grids = Vec::new();
     for step in store.steps(id).await? {
         grids.push(store.grid(step.id).await?);
@@ -136,17 +136,17 @@ async fn details(
     ))
 }
 
-async fn metrics(State(presence): Shared) -> impl IntoResponse {
+async fn metrics(State(heartbeat): Shared) -> impl IntoResponse {
     let own = [
-        ("slots", presence.process.slots),
-        ("claims", presence.busy()),
-        ("store_up", presence.reaches_store().into()),
+        ("slots", heartbeat.process.slots),
+        ("claims", heartbeat.busy()),
+        ("store_up", heartbeat.reaches_store().into()),
     ];
     let mut gauges: Vec<_> = own
         .map(|(name, figure)| (name.to_owned(), String::new(), figure as i64))
         .into();
-    if presence.process.role == "coordinator" {
-        let asked = tokio::time::timeout(GAUGES_WITHIN, presence.store.gauges()).await;
+    if heartbeat.process.role == "coordinator" {
+        let asked = tokio::time::timeout(GAUGES_WITHIN, heartbeat.store.gauges()).await;
         gauges.extend(asked.into_iter().flatten().flatten());
         let states = [
             (

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use partwise_common::job::{JobFile, Params, suggest};
 use partwise_common::store::Store;
-use partwise_common::{Result, bail, leaf};
+use partwise_common::{Result, bail, work_thread};
 
 use super::arguments::{Format, JobArguments, Settings};
 use super::output::{self, number, plain, print, span, table};
@@ -221,7 +221,7 @@ pub async fn plan(settings: &Settings, job: JobArguments, format: Format) -> Res
     let params = Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?;
     let slots = node::slots(settings);
     super::running::check_databases(&file)?;
-    let steps = leaf::spawn("plan", move || {
+    let steps = work_thread::spawn("plan", move || {
         partwise_coordinator::preview::preview(file, params, slots)
     })
     .await?;

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use partwise_common::presence::Presence;
+use partwise_common::heartbeat::Heartbeat;
 use partwise_common::store::Store;
 use partwise_common::{Result, bail, broker, error};
 use partwise_coordinator::{Coordinator, web};
@@ -116,7 +116,7 @@ impl Node {
             return Err(cause);
         }
         let works = role == "worker" || role != "cancel" && !transport.is_shared();
-        let presence = Presence::join(
+        let heartbeat = Heartbeat::join(
             store,
             role,
             if works { slots(settings) } else { 0 },
@@ -127,12 +127,12 @@ impl Node {
         // Whoever starts `run` or `coordinator` without a broker runs their own jobs.
         options.allow_exec |= role != "worker";
         let coordinator = Coordinator {
-            presence: presence.clone(),
+            heartbeat: heartbeat.clone(),
             transport: transport.clone(),
             listeners: options.listeners.clone(),
         };
         let workers =
-            works.then(|| tokio::spawn(Worker::run(presence, transport, options, stop.clone())));
+            works.then(|| tokio::spawn(Worker::run(heartbeat, transport, options, stop.clone())));
         Ok(Self {
             coordinator,
             stop,
@@ -150,7 +150,7 @@ impl Node {
                 .and_then(Result::ok),
             None => None,
         };
-        self.coordinator.presence.leave().await;
+        self.coordinator.heartbeat.leave().await;
         drained.unwrap_or(Ok(()))
     }
 
@@ -178,15 +178,15 @@ impl Node {
         };
         let node = Self::start(settings, options, store, role, stop).await?;
         started.cancel();
-        let presence = &node.coordinator.presence;
+        let heartbeat = &node.coordinator.heartbeat;
         tracing::info!(
-            name = presence.process.name,
-            slots = presence.process.slots,
+            name = heartbeat.process.name,
+            slots = heartbeat.process.slots,
             "{role} is up"
         );
         if let Some(listener) = listener {
             tracing::info!("listening on http://{}", listener.local_addr()?);
-            tokio::spawn(axum::serve(listener, web::routes(presence.clone())).into_future());
+            tokio::spawn(axum::serve(listener, web::routes(heartbeat.clone())).into_future());
         }
         Ok(Some(node))
     }

@@ -2,7 +2,7 @@
 
 use partwise_common::job::{JobFile, Span};
 use partwise_common::store::{RunState, Store};
-use partwise_common::{Result, bail, leaf};
+use partwise_common::{Result, bail, work_thread};
 use partwise_coordinator::schedule;
 use partwise_worker::Options;
 use tokio_util::sync::CancellationToken;
@@ -87,7 +87,7 @@ pub async fn prune(store: Store, older_than: Span) -> Result<Exit> {
         print(format!("removed {removed} runs"));
         Ok(exit)
     };
-    leaf::spawn("prune", pruning).await
+    work_thread::spawn("prune", pruning).await
 }
 
 #[derive(serde::Serialize)]

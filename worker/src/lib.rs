@@ -1,14 +1,14 @@
 //! The worker: claim, read, process, write.
 
 mod child;
+mod chunk_loop;
 mod pace;
-mod partition;
 mod pipeline;
-mod process;
 mod row;
 mod sink;
 mod slot;
 mod source;
+mod transform;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use std::time::Duration;
 
 use partwise_common::broker::{Delivery, Offer, Report, Transport};
 use partwise_common::events::Listeners;
+use partwise_common::heartbeat::Heartbeat;
 use partwise_common::job::{Process, Step};
-use partwise_common::presence::Presence;
 use partwise_common::store::Run;
-use partwise_common::{Class, Error, Result, failpoint, leaf};
+use partwise_common::{Class, Error, Result, failpoint, work_thread};
 pub use row::{BoxError, Processor, Row};
 use slot::{Assignment, Slot};
 use tokio::sync::{mpsc, oneshot};
@@ -37,10 +37,10 @@ pub struct Options {
 }
 
 pub struct Worker {
-    presence: Arc<Presence>,
+    heartbeat: Arc<Heartbeat>,
     transport: Arc<dyn Transport>,
     options: Options,
-    successes: process::Successes,
+    successes: transform::Successes,
     /// Tells every slot to end its chunk and hand its partitions back.
     stop: CancellationToken,
 }
@@ -48,13 +48,13 @@ pub struct Worker {
 impl Worker {
     /// Works until told to stop, and then until every slot has handed its partitions back.
     pub async fn run(
-        presence: Arc<Presence>,
+        heartbeat: Arc<Heartbeat>,
         transport: Arc<dyn Transport>,
         options: Options,
         stop: CancellationToken,
     ) -> Result<()> {
         let worker = Arc::new(Self {
-            presence,
+            heartbeat,
             transport,
             options,
             successes: Default::default(),
@@ -65,10 +65,10 @@ impl Worker {
             let worker = worker.clone();
             let idle = idle.clone();
             let control = tokio::runtime::Handle::current();
-            leaf::spawn("slot", move || Slot::new(worker, control).serve(idle))
+            work_thread::spawn("slot", move || Slot::new(worker, control).serve(idle))
         };
         let slots = futures::future::try_join_all(
-            (0..worker.presence.process.slots)
+            (0..worker.heartbeat.process.slots)
                 .map(slot)
                 .collect::<Vec<_>>(),
         );
@@ -95,13 +95,13 @@ impl Worker {
                     Ok(Some(assignment)) => break assignment,
                     Ok(None) => {}
                     Err(cause) => {
-                        if self.presence.trouble.get().is_none() {
+                        if self.heartbeat.trouble.get().is_none() {
                             tracing::warn!("waiting: {cause}");
                         }
-                        self.presence.trouble.set(Some(cause.message));
+                        self.heartbeat.trouble.set(Some(cause.message));
                         tokio::time::sleep(RETRY_AFTER).await;
-                        if self.presence.reaches_store() && self.transport.check().await.is_ok() {
-                            self.presence.trouble.set(None);
+                        if self.heartbeat.reaches_store() && self.transport.check().await.is_ok() {
+                            self.heartbeat.trouble.set(None);
                         }
                     }
                 }
@@ -136,7 +136,7 @@ impl Worker {
         offer: &Offer,
         runs: &mut HashMap<i64, Arc<Run>>,
     ) -> Result<Option<Assignment>> {
-        let store = &self.presence.store;
+        let store = &self.heartbeat.store;
         let Some((step, run, revision)) = store.step(offer.step).await? else {
             return Ok(None);
         };
@@ -167,7 +167,7 @@ impl Worker {
             .copied()
             .filter(|&part| part > 0)
             .collect();
-        let claimed = self.presence.claim(step.id, run.revision, &parts).await?;
+        let claimed = self.heartbeat.claim(step.id, run.revision, &parts).await?;
         Ok(claimed.map(|(ticket, claim)| Assignment {
             first: parts[0],
             ticket,
@@ -183,7 +183,7 @@ impl Worker {
         match cause.class {
             Class::Permanent | Class::Usage if self.transport.is_shared() => Error::new(
                 cause.class,
-                format!("worker {}: {cause}", self.presence.process.name),
+                format!("worker {}: {cause}", self.heartbeat.process.name),
             ),
             _ => cause,
         }
@@ -221,9 +221,12 @@ impl Worker {
     async fn decline(&self, step: i64, why: &str) -> Result<Option<Assignment>> {
         let reason = format!(
             "a worker that can take it; {} cannot: {why}",
-            self.presence.process.name
+            self.heartbeat.process.name
         );
-        self.presence.store.set_waiting(step, Some(&reason)).await?;
+        self.heartbeat
+            .store
+            .set_waiting(step, Some(&reason))
+            .await?;
         Ok(None)
     }
 }

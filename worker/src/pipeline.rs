@@ -13,9 +13,9 @@ use partwise_common::tenure::Tenure;
 use partwise_data::Batch;
 
 use crate::Worker;
-use crate::process::{self, Stage};
 use crate::row::{Row, Verdict};
 use crate::sink::{self, Sink};
+use crate::transform::{self, Stage};
 
 pub struct Pipeline {
     stages: Vec<Box<dyn Stage>>,
@@ -36,9 +36,9 @@ impl Pipeline {
             return Ok(None);
         };
         let stages = (0..plan.step().process.len())
-            .map(|index| process::stage(plan, index, worker, step))
+            .map(|index| transform::stage(plan, index, worker, step))
             .collect::<Result<_>>()?;
-        let memory = worker.options.memory / worker.presence.process.slots;
+        let memory = worker.options.memory / worker.heartbeat.process.slots;
         Ok(Some(Self {
             stages,
             names: Vec::new(),

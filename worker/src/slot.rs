@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use partwise_common::broker::Report;
+use partwise_common::heartbeat::Lease;
 use partwise_common::plan::{Layout, Plan, Sessions};
-use partwise_common::presence::Ticket;
 use partwise_common::store::{Claim, Run};
 use partwise_common::tenure::{Tenure, stale_tokens};
-use partwise_common::{Error, Result, failpoint, leaf};
+use partwise_common::{Error, Result, failpoint, work_thread};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Worker;
-use crate::partition::Task;
+use crate::chunk_loop::Task;
 
 /// How long a chunk may go on after the signal to stop, before it is rolled back.
 const GRACE: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const KEEP_IDLE: Duration = Duration::from_secs(2);
 pub struct Assignment {
     /// The offer's first partition, which names it in the report.
     pub first: i64,
-    pub ticket: Ticket,
+    pub ticket: Lease,
     pub claim: Claim,
     pub run: Arc<Run>,
     pub position: usize,
@@ -97,7 +97,7 @@ impl Slot {
             worker.options.listeners.clone(),
         );
         let outcome = tokio::select! {
-            outcome = leaf::catch_panic(self.work(&mut tenure, layout)) => outcome,
+            outcome = work_thread::catch_panic(self.work(&mut tenure, layout)) => outcome,
             () = lost.cancelled() => Err(Error::superseded()),
             () = async { worker.stop.cancelled().await; tokio::time::sleep(GRACE).await } => Err(Error::superseded()),
         };

@@ -8,20 +8,20 @@ const FULL_ROWS: usize = 8192;
 const FULL_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug)]
-struct Span {
+struct Extent {
     start: u32,
     len: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Slot {
+enum Stored {
     Null,
     Bool(bool),
     Int(i64),
     Float(f64),
-    Decimal(Span),
-    Text(Span),
-    Bytes(Span),
+    Decimal(Extent),
+    Text(Extent),
+    Bytes(Extent),
     Date(i32),
     Timestamp(i64),
     Instant(i64),
@@ -30,12 +30,12 @@ enum Slot {
 /// Each cell carries its own type, because in SQLite types belong to values.
 #[derive(Clone, Debug, Default)]
 pub struct Column {
-    slots: Vec<Slot>,
+    cells: Vec<Stored>,
     text: String,
     bytes: Vec<u8>,
 }
 
-impl Span {
+impl Extent {
     // A batch ends soon after `FULL_BYTES`, and no database holds a value of 4 GB.
     fn new(start: usize, end: usize) -> Self {
         Self {
@@ -52,48 +52,51 @@ impl Span {
 impl Column {
     #[inline(always)]
     pub fn push(&mut self, cell: Cell<'_>) {
-        let slot = match cell {
-            Cell::Null => Slot::Null,
-            Cell::Bool(v) => Slot::Bool(v),
-            Cell::Int(v) => Slot::Int(v),
-            Cell::Float(v) => Slot::Float(v),
-            Cell::Decimal(v) => Slot::Decimal(self.append(|text| text.push_str(v))),
-            Cell::Text(v) => Slot::Text(self.append(|text| text.push_str(v))),
+        let stored = match cell {
+            Cell::Null => Stored::Null,
+            Cell::Bool(v) => Stored::Bool(v),
+            Cell::Int(v) => Stored::Int(v),
+            Cell::Float(v) => Stored::Float(v),
+            Cell::Decimal(v) => Stored::Decimal(self.append(|text| text.push_str(v))),
+            Cell::Text(v) => Stored::Text(self.append(|text| text.push_str(v))),
             Cell::Bytes(v) => {
                 self.bytes.extend_from_slice(v);
-                Slot::Bytes(Span::new(self.bytes.len() - v.len(), self.bytes.len()))
+                Stored::Bytes(Extent::new(self.bytes.len() - v.len(), self.bytes.len()))
             }
-            Cell::Date(v) => Slot::Date(v),
-            Cell::Timestamp(v) => Slot::Timestamp(v),
-            Cell::Instant(v) => Slot::Instant(v),
+            Cell::Date(v) => Stored::Date(v),
+            Cell::Timestamp(v) => Stored::Timestamp(v),
+            Cell::Instant(v) => Stored::Instant(v),
         };
-        self.slots.push(slot);
+        self.cells.push(stored);
     }
 
     pub fn push_text(&mut self, value: impl Display) {
-        let span = self.append(|text| _ = write!(text, "{value}"));
-        self.slots.push(Slot::Text(span));
+        let extent = self.append(|text| _ = write!(text, "{value}"));
+        self.cells.push(Stored::Text(extent));
     }
 
     pub fn push_decimal(&mut self, digits: impl FnOnce(&mut String)) {
-        let span = self.append(digits);
-        self.slots.push(Slot::Decimal(span));
+        let extent = self.append(digits);
+        self.cells.push(Stored::Decimal(extent));
     }
 
     #[inline(always)]
-    fn append(&mut self, write: impl FnOnce(&mut String)) -> Span {
+    fn append(&mut self, write: impl FnOnce(&mut String)) -> Extent {
         let start = self.text.len();
         write(&mut self.text);
-        Span::new(start, self.text.len())
+        Extent::new(start, self.text.len())
     }
 
     /// Its values, if every one is an integer.
     #[inline]
     pub fn integers(&self) -> Option<impl Iterator<Item = i64>> {
-        let all = self.slots.iter().all(|slot| matches!(slot, Slot::Int(_)));
+        let all = self
+            .cells
+            .iter()
+            .all(|stored| matches!(stored, Stored::Int(_)));
         all.then(|| {
-            self.slots.iter().map(|slot| {
-                if let Slot::Int(value) = slot {
+            self.cells.iter().map(|stored| {
+                if let Stored::Int(value) = stored {
                     *value
                 } else {
                     0
@@ -104,17 +107,17 @@ impl Column {
 
     #[inline(always)]
     pub fn get(&self, row: usize) -> Cell<'_> {
-        match self.slots[row] {
-            Slot::Null => Cell::Null,
-            Slot::Bool(v) => Cell::Bool(v),
-            Slot::Int(v) => Cell::Int(v),
-            Slot::Float(v) => Cell::Float(v),
-            Slot::Decimal(v) => Cell::Decimal(&self.text[v.range()]),
-            Slot::Text(v) => Cell::Text(&self.text[v.range()]),
-            Slot::Bytes(v) => Cell::Bytes(&self.bytes[v.range()]),
-            Slot::Date(v) => Cell::Date(v),
-            Slot::Timestamp(v) => Cell::Timestamp(v),
-            Slot::Instant(v) => Cell::Instant(v),
+        match self.cells[row] {
+            Stored::Null => Cell::Null,
+            Stored::Bool(v) => Cell::Bool(v),
+            Stored::Int(v) => Cell::Int(v),
+            Stored::Float(v) => Cell::Float(v),
+            Stored::Decimal(v) => Cell::Decimal(&self.text[v.range()]),
+            Stored::Text(v) => Cell::Text(&self.text[v.range()]),
+            Stored::Bytes(v) => Cell::Bytes(&self.bytes[v.range()]),
+            Stored::Date(v) => Cell::Date(v),
+            Stored::Timestamp(v) => Cell::Timestamp(v),
+            Stored::Instant(v) => Cell::Instant(v),
         }
     }
 }
@@ -180,7 +183,7 @@ impl Batch {
     pub fn discard_row(&mut self) {
         self.columns
             .iter_mut()
-            .for_each(|column| column.slots.truncate(self.rows));
+            .for_each(|column| column.cells.truncate(self.rows));
     }
 
     pub fn push_row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) {
@@ -207,7 +210,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.rows = 0;
         for column in &mut self.columns {
-            column.slots.clear();
+            column.cells.clear();
             column.text.clear();
             column.bytes.clear();
         }

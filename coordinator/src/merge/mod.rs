@@ -11,21 +11,21 @@ use partwise_common::plan::{self, Destination, Flow, Plan, Sessions, Sink, Work}
 use partwise_common::progress::{Position, Reject};
 use partwise_common::tenure::Tenure;
 use partwise_common::{Context, Error, Result, bail, error, failpoint};
-use partwise_data::aggregate::{Merge, Output, Runs};
+use partwise_data::aggregate::{Merge, Output, SortedRuns};
 use partwise_data::{Batch, Kind};
 use tokio::sync::mpsc;
 
-use crate::chore::Chore;
+use crate::step_task::StepTask;
 
 /// The places of a mean whose column declares none.
 const FREE_PLACES: u32 = 16;
 
 /// The merge is partition 0, and follows the same protocol as any other.
-pub async fn merge(chore: Chore) -> Result<()> {
-    let Some((ticket, claim)) = chore
+pub async fn merge(task: StepTask) -> Result<()> {
+    let Some((ticket, claim)) = task
         .coordinator
-        .presence
-        .claim(chore.step.id, chore.run.revision, &[0])
+        .heartbeat
+        .claim(task.step.id, task.run.revision, &[0])
         .await?
     else {
         return Ok(());
@@ -34,12 +34,12 @@ pub async fn merge(chore: Chore) -> Result<()> {
     let mut tenure = Tenure::new(
         ticket,
         claim,
-        chore.run.clone(),
-        chore.position,
-        chore.coordinator.listeners.clone(),
+        task.run.clone(),
+        task.position,
+        task.coordinator.listeners.clone(),
     );
     let outcome = lost
-        .run_until_cancelled(work(&chore, &mut tenure))
+        .run_until_cancelled(work(&task, &mut tenure))
         .await
         .unwrap_or(Err(Error::superseded()));
     tenure.end(outcome).await?;
@@ -52,15 +52,15 @@ pub async fn merge(chore: Chore) -> Result<()> {
     Ok(())
 }
 
-async fn work(chore: &Chore, tenure: &mut Tenure) -> Result<()> {
+async fn work(task: &StepTask, tenure: &mut Tenure) -> Result<()> {
     let mut sessions = Sessions::default();
     sessions
-        .open(&chore.run, tenure.step(), &tenure.ticket.notice)
+        .open(&task.run, tenure.step(), &tenure.ticket.notice)
         .await?;
     let plan = Plan::compile(
-        chore.run.clone(),
-        chore.position,
-        chore.step.layout.as_ref(),
+        task.run.clone(),
+        task.position,
+        task.step.layout.as_ref(),
         &mut sessions,
     )
     .await?;
@@ -85,8 +85,8 @@ async fn work(chore: &Chore, tenure: &mut Tenure) -> Result<()> {
     Ok(())
 }
 
-async fn fetch_runs(tenure: &Tenure) -> Result<(Runs, bool)> {
-    let mut runs = Runs::new()?;
+async fn fetch_runs(tenure: &Tenure) -> Result<(SortedRuns, bool)> {
+    let mut runs = SortedRuns::new()?;
     let mut numbers = BTreeMap::new();
     for partial in tenure.store().partials(tenure.held.step).await? {
         let next = numbers.len() as u64;

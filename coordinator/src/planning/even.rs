@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use partwise_common::Result;
-use partwise_common::database::{Consumer, Database, Select, Walk};
+use partwise_common::database::{Consumer, Database, Keyset, Select};
 use partwise_common::progress::{Edge, Range};
 use partwise_data::{Batch, Value};
 
@@ -15,17 +15,17 @@ const WINDOW_WIDTH: i128 = 2000;
 
 /// `count` says how many ranges are wanted for a number of rows.
 pub(super) async fn cut(
-    walk: &Walk,
+    keyset: &Keyset,
     database: &mut Database,
     count: impl Fn(u64) -> u64,
 ) -> Result<Cuts> {
-    if !walk.indexed {
-        return by_sample(walk, database, count(0)).await;
+    if !keyset.indexed {
+        return by_sample(keyset, database, count(0)).await;
     }
     let all = Range::default();
     let mut cuts = Cuts::default();
-    let first = walk.keys(database, &all, &walk.key, 0, 1).await?.pop();
-    let Some((first, last)) = first.zip(walk.last_key(database, &all).await?) else {
+    let first = keyset.keys(database, &all, &keyset.key, 0, 1).await?.pop();
+    let Some((first, last)) = first.zip(keyset.last_key(database, &all).await?) else {
         return Ok(cuts);
     };
     let start = Edge::before(first);
@@ -36,8 +36,8 @@ pub(super) async fn cut(
         to: Some(end.clone()),
     };
     cuts.push(start)?;
-    if let Some((low, high)) = walk.integers(&left)
-        && let Some(rows) = evenly_filled(walk, database, low, high).await?
+    if let Some((low, high)) = keyset.integers(&left)
+        && let Some(rows) = evenly_filled(keyset, database, low, high).await?
     {
         let parts = i128::from(count(rows).min(rows));
         for part in 1..parts {
@@ -48,21 +48,21 @@ pub(super) async fn cut(
         cuts.rows = Some(rows);
         cuts.dense = true;
     } else {
-        let rows = walk.count(database, &left).await?;
+        let rows = keyset.count(database, &left).await?;
         let parts = count(rows).min(rows);
-        let dense = walk
+        let dense = keyset
             .integers(&left)
             .is_some_and(|(low, high)| high - low < i128::from(rows) * 5 / 4);
         if parts > MOST_PROBES {
             return Ok(Cuts {
                 dense,
-                ..by_sample(walk, database, parts).await?
+                ..by_sample(keyset, database, parts).await?
             });
         }
         for part in 1..parts {
             let step = rows * part / parts - rows * (part - 1) / parts;
-            let Some(key) = walk
-                .keys(database, &left, &walk.key, step - 1, 1)
+            let Some(key) = keyset
+                .keys(database, &left, &keyset.key, step - 1, 1)
                 .await?
                 .pop()
             else {
@@ -80,7 +80,7 @@ pub(super) async fn cut(
 /// An estimate of the rows, if windows all over a wide span of integers are filled well and alike.
 /// That spares counting a huge table; what the windows miss, a split evens out.
 async fn evenly_filled(
-    walk: &Walk,
+    keyset: &Keyset,
     database: &mut Database,
     low: i128,
     high: i128,
@@ -94,15 +94,16 @@ async fn evenly_filled(
     for window in 0..WINDOWS {
         let from = low + (width - WINDOW_WIDTH - 1) * window / (WINDOWS - 1);
         let count = i128::from(
-            walk.count(
-                database,
-                &Range {
-                    nulls: false,
-                    from: edge(from),
-                    to: edge(from + WINDOW_WIDTH),
-                },
-            )
-            .await?,
+            keyset
+                .count(
+                    database,
+                    &Range {
+                        nulls: false,
+                        from: edge(from),
+                        to: edge(from + WINDOW_WIDTH),
+                    },
+                )
+                .await?,
         );
         counts.push(count);
         if count * 4 < WINDOW_WIDTH || counts.iter().any(|other| (other - count).abs() * 5 > count)
@@ -147,28 +148,28 @@ impl Consumer for Sample {
 }
 
 pub(super) async fn read_keys(
-    walk: &Walk,
+    keyset: &Keyset,
     database: &mut Database,
     to: &mut dyn Consumer,
 ) -> Result<()> {
     let rest = format!(
         "{} ORDER BY {}",
-        walk.rest(&Range::default()),
-        walk.list(&walk.key, "")
+        keyset.rest(&Range::default()),
+        keyset.list(&keyset.key, "")
     );
     database
         .scan(
             &Select {
-                items: walk.items(&walk.key),
+                items: keyset.items(&keyset.key),
                 rest,
             },
-            &mut Batch::new(vec![String::new(); walk.key.len()]),
+            &mut Batch::new(vec![String::new(); keyset.key.len()]),
             to,
         )
         .await
 }
 
-async fn by_sample(walk: &Walk, database: &mut Database, parts: u64) -> Result<Cuts> {
+async fn by_sample(keyset: &Keyset, database: &mut Database, parts: u64) -> Result<Cuts> {
     let mut sample = Sample {
         keys: Vec::new(),
         most: (parts as usize * 8).max(4096),
@@ -176,7 +177,7 @@ async fn by_sample(walk: &Walk, database: &mut Database, parts: u64) -> Result<C
         rows: 0,
         ends: None,
     };
-    read_keys(walk, database, &mut sample).await?;
+    read_keys(keyset, database, &mut sample).await?;
     let mut cuts = Cuts {
         rows: Some(sample.rows),
         ..Cuts::default()

@@ -4,13 +4,13 @@ mod even;
 mod files;
 mod stride;
 
-use partwise_common::database::{Database, Walk, ledger};
+use partwise_common::database::{Database, Keyset, ledger};
 use partwise_common::job::{MOST_PARTITIONS, Process, Step};
 use partwise_common::plan::{Layout, Plan, Sessions, Source, Work};
 use partwise_common::progress::{Edge, Range, Scope};
 use partwise_common::{Class, Context, Result, bail, failpoint};
 
-use crate::chore::Chore;
+use crate::step_task::StepTask;
 
 /// The edges of ranges that follow one another, so that they leave no gap whatever the keys are.
 #[derive(Default)]
@@ -35,11 +35,11 @@ impl Cuts {
     }
 }
 
-pub async fn plan(chore: Chore) -> Result<()> {
-    let store = chore.coordinator.store();
-    let run = &chore.run;
-    let shared = chore.coordinator.transport.is_shared();
-    let step = &run.file.job.steps[chore.position];
+pub async fn plan(task: StepTask) -> Result<()> {
+    let store = task.coordinator.store();
+    let run = &task.run;
+    let shared = task.coordinator.transport.is_shared();
+    let step = &run.file.job.steps[task.position];
     if run.needs_folder(step) && !run.file.folder().is_dir() {
         bail!(
             Permanent,
@@ -48,29 +48,29 @@ pub async fn plan(chore: Chore) -> Result<()> {
         );
     }
     let (slots, _) = store
-        .slots((!shared).then_some(&chore.coordinator.presence.process.id))
+        .slots((!shared).then_some(&task.coordinator.heartbeat.process.id))
         .await?;
-    let planned = chore.persist(async || {
+    let planned = task.persist(async || {
         let mut sessions = Sessions::default();
-        sessions.open(run, step, &chore.notice).await?;
-        let plan = Plan::compile(run.clone(), chore.position, None, &mut sessions).await?;
+        sessions.open(run, step, &task.notice).await?;
+        let plan = Plan::compile(run.clone(), task.position, None, &mut sessions).await?;
         if let Some(target) = &mut sessions.target {
             ledger::prepare(target, run).await?;
         }
         failpoint::reach("while-planning")?;
         let (layout, scopes) = partitions(&plan, &mut sessions, slots).await?;
         if let Some(target) = &mut sessions.target {
-            ledger::mark(target, run, chore.step.id).await?;
+            ledger::mark(target, run, task.step.id).await?;
         }
         sessions.close().await;
         Ok((plan.warnings, layout, scopes))
     });
-    let (warnings, layout, scopes) = planned.await.at(|| run.file.place(chore.position))?;
+    let (warnings, layout, scopes) = planned.await.at(|| run.file.place(task.position))?;
     for warning in warnings {
-        store.warn(chore.step.id, &warning).await?;
+        store.warn(task.step.id, &warning).await?;
     }
     store
-        .save_plan(&chore.driving, chore.step.id, &layout, &scopes)
+        .save_plan(&task.driving, task.step.id, &layout, &scopes)
         .await?;
     failpoint::reach("after-plan").map_err(|cause| cause.classed(Class::Outage))
 }
@@ -89,7 +89,7 @@ pub async fn partitions(
     let slots = slots.max(2) as u64;
     if let Work::Sql {
         statements,
-        walk: Some(_),
+        keyset: Some(_),
         ..
     } = &plan.work
     {
@@ -98,8 +98,8 @@ pub async fn partitions(
             .filter(|statement| statement.changes_rows())
             .count() as u64;
     }
-    let scopes = match (&plan.work, plan.walk()) {
-        (_, Some(walk)) => by_key(plan, walk, sessions.walked()?, slots, &mut layout).await?,
+    let scopes = match (&plan.work, plan.keyset()) {
+        (_, Some(keyset)) => by_key(plan, keyset, sessions.walked()?, slots, &mut layout).await?,
         (Work::Rows(flow), _) => match &flow.source {
             Source::Files(source) => {
                 layout.fields.clone_from(&source.fields);
@@ -155,7 +155,7 @@ fn default_count(step: &Step, indexed: bool, rows: u64, slots: u64) -> u64 {
 
 async fn by_key(
     plan: &Plan,
-    walk: &Walk,
+    keyset: &Keyset,
     database: &mut Database,
     slots: u64,
     layout: &mut Layout,
@@ -165,16 +165,16 @@ async fn by_key(
         nulls: true,
         ..Range::default()
     };
-    let has_nulls = walk.key.iter().any(|column| column.nullable)
+    let has_nulls = keyset.key.iter().any(|column| column.nullable)
         && !database
-            .query(&format!("SELECT 1 {} LIMIT 1", walk.rest(&nulls)))
+            .query(&format!("SELECT 1 {} LIMIT 1", keyset.rest(&nulls)))
             .await?
             .is_empty();
     let count =
-        |rows| (default_count(step, walk.indexed, rows, slots) - u64::from(has_nulls)).max(1);
+        |rows| (default_count(step, keyset.indexed, rows, slots) - u64::from(has_nulls)).max(1);
     let cuts = match stride::Stride::of(step, &plan.zone) {
-        Some(stride) => stride.cut(walk, database).await?,
-        None => even::cut(walk, database, count).await?,
+        Some(stride) => stride.cut(keyset, database).await?,
+        None => even::cut(keyset, database, count).await?,
     };
     let names = |columns: &[partwise_common::database::ColumnInfo]| {
         columns
@@ -182,7 +182,11 @@ async fn by_key(
             .map(|column| plan.source_name(column).to_owned())
             .collect()
     };
-    layout.columns = Some([names(&walk.key), names(&walk.order), names(&walk.primary)]);
+    layout.columns = Some([
+        names(&keyset.key),
+        names(&keyset.order),
+        names(&keyset.primary),
+    ]);
     layout.rows = cuts.rows;
     layout.dense = cuts.dense;
     layout.ceiling = cuts.edges.last().cloned();

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
 use partwise_common::Result;
-use partwise_common::database::{Consumer, Database, Dialect, Walk};
+use partwise_common::database::{Consumer, Database, Dialect, Keyset};
 use partwise_common::job::{Every, Step};
 use partwise_common::progress::{Edge, Range};
 use partwise_data::calendar::{self, Unit};
@@ -86,13 +86,13 @@ impl Stride {
         Ok(has_period)
     }
 
-    pub async fn cut(mut self, walk: &Walk, database: &mut Database) -> Result<Cuts> {
+    pub async fn cut(mut self, keyset: &Keyset, database: &mut Database) -> Result<Cuts> {
         self.cuts_at_keys =
-            walk.dialect == Dialect::Sqlite && matches!(self.measure, Measure::Period(..));
-        if walk.indexed && !self.cuts_at_keys {
-            self.leap(walk, database).await?;
+            keyset.dialect == Dialect::Sqlite && matches!(self.measure, Measure::Period(..));
+        if keyset.indexed && !self.cuts_at_keys {
+            self.leap(keyset, database).await?;
         } else {
-            super::even::read_keys(walk, database, &mut self).await?;
+            super::even::read_keys(keyset, database, &mut self).await?;
         }
         if let Some(last) = self.last.filter(|_| !self.cuts.edges.is_empty()) {
             self.cuts.push(Edge::after(vec![last]))?;
@@ -101,8 +101,8 @@ impl Stride {
     }
 
     /// Goes along the index from period to period, reading more keys at once where periods are small.
-    async fn leap(&mut self, walk: &Walk, database: &mut Database) -> Result<()> {
-        let Some(mut last) = walk.last_key(database, &Range::default()).await? else {
+    async fn leap(&mut self, keyset: &Keyset, database: &mut Database) -> Result<()> {
+        let Some(mut last) = keyset.last_key(database, &Range::default()).await? else {
             return Ok(());
         };
         let mut left = Range {
@@ -112,7 +112,7 @@ impl Stride {
         let mut limit = 16;
         let last = self.last.insert(last.remove(0)).clone();
         loop {
-            let keys = walk.keys(database, &left, &walk.key, 0, limit).await?;
+            let keys = keyset.keys(database, &left, &keyset.key, 0, limit).await?;
             let before = self.cuts.edges.len();
             let mut has_period = false;
             for key in &keys {

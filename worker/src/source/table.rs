@@ -66,16 +66,16 @@ impl<'a> Table<'a> {
     }
 
     fn select(&self, range: &Range) -> Select {
-        let walk = &self.source.walk;
-        let order = self.source.walk.order_of(range);
+        let keyset = &self.source.keyset;
+        let order = self.source.keyset.order_of(range);
         let order = if self.summed || order.is_empty() {
             String::new()
         } else {
-            format!("ORDER BY {}", walk.list(order, ""))
+            format!("ORDER BY {}", keyset.list(order, ""))
         };
         Select {
             items: self.items.clone(),
-            rest: format!("{} {order}", walk.rest(range)),
+            rest: format!("{} {order}", keyset.rest(range)),
         }
     }
 
@@ -86,7 +86,7 @@ impl<'a> Table<'a> {
         to: &mut Feed<'_>,
     ) -> Result<()> {
         // A SQLite reader that stays open would keep the chunk's own writes from going through.
-        if self.summed || self.source.walk.dialect != Dialect::Sqlite {
+        if self.summed || self.source.keyset.dialect != Dialect::Sqlite {
             return database.scan(select, &mut self.batch, to).await;
         }
         let mut spool = Spool::default();
@@ -107,17 +107,17 @@ impl<'a> Table<'a> {
     }
 
     async fn open_cursor(&self, database: &mut Database, left: &Range) -> Result<Cursor> {
-        let walk = &self.source.walk;
+        let keyset = &self.source.keyset;
         let mut select = self.select(left);
         let rank = ColumnInfo {
             wire: Some(partwise_data::pgcopy::Wire::Int8),
             ..ColumnInfo::new("rank", Kind::BIGINT)
         };
-        select.items.extend(walk.items(&walk.order));
+        select.items.extend(keyset.items(&keyset.order));
         select.items.push((
             format!(
                 "dense_rank() OVER (ORDER BY {})",
-                walk.list(&walk.order, "")
+                keyset.list(&keyset.order, "")
             ),
             rank,
         ));
@@ -176,13 +176,13 @@ impl<'a> Table<'a> {
         origins: &[Vec<Value>],
         to: &mut Feed<'_>,
     ) -> Result<()> {
-        let walk = &self.source.walk;
+        let keyset = &self.source.keyset;
         let term = |(column, value): (&ColumnInfo, &Value)| match value {
-            Value::Null => format!("{} IS NULL", walk.dialect.quote(&column.name)),
+            Value::Null => format!("{} IS NULL", keyset.dialect.quote(&column.name)),
             _ => format!(
                 "{} = {}",
-                walk.dialect.quote(&column.name),
-                walk.dialect.comparand(value.cell())
+                keyset.dialect.quote(&column.name),
+                keyset.dialect.comparand(value.cell())
             ),
         };
         let before = to.tenure.counts.read;
@@ -193,12 +193,12 @@ impl<'a> Table<'a> {
                 .iter()
                 .zip(origin)
                 .map(term)
-                .chain(walk.filter.iter().map(|sql| format!("({sql})")))
+                .chain(keyset.filter.iter().map(|sql| format!("({sql})")))
                 .collect();
             let found = database
                 .rows(&Select {
                     items: self.items.clone(),
-                    rest: format!("FROM {} WHERE {} LIMIT 2", walk.from, terms.join(" AND ")),
+                    rest: format!("FROM {} WHERE {} LIMIT 2", keyset.from, terms.join(" AND ")),
                 })
                 .await?;
             if found.len() > 1 {
@@ -238,14 +238,14 @@ impl Source for Table<'_> {
         to: &mut Feed<'_>,
     ) -> Result<Position> {
         let database = database.ok_or_else(misfit)?;
-        let walk = &self.source.walk;
+        let keyset = &self.source.keyset;
         if let Scope::Replay(origins) = &to.tenure.held.scope {
             self.replay(database, &origins.clone(), to).await?;
             return Ok(Position::Done);
         }
         let left = keys_left(&to.tenure.held.scope, from)?;
-        if walk.pages(&left) {
-            let chunk = walk.next_chunk(database, &left, rows, self.dense).await?;
+        if keyset.pages(&left) {
+            let chunk = keyset.next_chunk(database, &left, rows, self.dense).await?;
             self.scan(database, &self.select(&chunk.range), to).await?;
             return Ok(super::after(&chunk));
         }

@@ -8,14 +8,14 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::state::State;
-use super::{Function, Output, run};
+use super::{Function, Output, block};
 use crate::{Batch, Cell, sortkey};
 
-/// Runs open at once, each with one block in memory. More are merged in passes.
+/// SortedRuns open at once, each with one block in memory. More are merged in passes.
 const FAN_IN: usize = 48;
 
 /// The offset and length of each block.
-type Run = VecDeque<(u64, usize)>;
+type SortedRun = VecDeque<(u64, usize)>;
 
 fn damaged() -> io::Error {
     io::Error::new(
@@ -25,13 +25,13 @@ fn damaged() -> io::Error {
 }
 
 /// A step's runs, in a temporary file.
-pub struct Runs {
+pub struct SortedRuns {
     file: Arc<File>,
     len: u64,
-    streams: BTreeMap<usize, BTreeMap<u64, Run>>,
+    streams: BTreeMap<usize, BTreeMap<u64, SortedRun>>,
 }
 
-impl Runs {
+impl SortedRuns {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             file: Arc::new(tempfile::tempfile()?),
@@ -42,7 +42,7 @@ impl Runs {
 
     /// The blocks of one run must come in order.
     pub fn append(&mut self, stream: usize, run: u64, block: &[u8]) -> io::Result<()> {
-        if block.first() != Some(&run::VERSION) {
+        if block.first() != Some(&block::VERSION) {
             return Err(io::Error::other(
                 "a partial was stored by a newer Partwise; upgrade this process",
             ));
@@ -64,7 +64,7 @@ impl Runs {
     }
 
     fn open(&mut self, stream: usize, parts: &[Function]) -> io::Result<Groups> {
-        let mut runs: VecDeque<Run> = self
+        let mut runs: VecDeque<SortedRun> = self
             .streams
             .remove(&stream)
             .unwrap_or_default()
@@ -73,8 +73,8 @@ impl Runs {
         while runs.len() > FAN_IN {
             let some = runs.drain(..FAN_IN.min(runs.len() - FAN_IN + 1));
             let mut groups = Groups::new(self.file.clone(), some, parts)?;
-            let mut merged = Run::new();
-            let mut block = run::Block::default();
+            let mut merged = SortedRun::new();
+            let mut block = block::Block::default();
             while groups.advance()? {
                 block.put_key(&groups.key);
                 groups
@@ -92,7 +92,7 @@ impl Runs {
 }
 
 struct Cursor {
-    run: Run,
+    run: SortedRun,
     block: Vec<u8>,
     key: Vec<u8>,
     /// Where in the block the key's states begin.
@@ -115,7 +115,7 @@ impl Cursor {
             left = len - 1;
         }
         let mut rest = &self.block[self.block.len() - left..];
-        run::take_key(&mut rest, &mut self.key).ok_or_else(damaged)?;
+        block::take_key(&mut rest, &mut self.key).ok_or_else(damaged)?;
         self.states = self.block.len() - rest.len();
         Ok(true)
     }
@@ -134,7 +134,7 @@ struct Groups {
 impl Groups {
     fn new(
         file: Arc<File>,
-        runs: impl Iterator<Item = Run>,
+        runs: impl Iterator<Item = SortedRun>,
         parts: &[Function],
     ) -> io::Result<Self> {
         let states = parts.iter().map(|part| State::empty(*part)).collect();
@@ -208,7 +208,7 @@ pub struct Merge {
 impl Merge {
     /// `places` gives, for each function that is a mean, the decimal places to round it to.
     pub fn new(
-        runs: &mut Runs,
+        runs: &mut SortedRuns,
         stream: usize,
         output: &Output,
         places: Vec<Option<u32>>,

@@ -3,15 +3,15 @@
 //! Each output is one *stream* of groups, plus one for each `count(distinct x)`, whose key ends in `x`.
 
 mod accumulator;
+mod aggregator;
+mod block;
 mod dictionary;
 mod merge;
 mod numbering;
-mod run;
 mod state;
-mod table;
 
-pub use merge::{Merge, Runs};
-pub use table::Aggregator;
+pub use aggregator::Aggregator;
+pub use merge::{Merge, SortedRuns};
 
 use crate::calendar::Unit;
 
@@ -114,7 +114,7 @@ mod tests {
             ],
         };
         let mut aggregator = Aggregator::new(std::slice::from_ref(&output), TimeZone::UTC);
-        let mut runs = Runs::new().unwrap();
+        let mut runs = SortedRuns::new().unwrap();
         for (run, rows) in rows.chunks(run_length).enumerate() {
             let mut batch = Batch::new(vec![String::new(); 3]);
             let int = |value: &Option<i64>| value.map_or(Cell::Null, Cell::Int);

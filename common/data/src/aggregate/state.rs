@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::Function;
-use super::run::{put_number, take_number};
+use super::block::{put_number, take_number};
 use crate::{Cell, Column, Value, decimal, sortkey};
 
 pub const TOO_LARGE: &str = "takes the sum past 38 digits, the most that is kept exactly";

@@ -8,12 +8,12 @@ const BLOCK: usize = 64;
 
 /// Where a field lies in the text, with its quotes.
 #[derive(Clone, Copy, Debug)]
-pub struct Field {
+pub struct CellRange {
     start: usize,
     end: usize,
 }
 
-impl Field {
+impl CellRange {
     #[inline]
     pub fn text(self, buffer: &str) -> Cow<'_, str> {
         let raw = &buffer[self.start..self.end];
@@ -97,7 +97,7 @@ impl Scanner {
         text: &[u8],
         start: usize,
         whole: bool,
-        fields: &mut Vec<Field>,
+        fields: &mut Vec<CellRange>,
     ) -> Scanned {
         fields.clear();
         let mut base = start - start % BLOCK;
@@ -113,7 +113,7 @@ impl Scanner {
             while marks == 0 {
                 base += BLOCK;
                 if base >= text.len() {
-                    fields.push(Field {
+                    fields.push(CellRange {
                         start: field,
                         end: text.len(),
                     });
@@ -135,7 +135,7 @@ impl Scanner {
             let byte = text[at];
             if byte == self.delimiter {
                 if !quoted {
-                    fields.push(Field {
+                    fields.push(CellRange {
                         start: field,
                         end: at,
                     });
@@ -154,7 +154,7 @@ impl Scanner {
                 if byte == b'\r' && next.is_none() && !whole {
                     return Scanned::NeedsMore;
                 }
-                fields.push(Field {
+                fields.push(CellRange {
                     start: field,
                     end: at,
                 });
