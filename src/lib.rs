@@ -18,7 +18,10 @@
 //! }
 //!
 //! fn main() -> std::process::ExitCode {
-//!     Partwise::new().processor("shout", shout).listener(|event: &Event| eprintln!("{event:?}")).main()
+//!     Partwise::new()
+//!         .processor("shout", shout)
+//!         .listener(|event: &Event| eprintln!("{event:?}"))
+//!         .main()
 //! }
 //! ```
 
@@ -29,7 +32,7 @@ mod cli;
 
 use std::sync::Arc;
 
-pub use partwise_common::events::Event;
+pub use partwise_protocol::events::Event;
 pub use partwise_worker::{BoxError, Processor, Row};
 
 /// The engine, with whatever a program adds to it.

@@ -150,7 +150,10 @@ fn a_killed_export_leaves_nothing_once_it_is_given_up() {
         &["cancel 1", "prune --older-than 0s"],
     ] {
         let db = Db::new(Kind::Postgres);
-        db.run("CREATE TABLE source AS SELECT id, repeat('x', 1000) AS pad FROM generate_series(1, 40000) id");
+        db.run(
+            "CREATE TABLE source AS SELECT id, repeat('x', 1000) AS pad FROM \
+            generate_series(1, 40000) id",
+        );
         db.run("ALTER TABLE source ADD PRIMARY KEY (id)");
         let job = "read = { table = \"source\" }\nwrite = { file = \"out/all.csv\" }";
         let site = Site::new(&db, &step(job));

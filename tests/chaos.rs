@@ -37,6 +37,25 @@ partition = { size = 100 }
 rate = 400
 attempts = 1000
 write = { table = "total", group_by = "n", aggregate = { id = "sum(id)" }, mode = "add" }
+
+[[step]]
+name = "spread"
+after = []
+read = { table = "source" }
+merge = "parallel"
+chunk = 40
+rate = 500
+attempts = 1000
+write = { table = "spread", group_by = "id", aggregate = { n = "count(*)" } }
+
+[[step]]
+name = "export"
+after = []
+read = { table = "source", select = "id" }
+chunk = 50
+rate = 400
+attempts = 1000
+write = { file = "ids.csv" }
 "#;
 
 struct Cluster {
@@ -157,9 +176,12 @@ impl Cluster {
 
 fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
     db.with_source(ROWS).run(
-        "UPDATE source SET n = id % 7; DROP TABLE copy; CREATE TABLE copy (id BIGINT CHECK (id % 100 <> 0));
-         CREATE TABLE counter (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); INSERT INTO counter SELECT id, 0 FROM source;
-         CREATE TABLE total (n INTEGER PRIMARY KEY, id BIGINT)",
+        "UPDATE source SET n = id % 7; DROP TABLE copy; CREATE TABLE copy (id BIGINT CHECK (id % \
+         100 <> 0));
+         CREATE TABLE counter (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); INSERT INTO counter \
+         SELECT id, 0 FROM source;
+         CREATE TABLE total (n INTEGER PRIMARY KEY, id BIGINT);
+         CREATE TABLE spread (id BIGINT, n INTEGER)",
     );
     let mut cluster = Cluster::start(db);
     let mut random = fastrand::Rng::with_seed(seed);
@@ -197,7 +219,8 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
         assert_eq!(cluster.site.list(&format!("rejects {run}")).len(), 15);
         assert_eq!(
             db.one(
-                "SELECT count(*), min(c), max(c) FROM (SELECT count(*) AS c FROM copy GROUP BY id) AS each_id"
+                "SELECT count(*), min(c), max(c) FROM (SELECT count(*) AS c FROM copy GROUP BY \
+                 id) AS each_id"
             ),
             format!("{}|{runs}|{runs}", ROWS - 15)
         );
@@ -211,6 +234,16 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
                 "SELECT n, sum(id) * {runs} FROM source GROUP BY n ORDER BY n"
             ))
         );
+        let by_id = "SELECT sum(n) AS c FROM spread GROUP BY id";
+        assert_eq!(
+            db.one(&format!(
+                "SELECT count(*), min(c), max(c) FROM ({by_id}) AS each_id"
+            )),
+            format!("{ROWS}|{runs}|{runs}")
+        );
+        let ids: String = (1..=ROWS).map(|id| format!("{id}\n")).collect();
+        assert_eq!(cluster.site.read("ids.csv"), format!("id\n{ids}"));
+        std::fs::remove_file(cluster.site.path("ids.csv")).unwrap();
     }
     let parts = cluster
         .site

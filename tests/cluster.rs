@@ -99,7 +99,8 @@ fn strange_messages_and_a_lost_queue_change_nothing() {
     let mut worker = site.worker();
     until("a first chunk", || db.count("copy") > 0);
     on_broker(&site, async |channel, offers, reports| {
-        // Garbage, a newer version, too large, a step that is not ours, the merge, and repeats of real ones.
+        // Garbage, a newer version, too large, a step that is not ours, the merge, and repeats of
+        // real ones.
         for bytes in [
             &b"garbage"[..],
             &[9, 2, 1, 2],

@@ -4,16 +4,20 @@ use crate::support::*;
 
 fn copy(from: &Db, source: &str, to: &Db, target: &str, keys: &str) -> Site {
     let job = format!(
-        "timezone = \"Asia/Seoul\"\n[databases]\nold = \"${{APP_URL}}\"\nnew = \"${{NEW_URL}}\"\n[[step]]\nname = \"copy\"\n{keys}\n\
-         read = {{ database = \"old\", table = \"{source}\" }}\nwrite = {{ database = \"new\", table = \"{target}\" }}"
+        "timezone = \"Asia/Seoul\"\n[databases]\nold = \"${{APP_URL}}\"\nnew = \"${{NEW_URL}}\"\n\
+         [[step]]\nname = \"copy\"\n{keys}\n\
+         read = {{ database = \"old\", table = \"{source}\" }}\n\
+         write = {{ database = \"new\", table = \"{target}\" }}"
     );
     Site::new(from, &job).with("NEW_URL", &to.url)
 }
 
 fn wide_table(db: &Db, name: &str) {
     let columns = db.pick(
-        "i bigint, d numeric(40,10), f float8, t text, b bytea, day date, ts timestamp, tz timestamptz, ok boolean",
-        "i BIGINT, d DECIMAL(40,10), f DOUBLE, t TEXT COLLATE utf8mb4_bin, b BLOB, day DATE, ts DATETIME(6), tz TIMESTAMP(6) NULL, ok BOOLEAN",
+        "i bigint, d numeric(40,10), f float8, t text, b bytea, day date, ts timestamp, tz \
+         timestamptz, ok boolean",
+        "i BIGINT, d DECIMAL(40,10), f DOUBLE, t TEXT COLLATE utf8mb4_bin, b BLOB, day DATE, ts \
+         DATETIME(6), tz TIMESTAMP(6) NULL, ok BOOLEAN",
         "i INTEGER, d TEXT, f REAL, t TEXT, b BLOB, day DATE, ts DATETIME, tz DATETIME, ok BOOLEAN",
     );
     db.run(&format!(
@@ -204,7 +208,10 @@ fn what_does_not_fit_is_rejected_with_its_cause() {
     ];
     for (index, (to, source_type, value, target_type, words)) in cases.into_iter().enumerate() {
         let table = format!("t{index}");
-        from.run(&format!("CREATE TABLE {table} (id int PRIMARY KEY, v {source_type}); INSERT INTO {table} VALUES (1, {value}), (2, NULL)"));
+        from.run(&format!(
+            "CREATE TABLE {table} (id int PRIMARY KEY, v {source_type}); INSERT \
+            INTO {table} VALUES (1, {value}), (2, NULL)"
+        ));
         to.run(&format!(
             "CREATE TABLE {table} (id INTEGER, v {target_type})"
         ));
@@ -212,7 +219,10 @@ fn what_does_not_fit_is_rejected_with_its_cause() {
         assert_eq!(site.run()["written"], 1, "{value} into {target_type}");
         site.partwise("rejects 1").says(words);
     }
-    mysql.run("SET sql_mode = ''; CREATE TABLE odd (id INTEGER PRIMARY KEY, day DATE, t TEXT); INSERT INTO odd VALUES (1, '0000-00-00', ''), (2, NULL, 'a\\0b')");
+    mysql.run(
+        "SET sql_mode = ''; CREATE TABLE odd (id INTEGER PRIMARY KEY, day DATE, t TEXT); \
+        INSERT INTO odd VALUES (1, '0000-00-00', ''), (2, NULL, 'a\\0b')",
+    );
     from.run("CREATE TABLE odd (id int, day date, t text)");
     let site = copy(&mysql, "odd", &from, "odd", "skip_limit = 2");
     assert_eq!(site.run()["rejected"], 2);
@@ -223,10 +233,16 @@ fn what_does_not_fit_is_rejected_with_its_cause() {
 fn every_postgres_type_passes() {
     let [from, to] = [Kind::Postgres; 2].map(Db::new);
     for db in [&from, &to] {
-        db.run("CREATE TYPE mood AS ENUM ('sad', 'so so'); CREATE TYPE pair AS (a int, b text); CREATE DOMAIN positive AS int CHECK (VALUE > 0);
-                CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED, m mood, ms mood[],
-                    j json, jb jsonb, i interval, r tstzrange, n numeric, f real, d date, u uuid, p pair, o positive, c char(3), bits bit(3),
-                    net inet, at timetz, cash money, words tsvector, grid int[][], \"Odd \"\"Name\" point)");
+        db.run(
+            "CREATE TYPE mood AS ENUM ('sad', 'so so'); CREATE TYPE pair AS (a int, b text); \
+            CREATE DOMAIN positive AS int CHECK (VALUE > 0);
+                CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, twice int \
+                GENERATED ALWAYS AS (id * 2) STORED, m mood, ms mood[],
+                    j json, jb jsonb, i interval, r tstzrange, n numeric, f real, d date, u uuid, \
+                    p pair, o positive, c char(3), bits bit(3),
+                    net inet, at timetz, cash money, words tsvector, grid int[][], \"Odd \
+                    \"\"Name\" point)",
+        );
     }
     from.run(r#"INSERT INTO t VALUES (DEFAULT, DEFAULT, 'so so', '{sad,"so so",NULL}', '{"a":  "\\"}', '[1.50]', '-1 mon 2 days -03:00', '[2024-01-01,)', 'NaN',
                 '-Infinity', 'infinity', gen_random_uuid(), '(1,"a,b")', 5, 'a', '101', '10.0.0.1', '10:00+09', 1.5, 'a b', '{{1},{2}}', '(0.1,2)');

@@ -64,7 +64,13 @@ fn access_log_and_backfill(db: &Db) {
         site.partwise(&format!("init {name}")).exits(0);
         site.partwise(&format!("run {name}.toml")).exits(0);
     }
-    assert_eq!(db.rows("SELECT * FROM device_type_stat ORDER BY 1, 2"), db.rows("SELECT user_id, device_type, count(*), sum(duration_ms) FROM access_log GROUP BY 1, 2 ORDER BY 1, 2"));
+    assert_eq!(
+        db.rows("SELECT * FROM device_type_stat ORDER BY 1, 2"),
+        db.rows(
+            "SELECT user_id, \
+        device_type, count(*), sum(duration_ms) FROM access_log GROUP BY 1, 2 ORDER BY 1, 2"
+        )
+    );
     assert_eq!(
         db.rows("SELECT week_start, sum(visits) FROM weekly_access_stat GROUP BY 1 ORDER BY 1"),
         ["2024-12-30|47000", "2025-01-06|15500"]
@@ -81,7 +87,8 @@ fn monthly_load() {
         ([12_000, 120, 0, 990], [12, 0, 0, 12])
     );
     assert_eq!(site.path("downloads").read_dir().unwrap().count(), 0);
-    let sums = "import sqlite3; print(*sqlite3.connect('library.db').execute('SELECT sum(loan_cnt) FROM book UNION ALL SELECT sum(loan_cnt) FROM required_update'))";
+    let sums = "import sqlite3; print(*sqlite3.connect('library.db').execute('SELECT \
+        sum(loan_cnt) FROM book UNION ALL SELECT sum(loan_cnt) FROM required_update'))";
     let loans = |rows: std::ops::Range<i64>| {
         rows.filter(|row| row % 100 != 99)
             .flat_map(|row| (0..12).map(move |library| (row + library) % 10))

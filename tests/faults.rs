@@ -9,18 +9,20 @@ const STEADY: &str = "partition = { count = 4 }\nchunk = 10\nrate = 200\nattempt
 
 /// When it wakes, its heartbeat does not call it off, so the protocol alone has to stop it.
 fn frozen_at(site: &Site, point: &str, skipped: u32) -> Process {
-    let setting =
-        format!("{point}={skipped}*off->1*return(freeze);before-telling-of-loss=return(outage)");
-    site.start_failing("worker", &setting)
-        .once_it_says("reached failpoint")
+    let setting = format!(
+        "{point}={skipped}*off->1*return(freeze);before-telling-of-loss=return(outage);\
+         before-report=return(outage)"
+    );
+    site.start_failing("worker", &setting).once_frozen()
 }
 
+/// Lets it do all that it would with its old claim, which ends where it would report.
 fn wake_and_drain(sleeper: Process) {
+    let ended_claims = || sleeper.output().matches("before-report").count();
+    let before = ended_claims();
     sleeper.signal(Signal::CONT);
-    // Time to do whatever it would.
-    pause(1500);
+    until("the end of the sleeper's claim", || ended_claims() > before);
     sleeper.signal(Signal::TERM);
-    // It finds its claim gone, and goes no further than that.
     sleeper.wait().exits(0).hides("ERROR");
 }
 
@@ -52,10 +54,16 @@ fn a_frozen_worker_loses_its_locks_and_commits_nothing() {
 #[test]
 fn a_worker_frozen_inside_copy_loses_its_session() {
     let db = Db::new(Kind::Postgres);
-    db.with_source(0).run("ALTER TABLE source ADD pad text; ALTER TABLE copy ADD pad text; INSERT INTO source SELECT n, 0, repeat('x', 1000) FROM generate_series(1, 40000) n");
+    db.with_source(0).run(
+        "ALTER TABLE source ADD pad text; ALTER TABLE copy ADD pad text; INSERT \
+        INTO source SELECT n, 0, repeat('x', 1000) FROM generate_series(1, 40000) n",
+    );
     let site = Site::new(&db, &copy_step("partition = { count = 1 }\nchunk = 40000")).clustered();
     let copying = || {
-        db.count("pg_stat_activity WHERE datname = current_database() AND query LIKE 'COPY (%' AND state = 'active'")
+        db.count(
+            "pg_stat_activity WHERE datname = current_database() AND query LIKE 'COPY (%' \
+            AND state = 'active'",
+        )
     };
     let run = site.start("run job.toml");
     let _sleeper = frozen_at(&site, "after-write", 0);
@@ -78,13 +86,14 @@ fn a_worker_that_slept_past_the_clean_up_does_nothing() {
     db.assert_incremented(1);
 }
 
-/// The sleeper makes its ledger row anew, and a replay has no mark to miss: only the store can stop it.
+/// The sleeper makes its ledger row anew, and would replay the row again.
 /// On a server, its successor would have ended its session.
 #[test]
 fn a_replay_that_slept_past_the_clean_up_does_nothing() {
     let db = Db::new(Kind::Sqlite);
     db.with_source(3).run(
-        "CREATE TRIGGER picky BEFORE INSERT ON copy WHEN new.id = 2 BEGIN SELECT RAISE(ABORT, 'no'); END",
+        "CREATE TRIGGER picky BEFORE INSERT ON copy WHEN new.id = 2 BEGIN SELECT RAISE(ABORT, \
+         'no'); END",
     );
     let site = Site::new(&db, &copy_step("skip_limit = 1")).with_postgres_store();
     site.run();
@@ -98,7 +107,8 @@ fn a_replay_that_slept_past_the_clean_up_does_nothing() {
     db.assert_copied_once();
 }
 
-/// Freezes a run between two chunks, changes its ledger row as another owner would, and lets it go on.
+/// Freezes a run between two chunks, changes its ledger row as another owner would, and lets it go
+/// on.
 fn overtaken_in_the_ledger(change: &str) -> i64 {
     let db = Db::new(Kind::Postgres);
     let site = Site::new(db.with_source(30), &increment_step(ONE));
@@ -189,7 +199,8 @@ fn sigterm_hands_partitions_back_at_no_cost() {
 fn any_coordinator_goes_on_where_another_died() {
     let db = Db::new(Kind::MySql);
     let job = step(
-        "read = { table = \"source\" }\nwrite = { table = \"copy\", aggregate = { id = \"sum(id)\" } }",
+        "read = { table = \"source\" }\nwrite = { table = \"copy\", aggregate = { id = \
+         \"sum(id)\" } }",
     );
     let site = Site::new(db.with_source(100), &job)
         .clustered()
@@ -199,8 +210,8 @@ fn any_coordinator_goes_on_where_another_died() {
     for point in [
         "while-planning",
         "after-offer",
-        "while-merging",
-        "after-commit",
+        "before-phase",
+        "before-step-ends",
     ] {
         assert_eq!(
             site.start_failing(

@@ -34,17 +34,35 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let clean = "id,name,price,day\n1,\"Kim, \"\"K\"\"\",1234.5,2024-03-25\n2,,0.1,2024-12-01\n";
     let spellings: [(&str, Vec<u8>, &str); 8] = [
         ("a.csv", clean.into(), ""),
-        ("a.csv.gz", [gzip(&clean[..30]), gzip(&clean[30..])].concat(), ""),
-        ("a.csv", format!("\u{feff}Price list\r\n\r\n{}", clean.replace('\n', "\r\n,,,\r\n")).into(), ""),
+        (
+            "a.csv.gz",
+            [gzip(&clean[..30]), gzip(&clean[30..])].concat(),
+            "",
+        ),
         (
             "a.csv",
-            "sep=;\n Day ;PRICE;No.;Name;\n25.03.2024;1.234,50;1;\"Kim, \"\"K\"\"\";\n2024/12/01;0,1; 2 ; ;"
+            format!(
+                "\u{feff}Price list\r\n\r\n{}",
+                clean.replace(
+                    '\n',
+                    "\r\n\
+            ,,,\r\n"
+                )
+            )
+            .into(),
+            "",
+        ),
+        (
+            "a.csv",
+            "sep=;\n Day ;PRICE;No.;Name;\n25.03.2024;1.234,50;1;\"Kim, \"\"K\"\"\";\n\
+             2024/12/01;0,1; 2 ; ;"
                 .into(),
             "decimal = \",\"",
         ),
         (
             "a.tsv",
-            "id\tname\tprice\tday\r1\tKim, \"K\"\t1,234.50\t25 Mar 2024\r2\t\t.1\t2024-12-01 00:00:00\r"
+            "id\tname\tprice\tday\r1\tKim, \"K\"\t1,234.50\t25 Mar 2024\r2\t\t.1\t2024-12-01 \
+             00:00:00\r"
                 .into(),
             "",
         ),
@@ -55,10 +73,17 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         ),
         (
             "a.csv",
-            format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            format!("\u{feff}{clean}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect(),
             "encoding = \"utf-16\"",
         ),
-        ("a.csv", [&b"\xb5\xb5\xbc\xad\n"[..], clean.as_bytes()].concat(), "encoding = \"cp949\""),
+        (
+            "a.csv",
+            [&b"\xb5\xb5\xbc\xad\n"[..], clean.as_bytes()].concat(),
+            "encoding = \"cp949\"",
+        ),
     ];
     for (name, bytes, keys) in spellings {
         let site = Site::new(
@@ -127,7 +152,8 @@ fn the_target_gives_the_types_and_rejects_name_their_line(db: &Db) {
         items(db),
         &step("read = { files = \"*.csv\" }\nskip_limit = 2\nwrite = { table = \"item\" }"),
     );
-    let text = "Name,ID,Day,Price\n\"two\nlines\",1,2024/1/31,1.5\nb,two,2024-01-01,1\nc,3,2024-01-01,1\nd,4,2024-02-30,1\n";
+    let text = "Name,ID,Day,Price\n\"two\nlines\",1,2024/1/31,1.5\nb,two,2024-01-01,1\n\
+        c,3,2024-01-01,1\nd,4,2024-02-30,1\n";
     site.write("a.csv", text);
     assert_eq!(site.run()["rejected"], 2);
     site.partwise("rejects 1")
@@ -141,12 +167,12 @@ fn the_target_gives_the_types_and_rejects_name_their_line(db: &Db) {
     );
     site.partwise("rejects 1 --replay")
         .exits(1)
-        .says("line 6 is not where it was");
+        .says("have moved or changed");
     site.write(
         "a.csv",
         text.replace("b,two", "b,2").replace("02-30", "02-29"),
     );
-    site.partwise("resume 1").exits(0);
+    site.partwise("rejects 1 --replay").exits(0);
     assert_eq!(
         db.rows("SELECT id, day FROM item ORDER BY id"),
         [
@@ -175,8 +201,13 @@ fn a_restart_goes_on_inside_a_file(db: &Db) {
 on_each_database!(a_restart_goes_on_inside_a_file);
 
 fn a_written_file_is_in_key_order_and_safe_in_a_spreadsheet(db: &Db) {
-    db.with_source(2000).run("ALTER TABLE source ADD note VARCHAR(20); UPDATE source SET n = -id, note = CASE id WHEN 1 THEN '=1+1' WHEN 2 THEN '-5' WHEN 3 THEN 'a,\"b\"' WHEN 4 THEN '' END");
-    let writers = "write = [{ file = \"out/a.csv.gz\" }, { file = \"out/raw.tsv\", columns = [\"note\", \"id\"], escape_formulas = false }]";
+    db.with_source(2000).run(
+        "ALTER TABLE source ADD note VARCHAR(20); UPDATE source SET n = -id, \
+        note = CASE id WHEN 1 THEN '=1+1' WHEN 2 THEN '-5' WHEN 3 THEN 'a,\"b\"' WHEN 4 THEN '' \
+        END",
+    );
+    let writers = "write = [{ file = \"out/a.csv.gz\" }, { file = \"out/raw.tsv\", columns = \
+        [\"note\", \"id\"], escape_formulas = false }]";
     let site = Site::new(
         db,
         &step(&format!(
@@ -221,8 +252,11 @@ fn a_file_that_changes_is_refused_where_it_has_been_read() {
 
 #[test]
 fn files_are_grouped_by_size_filtered_and_summed_into_a_file() {
-    let job = "partition = { count = 2 }\nwrite = { file = \"sums.txt\", group_by = \"code\", aggregate = { n = \"sum(n)\" } }\n\
-               [step.read]\nfiles = \"*.csv\"\nheader = false\ncolumns.code = { from = 2, keep = '\\d{2}' }\ncolumns.n = { from = 1, type = \"integer\" }";
+    let job = "partition = { count = 2 }\nwrite = { file = \"sums.txt\", group_by = \"code\", \
+        aggregate = { n = \"sum(n)\" } }\n\
+               [step.read]\nfiles = \"*.csv\"\nheader = false\n\
+               columns.code = { from = 2, keep = '\\d{2}' }\n\
+               columns.n = { from = 1, type = \"integer\" }";
     let site = Site::new(&Db::new(Kind::Sqlite), &step(job)).clustered();
     site.write("big.csv", "1,07\n".repeat(30));
     (0..3).for_each(|n| site.write(&format!("small{n}.csv"), "2,08\n".repeat(9) + "x,123\n"));
@@ -263,7 +297,9 @@ fn a_full_disk_leaves_no_file_and_loses_nothing() {
 #[test]
 fn deleting_stays_under_its_root_and_marks_only_what_is_gone() {
     let db = Db::new(Kind::Sqlite);
-    let job = "read = { table = \"file\" }\nskip_limit = 9\nprocess = { delete_file = { path = \"{path}\", root = \"nas\", prune_empty_dirs = true } }\n\
+    let job = "read = { table = \"file\" }\nskip_limit = 9\n\
+        process = { delete_file = { path = \"{path}\", root = \"nas\", prune_empty_dirs = true } \
+        }\n\
                write = { sql = \"UPDATE file SET gone = gone + 1 WHERE id = :id\" }";
     let site = Site::new(&db, &step(job));
     let inside = site.path("nas/b/2");
@@ -305,7 +341,8 @@ fn a_merge_that_fails_reads_the_files_again_only_if_they_changed() {
     for (last, attempts, sum) in [(10, 2, "55"), (11, 1, "66")] {
         let db = Db::new(Kind::Sqlite);
         db.run("CREATE TABLE total (n INTEGER CHECK (n = 0))");
-        let job = "read = { files = \"*.csv\" }\nwrite = { table = \"total\", aggregate = { n = \"sum(id)\" } }";
+        let job = "read = { files = \"*.csv\" }\nwrite = { table = \"total\", aggregate = { n = \
+            \"sum(id)\" } }";
         let site = Site::new(&db, &step(job)).with_postgres_store();
         site.write("a.csv", numbers(1..=10));
         site.refuses(1, "CHECK");
@@ -341,7 +378,8 @@ fn an_empty_file_and_a_missing_column_get_a_warning() {
 
 #[test]
 fn a_figure_needs_a_column_of_the_header_and_a_way_to_compare() {
-    let job = "read = { files = \"*.csv\" }\nwrite = { file = \"out.txt\", aggregate = { a = \"count(tip)\", b = \"max(fair)\" } }";
+    let job = "read = { files = \"*.csv\" }\nwrite = { file = \"out.txt\", aggregate = { a = \
+        \"count(tip)\", b = \"max(fair)\" } }";
     let site = Site::new(&Db::new(Kind::Sqlite), &step(job));
     site.write("a.csv", "fare,tip\n9.5,1\n130,2\n");
     site.refuses(1, "did you mean `fare`");

@@ -71,7 +71,8 @@ fn a_run_that_format_1_left_half_way_is_finished() {
                 wanted
             );
         }
-        let direct = "SELECT shop, count(*), count(DISTINCT day), sum(amount), max(day), round(avg(id), 2) FROM source GROUP BY shop";
+        let direct = "SELECT shop, count(*), count(DISTINCT day), sum(amount), max(day), \
+            round(avg(id), 2) FROM source GROUP BY shop";
         assert_eq!(
             db.count(&format!(
                 "({direct} INTERSECT SELECT shop, n, days, amount, last, mean FROM total) AS same"

@@ -9,7 +9,8 @@ use crate::support::*;
 
 fn calling(db: &Db, service: &Service, keys: &str, http: &str) -> Site {
     let job = step(&format!(
-        "read = {{ table = \"source\" }}\n{keys}\nprocess = {{ http = {{ {http} }} }}\nwrite = {{ table = \"copy\" }}"
+        "read = {{ table = \"source\" }}\n{keys}\nprocess = {{ http = {{ {http} }} }}\n\
+         write = {{ table = \"copy\" }}"
     ));
     Site::new(db, &job)
         .with("SERVICE", &service.url)
@@ -41,8 +42,11 @@ fn the_notification_job_finishes_on_one_slot_or_many() {
 #[test]
 fn values_are_escaped_and_replies_become_columns() {
     let db = Db::new(Kind::Postgres);
-    db.run("CREATE TABLE source (id int PRIMARY KEY, name text, price numeric); CREATE TABLE copy (id int, rate numeric);
-            INSERT INTO source VALUES (1, 'a/b?c&d é', 1.10), (2, E'x\\r\\nEvil: 1', NULL)");
+    db.run(
+        "CREATE TABLE source (id int PRIMARY KEY, name text, price numeric); CREATE TABLE copy \
+        (id int, rate numeric);
+            INSERT INTO source VALUES (1, 'a/b?c&d é', 1.10), (2, E'x\\r\\nEvil: 1', NULL)",
+    );
     let service = Service::start(|_, _| {
         Reply::new(200, "", r#"{"data": {"rate": 1380.12345678901234567890}}"#)
     });
@@ -248,7 +252,8 @@ fn a_download_is_whole_or_absent_and_is_fetched_once() {
             "source",
             rows.map(|(path, name)| format!("NULL, '{}/{path}', '{name}'", service.url)),
         );
-    let job = "read = { table = \"source\" }\npartition = { count = 1 }\nskip_limit = 2\nprocess = { download = { url = \"{url}\", to = \"got/{name}.csv\" } }";
+    let job = "read = { table = \"source\" }\npartition = { count = 1 }\nskip_limit = 2\n\
+        process = { download = { url = \"{url}\", to = \"got/{name}.csv\" } }";
     let site = Site::new(&db, &step(job));
     site.write("got/a.csv", "from last month");
     std::fs::File::open(site.path("got/a.csv"))

@@ -6,25 +6,104 @@ use crate::support::*;
 fn each_mistake_names_its_line_and_its_cause() {
     let rows = "read = { table = \"t\" }\nwrite = { table = \"u\" }";
     for (keys, line, words) in [
-        (format!("{rows}\nskip_limt = 3"), 7, "unknown key `skip_limt`; did you mean `skip_limit`?"),
-        ("read = { table = \"t\" }\n[[step.write]]\ntabel = \"u\"".into(), 7, "did you mean `table`?"),
-        ("read = { table = \"t\" }\nwrite = { table = \"u\", mode = \"upsrt\" }".into(), 6, "did you mean `upsert`?"),
+        (
+            format!("{rows}\nskip_limt = 3"),
+            7,
+            "unknown key `skip_limt`; did you mean \
+            `skip_limit`?",
+        ),
+        (
+            "read = { table = \"t\" }\n[[step.write]]\n\
+            tabel = \"u\""
+                .into(),
+            7,
+            "did you mean `table`?",
+        ),
+        (
+            "read = { table = \"t\" }\nwrite = { table = \"u\", mode = \"upsrt\" }".into(),
+            6,
+            "did \
+            you mean `upsert`?",
+        ),
         (format!("{rows}\nchunk = \"many\""), 7, "invalid type"),
         (format!("{rows}\nchunk = 0"), 7, "`chunk` is 1 to"),
-        (format!("{rows}\ntimeout = \"soon\""), 7, "not a length of time"),
-        (format!("{rows}\nafter = [\"wrk\"]"), 7, "did you mean `work`?"),
+        (
+            format!("{rows}\ntimeout = \"soon\""),
+            7,
+            "not a length of time",
+        ),
+        (
+            format!("{rows}\nafter = [\"wrk\"]"),
+            7,
+            "did you mean `work`?",
+        ),
         (format!("{rows}\nafter = \"work\""), 7, "wait for itself"),
-        (format!("{rows}\ndatabase = \"ap\""), 5, "did you mean `app`?"),
-        (format!("{rows}\npartition = {{ count = 2, size = 3 }}"), 7, "only one of"),
-        ("sql = \"UPDATE t SET n = 1\"\npartition = { table = \"t\" }".into(), 5, "no statement uses :range"),
-        ("sql = \"BEGIN; DELETE FROM t; COMMIT\"".into(), 5, "each transaction itself"),
-        ("sql = \"DELETE FROM t WHERE day = :day\"".into(), 5, ":day is no parameter"),
-        ("read = { query = \"SELECT 1\" }\nwrite = { table = \"u\" }".into(), 5, "needs `partition.by`"),
-        ("read = { table = \"t\" }\nwrite = { table = \"u\", aggregate = { n = \"median(x)\" } }".into(), 6, "not an aggregate"),
-        ("read = { table = \"t\" }\nwrite = { table = \"u\", mode = \"add\", aggregate = { n = \"avg(x)\" } }".into(), 6, "cannot be added up"),
-        ("read = { table = \"t\" }\nwrite = [{ table = \"u\" }, { file = \"f\" }]".into(), 6, "one transaction"),
-        ("read = { files = \"*\", encoding = \"klingon\" }\nwrite = { table = \"u\" }".into(), 5, "not an encoding"),
-        ("sql = \"SELECT 1\"\ncommand = [\"true\"]".into(), 3, "exactly one of"),
+        (
+            format!("{rows}\ndatabase = \"ap\""),
+            5,
+            "did you mean `app`?",
+        ),
+        (
+            format!("{rows}\npartition = {{ count = 2, size = 3 }}"),
+            7,
+            "only one of",
+        ),
+        (
+            "sql = \"UPDATE t SET n = 1\"\npartition = { table = \"t\" }".into(),
+            5,
+            "no statement \
+            uses :range",
+        ),
+        (
+            "sql = \"BEGIN; DELETE FROM t; COMMIT\"".into(),
+            5,
+            "each transaction itself",
+        ),
+        (
+            "sql = \"DELETE FROM t WHERE day = :day\"".into(),
+            5,
+            ":day is no parameter",
+        ),
+        (
+            "read = { query = \"SELECT 1\" }\n\
+            write = { table = \"u\" }"
+                .into(),
+            5,
+            "needs `partition.by`",
+        ),
+        (
+            "read = { table = \"t\" }\nwrite = { table = \"u\", aggregate = { n = \"median(x)\" } \
+            }"
+            .into(),
+            6,
+            "not an aggregate",
+        ),
+        (
+            "read = { table = \"t\" }\nwrite = { table = \"u\", mode = \"add\", aggregate = { n = \
+            \"avg(x)\" } }"
+                .into(),
+            6,
+            "cannot be added up",
+        ),
+        (
+            "read = { table = \"t\" }\n\
+            write = [{ table = \"u\" }, { file = \"f\" }]"
+                .into(),
+            6,
+            "one transaction",
+        ),
+        (
+            "read = { files = \"*\", encoding = \"klingon\" }\n\
+            write = { table = \"u\" }"
+                .into(),
+            5,
+            "not an encoding",
+        ),
+        (
+            "sql = \"SELECT 1\"\ncommand = [\"true\"]".into(),
+            3,
+            "exactly one of",
+        ),
         ("sql = \"unclosed".into(), 5, "string"),
     ] {
         let site = Site::empty().with("APP_URL", "sqlite://never.db");

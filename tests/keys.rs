@@ -8,8 +8,10 @@ use crate::support::*;
 #[track_caller]
 fn copy_by(db: &Db, key_type: &str, index: &str, keys: &[&str], settings: &str) -> Vec<i64> {
     db.run(&format!(
-        "DROP TABLE IF EXISTS source; DROP TABLE IF EXISTS copy; CREATE TABLE copy (id BIGINT, n INTEGER);
-         CREATE TABLE source (id BIGINT NOT NULL PRIMARY KEY, k {key_type}, j INTEGER, n INTEGER); {index}"
+        "DROP TABLE IF EXISTS source; DROP TABLE IF EXISTS copy; CREATE TABLE copy (id BIGINT, n \
+         INTEGER);
+         CREATE TABLE source (id BIGINT NOT NULL PRIMARY KEY, k {key_type}, j INTEGER, n \
+         INTEGER); {index}"
     ));
     db.insert(
         "source",
@@ -28,7 +30,10 @@ fn copy_by(db: &Db, key_type: &str, index: &str, keys: &[&str], settings: &str) 
     assert_eq!(outcome.code, Some(0), "{context}: {}", outcome.stderr);
     let once = format!("{0}|{0}|{0}", keys.len());
     assert_eq!(
-        db.one("SELECT count(*), count(DISTINCT id), (SELECT count(*) FROM source WHERE n = 1) FROM copy"),
+        db.one(
+            "SELECT count(*), count(DISTINCT id), (SELECT count(*) FROM source WHERE n = 1) \
+            FROM copy"
+        ),
         once,
         "{context}"
     );
@@ -325,7 +330,8 @@ fn any_keys_are_covered_exactly_once(db: &Db) {
 on_each_database!(any_keys_are_covered_exactly_once);
 
 fn a_writer_may_change_what_where_filters_on(db: &Db) {
-    let job = "read = { table = \"source\", where = \"n = 0\" }\nchunk = 7\nwrite = { sql = \"UPDATE source SET n = n + 1 WHERE id = :id\" }";
+    let job = "read = { table = \"source\", where = \"n = 0\" }\nchunk = 7\n\
+        write = { sql = \"UPDATE source SET n = n + 1 WHERE id = :id\" }";
     assert_eq!(
         Site::new(db.with_source(100), &step(job)).run()["written"],
         100
@@ -337,9 +343,12 @@ on_each_database!(a_writer_may_change_what_where_filters_on);
 fn a_writer_that_assigns_the_key_is_refused(db: &Db) {
     db.with_source(10);
     for job in [
-        "partition = { table = \"source\" }\nsql = \"UPDATE source SET n = 1, id = id + 100 WHERE :range\"",
-        "read = { table = \"source\" }\npartition = { by = \"n\" }\nwrite = { sql = \"UPDATE source SET n = 1 WHERE id = :id\" }",
-        "read = { table = \"source\", select = [\"id\", \"n + 1 AS n\"] }\npartition = { by = \"n\" }\nwrite = { table = \"source\", mode = \"update\" }",
+        "partition = { table = \"source\" }\nsql = \"UPDATE source SET n = 1, id = id + 100 WHERE \
+         :range\"",
+        "read = { table = \"source\" }\npartition = { by = \"n\" }\n\
+         write = { sql = \"UPDATE source SET n = 1 WHERE id = :id\" }",
+        "read = { table = \"source\", select = [\"id\", \"n + 1 AS n\"] }\n\
+         partition = { by = \"n\" }\nwrite = { table = \"source\", mode = \"update\" }",
     ] {
         Site::new(db, &step(job)).refuses(1, "the key that it is partitioned by");
     }
@@ -348,7 +357,8 @@ fn a_writer_that_assigns_the_key_is_refused(db: &Db) {
 on_each_database!(a_writer_that_assigns_the_key_is_refused);
 
 fn rows_above_the_planned_maximum_are_left_with_a_warning(db: &Db) {
-    let job = "read = { table = \"source\" }\nwrite = { sql = \"INSERT INTO source VALUES (:id + 100, 0)\" }";
+    let job = "read = { table = \"source\" }\nwrite = { sql = \"INSERT INTO source VALUES (:id + \
+        100, 0)\" }";
     Site::new(db.with_source(10), &step(job))
         .partwise("run job.toml")
         .exits(0)
@@ -358,7 +368,8 @@ fn rows_above_the_planned_maximum_are_left_with_a_warning(db: &Db) {
 on_each_database!(rows_above_the_planned_maximum_are_left_with_a_warning);
 
 fn a_query_is_read_by_its_key(db: &Db) {
-    let job = "read = { query = \"SELECT a.id, b.n FROM source a JOIN source b ON b.id = a.id; -- all\" }\npartition = { by = \"n\" }\nchunk = 9\nwrite = { table = \"copy\" }";
+    let job = "read = { query = \"SELECT a.id, b.n FROM source a JOIN source b ON b.id = a.id; -- \
+        all\" }\npartition = { by = \"n\" }\nchunk = 9\nwrite = { table = \"copy\" }";
     db.with_source(200).run("UPDATE source SET n = id % 30");
     Site::new(db, &step(job)).run();
     db.assert_copied_once();
@@ -366,7 +377,8 @@ fn a_query_is_read_by_its_key(db: &Db) {
 on_each_database!(a_query_is_read_by_its_key);
 
 fn a_range_names_its_table_and_keeps_the_filter(db: &Db) {
-    let sql = "INSERT INTO copy SELECT m.id, o.n FROM source m JOIN (SELECT 5 AS n) o ON 1 = 1 WHERE :range(m)";
+    let sql = "INSERT INTO copy SELECT m.id, o.n FROM source m JOIN (SELECT 5 AS n) o ON 1 = 1 \
+        WHERE :range(m)";
     let job = format!(
         "partition = {{ table = \"source\", where = \"id % 2 = 0\" }}\nchunk = 3\nsql = \"{sql}\""
     );
@@ -394,7 +406,8 @@ fn a_key_that_sorts_unlike_it_compares_is_refused() {
 fn a_wide_even_key_is_cut_without_counting() {
     let db = Db::new(Kind::Postgres);
     db.with_source(0).run(
-        "INSERT INTO source SELECT n, 0 FROM generate_series(-5, 299994) n WHERE n NOT BETWEEN 4000 AND 5000",
+        "INSERT INTO source SELECT n, 0 FROM generate_series(-5, 299994) n WHERE n NOT BETWEEN \
+         4000 AND 5000",
     );
     assert_eq!(
         Site::new(&db, &copy_step("partition = { count = 3 }")).run()["read"],
@@ -407,7 +420,8 @@ fn a_wide_even_key_is_cut_without_counting() {
 fn a_key_that_changes_through_a_join_or_a_generated_column_is_refused() {
     let db = Db::new(Kind::MySql);
     db.with_source(9).run(
-        "ALTER TABLE source ADD twice INT AS (n * 2) STORED; CREATE TABLE one ENGINE = MyISAM SELECT 1 AS id",
+        "ALTER TABLE source ADD twice INT AS (n * 2) STORED; CREATE TABLE one ENGINE = MyISAM \
+         SELECT 1 AS id",
     );
     let job = |by, set| {
         let sql = format!(

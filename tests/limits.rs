@@ -20,7 +20,8 @@ fn max_running_holds_over_all_workers() {
     let db = Db::new(Kind::Postgres);
     db.with_source(12)
         .run("CREATE TABLE spans (began timestamptz, ended timestamptz)");
-    let sql = "INSERT INTO spans SELECT statement_timestamp(), clock_timestamp() FROM source, pg_sleep(0.25) WHERE :range";
+    let sql = "INSERT INTO spans SELECT statement_timestamp(), clock_timestamp() FROM source, \
+        pg_sleep(0.25) WHERE :range";
     let site = Site::new(
         &db,
         &step(&format!(
@@ -30,7 +31,13 @@ fn max_running_holds_over_all_workers() {
     .clustered();
     let _workers = [site.worker(), site.worker(), site.worker()];
     site.run();
-    assert_eq!(db.one("SELECT max((SELECT count(*) FROM spans b WHERE b.began <= a.began AND a.began < b.ended)) FROM spans a"), "2");
+    assert_eq!(
+        db.one(
+            "SELECT max((SELECT count(*) FROM spans b WHERE b.began <= a.began AND \
+        a.began < b.ended)) FROM spans a"
+        ),
+        "2"
+    );
 }
 
 #[test]
@@ -103,7 +110,8 @@ fn a_chunk_gives_way_at_its_lock_timeout_and_names_the_holder() {
         let site = Site::new(
             db.with_source(20),
             &increment_step(
-                "partition = { table = \"source\", count = 1 }\nlock_timeout = \"200ms\"\nattempts = 1",
+                "partition = { table = \"source\", count = 1 }\nlock_timeout = \"200ms\"\n\
+                 attempts = 1",
             ),
         );
         let (holder, holder_id) = lock_a_row(&db);
@@ -126,7 +134,8 @@ fn a_chunk_gives_way_at_its_lock_timeout_and_names_the_holder() {
 #[test]
 fn a_straggler_is_split_for_idle_slots() {
     let db = Db::new(Kind::Postgres);
-    let sql = "UPDATE source SET n = n + 1 WHERE :range AND pg_sleep(CASE WHEN id <= 400 THEN 0.015 ELSE 0 END) IS NOT NULL";
+    let sql = "UPDATE source SET n = n + 1 WHERE :range AND pg_sleep(CASE WHEN id <= 400 THEN \
+        0.015 ELSE 0 END) IS NOT NULL";
     let site = Site::new(
         db.with_source(1600),
         &step(&format!(

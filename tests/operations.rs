@@ -5,7 +5,8 @@ use std::process::Stdio;
 use crate::support::*;
 
 fn plan_shows_partitions_and_writes_nothing(db: &Db) {
-    let later = "[[step]]\nname = \"make\"\nsql = \"CREATE TABLE made (id BIGINT)\"\n[[step]]\nname = \"fill\"\nread = { table = \"source\" }\nwrite = { table = \"made\" }";
+    let later = "[[step]]\nname = \"make\"\nsql = \"CREATE TABLE made (id BIGINT)\"\n[[step]]\n\
+        name = \"fill\"\nread = { table = \"source\" }\nwrite = { table = \"made\" }";
     let site = Site::new(
         db.with_source(100),
         &(copy_step("partition = { by = [\"n\", \"id\"], count = 4 }") + later),
@@ -57,7 +58,8 @@ fn a_firing_makes_one_run_however_many_coordinators_are_up() {
         let db = Db::new(Kind::Postgres);
         let job = step("sql = \"INSERT INTO fired VALUES (:at)\"");
         let job = format!(
-            "timezone = \"Asia/Seoul\"\n[params]\nat = {{ type = \"timestamp\", default = \"now\" }}\n{job}"
+            "timezone = \"Asia/Seoul\"\n[params]\nat = {{ type = \"timestamp\", default = \"now\" \
+             }}\n{job}"
         );
         let site =
             Site::new(db.run("CREATE TABLE fired (at timestamp)"), &job).with_postgres_store();
@@ -73,7 +75,10 @@ fn a_firing_makes_one_run_however_many_coordinators_are_up() {
                 .ends_with("-12-31T15:00:00Z")
         );
         // As if nothing had been up for three firings.
-        site.store().run("UPDATE partwise_schedule SET due = extract(epoch FROM to_timestamp(due / 1000) - interval '3 years') * 1000");
+        site.store().run(
+            "UPDATE partwise_schedule SET due = extract(epoch FROM to_timestamp(due \
+            / 1000) - interval '3 years') * 1000",
+        );
         let _three = [site.coordinator(), site.coordinator(), site.coordinator()];
         until("the runs", || {
             site.store().count("partwise_run WHERE state = 'completed'") == years

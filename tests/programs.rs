@@ -8,7 +8,8 @@ fn through(db: &Db, script: &str, keys: &str) -> Site {
     let site = Site::new(
         db,
         &step(&format!(
-            "read = {{ table = \"source\" }}\n{keys}\nprocess = {{ exec = [\"python3\", \"-u\", \"p.py\"] }}\nwrite = {{ table = \"copy\" }}"
+            "read = {{ table = \"source\" }}\n{keys}\n\
+             process = {{ exec = [\"python3\", \"-u\", \"p.py\"] }}\nwrite = {{ table = \"copy\" }}"
         )),
     );
     site.write("p.py", format!("import json, os, sys, time\n{script}"));
@@ -18,8 +19,10 @@ fn through(db: &Db, script: &str, keys: &str) -> Site {
 #[test]
 fn rows_are_pipelined_past_full_pipes() {
     let db = Db::new(Kind::Postgres);
-    let script = "for line in sys.stdin:\n row = json.loads(line); print('noise' * 20, file=sys.stderr)\n \
-                  print(json.dumps(None if row['id'] == 1 else {'$error': 'no'} if row['id'] == 2 else {**row, 'n': 5, 'pad': 'x' * 99}))";
+    let script = "for line in sys.stdin:\n row = json.loads(line); print('noise' * 20, \
+        file=sys.stderr)\n \
+                  print(json.dumps(None if row['id'] == 1 else {'$error': 'no'} if row['id'] == 2 \
+                  else {**row, 'n': 5, 'pad': 'x' * 99}))";
     let done = through(
         db.with_source(8000),
         script,
@@ -46,7 +49,8 @@ fn a_child_that_dies_hangs_or_talks_nonsense_is_named_with_its_stderr() {
             "more lines",
         ),
         (
-            "for n, line in enumerate(sys.stdin):\n time.sleep(0.005); print(line * (1 + (n == 0)), end='')",
+            "for n, line in enumerate(sys.stdin):\n time.sleep(0.005); print(line * (1 + (n == \
+             0)), end='')",
             "",
             "more lines",
         ),
@@ -87,8 +91,15 @@ fn no_child_outlives_its_worker() {
 #[test]
 fn a_command_gets_no_shell_and_one_try() {
     let site = Site::empty();
-    let script = "import sys; print('out'); open('log', 'a').write(sys.argv[1] + chr(10)); sys.exit('it broke')";
-    site.write("job.toml", format!("[params]\nx = {{}}\n[[step]]\nname = \"c\"\ncommand = [\"python3\", \"-c\", \"{script}\", \"<{{x}}>\"]"));
+    let script = "import sys; print('out'); open('log', 'a').write(sys.argv[1] + chr(10)); \
+        sys.exit('it broke')";
+    site.write(
+        "job.toml",
+        format!(
+            "[params]\nx = {{}}\n[[step]]\nname = \"c\"\n\
+        command = [\"python3\", \"-c\", \"{script}\", \"<{{x}}>\"]"
+        ),
+    );
     assert_eq!(
         site.partwise("run job.toml --json -p x=$(id);*")
             .exits(1)
@@ -137,7 +148,8 @@ fn a_column_that_an_answer_lacks_is_left_as_it_is() {
         .run("INSERT INTO copy SELECT id, 7 FROM source");
     let site = through(
         &db,
-        "for line in sys.stdin:\n id = json.loads(line)['id']; print(json.dumps({'id': id, 'n': 1} if id == 3 else {'id': id}))",
+        "for line in sys.stdin:\n id = json.loads(line)['id']; print(json.dumps({'id': id, 'n': \
+         1} if id == 3 else {'id': id}))",
         "",
     );
     site.edit("\"copy\"", "\"copy\", mode = \"update\", key = \"id\"");

@@ -3,7 +3,10 @@
 use crate::support::*;
 
 fn picky(db: &Db, rows: i64, bad: &str) {
-    db.with_source(rows).run(&format!("DROP TABLE copy; CREATE TABLE copy (id BIGINT, n INTEGER CHECK (n = 0)); UPDATE source SET n = 1 WHERE {bad}"));
+    db.with_source(rows).run(&format!(
+        "DROP TABLE copy; CREATE TABLE copy (id BIGINT, n INTEGER \
+        CHECK (n = 0)); UPDATE source SET n = 1 WHERE {bad}"
+    ));
 }
 
 fn neighbours_are_written_and_mended_rows_replayed_once(db: &Db) {
@@ -45,7 +48,8 @@ on_each_database!(neighbours_are_written_and_mended_rows_replayed_once);
 
 fn a_replay_leaves_rows_whose_key_is_shared(db: &Db) {
     picky(db, 4, "id IN (2, 4)");
-    let read = "read = { query = \"SELECT CASE WHEN id < 3 THEN 1 ELSE id END AS id, n FROM source\" }\npartition = { by = \"id\" }";
+    let read = "read = { query = \"SELECT CASE WHEN id < 3 THEN 1 ELSE id END AS id, n FROM \
+        source\" }\npartition = { by = \"id\" }";
     let site = Site::new(
         db,
         &step(&format!(
@@ -102,7 +106,14 @@ on_each_database!(a_restart_goes_on_at_the_chunk_that_failed);
 fn a_row_is_in_all_writers_or_in_none(db: &Db) {
     picky(db, 20, "id = 7");
     db.run("CREATE TABLE lenient (id BIGINT)");
-    Site::new(db, &step("read = { table = \"source\" }\nskip_limit = 1\nwrite = [{ table = \"lenient\" }, { table = \"copy\" }]")).run();
+    Site::new(
+        db,
+        &step(
+            "read = { table = \"source\" }\nskip_limit = 1\n\
+        write = [{ table = \"lenient\" }, { table = \"copy\" }]",
+        ),
+    )
+    .run();
     assert_eq!(
         [
             db.count("lenient"),
@@ -117,8 +128,11 @@ on_each_database!(a_row_is_in_all_writers_or_in_none);
 #[test]
 fn good_too_long_good_in_one_chunk() {
     let db = Db::new(Kind::Postgres);
-    db.run("CREATE TABLE source (id int PRIMARY KEY, name text); INSERT INTO source VALUES (1, 'ok'), (2, 'much too long'), (3, 'fine');
-            CREATE TABLE copy (id int, name varchar(4))");
+    db.run(
+        "CREATE TABLE source (id int PRIMARY KEY, name text); INSERT INTO source VALUES (1, \
+        'ok'), (2, 'much too long'), (3, 'fine');
+            CREATE TABLE copy (id int, name varchar(4))",
+    );
     let site = Site::new(&db, &copy_step("partition = { count = 1 }\nskip_limit = 1"));
     site.run();
     assert_eq!(db.rows("SELECT id FROM copy ORDER BY 1"), ["1", "3"]);
@@ -136,8 +150,12 @@ fn good_too_long_good_in_one_chunk() {
 #[test]
 fn a_deferred_constraint_is_pinned_on_its_row() {
     let db = Db::new(Kind::Postgres);
-    db.with_source(5).run("CREATE TABLE parent (id bigint PRIMARY KEY); INSERT INTO parent VALUES (1), (2), (4), (5);
-                           ALTER TABLE copy ADD FOREIGN KEY (id) REFERENCES parent DEFERRABLE INITIALLY DEFERRED");
+    db.with_source(5).run(
+        "CREATE TABLE parent (id bigint PRIMARY KEY); INSERT INTO parent VALUES \
+        (1), (2), (4), (5);
+                           ALTER TABLE copy ADD FOREIGN KEY (id) REFERENCES parent DEFERRABLE \
+                           INITIALLY DEFERRED",
+    );
     assert_eq!(
         Site::new(&db, &copy_step("partition = { count = 1 }\nskip_limit = 1")).run()["written"],
         4
@@ -167,7 +185,8 @@ fn a_value_that_cannot_be_summed_is_set_aside_and_not_replayed() {
     let site = Site::new(
         &db,
         &step(
-            "read = { table = \"source\" }\nskip_limit = 1\nwrite = { table = \"copy\", aggregate = { n = \"sum(n)\" } }",
+            "read = { table = \"source\" }\nskip_limit = 1\n\
+             write = { table = \"copy\", aggregate = { n = \"sum(n)\" } }",
         ),
     );
     assert_eq!(

@@ -205,7 +205,10 @@ fn a_clock_that_steps_back_holds_nothing_up() {
 #[test]
 fn a_full_store_fails_the_run_within_retry_for() {
     let db = Db::new(Kind::Postgres);
-    db.run("CREATE TABLE source AS SELECT id, repeat('x', 200) AS pad FROM generate_series(1, 40000) id");
+    db.run(
+        "CREATE TABLE source AS SELECT id, repeat('x', 200) AS pad FROM generate_series(1, \
+        40000) id",
+    );
     db.run("ALTER TABLE source ADD PRIMARY KEY (id)");
     let job = "read = { table = \"source\" }\nwrite = { file = \"out.csv\" }\nretry_for = \"3s\"";
     let site = Site::new(&db, &step(job));

@@ -118,7 +118,9 @@ fn one_slot_runs_five_steps_side_by_side() {
     let db = Db::new(Kind::Postgres);
     let side = |n| {
         format!(
-            "[[step]]\nname = \"s{n}\"\nafter = []\npartition = {{ table = \"source\", size = 5 }}\nsql = \"UPDATE source SET n = n + 1 WHERE :range\"\n"
+            "[[step]]\nname = \"s{n}\"\nafter = []\n\
+             partition = {{ table = \"source\", size = 5 }}\n\
+             sql = \"UPDATE source SET n = n + 1 WHERE :range\"\n"
         )
     };
     let job = increment_step("partition = { table = \"source\" }")
@@ -209,7 +211,7 @@ fn a_cancelled_key_is_not_revived_and_commits_no_more() {
         ],
         [done; 2]
     );
-    assert_eq!(db.count("partwise_checkpoint"), 0);
+    assert_eq!(db.count("partwise_checkpoint WHERE part >= 0"), 0);
 }
 
 #[test]
@@ -246,7 +248,7 @@ fn a_step_that_is_skipped_half_way_keeps_its_ledger() {
     site.partwise("run job.toml --skip work").exits(0);
     site.partwise("resume 1").exits(0);
     db.assert_incremented(1);
-    assert_eq!(db.count("partwise_checkpoint"), 0);
+    assert_eq!(db.count("partwise_checkpoint WHERE part >= 0"), 0);
 }
 
 #[test]

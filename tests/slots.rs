@@ -182,9 +182,11 @@ on_each_database!(two_jobs_that_add_to_the_same_new_row_make_one);
 #[test]
 fn a_slot_does_not_end_its_own_session() {
     let db = Db::new(Kind::Postgres);
-    let select = "select = [\"id\", \"length(pg_sleep(CASE WHEN id % 100 < 4 THEN 0.3 ELSE 0 END)::text) AS n\"]";
+    let select = "select = [\"id\", \"length(pg_sleep(CASE WHEN id % 100 < 4 THEN 0.3 ELSE 0 \
+        END)::text) AS n\"]";
     let job = format!(
-        "read = {{ table = \"source\", {select} }}\npartition = {{ size = 1 }}\nwrite = {{ table = \"copy\" }}"
+        "read = {{ table = \"source\", {select} }}\npartition = {{ size = 1 }}\n\
+         write = {{ table = \"copy\" }}"
     );
     let site = Site::new(db.with_source(600), &step(&job));
     site.partwise("run job.toml --log-level info")

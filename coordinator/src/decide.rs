@@ -1,85 +1,84 @@
 //! What to do next with a run. A pure function of what the store says.
 
-use partwise_common::job::{Job, Span, When};
-use partwise_common::store::{RunState, StepState};
+use std::time::Duration;
 
-/// A step's state, and the milliseconds since it was started.
-pub type Seen = (StepState, i64);
+use partwise_job::{Job, Span, Step, When};
+use partwise_protocol::{RunState, StepState};
 
+/// The state of a run or a step, and the time since it was last started.
+#[derive(Clone, Copy)]
+pub struct Seen<State> {
+    pub state: State,
+    pub age: Duration,
+}
+
+/// Steps are named by their place in the job.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Moves a step to a state, with the reason if that is a failure.
-    Move(usize, StepState, Option<String>),
-    /// Plans a running step, dispatches its partitions, merges or closes it.
+    Move(usize, StepState),
+    /// Stops a step that is late, with the reason.
+    TimeOut(usize, String),
+    /// Plans a running step, offers its partitions, or closes its phase.
     Advance(usize),
-    /// Fences a stopping step's ledger rows, after which it is in the given state.
-    Seal(usize, StepState),
+    /// Fences a stopping step's partitions, after which it is in the given state.
+    Stop(usize, StepState),
     End(RunState),
+}
+
+fn timed_out(job: &Job, step: &Step, run_age: Duration, step_age: Duration) -> Option<String> {
+    let passed = |limit: Option<Span>, age: Duration, whose: &str| {
+        let limit = limit.filter(|limit| age > limit.0)?;
+        Some(format!(
+            "it passed the {whose}'s timeout of {limit}; run again to go on"
+        ))
+    };
+    // Clean-ups and alarms still run once the job's time is up.
+    let job_timeout = job.timeout.filter(|_| step.when == When::Success);
+    passed(job_timeout, run_age, "job").or_else(|| passed(step.timeout, step_age, "step"))
 }
 
 pub fn decide(
     job: &Job,
     skip: &[String],
-    (run, run_age): (RunState, i64),
-    steps: &[Seen],
+    run: Seen<RunState>,
+    steps: &[Seen<StepState>],
 ) -> Vec<Action> {
     use StepState::{Cancelled, Failed, Pending, Running, Skipped, Stopping};
-    let ended = |step: &usize| !matches!(steps[*step].0, Pending | Running | Stopping);
-    if (0..steps.len()).all(|step| ended(&step)) {
-        let failed = steps.iter().any(|(state, _)| *state == Failed);
-        return vec![Action::End(match run {
-            RunState::Cancelled => run,
-            _ if failed => RunState::Failed,
+
+    if steps.iter().all(|step| step.state.has_ended()) {
+        let end = match run.state {
+            RunState::Cancelled => RunState::Cancelled,
+            _ if steps.iter().any(|step| step.state == Failed) => RunState::Failed,
             _ => RunState::Completed,
-        })];
+        };
+        return vec![Action::End(end)];
     }
-    let late =
-        |limit: Option<Span>, age: i64| limit.filter(|limit| age as u128 > limit.0.as_millis());
-    let action = |(index, &(state, age)): (usize, &Seen)| {
-        let step = &job.steps[index];
-        // Clean-ups and alarms still run once the job's time is up.
-        let job_late = late(job.timeout, run_age)
-            .filter(|_| step.when == When::Success)
-            .map(|limit| ("job", limit));
-        Some(match (state, run) {
-            (Stopping, RunState::Cancelled) => Action::Seal(index, Cancelled),
-            (Stopping, _) => Action::Seal(index, Failed),
-            (Running, RunState::Cancelled) => Action::Move(index, Stopping, None),
+    let must_wait = job.follows(|earlier| !steps[earlier].state.has_ended());
+    let follows_a_failure = job.follows(|earlier| steps[earlier].state == Failed);
+    let mut actions = Vec::new();
+    for (position, (step, seen)) in job.steps.iter().zip(steps).enumerate() {
+        actions.push(match (seen.state, run.state) {
+            (Stopping, RunState::Cancelled) => Action::Stop(position, Cancelled),
+            (Stopping, _) => Action::Stop(position, Failed),
             // A step that was resumed is pending, but may have owners still.
-            (Pending, RunState::Cancelled) => Action::Move(index, Stopping, None),
-            (Running, RunState::Running) => {
-                match job_late.or(late(step.timeout, age).map(|limit| ("step", limit))) {
-                    Some((whose, limit)) => Action::Move(
-                        index,
-                        Stopping,
-                        Some(format!(
-                            "it passed the {whose}'s timeout of {limit}; run again to go on"
-                        )),
-                    ),
-                    None => Action::Advance(index),
-                }
+            (Pending | Running, RunState::Cancelled) => Action::Move(position, Stopping),
+            (Running, RunState::Running) => match timed_out(job, step, run.age, seen.age) {
+                Some(reason) => Action::TimeOut(position, reason),
+                None => Action::Advance(position),
+            },
+            (Pending, RunState::Running) if !must_wait[position] => {
+                let is_due = match step.when {
+                    When::Success => !follows_a_failure[position],
+                    When::Failure => follows_a_failure[position],
+                    When::Always => true,
+                };
+                let runs = is_due && !skip.contains(&step.name);
+                Action::Move(position, if runs { Running } else { Skipped })
             }
-            (Pending, RunState::Running) if job.ancestors(index).iter().all(ended) => {
-                let after_failure = job
-                    .ancestors(index)
-                    .iter()
-                    .any(|&before| steps[before].0 == Failed);
-                let due =
-                    step.when == When::Always || after_failure == (step.when == When::Failure);
-                Action::Move(
-                    index,
-                    if due && !skip.contains(&step.name) {
-                        Running
-                    } else {
-                        Skipped
-                    },
-                    None,
-                )
-            }
-            _ => return None,
-        })
-    };
-    steps.iter().enumerate().filter_map(action).collect()
+            _ => continue,
+        });
+    }
+    actions
 }
 
 #[cfg(test)]
@@ -89,25 +88,45 @@ mod tests {
     use super::*;
 
     fn job() -> Job {
-        let step =
-            |name, when| serde_json::json!({ "name": name, "when": when, "command": ["true"] });
-        let steps = [
-            step("load", "success"),
-            step("report", "success"),
-            step("alarm", "failure"),
-            step("tidy", "always"),
-        ];
-        serde_json::from_value(serde_json::json!({ "timeout": "1s", "step": steps })).unwrap()
+        let mut text = String::from("timeout = '1s'\n");
+        for (name, when) in [
+            ("load", "success"),
+            ("report", "success"),
+            ("alarm", "failure"),
+            ("tidy", "always"),
+        ] {
+            text += &format!("[[step]]\nname = '{name}'\nwhen = '{when}'\ncommand = ['true']\n");
+        }
+        partwise_job::JobFile::parse(&text, "job.toml".as_ref(), "/job.toml".into())
+            .unwrap()
+            .job
+    }
+
+    fn actions(skip: &[String], run_seconds: u64, steps: [StepState; 4]) -> Vec<Action> {
+        let run = Seen {
+            state: RunState::Running,
+            age: Duration::from_secs(run_seconds),
+        };
+        decide(
+            &job(),
+            skip,
+            run,
+            &steps.map(|state| Seen {
+                state,
+                age: Duration::ZERO,
+            }),
+        )
     }
 
     /// Plays a run in which each step that starts ends as `outcome` says.
     fn play(skip: &[String], outcome: impl Fn(usize) -> StepState) -> (Vec<StepState>, RunState) {
-        let mut steps = vec![(Pending, 0); 4];
+        let mut steps = [Pending; 4];
         loop {
-            match decide(&job(), skip, (RunState::Running, 0), &steps).remove(0) {
-                Action::Move(step, state, _) | Action::Seal(step, state) => steps[step].0 = state,
-                Action::Advance(step) => steps[step].0 = outcome(step),
-                Action::End(state) => return (steps.iter().map(|step| step.0).collect(), state),
+            match actions(skip, 0, steps).remove(0) {
+                Action::Move(step, state) | Action::Stop(step, state) => steps[step] = state,
+                Action::Advance(step) => steps[step] = outcome(step),
+                Action::TimeOut(..) => unreachable!(),
+                Action::End(state) => return (steps.into(), state),
             }
         }
     }
@@ -140,17 +159,10 @@ mod tests {
 
     #[test]
     fn a_timeout_spares_the_clean_up() {
-        let late = |steps: [StepState; 4]| {
-            decide(
-                &job(),
-                &[],
-                (RunState::Running, 2000),
-                &steps.map(|state| (state, 0)),
-            )
-        };
+        let late = |steps| actions(&[], 2, steps);
         assert!(matches!(
             late([Running, Pending, Pending, Pending])[..],
-            [Action::Move(0, Stopping, Some(_))]
+            [Action::TimeOut(0, _)]
         ));
         assert_eq!(
             late([Failed, Skipped, Completed, Running]),

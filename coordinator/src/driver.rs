@@ -1,39 +1,83 @@
 //! The loop for one run: read what changed, decide, apply.
+//!
+//! Only a run's driver changes its steps' states, so it keeps their rows, and reads again only
+//! those that it has news of and a few of the others. A turn costs the same for any number of
+//! steps.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::FutureExt;
-use partwise_common::database::Notice;
-use partwise_common::store::{Driving, Run, RunState, StepRow, StepState};
-use partwise_common::{Class, Error, Result, work_thread};
-use tokio::task::{JoinError, JoinSet};
+use partwise_base::retry::{Retries, RetryPolicy};
+use partwise_base::{Class, Code, Error, Notice, Result, error};
+use partwise_plan::Phase;
+use partwise_protocol::store::{Driving, Run, RunRow, StepRow, Store};
+use partwise_protocol::transport::Report;
+use partwise_protocol::{RunId, RunState, StepId, StepState, work_thread};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::Instant;
 
-use crate::decide::{Action, decide};
+use crate::decide::{Action, Seen, decide};
 use crate::dispatch::Dispatcher;
-use crate::step_task::{RETRY_AFTER, StepTask};
-use crate::{Coordinator, closing, merge, planning};
+use crate::step_task::StepTask;
+use crate::{Coordinator, clean_up, closing, planning, stopping};
 
 const POLL: Duration = Duration::from_millis(100);
-/// Stands for the run among the steps' ids.
-const WHOLE_RUN: i64 = 0;
+const POLLED_AT_ONCE: usize = 8;
+const RETRY_AFTER: Duration = Duration::from_millis(300);
+/// Each task has a thread, and may have two connections.
+const MOST_TASKS: usize = 32;
+/// How long the store is waited for before the job itself has been read.
+const USUAL_RETRY_FOR: Duration = Duration::from_secs(600);
 
-#[derive(Default)]
-struct Tended {
-    dispatcher: Dispatcher,
-    /// The task under way, with the step's state when it began, and what it waits for.
-    task: Option<(StepState, tokio::task::AbortHandle, Notice)>,
-    shown: Option<String>,
+/// What a task works on: a step by its place in the job, or the end of the run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject {
+    Step(usize),
+    Run,
+}
+
+/// The part of a step's row that says which task it needs.
+#[derive(Clone, Copy, PartialEq)]
+struct Stage {
+    state: StepState,
+    phase: Phase,
+    is_compiled: bool,
+}
+
+struct RunningTask {
+    stage: Stage,
+    handle: AbortHandle,
+    notice: Notice,
+}
+
+/// One revision of the run, while this process drives it.
+struct Known {
+    run: Arc<Run>,
+    rows: Vec<StepRow>,
+    ids: Arc<[StepId]>,
+    dispatchers: BTreeMap<StepId, (usize, Dispatcher)>,
+    /// Steps to read and look at in the next turn.
+    woken: BTreeSet<usize>,
+    /// Steps that are under way, in the order in which they are polled.
+    polled: VecDeque<usize>,
+    polled_at: Instant,
+    /// Steps that need a task, while there are too many.
+    queued: BTreeSet<usize>,
+    running: BTreeMap<Subject, RunningTask>,
+    shown: BTreeMap<Subject, String>,
 }
 
 pub struct Driver {
     coordinator: Coordinator,
-    id: i64,
-    run: Option<Arc<Run>>,
-    steps: HashMap<i64, Tended>,
-    tasks: JoinSet<(i64, Result<()>)>,
-    announced: bool,
+    id: RunId,
+    /// Of the run that had the id when this driver first looked.
+    uuid: Option<String>,
+    known: Option<Known>,
+    /// The job's name, once listeners have heard that the run is running.
+    announced: Option<String>,
+    policy: RetryPolicy,
+    tasks: JoinSet<(Subject, Result<()>)>,
 }
 
 enum Turn {
@@ -42,287 +86,451 @@ enum Turn {
     Over,
 }
 
+impl Stage {
+    fn of(row: &StepRow) -> Self {
+        Self {
+            state: row.state,
+            phase: row.phase,
+            is_compiled: row.has_catalogue,
+        }
+    }
+}
+
+impl Known {
+    async fn load(store: &Store, id: RunId) -> Result<Self> {
+        let run = store.run(id).await?.with_secrets()?;
+        let rows = store.steps(id).await?;
+        if rows.iter().any(|row| row.revision != run.revision) {
+            return Err(Error::superseded());
+        }
+        let is_under_way = |position: &usize| {
+            matches!(
+                rows[*position].state,
+                StepState::Running | StepState::Stopping
+            )
+        };
+        let under_way = (0..rows.len()).filter(is_under_way);
+        let dispatcher =
+            |(position, row): (usize, &StepRow)| (row.id, (position, Dispatcher::default()));
+        Ok(Self {
+            run: Arc::new(run),
+            ids: rows.iter().map(|row| row.id).collect(),
+            dispatchers: rows.iter().enumerate().map(dispatcher).collect(),
+            woken: under_way.clone().collect(),
+            polled: under_way.collect(),
+            polled_at: Instant::now(),
+            queued: BTreeSet::new(),
+            running: BTreeMap::new(),
+            shown: BTreeMap::new(),
+            rows,
+        })
+    }
+
+    /// Reads the steps that are woken or due to be polled, and returns them.
+    async fn refresh(&mut self, store: &Store) -> Result<BTreeSet<usize>> {
+        if self.polled_at.elapsed() >= POLL {
+            self.polled_at = Instant::now();
+            self.polled
+                .retain(|&position| !self.rows[position].state.has_ended());
+            let due = self.polled.len().min(POLLED_AT_ONCE);
+            self.woken.extend(self.polled.iter().take(due));
+            self.polled.rotate_left(due);
+        }
+        for &position in &self.woken {
+            let old = &self.rows[position];
+            let new = store.step(old.id).await?.ok_or_else(Error::superseded)?;
+            // Then the run has been resumed or the store has gone back, and no kept row is sure.
+            if new.revision != old.revision
+                || new.state == StepState::Pending && old.state != StepState::Pending
+            {
+                return Err(Error::superseded());
+            }
+            self.rows[position] = new;
+        }
+        Ok(std::mem::take(&mut self.woken))
+    }
+
+    /// Returns whether the report is news worth a turn.
+    fn hear(&mut self, report: &Report) -> bool {
+        let Some((position, dispatcher)) = self.dispatchers.get_mut(&report.step) else {
+            return false;
+        };
+        dispatcher.hear(report);
+        // A worker that declines an offer must not get it again at once.
+        let was_taken = report.micros > 0;
+        if was_taken {
+            self.woken.insert(*position);
+        }
+        was_taken
+    }
+}
+
 impl Driver {
-    pub fn new(coordinator: Coordinator, id: i64) -> Self {
+    pub fn new(coordinator: Coordinator, id: RunId) -> Self {
         Self {
             coordinator,
             id,
-            run: None,
-            steps: HashMap::new(),
+            uuid: None,
+            known: None,
+            announced: None,
+            policy: RetryPolicy::waiting(USUAL_RETRY_FOR),
             tasks: JoinSet::new(),
-            announced: false,
         }
     }
 
     pub async fn run(mut self) -> Result<()> {
         let mut reports = self.coordinator.transport.reports();
-        let mut outage = None;
+        let mut retries = Retries::default();
         loop {
             let pause = match self.turn().await {
                 Ok(Turn::Over) => return Ok(()),
                 Ok(Turn::Again) => continue,
-                Ok(Turn::Wait) => POLL,
-                Err(cause) if cause.class == Class::Superseded => POLL,
-                Err(cause) if cause.class == Class::Transient => RETRY_AFTER,
-                Err(cause)
-                    if cause.passes()
-                        && outage.get_or_insert_with(Instant::now).elapsed() < self.patience() =>
-                {
-                    RETRY_AFTER
+                Ok(Turn::Wait) => {
+                    retries = Retries::default();
+                    POLL
                 }
-                Err(cause) => return Err(cause),
+                Err(cause) if cause.class == Class::Superseded => {
+                    self.forget();
+                    POLL
+                }
+                Err(cause) if cause.class == Class::Transient => RETRY_AFTER,
+                Err(cause) => retries.pause_after(&cause, self.policy)?,
             };
-            outage = outage.filter(|_| pause != POLL);
-            let mut wake = std::pin::pin!(tokio::time::sleep(pause));
+            // A store that is full still answers questions, so the turns alone would not show it.
+            if let Some((cause, lasted)) = self.coordinator.heartbeat.outage()
+                && lasted >= self.policy.retry_for
+            {
+                return Err(self.policy.waited_out(&cause));
+            }
+            let mut timer = std::pin::pin!(tokio::time::sleep(pause));
             loop {
                 tokio::select! {
-                    () = &mut wake => break,
-                    Some(ended) = self.tasks.join_next_with_id() => break self.chore_ended(ended),
-                    Ok(report) = reports.recv() => if let Some(step) = self.steps.get_mut(&report.step) && step.dispatcher.hear(&report) {
+                    biased;
+                    Some(ended) = self.tasks.join_next_with_id() => {
+                        if let Ok((task, (subject, outcome))) = ended {
+                            self.task_ended(task, subject, outcome);
+                        }
                         break;
-                    },
+                    }
+                    () = &mut timer => break,
+                    Ok(report) = reports.recv() => {
+                        if self.known.as_mut().is_some_and(|known| known.hear(&report)) {
+                            break;
+                        }
+                    }
                 }
             }
         }
-    }
-
-    fn patience(&self) -> Duration {
-        let steps = self.run.iter().flat_map(|run| &run.file.job.steps);
-        steps
-            .map(|step| step.retry_for())
-            .max()
-            .unwrap_or(Duration::from_secs(600))
-    }
-
-    async fn turn(&mut self) -> Result<Turn> {
-        let store = self.coordinator.store().clone();
-        let me = self.coordinator.heartbeat.process.id.clone();
-        let row = store.run_row(self.id).await?;
-        if row.settled || row.state == RunState::Paused && row.owner.as_ref() != Some(&me) {
-            if let Some(run) = self
-                .run
-                .as_ref()
-                .filter(|_| self.announced && row.owner.is_none())
-            {
-                self.coordinator
-                    .listeners
-                    .run(self.id, &run.file.name(), row.state.word())
-                    .await;
-            }
-            return Ok(Turn::Over);
-        }
-        if row.owner.as_ref() != Some(&me) {
-            self.forget();
-            store.bury_dead().await?;
-            let acquired =
-                self.coordinator.heartbeat.trusts_leases() && store.acquire(self.id, &me).await?;
-            return Ok(if acquired { Turn::Again } else { Turn::Wait });
-        }
-        let run = self.definition(row.revision).await?;
-        let steps = store.steps(self.id).await?;
-        if steps
-            .iter()
-            .map(|step| &step.name)
-            .ne(run.file.job.steps.iter().map(|step| &step.name))
-        {
-            return Err(Error::superseded());
-        }
-        if row.state == RunState::Paused {
-            return self.wind_down(&steps).await;
-        }
-        if row.state == RunState::Running && !row.admitted {
-            return Ok(if store.admit(self.id).await? {
-                Turn::Again
-            } else {
-                Turn::Wait
-            });
-        }
-        if !std::mem::replace(&mut self.announced, true) {
-            self.coordinator
-                .listeners
-                .run(self.id, &run.file.name(), "running")
-                .await;
-        }
-        let driving = Driving {
-            run: self.id,
-            owner: me,
-            revision: run.revision,
-        };
-        let seen: Vec<_> = steps.iter().map(|step| (step.state, step.age)).collect();
-        let mut turn = Turn::Wait;
-        for action in decide(&run.file.job, &run.skip, (row.state, row.age), &seen) {
-            let task = |position: usize| {
-                let coordinator = self.coordinator.clone();
-                let driving = driving.clone();
-                let run = run.clone();
-                StepTask {
-                    coordinator,
-                    driving,
-                    run,
-                    position,
-                    step: steps[position].clone(),
-                    notice: Notice::default(),
-                }
-            };
-            match action {
-                Action::Move(step, state, reason) => {
-                    let waited = if reason.is_some() {
-                        store
-                            .status(self.id)
-                            .await?
-                            .steps
-                            .get(step)
-                            .and_then(|step| step.waiting.clone())
-                    } else {
-                        None
-                    };
-                    let reason = reason.map(|reason| {
-                        waited.iter().fold(reason, |reason, waited| {
-                            format!("{reason}. It was waiting for {waited}")
-                        })
-                    });
-                    task(step).move_to(state, reason.as_deref()).await?;
-                    turn = Turn::Again;
-                }
-                Action::Advance(step) => self.advance(task(step)).await?,
-                Action::Seal(step, state) => self.start(steps[step].id, task(step), move |task| {
-                    closing::seal(task, state)
-                }),
-                Action::End(state) => self.start(WHOLE_RUN, task(0), move |task| {
-                    closing::end_run(task, row.state, state)
-                }),
-            }
-        }
-        self.show_waiting().await?;
-        Ok(turn)
-    }
-
-    async fn definition(&mut self, revision: i64) -> Result<Arc<Run>> {
-        if let Some(run) = self.run.clone().filter(|run| run.revision == revision) {
-            return Ok(run);
-        }
-        self.forget();
-        let mut run = self.coordinator.store().run(self.id).await?;
-        run.file.restore_secrets()?;
-        Ok(self.run.insert(Arc::new(run)).clone())
     }
 
     fn forget(&mut self) {
-        self.steps.clear();
+        self.known = None;
         self.tasks.abort_all();
     }
 
-    /// A paused run is let go once its partitions have been handed back.
-    async fn wind_down(&mut self, steps: &[StepRow]) -> Result<Turn> {
-        self.forget();
-        let store = self.coordinator.store();
-        for step in steps.iter().filter(|step| step.state == StepState::Running) {
-            store.reclaim(step.id).await?;
-            if store.unfinished(step.id, 0).await?.running > 0 {
-                return Ok(Turn::Wait);
+    async fn run_row(&mut self) -> Result<RunRow> {
+        let id = self.id;
+        let lost = || {
+            error!(
+                Permanent[StoreBehind],
+                "run {id} is no longer in the state store: it was pruned, or the state store has \
+                 gone back in time. Check what the run has written before you start it again"
+            )
+        };
+        match self.coordinator.store().run_row(id).await {
+            Err(cause) if cause.code == Code::MissingObject && self.uuid.is_some() => Err(lost()),
+            // A store that has gone back gives the same number to the next run.
+            Ok(row) if *self.uuid.get_or_insert_with(|| row.uuid.clone()) != row.uuid => {
+                Err(lost())
+            }
+            row => row,
+        }
+    }
+
+    async fn turn(&mut self) -> Result<Turn> {
+        let coordinator = self.coordinator.clone();
+        let store = coordinator.store();
+        let row = self.run_row().await?;
+        let is_ours = row.owner.as_ref() == Some(coordinator.id());
+        if row.has_ended || row.state == RunState::Paused && !is_ours {
+            if let Some(job) = self.announced.as_ref().filter(|_| row.owner.is_none()) {
+                coordinator.listeners.run(self.id, job, row.state).await;
+            }
+            return Ok(Turn::Over);
+        }
+        if !is_ours {
+            self.forget();
+            store.bury_dead().await?;
+            let acquired = coordinator.heartbeat.trusts_leases()
+                && store.acquire(self.id, coordinator.id()).await?;
+            return Ok(if acquired { Turn::Again } else { Turn::Wait });
+        }
+        if row.state == RunState::Paused {
+            return self.wind_down().await;
+        }
+        let mut known = match self.known.take() {
+            Some(known) if known.run.revision == row.revision => known,
+            _ => {
+                self.forget();
+                Known::load(store, self.id).await?
+            }
+        };
+        self.policy = RetryPolicy::waiting(known.run.job.job().longest_retry_for());
+        let turn = self.steer(&row, &mut known).await;
+        self.known = Some(known);
+        turn
+    }
+
+    async fn steer(&mut self, row: &RunRow, known: &mut Known) -> Result<Turn> {
+        if row.state == RunState::Running && !row.is_admitted {
+            let admitted = self.coordinator.store().admit(self.id).await?;
+            return Ok(if admitted { Turn::Again } else { Turn::Wait });
+        }
+        let run = known.run.clone();
+        if self.announced.is_none() {
+            let job = self.announced.insert(run.job.job().name.clone());
+            self.coordinator
+                .listeners
+                .run(self.id, job, RunState::Running)
+                .await;
+        }
+        let fresh = known.refresh(self.coordinator.store()).await?;
+        let seen = |row: &StepRow| Seen {
+            state: row.state,
+            age: row.age,
+        };
+        let steps: Vec<_> = known.rows.iter().map(seen).collect();
+        let run_seen = Seen {
+            state: row.state,
+            age: row.age,
+        };
+        for action in decide(run.job.job(), &run.skip, run_seen, &steps) {
+            match action {
+                Action::Move(position, state) => {
+                    self.move_step(known, position, state, None).await?
+                }
+                Action::TimeOut(position, reason) => {
+                    let cause = self.timeout_error(position, reason).await?;
+                    self.move_step(known, position, StepState::Stopping, Some(&cause))
+                        .await?;
+                }
+                Action::Advance(position) if fresh.contains(&position) => {
+                    self.advance(known, position).await?
+                }
+                Action::Stop(position, state) if fresh.contains(&position) => {
+                    self.start(known, Subject::Step(position), move |task| {
+                        stopping::stop(task, state)
+                    })?;
+                }
+                // A step's task may still be telling listeners of its end.
+                Action::End(state) if known.running.is_empty() => {
+                    let from = row.state;
+                    self.start(known, Subject::Run, move |task| {
+                        clean_up::end_run(task, from, state)
+                    })?;
+                }
+                Action::Advance(_) | Action::Stop(..) | Action::End(_) => {}
             }
         }
-        store
-            .let_go(self.id, &self.coordinator.heartbeat.process.id)
-            .await?;
+        self.show_waiting(known).await?;
+        Ok(if known.woken.is_empty() {
+            Turn::Wait
+        } else {
+            Turn::Again
+        })
+    }
+
+    fn task(&self, known: &Known, position: usize) -> StepTask {
+        StepTask {
+            coordinator: self.coordinator.clone(),
+            driving: Driving {
+                run: self.id,
+                owner: self.coordinator.id().clone(),
+                revision: known.run.revision,
+            },
+            run: known.run.clone(),
+            step_ids: known.ids.clone(),
+            position,
+            row: known.rows[position].clone(),
+            notice: Notice::default(),
+        }
+    }
+
+    async fn move_step(
+        &self,
+        known: &mut Known,
+        position: usize,
+        to: StepState,
+        cause: Option<&Error>,
+    ) -> Result<()> {
+        // Before the move, which may take effect even if it seems to fail.
+        known.woken.insert(position);
+        if !known.polled.contains(&position) {
+            known.polled.push_back(position);
+        }
+        self.task(known, position).move_to(to, cause).await
+    }
+
+    async fn timeout_error(&self, position: usize, mut reason: String) -> Result<Error> {
+        let status = self.coordinator.store().status(self.id).await?;
+        if let Some(waited_for) = status
+            .steps
+            .get(position)
+            .and_then(|step| step.waiting.as_ref())
+        {
+            reason += &format!(". It was waiting for {waited_for}");
+        }
+        Ok(error!(Permanent[TimedOut], "{reason}"))
+    }
+
+    /// A paused run is let go once its partitions have been handed back.
+    async fn wind_down(&mut self) -> Result<Turn> {
+        self.forget();
+        let store = self.coordinator.store();
+        for step in store.steps(self.id).await? {
+            if step.state == StepState::Running {
+                store.reclaim(step.id).await?;
+                if store.unfinished(step.id, 0).await?.running > 0 {
+                    return Ok(Turn::Wait);
+                }
+            }
+        }
+        store.let_go(self.id, self.coordinator.id()).await?;
         Ok(Turn::Again)
     }
 
-    async fn advance(&mut self, task: StepTask) -> Result<()> {
-        let id = task.step.id;
-        let step = &task.run.file.job.steps[task.position];
-        if task.step.layout.is_none() {
-            self.start(id, task, planning::plan);
-            return Ok(());
+    async fn advance(&mut self, known: &mut Known, position: usize) -> Result<()> {
+        let subject = Subject::Step(position);
+        let task = self.task(known, position);
+        if task.row.layout.is_none() {
+            return self.start(known, subject, planning::plan);
         }
-        let left = self
-            .steps
-            .entry(id)
-            .or_default()
-            .dispatcher
-            .dispatch(&task)
-            .await?;
+        if !task.row.has_catalogue {
+            return self.start(known, subject, planning::compile_again);
+        }
+        let Some((_, dispatcher)) = known.dispatchers.get_mut(&task.row.id) else {
+            return Ok(());
+        };
+        let left = dispatcher.dispatch(&task).await?;
         if let Some(failure) = left.failure {
-            task.move_to(StepState::Stopping, Some(&failure)).await?;
-        } else if left.running == 0
-            && left.ready.first().is_some_and(|(part, _)| *part == 0)
-            && !task.step.resting
-        {
-            self.start(id, task, merge::merge);
+            self.move_step(known, position, StepState::Stopping, Some(&failure))
+                .await?;
         } else if left.running == 0 && !left.any_pending {
-            let merges = step.merges();
-            self.start(id, task, move |task| closing::close(task, merges));
+            self.start(known, subject, closing::close_phase)?;
         }
         Ok(())
     }
 
-    /// Runs work on a thread of its own, unless the step has some under way for its present state.
-    fn start<F: Future<Output = Result<()>>>(
-        &mut self,
-        id: i64,
-        task: StepTask,
-        work: impl FnOnce(StepTask) -> F + Send + 'static,
-    ) {
-        let tended = self.steps.entry(id).or_default();
-        match &tended.task {
-            Some((state, ..)) if *state == task.step.state => return,
-            Some((_, outdated, _)) => outdated.abort(),
+    /// Runs work on a thread of its own, unless some is under way for the subject's present stage.
+    fn start<F, W>(&mut self, known: &mut Known, subject: Subject, work: W) -> Result<()>
+    where
+        F: Future<Output = Result<()>> + 'static,
+        W: FnOnce(StepTask) -> F + Send + 'static,
+    {
+        let position = match subject {
+            Subject::Step(position) => position,
+            Subject::Run => 0,
+        };
+        let stage = Stage::of(&known.rows[position]);
+        match known.running.get(&subject) {
+            Some(running) if running.stage == stage => return Ok(()),
+            Some(outdated) => outdated.handle.abort(),
+            None if known.running.len() >= MOST_TASKS => {
+                known.queued.insert(position);
+                return Ok(());
+            }
             None => {}
         }
-        let state = task.step.state;
+        known.queued.remove(&position);
+        let task = self.task(known, position);
         let notice = task.notice.clone();
-        let thread = work_thread::spawn("task", move || async move {
-            match work_thread::catch_panic(work(task.clone())).await {
-                Err(cause)
-                    if task.step.state == StepState::Running
-                        && cause.class != Class::Superseded
-                        && !cause.passes() =>
-                {
-                    task.move_to(StepState::Stopping, Some(&cause.message))
-                        .await
-                }
-                Err(cause) => tokio::time::sleep(RETRY_AFTER).map(|()| Err(cause)).await,
-                done => done,
-            }
-        });
-        tended.task = Some((
-            state,
-            self.tasks.spawn(async move { (id, thread.await) }),
-            notice,
-        ));
+        let env = self.coordinator.store().env();
+        let thread = work_thread::spawn(env, "task", move || carry_out(task, work))?;
+        let handle = self.tasks.spawn(async move { (subject, thread.await) });
+        known.running.insert(
+            subject,
+            RunningTask {
+                stage,
+                handle,
+                notice,
+            },
+        );
+        Ok(())
     }
 
-    fn chore_ended(&mut self, ended: Result<(tokio::task::Id, (i64, Result<()>)), JoinError>) {
-        let Ok((task, (step, outcome))) = ended else {
-            return;
-        };
-        if let Some(tended) = self.steps.get_mut(&step) {
-            tended.task.take_if(|(_, handle, _)| handle.id() == task);
-        }
-        if let Some(cause) = outcome
-            .err()
-            .filter(|cause| cause.class != Class::Superseded)
+    fn task_ended(&mut self, task: tokio::task::Id, subject: Subject, outcome: Result<()>) {
+        let Some(known) = &mut self.known else { return };
+        if known
+            .running
+            .get(&subject)
+            .is_none_or(|running| running.handle.id() != task)
         {
-            tracing::warn!(run = self.id, "will try again: {cause}");
+            return;
+        }
+        known.running.remove(&subject);
+        known.woken.extend(known.queued.pop_first());
+        if let Subject::Step(position) = subject {
+            known.woken.insert(position);
+        }
+        match outcome {
+            Ok(()) => {}
+            Err(cause) if cause.class != Class::Superseded => {
+                tracing::warn!(run = self.id.0, "will try again: {cause}")
+            }
+            // The store does not agree that every step has ended.
+            Err(_) if subject == Subject::Run => self.forget(),
+            Err(_) => {}
         }
     }
 
-    async fn show_waiting(&mut self) -> Result<()> {
-        for (&step, tended) in &mut self.steps {
-            let reason = tended.task.as_ref().and_then(|(_, _, notice)| notice.get());
-            if reason != tended.shown {
-                match step {
-                    WHOLE_RUN => self.coordinator.heartbeat.trouble.set(reason.clone()),
-                    _ => {
-                        self.coordinator
-                            .store()
-                            .set_waiting(step, reason.as_deref())
-                            .await?
-                    }
-                }
-                tended.shown = reason;
+    /// Copies what the tasks wait for to where `status` finds it.
+    async fn show_waiting(&self, known: &mut Known) -> Result<()> {
+        let subjects: BTreeSet<Subject> = known
+            .running
+            .keys()
+            .chain(known.shown.keys())
+            .copied()
+            .collect();
+        for subject in subjects {
+            let reason = known
+                .running
+                .get(&subject)
+                .and_then(|running| running.notice.get());
+            if reason.as_ref() == known.shown.get(&subject) {
+                continue;
             }
+            let trouble = &self.coordinator.heartbeat.trouble;
+            match (subject, &reason) {
+                (Subject::Step(position), _) => {
+                    self.coordinator
+                        .store()
+                        .set_waiting(known.ids[position], reason.as_deref())
+                        .await?
+                }
+                (Subject::Run, Some(reason)) => trouble.set(reason.clone()),
+                (Subject::Run, None) => drop(trouble.clear()),
+            }
+            match reason {
+                Some(reason) => known.shown.insert(subject, reason),
+                None => known.shown.remove(&subject),
+            };
         }
         Ok(())
     }
+}
+
+/// A fault that will not pass fails a running step. After any other, the driver starts over.
+async fn carry_out<F: Future<Output = Result<()>>>(
+    task: StepTask,
+    work: impl FnOnce(StepTask) -> F,
+) -> Result<()> {
+    let Err(cause) = work_thread::catch_panic(work(task.clone())).await else {
+        return Ok(());
+    };
+    let may_pass = cause.is_temporary() || cause.class == Class::Superseded;
+    if task.row.state == StepState::Running && !may_pass {
+        return task.move_to(StepState::Stopping, Some(&cause)).await;
+    }
+    tokio::time::sleep(RETRY_AFTER).await;
+    Err(cause)
 }

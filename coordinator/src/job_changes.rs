@@ -1,207 +1,231 @@
 //! Which changes to a job file a run that has begun can take.
 
-use partwise_common::files::Pattern;
-use partwise_common::job::{Job, JobFile, Step};
-use partwise_common::progress::Scope;
-use partwise_common::store::{PossibleCommits, Run, StepState, Store};
-use partwise_common::{Result, bail};
+use partwise_base::{Code, Result, bail};
+use partwise_files::Pattern;
+use partwise_job::{Cut, JobFile, Read, Step, Target, Work, Write};
+use partwise_plan::{Phase, Scope};
+use partwise_protocol::store::{PossibleCommits, Run, StepRow, Store};
+use partwise_protocol::{StepId, StepState};
 
 #[derive(Default)]
-pub struct Mending {
+pub struct Consequences {
     /// Steps to plan anew.
-    pub discard: Vec<(i64, PossibleCommits)>,
+    pub discard: Vec<(StepId, PossibleCommits)>,
     pub warnings: Vec<String>,
 }
 
-/// The first change to which rows a step handles, or to where they go.
-fn structural_change(
-    (old_job, old): (&Job, &Step),
-    (new_job, new): (&Job, &Step),
-) -> Option<&'static str> {
-    let source = |step: &Step| {
-        step.read.as_ref().map(|read| {
-            (
-                read.table.clone(),
-                read.query.clone(),
-                read.files.clone(),
-                read.paths.clone(),
-            )
-        })
-    };
-    let filter = |step: &Step| {
-        (
-            step.read.as_ref().and_then(|read| read.filter.clone()),
-            step.partition.as_ref().and_then(|p| p.filter.clone()),
-        )
-    };
-    let key = |step: &Step| {
-        step.partition
+fn first_change(changes: &[(&'static str, bool)]) -> Option<&'static str> {
+    changes
+        .iter()
+        .find(|(_, has_changed)| *has_changed)
+        .map(|(what, _)| *what)
+}
+
+/// The kind of a step's input, and its table, query or pattern.
+fn input(step: &Step) -> (&'static str, &str) {
+    match &step.work {
+        Work::Rows(rows) => match &rows.read {
+            Read::Table(read) => ("table", &read.table),
+            Read::Query(query) => ("query", &query.sql),
+            Read::Files(read) => ("files", &read.files.pattern),
+            Read::Paths(files) => ("paths", &files.pattern),
+        },
+        Work::Sql(_) => ("sql", ""),
+        Work::Assert(_) => ("assert", ""),
+        Work::Command(_) => ("command", ""),
+    }
+}
+
+fn filter(step: &Step) -> Option<&String> {
+    match (&step.work, step.rows().map(|rows| &rows.read)) {
+        (Work::Sql(sql), _) => sql.partitioned.as_ref()?.filter.as_ref(),
+        (_, Some(Read::Table(read))) => read.filter.as_ref(),
+        _ => None,
+    }
+}
+
+/// How a step is partitioned, but for `count`, which matters only while it is planned.
+fn partitioning(step: &Step) -> impl PartialEq {
+    let table = match &step.work {
+        Work::Sql(sql) => sql
+            .partitioned
             .as_ref()
-            .map(|p| {
-                (
-                    p.by.as_ref().map(|by| by.list().to_vec()),
-                    p.table.clone(),
-                    p.size,
-                    p.every,
-                )
-            })
-            .unwrap_or_default()
+            .map(|partitioned| &partitioned.table),
+        _ => None,
     };
-    let targets = |step: &Step| {
-        step.write
-            .iter()
-            .map(|w| {
-                (
-                    w.table.clone(),
-                    w.file.clone(),
-                    w.mode,
-                    w.key.clone(),
-                    w.aggregates(),
-                )
-            })
-            .collect::<Vec<_>>()
+    let by = step.partitioning().map(|it| &it.by);
+    let cut = step
+        .partitioning()
+        .map(|it| it.cut)
+        .filter(|cut| !matches!(cut, Cut::Even { .. }));
+    (table, by, cut)
+}
+
+fn destination(write: &Write) -> impl PartialEq {
+    let (table, file) = match &write.target {
+        Target::Table(table) => (Some((&table.table, table.mode, &table.key)), None),
+        Target::File(file) => (None, Some(&file.path)),
+        Target::Sql(_) => (None, None),
     };
-    let changes = [
-        ("the job's `timezone`", old_job.timezone != new_job.timezone),
+    (table, file, write.grouping.is_some())
+}
+
+/// The first change to which rows a step handles, or to where they go.
+fn structural_change(old: &Step, new: &Step) -> Option<&'static str> {
+    first_change(&[
         (
             "its `database`",
-            (old_job.source(old), old_job.target(old))
-                != (new_job.source(new), new_job.target(new)),
+            (old.source(), old.target()) != (new.source(), new.target()),
         ),
-        (
-            "what it reads",
-            source(old) != source(new) || old.sql.is_some() != new.sql.is_some(),
-        ),
+        ("what it reads", input(old) != input(new)),
         ("its `where`", filter(old) != filter(new)),
-        ("its `partition`", key(old) != key(new)),
+        ("its `partition`", partitioning(old) != partitioning(new)),
         (
             "the table, file, `mode` or `key` of a writer",
-            targets(old) != targets(new),
+            old.writes()
+                .iter()
+                .map(destination)
+                .ne(new.writes().iter().map(destination)),
         ),
-    ];
-    changes
-        .into_iter()
-        .find(|(_, changed)| *changed)
-        .map(|(what, _)| what)
+    ])
+}
+
+fn read(step: &Step) -> Option<&Read> {
+    step.rows().map(|rows| &rows.read)
 }
 
 /// The first change to what it makes of those rows.
 fn other_change(old: &Step, new: &Step) -> Option<&'static str> {
-    let changes = [
-        ("its `read`", old.read != new.read),
-        ("its `write`", old.write != new.write),
-        ("its `sql`", old.sql != new.sql),
-        ("its `process`", old.process != new.process),
-    ];
-    changes
-        .into_iter()
-        .find(|(_, changed)| *changed)
-        .map(|(what, _)| what)
+    let statements = |step: &Step| match &step.work {
+        Work::Sql(sql) => sql.statements.clone(),
+        _ => Vec::new(),
+    };
+    let merge = |step: &Step| step.rows().map(|rows| rows.merge);
+    first_change(&[
+        ("its `read`", read(old) != read(new)),
+        ("its `write`", old.writes() != new.writes()),
+        ("its `sql`", statements(old) != statements(new)),
+        ("its `process`", old.processes() != new.processes()),
+        ("its `merge`", merge(old) != merge(new)),
+    ])
 }
 
-/// Whether partials made by the old step are those that the new one would make.
-fn same_partials(old: &Step, new: &Step) -> bool {
-    let shape = |step: &Step| {
-        let figures =
-            |w: &partwise_common::job::Write| w.aggregate.values().cloned().collect::<Vec<_>>();
-        step.write
+/// What a writer's blobs depend on. Its figures' names only say where they go.
+fn blob_shape(write: &Write) -> impl PartialEq {
+    let grouping = write.grouping.as_ref().map(|grouping| {
+        let functions: Vec<_> = grouping
+            .figures
             .iter()
-            .map(|w| {
-                (
-                    w.group_by.clone(),
-                    figures(w),
-                    w.columns.clone(),
-                    w.delimiter,
-                    w.escape_formulas,
-                )
-            })
-            .collect::<Vec<_>>()
+            .map(|(_, function)| function)
+            .collect();
+        (&grouping.keys, functions)
+    });
+    let file = match &write.target {
+        Target::File(file) => Some(file),
+        _ => None,
     };
-    old.read == new.read && old.process == new.process && shape(old) == shape(new)
+    (grouping, &write.columns, file)
+}
+
+/// Whether the blobs and the later tasks of the old step are those that the new one would make.
+fn same_blobs(old: &Step, new: &Step, phase: Phase) -> bool {
+    let merge = |step: &Step| step.rows().map(|rows| rows.merge);
+    read(old) == read(new)
+        && old.processes() == new.processes()
+        && old
+            .writes()
+            .iter()
+            .map(blob_shape)
+            .eq(new.writes().iter().map(blob_shape))
+        && (phase == Phase::Scan || merge(old) == merge(new))
 }
 
 /// Whether the step reads files, and they are no longer those that it was planned with.
-async fn files_changed(store: &Store, run: &Run, step: &Step, id: i64) -> Result<bool> {
-    let Some(pattern) = step.read.as_ref().and_then(|read| read.files.as_ref()) else {
+async fn files_changed(store: &Store, run: &Run, step: &Step, id: StepId) -> Result<bool> {
+    let Some(Read::Files(read)) = read(step) else {
         return Ok(false);
     };
-    let files = |scope| {
+    let mut planned = Vec::new();
+    for scope in store.scopes(id).await? {
         if let Scope::Files(files) = scope {
-            files
-        } else {
-            Vec::new()
+            planned.extend(files);
         }
-    };
-    let mut planned: Vec<_> = store
-        .scopes(id)
-        .await?
-        .into_iter()
-        .flat_map(files)
-        .collect();
-    let mut found = Pattern::new(pattern, &run.params, run.file.folder())
+    }
+    let pattern = Pattern::new(&read.files.pattern, &run.job.params, run.job.file.folder());
+    let mut found = pattern
         .and_then(|pattern| pattern.list())
         .unwrap_or_default();
-    for files in [&mut planned, &mut found] {
-        files.sort_by(|a, b| a.name.cmp(&b.name));
-    }
+    planned.sort_by(|a, b| a.name.cmp(&b.name));
+    found.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(planned != found)
 }
 
-pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Mending> {
+/// Whether a failed step's blobs are of no use: they are lost, or their source is another now.
+async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Result<bool> {
+    Ok(match row.error_code {
+        _ if !step.scans_to_blobs() => false,
+        Some(Code::StoreBehind) => true,
+        Some(Code::TypeChanged) if row.phase == Phase::Scan => true,
+        _ => files_changed(store, run, step, row.id).await?,
+    })
+}
+
+pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Consequences> {
     // Compared as stored, so that a secret which was withheld is no difference.
-    let old_job = &run.file.job;
+    let old_job = run.job.job();
     let new_job = JobFile::from_stored(&file.to_stored()?)?.job;
-    let mut mending = Mending::default();
+    let mut consequences = Consequences::default();
     for (row, old) in store.steps(run.id).await?.iter().zip(&old_job.steps) {
-        let new = new_job.position(&old.name).map(|at| &new_job.steps[at]);
-        let structural = new.map_or(Some("it is gone or renamed"), |new| {
-            structural_change((old_job, old), (&new_job, new))
-        });
-        let other = new.and_then(|new| other_change(old, new));
-        let exposure @ PossibleCommits {
-            partitions, merge, ..
-        } = store.exposure(row.id).await?;
-        let completed = row.state == StepState::Completed;
-        let has_effects = old.assert.is_none()
-            && (merge || partitions && (!old.merges() || !old.process.is_empty()));
-        let refusal = match (structural, other) {
-            _ if !has_effects => None,
-            (Some(what), _) => Some(what),
-            (_, Some(what))
-                if completed
-                    || merge
-                    || old.merges() && !new.is_some_and(|new| same_partials(old, new)) =>
-            {
-                Some(what)
-            }
-            _ => None,
+        let new = new_job
+            .position(&old.name)
+            .map(|position| &new_job.steps[position]);
+        let structural = match new {
+            None => Some("it is gone or renamed"),
+            Some(_) if old_job.zone_name() != new_job.zone_name() => Some("the job's `timezone`"),
+            Some(new) => structural_change(old, new),
         };
-        if let Some(what) = refusal {
-            bail!(
-                Usage,
-                "run {} cannot go on with this job file: step {} has committed work that the change would make wrong ({what}). \
-                 Put that back, or start over with --fresh, which repeats the work",
-                run.id,
-                old.name
-            );
+        let other = new.and_then(|new| other_change(old, new));
+        let has_outdated_blobs =
+            old.scans_to_blobs() && !new.is_some_and(|new| same_blobs(old, new, row.phase));
+
+        let commits = store.possible_commits(row.id).await?;
+        let is_an_assertion = matches!(old.work, Work::Assert(_));
+        let scan_has_effects = !old.scans_to_blobs() || !old.processes().is_empty();
+        let has_effects = !is_an_assertion && (commits.outputs || commits.scan && scan_has_effects);
+
+        if has_effects {
+            let cannot_differ =
+                row.state == StepState::Completed || commits.outputs || has_outdated_blobs;
+            if let Some(what) = structural.or(other.filter(|_| cannot_differ)) {
+                bail!(
+                    Usage,
+                    "run {} cannot go on with this job file: step {} has committed work that the \
+                     change would make wrong ({what}). Put that back, or start over with --fresh, \
+                     which repeats the work",
+                    run.id,
+                    old.name
+                );
+            }
+            if let Some(what) = other {
+                consequences.warnings.push(format!(
+                    "step {} goes on with {what} changed; the rows that it has written stay as \
+                     they are",
+                    old.name
+                ));
+            }
+            continue;
         }
-        // Files may have been mended since they were summed, and summing them again repeats nothing.
-        let rereads = old.merges()
-            && row.state == StepState::Failed
-            && files_changed(store, run, old, row.id).await?;
-        let outdated =
-            structural.is_some() || old.merges() && !new.is_some_and(|new| same_partials(old, new));
-        let changed_check = new.is_some_and(|new| new.assert != old.assert);
-        let untouched = row.state == StepState::Failed && (!partitions || rereads)
-            || !partitions && row.layout.is_some() && other.is_some();
-        if !has_effects && (outdated || changed_check || untouched && !merge) {
-            mending.discard.push((row.id, exposure));
-        } else if let Some(what) = other.filter(|_| has_effects) {
-            mending.warnings.push(format!(
-                "step {} goes on with {what} changed; the rows that it has written stay as they are",
-                old.name
-            ));
+
+        // With no effects, planning it anew repeats nothing.
+        let is_outdated = structural.is_some()
+            || has_outdated_blobs
+            || is_an_assertion && new.is_some_and(|new| new.work != old.work)
+            || !commits.scan && row.layout.is_some() && other.is_some();
+        let failed_for_its_input = row.state == StepState::Failed
+            && (!commits.scan || must_scan_again(store, run, old, row).await?);
+        if is_outdated || failed_for_its_input {
+            consequences.discard.push((row.id, commits));
         }
     }
-    Ok(mending)
+    Ok(consequences)
 }

@@ -1,28 +1,33 @@
-//! The coordinator: plan, dispatch, reclaim, merge.
+//! The coordinator plans steps, offers their partitions, and closes them. It moves no rows.
+//!
+//! Internal. Only the `partwise` crate is API.
 
+mod clean_up;
 mod closing;
 mod decide;
 mod dispatch;
 mod driver;
 mod job_changes;
 pub mod launch;
-mod merge;
 mod planning;
 pub mod preview;
+pub mod replay;
 pub mod schedule;
 mod step_task;
+mod stopping;
 pub mod web;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use closing::prune;
-use partwise_common::Result;
-use partwise_common::broker::Transport;
-use partwise_common::events::Listeners;
-use partwise_common::heartbeat::Heartbeat;
-use partwise_common::store::Store;
+pub use clean_up::prune;
+use partwise_base::Result;
+use partwise_protocol::events::Listeners;
+use partwise_protocol::heartbeat::Heartbeat;
+use partwise_protocol::store::{Slots, Store};
+use partwise_protocol::transport::Transport;
+use partwise_protocol::{ProcessId, RunId, work_thread};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -41,58 +46,59 @@ impl Coordinator {
         &self.heartbeat.store
     }
 
+    fn id(&self) -> &ProcessId {
+        &self.heartbeat.process.id
+    }
+
+    /// The slots that this process's offers reach.
+    async fn slots(&self) -> Result<Slots> {
+        let only_own = (!self.transport.is_shared()).then(|| self.id());
+        self.store().slots(only_own).await
+    }
+
     /// Sees a run to its end or its pause. While another process drives it, stands by to take over.
-    pub async fn drive(&self, run: i64) -> Result<()> {
+    pub async fn drive(&self, run: RunId) -> Result<()> {
         driver::Driver::new(self.clone(), run).run().await
     }
 
     /// Drives every run that nobody else does, and fires schedules, until told to stop.
     pub async fn serve(&self, stop: CancellationToken) {
         let mut drivers = JoinSet::new();
-        let mut driven = HashSet::new();
-        while stop
-            .run_until_cancelled(tokio::time::sleep(LOOK_FOR_RUNS))
-            .await
-            .is_some()
-        {
-            while let Some(ended) = drivers.try_join_next() {
-                ended.iter().for_each(|run| _ = driven.remove(run));
-            }
-            let runs = stop
-                .run_until_cancelled(self.find_work())
-                .await
-                .unwrap_or(Ok(Vec::new()));
-            for run in runs
-                .unwrap_or_default()
-                .into_iter()
-                .filter(|run| driven.insert(*run))
-            {
-                let coordinator = self.clone();
-                drivers.spawn(async move {
-                    if let Err(cause) =
-                        partwise_common::work_thread::catch_panic(coordinator.drive(run)).await
-                    {
-                        tracing::error!(run, "{cause}");
-                        let _ = coordinator
-                            .store()
-                            .let_go(run, &coordinator.heartbeat.process.id)
-                            .await;
-                        tokio::time::sleep(RETRY_AFTER_ERROR).await;
+        let serving = async {
+            let mut driven = BTreeSet::new();
+            loop {
+                tokio::time::sleep(LOOK_FOR_RUNS).await;
+                while let Some(Ok(run)) = drivers.try_join_next() {
+                    driven.remove(&run);
+                }
+                // The heartbeat reports a store that is out of reach.
+                for run in self.find_work().await.unwrap_or_default() {
+                    if driven.insert(run) {
+                        drivers.spawn(self.clone().drive_or_let_go(run));
                     }
-                    run
-                });
+                }
             }
-        }
+        };
+        stop.run_until_cancelled(serving).await;
         drivers.shutdown().await;
     }
 
-    async fn find_work(&self) -> Result<Vec<i64>> {
+    /// A run that this process cannot drive is left for one that can.
+    async fn drive_or_let_go(self, run: RunId) -> RunId {
+        if let Err(cause) = work_thread::catch_panic(self.drive(run)).await {
+            tracing::error!(run = run.0, "{cause}");
+            let _ = self.store().let_go(run, self.id()).await;
+            tokio::time::sleep(RETRY_AFTER_ERROR).await;
+        }
+        run
+    }
+
+    async fn find_work(&self) -> Result<Vec<RunId>> {
         self.store().bury_dead().await?;
         schedule::fire_due(self.store()).await?;
-        if self.heartbeat.trusts_leases() {
-            self.store().undriven_runs(&self.heartbeat.process.id).await
-        } else {
-            Ok(Vec::new())
+        if !self.heartbeat.trusts_leases() {
+            return Ok(Vec::new());
         }
+        self.store().undriven_runs(self.id()).await
     }
 }

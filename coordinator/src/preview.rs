@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use partwise_common::database::{Database, Dialect, Notice, Placeholder, Writer, ledger};
-use partwise_common::job::{JobFile, Mode, Params};
-use partwise_common::plan::{self, Plan, Sessions, Sink, Source, Work};
-use partwise_common::progress::{Range, Scope};
-use partwise_common::store::Run;
-use partwise_common::{Class, Context, Result, bail};
+use partwise_base::{Class, Code, Context, Error, Notice, Result, bail};
+use partwise_job::{JobFile, Mode, Params, Step, Work};
+use partwise_plan::{
+    BoundJob, Destination, Flow, Operation, Scope, Sessions, StepPlan, fragment, parameter,
+};
+use partwise_sql::{ColumnInfo, Database, Dialect, Range, Writer, ledger};
+use partwise_syntax::{Placeholder, Statement};
 use serde::Serialize;
 
 /// Partitions whose rows are counted and shown.
@@ -33,142 +34,113 @@ pub struct RangePreview {
 }
 
 pub async fn preview(file: JobFile, params: Params, slots: usize) -> Result<Vec<StepPreview>> {
-    let none = String::new;
-    let created = jiff::Timestamp::now().as_millisecond();
-    let run = Arc::new(Run {
-        id: 0,
-        uuid: none(),
-        identity: none(),
-        store: none(),
-        revision: 0,
+    let job = Arc::new(BoundJob {
         file,
         params,
-        skip: vec![],
-        created,
+        created: None,
     });
-    let job = &run.file.job;
+    let steps = &job.job().steps;
+    let follows_definitions = job
+        .job()
+        .follows(|earlier| may_define(&job, &steps[earlier]));
+    let follows_new_files = job.job().follows(|earlier| may_make_files(&steps[earlier]));
     let mut previews = Vec::new();
-    for (position, step) in job.steps.iter().enumerate() {
-        let after = job
-            .before(position)
+    for (position, step) in steps.iter().enumerate() {
+        let after = step
+            .after
             .iter()
-            .map(|&before| job.steps[before].name.clone())
+            .map(|&earlier| steps[earlier].name.clone())
             .collect();
         let mut preview = StepPreview {
             name: step.name.clone(),
             after,
             ..StepPreview::default()
         };
-        if let Err(cause) = examine(&run, position, slots, &mut preview)
-            .await
-            .at(|| run.file.place(position))
-        {
-            if may_yet_be_made(&run, position, &cause) {
-                preview
-                    .warnings
-                    .push(format!("unless an earlier step sees to it: {cause}"));
-            } else {
-                preview.error = Some(cause.message);
+        // Something may be missing that an earlier step, or this step's own SQL, will make.
+        let is_own_sql = matches!(step.work, Work::Sql(_)) && may_define(&job, step);
+        let may_yet_be_made = |cause: &Error| match cause.code {
+            Code::MissingObject | Code::UnfilledColumn => {
+                follows_definitions[position] || is_own_sql
             }
+            Code::MissingFiles => follows_new_files[position],
+            _ => false,
+        };
+        let examined = examine(&job, position, slots, &mut preview).await;
+        match examined.at(|| job.file.place(position)) {
+            Ok(()) => {}
+            Err(cause) if may_yet_be_made(&cause) => preview
+                .warnings
+                .push(format!("unless an earlier step sees to it: {cause}")),
+            Err(cause) => preview.error = Some(cause.message),
         }
         previews.push(preview);
     }
     Ok(previews)
 }
 
-/// Whether something is missing that this step's own SQL, or an earlier step, could create.
-fn may_yet_be_made(run: &Run, position: usize, cause: &partwise_common::Error) -> bool {
-    let job = &run.file.job;
-    let says = |words: &[&str]| words.iter().any(|word| cause.message.contains(word));
-    let earlier = || {
-        job.ancestors(position)
-            .into_iter()
-            .chain(job.steps[position].sql.as_ref().map(|_| position))
-            .map(|at| &job.steps[at])
+/// Whether a step could make a table or a column.
+fn may_define(job: &BoundJob, step: &Step) -> bool {
+    let Work::Sql(sql) = &step.work else {
+        return step.runs_programs();
     };
-    let defines = |sql: &String| {
-        ["create", "alter", "rename", "call"]
-            .iter()
-            .any(|word| sql.to_lowercase().contains(word))
+    let Ok(address) = job.address(&sql.database) else {
+        return false;
     };
-    let changes_schemas = earlier().any(|step| {
-        step.runs_programs() || partwise_common::job::listed(&step.sql).iter().any(defines)
-    });
-    let makes_files = earlier().any(|step| {
-        step.runs_programs()
-            || !step.process.is_empty()
-            || step.write.iter().any(|write| write.file.is_some())
-    });
-    let missing = says(&[
-        "has no table",
-        "has no column",
-        "not exist",
-        "n't exist",
-        "no such",
-        "Unknown column",
-        "there is no file",
-        "NOT NULL",
-    ]);
-    cause.class == Class::Permanent
-        && (changes_schemas
-            && missing
-            && !says(&["cannot connect", "the header has", "`columns`, which"])
-            || changes_schemas && says(&["there is no file"])
-            || makes_files && says(&["no file matches", "missing or empty"]))
+    let texts = sql.statements.iter();
+    texts
+        .flat_map(|text| Statement::split(text, address.engine))
+        .flatten()
+        .any(|it| it.may_define())
+}
+
+fn may_make_files(step: &Step) -> bool {
+    step.runs_programs() || !step.processes().is_empty() || step.writes_files()
 }
 
 async fn examine(
-    run: &Arc<Run>,
+    job: &Arc<BoundJob>,
     position: usize,
     slots: usize,
     preview: &mut StepPreview,
 ) -> Result<()> {
-    let mut sessions = Sessions::default();
-    sessions
-        .open(run, &run.file.job.steps[position], &Notice::default())
-        .await?;
-    let plan = Plan::compile(run.clone(), position, None, &mut sessions).await?;
+    let mut sessions = Sessions::open(job, job.step(position), &Notice::default()).await?;
+    let (plan, _) = StepPlan::compile(job, position, None, &mut sessions).await?;
     preview.warnings.clone_from(&plan.warnings);
     if let Some(target) = &mut sessions.target {
         check_ledger(target).await?;
     }
     rehearse(&plan, &mut sessions).await?;
-    let (layout, scopes) = crate::planning::partitions(&plan, &mut sessions, slots).await?;
+
+    let (layout, scopes) = crate::planning::scan(&plan, &mut sessions, slots).await?;
+    let is_huge_and_even = layout.dense && layout.rows > Some(1_000_000);
     for scope in scopes.iter().take(SHOWN) {
-        let rows = match (scope, plan.keyset()) {
-            (Scope::Keys(_), _) if layout.dense && layout.rows > Some(1_000_000) => {
-                layout.rows.map(|rows| rows / scopes.len() as u64)
+        let mut shown = RangePreview {
+            range: scope.to_string(),
+            rows: None,
+            bytes: None,
+        };
+        match (scope, plan.keyset()) {
+            (Scope::Keys(_), _) if is_huge_and_even => {
+                shown.rows = layout.rows.map(|rows| rows / scopes.len() as u64)
             }
             (Scope::Keys(range), Some(keyset)) => {
-                Some(keyset.count(sessions.walked()?, range).await?)
+                shown.rows = Some(keyset.count(sessions.partitioned()?, range).await?)
             }
-            _ => None,
-        };
-        let bytes = if let Scope::Files(files) = scope {
-            Some(files.iter().map(|file| file.bytes).sum())
-        } else {
-            None
-        };
-        preview.ranges.push(RangePreview {
-            range: scope.to_string(),
-            rows,
-            bytes,
-        });
+            (Scope::Files(files), _) => {
+                shown.bytes = Some(files.iter().map(|file| file.bytes).sum())
+            }
+            _ => {}
+        }
+        preview.ranges.push(shown);
     }
-    let counted = preview
-        .ranges
-        .iter()
-        .map(|range| range.rows)
-        .sum::<Option<u64>>();
-    let estimate = layout
-        .rows
-        .or(counted.map(|rows| rows * scopes.len() as u64 / SHOWN as u64));
     preview.partitions = scopes.len();
-    preview.rows = if scopes.len() <= SHOWN {
-        counted
-    } else {
-        estimate
-    };
+    preview.rows = preview.ranges.iter().map(|range| range.rows).sum();
+    if scopes.len() > SHOWN {
+        let scaled = preview
+            .rows
+            .map(|rows| rows * scopes.len() as u64 / SHOWN as u64);
+        preview.rows = layout.rows.or(scaled);
+    }
     sessions.close().await;
     Ok(())
 }
@@ -179,72 +151,50 @@ async fn explain(database: &mut Database, sql: &str) -> Result<()> {
 }
 
 async fn check_ledger(target: &mut Database) -> Result<()> {
-    let name = target.address().name.clone();
-    let definition = ledger::definition(target.dialect());
-    if target.find_table(ledger::TABLE).await?.is_some() {
+    if ledger::exists(target).await? {
         return explain(target, &format!("UPDATE {} SET seq = seq", ledger::TABLE)).await;
     }
-    let may_create = match target.dialect() {
-        Dialect::Postgres => {
-            target
-                .truth("SELECT has_schema_privilege(current_schema(), 'CREATE')")
-                .await?
-                .0
-        }
-        Dialect::MySql { .. } => target.query("SHOW GRANTS").await?.iter().any(|row| {
-            ["ALL PRIVILEGES", "CREATE"]
-                .iter()
-                .any(|right| row[0].to_string().contains(right))
-        }),
-        Dialect::Sqlite => true,
-    };
-    if !may_create {
+    if !target.may_create_tables().await? {
         bail!(
             Permanent,
-            "this account may not create {} in database {name}. Ask an administrator to run:\n{definition};",
-            ledger::TABLE
+            "this account may not create {} in database {}. Ask an administrator to run:\n{};",
+            ledger::TABLE,
+            target.address().name,
+            ledger::definition(&*target.dialect())
         );
     }
     Ok(())
 }
 
 /// Has the databases look over every statement that the step would send.
-async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
-    let params = &plan.run.params;
-    let flow = match &plan.work {
-        Work::Command(arguments) => return plan.arguments(arguments).map(drop),
-        Work::Assert(query) => return explain(sessions.walked()?, query).await,
-        Work::Sql {
-            statements, keyset, ..
-        } => {
-            let database = sessions.walked()?;
-            for statement in statements
-                .iter()
-                .take_while(|statement| statement.changes_rows())
-            {
-                let sql = statement.render(|placeholder| match (placeholder, keyset) {
-                    (Placeholder::Range(alias), Some(keyset)) => {
-                        Ok(keyset.condition(&Range::default(), alias))
-                    }
-                    (other, _) => plan::parameter(&other, database.dialect(), params),
-                })?;
-                explain(database, &sql).await?;
+async fn rehearse(plan: &StepPlan, sessions: &mut Sessions) -> Result<()> {
+    match &plan.operation {
+        Operation::Command(arguments) => plan.job.arguments(arguments).map(drop),
+        Operation::Assert(query) => explain(sessions.partitioned()?, query).await,
+        Operation::Rows(flow) => rehearse_flow(plan, flow, sessions).await,
+        Operation::Sql(sql) => {
+            let database = sessions.partitioned()?;
+            let dialect = &*database.dialect();
+            // Any other statement may make what the later ones need.
+            for statement in sql.statements.iter().take_while(|it| it.changes_rows()) {
+                let text = sql.render(statement, &Range::default(), dialect, &plan.job.params)?;
+                explain(database, &text).await?;
             }
-            return Ok(());
+            Ok(())
         }
-        Work::Rows(flow) => flow,
-    };
-    if let Source::Table(table) = &flow.source {
-        let items: Vec<String> = table.shape().0.into_iter().map(|(sql, _)| sql).collect();
-        explain(
-            sessions.walked()?,
-            &format!(
-                "SELECT {} {}",
-                items.join(", "),
-                table.keyset.rest(&Range::default())
-            ),
-        )
-        .await?;
+    }
+}
+
+async fn rehearse_flow(plan: &StepPlan, flow: &Flow, sessions: &mut Sessions) -> Result<()> {
+    if let Some(table) = plan.table_source() {
+        let (items, _) = table.select_list();
+        let items: Vec<String> = items.into_iter().map(|(sql, _)| sql).collect();
+        let select = format!(
+            "SELECT {} {}",
+            items.join(", "),
+            table.keyset.rest(&Range::default())
+        );
+        explain(sessions.partitioned()?, &select).await?;
     }
     let Some(target) = sessions
         .target
@@ -253,72 +203,60 @@ async fn rehearse(plan: &Plan, sessions: &mut Sessions) -> Result<()> {
     else {
         return Ok(());
     };
-    let dialect = target.dialect();
-    for (index, to) in flow.destinations.iter().enumerate() {
-        let columns = if let Sink::Aggregates { outputs, .. } = &flow.sink {
-            &outputs[index].1
-        } else {
-            &flow.columns
-        };
-        let statements = match to.bind(columns, params)? {
-            Writer::Sql(statements, _) => {
-                let unknown = |placeholder: Placeholder<'_>| {
-                    plan::parameter(&placeholder, dialect, params).or(Ok("NULL".into()))
-                };
-                statements
-                    .iter()
-                    .filter(|statement| statement.changes_rows())
-                    .map(|statement| statement.render(unknown))
-                    .collect::<Result<_>>()?
+    for (output, to) in flow.destinations.iter().enumerate() {
+        let columns = flow
+            .aggregates()
+            .get(output)
+            .map_or(&flow.columns, |it| &it.columns);
+        for sql in writer_statements(to, columns, &*target.dialect(), &plan.job.params)? {
+            match explain(target, &sql).await {
+                // The NULLs that stand in for values are at fault.
+                Err(cause) if cause.class == Class::BadRow => {}
+                outcome => outcome?,
             }
-            Writer::Table(bound) => {
-                let table = &bound.change.table.sql;
-                let change = &bound.change;
-                let names: Vec<String> = change
-                    .columns
-                    .iter()
-                    .map(|column| dialect.quote(&column.name))
-                    .collect();
-                let overriding = if dialect == Dialect::Postgres {
-                    "OVERRIDING SYSTEM VALUE"
-                } else {
-                    ""
-                };
-                let insert = format!(
-                    "INSERT INTO {table} ({}) {overriding} VALUES ({})",
-                    names.join(", "),
-                    vec!["NULL"; names.len()].join(", ")
-                );
-                let update = format!("UPDATE {table} SET {0} = {0}", names[names.len() - 1]);
-                let delete = format!(
-                    "DELETE FROM {table} WHERE {}",
-                    plan::fragment(
-                        to.write.filter.as_deref().unwrap_or("1 = 0"),
-                        dialect,
-                        params
-                    )?
-                );
-                let needed = [
-                    (insert, change.inserts),
-                    (update, !change.folds.is_empty()),
-                    (delete, to.write.mode == Mode::Replace),
-                ];
-                needed
-                    .into_iter()
-                    .filter(|(_, needed)| *needed)
-                    .map(|(sql, _)| sql)
-                    .collect::<Vec<_>>()
-            }
-        };
-        for sql in statements {
-            explain(target, &sql).await.or_else(|cause| {
-                if cause.class == Class::BadRow {
-                    Ok(())
-                } else {
-                    Err(cause)
-                }
-            })?;
         }
     }
     Ok(())
+}
+
+/// Statements that need the same rights as a writer's own.
+fn writer_statements(
+    to: &Destination,
+    columns: &[ColumnInfo],
+    dialect: &dyn Dialect,
+    params: &Params,
+) -> Result<Vec<String>> {
+    let change = match to.bind(columns, params)? {
+        Writer::Table(target) => target.change,
+        Writer::Sql(statements, _) => {
+            let fill = |placeholder: &Placeholder| {
+                parameter(placeholder, dialect, params).or(Ok("NULL".into()))
+            };
+            let changes = statements
+                .iter()
+                .filter(|statement| statement.changes_rows());
+            return changes.map(|statement| statement.render(fill)).collect();
+        }
+    };
+    let table = &change.table.sql;
+    let mut statements = Vec::new();
+    if change.inserts {
+        let names = dialect.column_list(&change.columns);
+        let nulls = vec!["NULL"; change.columns.len()].join(", ");
+        let overriding = dialect.traits().overriding;
+        statements.push(format!(
+            "INSERT INTO {table} ({names}) {overriding} VALUES ({nulls})"
+        ));
+    }
+    if let Some(last) = change.columns.last().filter(|_| !change.folds.is_empty()) {
+        statements.push(format!(
+            "UPDATE {table} SET {0} = {0}",
+            dialect.quote(&last.name)
+        ));
+    }
+    if let Some(write) = to.table_write().filter(|write| write.mode == Mode::Replace) {
+        let filter = fragment(write.filter.as_deref().unwrap_or("1 = 0"), dialect, params)?;
+        statements.push(format!("DELETE FROM {table} WHERE {filter}"));
+    }
+    Ok(statements)
 }

@@ -2,14 +2,19 @@
 
 use croner::Cron;
 use jiff::Timestamp;
-use partwise_common::job::{JobFile, Params};
-use partwise_common::store::{NewRun, Schedule, Store};
-use partwise_common::{Class, Result, error};
+use partwise_base::{Class, Result, error};
+use partwise_job::{JobFile, Params};
+use partwise_protocol::store::{NewRun, Schedule, Store};
 
 use crate::launch::identity;
 
-/// The first firing after a time, or the last at or before it.
-fn firing(cron: &str, file: &JobFile, time: Timestamp, forwards: bool) -> Result<Timestamp> {
+#[derive(Clone, Copy)]
+enum Firing {
+    FirstAfter,
+    LastAtOrBefore,
+}
+
+fn firing(cron: &str, file: &JobFile, time: Timestamp, which: Firing) -> Result<Timestamp> {
     let wrong = |cause| {
         error!(
             Usage,
@@ -18,11 +23,10 @@ fn firing(cron: &str, file: &JobFile, time: Timestamp, forwards: bool) -> Result
     };
     let whole = Timestamp::from_second(time.as_second()).unwrap_or(time);
     let cron = cron.parse::<Cron>().map_err(wrong)?;
-    let time = whole.to_zoned_datetime(file.job.zone()?);
-    let found = if forwards {
-        cron.find_next_occurrence(&time, false)
-    } else {
-        cron.find_previous_occurrence(&time, true)
+    let time = whole.to_zoned_datetime(file.job.zone.clone());
+    let found = match which {
+        Firing::FirstAfter => cron.find_next_occurrence(&time, false),
+        Firing::LastAtOrBefore => cron.find_previous_occurrence(&time, true),
     };
     Ok(found.map_err(wrong)?.timestamp())
 }
@@ -34,7 +38,7 @@ pub async fn add(
     params: Vec<(String, String)>,
     catch_up: bool,
 ) -> Result<Schedule> {
-    let due = firing(&cron, &file, store.now().await?, true)?;
+    let due = firing(&cron, &file, store.now().await?, Firing::FirstAfter)?;
     Params::resolve(&file.job, &params, due)?;
     let schedule = Schedule {
         id: 0,
@@ -52,7 +56,7 @@ pub async fn add(
 }
 
 pub async fn fire_due(store: &Store) -> Result<()> {
-    for schedule in store.schedules(true).await? {
+    for schedule in store.due_schedules().await? {
         match fire(store, &schedule).await {
             Err(cause) if cause.class != Class::Superseded => {
                 store
@@ -70,21 +74,18 @@ async fn fire(store: &Store, schedule: &Schedule) -> Result<()> {
     let time = if schedule.catch_up {
         schedule.due
     } else {
-        firing(cron, file, store.now().await?, false)?.max(schedule.due)
+        firing(cron, file, store.now().await?, Firing::LastAtOrBefore)?.max(schedule.due)
     };
     let params = Params::resolve(&file.job, &schedule.params, time)?;
-    // With parameters, a firing is the same run as one that is started by hand with the same values,
-    // so that a day is never added twice. A firing whose values repeat has a key of its own.
+    // A firing is the same run as one that is started by hand with the same values, so that a day
+    // is never added twice. A firing whose values repeat has a key of its own.
+    let just_before = time - jiff::SignedDuration::from_secs(1);
+    let previous = firing(cron, file, just_before, Firing::LastAtOrBefore)?;
     let mut key = None;
-    let earlier = Params::resolve(
-        &file.job,
-        &schedule.params,
-        firing(cron, file, time - jiff::SignedDuration::from_secs(1), false)?,
-    )?;
-    if earlier == params {
+    if Params::resolve(&file.job, &schedule.params, previous)? == params {
         key = Some(format!("schedule {} at {time}", schedule.id));
     }
-    let identity = identity(&file.name(), &params, key.as_deref());
+    let identity = identity(&file.job.name, &params, key.as_deref());
     let run = NewRun {
         file,
         params: &params,
@@ -94,10 +95,10 @@ async fn fire(store: &Store, schedule: &Schedule) -> Result<()> {
         skip: &[],
     };
     match store
-        .fire(schedule, firing(cron, file, time, true)?, run)
+        .fire(schedule, firing(cron, file, time, Firing::FirstAfter)?, run)
         .await?
     {
-        Some(run) => tracing::info!(run, schedule = schedule.id, "fired for {time}"),
+        Some(run) => tracing::info!(run = run.0, schedule = schedule.id, "fired for {time}"),
         None => tracing::info!(
             schedule = schedule.id,
             "the firing for {time} has its run already"

@@ -1,78 +1,92 @@
-//! Work on users' data that the coordinator does itself, on a thread of its own.
+//! What the coordinator's work on one step needs to know. Work that waits on users' databases or
+//! files runs on a thread of its own.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use partwise_common::database::Notice;
-use partwise_common::store::{Driving, Run, StepRow, StepState};
-use partwise_common::{Class, Result};
+use partwise_base::{Error, Notice, Result};
+use partwise_job::Step;
+use partwise_protocol::ledger::StepLedger;
+use partwise_protocol::store::{Driving, Run, StepRow, Store};
+use partwise_protocol::{StepId, StepState};
+use partwise_sql::Database;
 
 use crate::Coordinator;
 
-pub const RETRY_AFTER: Duration = Duration::from_millis(300);
-
-/// What a piece of work on users' data needs to know.
 #[derive(Clone)]
 pub struct StepTask {
     pub coordinator: Coordinator,
     pub driving: Driving,
     pub run: Arc<Run>,
+    /// The ids of all the run's steps.
+    pub step_ids: Arc<[StepId]>,
     pub position: usize,
-    pub step: StepRow,
+    /// As the driver last saw it. The store takes no change that is based on an outdated row.
+    pub row: StepRow,
     pub notice: Notice,
 }
 
 impl StepTask {
-    /// Waits out outages and retries passing faults, as the step allows.
-    pub async fn persist<T>(&self, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-        let step = &self.run.file.job.steps[self.position];
-        let mut failures = 0;
-        let mut outage = None;
-        loop {
-            let cause = match work().await {
-                Err(cause)
-                    if cause.passes()
-                        || cause.class == Class::Transient && failures + 1 < step.attempts() =>
-                {
-                    cause
-                }
-                outcome => return outcome,
-            };
-            if cause.class == Class::Outage
-                && outage.get_or_insert_with(Instant::now).elapsed() >= step.retry_for()
-            {
-                return Err(cause.waited_out(step.retry_for()));
-            }
-            failures += i64::from(!cause.passes());
-            self.notice.set(Some(format!(
-                "{}: {cause}",
-                if cause.passes() {
-                    "an outage to end"
-                } else {
-                    "another try, after"
-                }
-            )));
-            tokio::time::sleep(RETRY_AFTER).await;
+    pub fn store(&self) -> &Store {
+        self.coordinator.store()
+    }
+
+    pub fn step(&self) -> &Step {
+        self.run.job.step(self.position)
+    }
+
+    /// Waits out outages and tries again after passing faults, as the step allows.
+    pub async fn retrying<T>(&self, work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        self.step().retry.run(&self.notice, work).await
+    }
+
+    pub async fn connect(&self, database: &str) -> Result<Database> {
+        Database::open(&self.run.job.address(database)?, &self.notice).await
+    }
+
+    pub fn ledger<'a>(&'a self, target: &'a mut Database) -> StepLedger<'a> {
+        StepLedger {
+            target,
+            run: &self.run,
+            step: self.row.id,
+            name: &self.row.name,
         }
     }
 
-    pub async fn move_to(&self, state: StepState, error: Option<&str>) -> Result<()> {
-        self.coordinator
-            .store()
-            .move_step(&self.driving, &self.step, state, error)
+    /// Runs a check of the step's ledger, if it has one, on a connection of its own.
+    pub async fn check_ledger(
+        &self,
+        check: impl AsyncFn(&mut StepLedger<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(name) = self.step().target() else {
+            return Ok(());
+        };
+        let checking = async || {
+            let mut target = self.connect(name).await?;
+            check(&mut self.ledger(&mut target)).await?;
+            target.close().await;
+            Ok(())
+        };
+        self.retrying(checking).await
+    }
+
+    pub async fn move_to(&self, state: StepState, cause: Option<&Error>) -> Result<()> {
+        self.store()
+            .move_step(&self.driving, &self.row, state, cause)
             .await?;
-        let run = self.run.id;
-        let step = &self.step.name;
-        if let Some(error) = error {
-            tracing::error!(run, step, "{error}");
+        if let Some(cause) = cause {
+            tracing::error!(run = self.run.id.0, step = self.row.name, "{cause}");
         }
         if state != StepState::Stopping {
-            tracing::info!(run, step, "step {}", state.word());
-            self.coordinator
-                .listeners
-                .step(run, step, state.word())
-                .await;
+            self.announce(state).await;
         }
         Ok(())
+    }
+
+    pub async fn announce(&self, state: StepState) {
+        tracing::info!(run = self.run.id.0, step = self.row.name, "step {state}");
+        self.coordinator
+            .listeners
+            .step(self.run.id, &self.row.name, state)
+            .await;
     }
 }

@@ -9,17 +9,19 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use partwise_common::heartbeat::Heartbeat;
-use partwise_common::store::status::{RunStatus, WorkerStatus};
-use partwise_common::{Class, Error};
+use partwise_base::{Class, Error};
+use partwise_protocol::heartbeat::Heartbeat;
+use partwise_protocol::store::status::{Gauge, RunStatus, WorkerStatus};
+use partwise_protocol::{PartitionState, Role, RunId, RunState};
 
 const RECENT_RUNS: i64 = 30;
 /// A scrape must still tell that the store is down.
 const GAUGES_WITHIN: Duration = Duration::from_secs(3);
 const STINTS: i64 = 600;
 const REJECTS: i64 = 100;
-/// The page builds its text with `textContent`; this makes sure that nothing else could run either.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
+/// The page builds its text with `textContent`. This makes sure that nothing else could run.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+                      connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 const STORE_DOWN: (StatusCode, &str) = (
     StatusCode::SERVICE_UNAVAILABLE,
@@ -57,13 +59,14 @@ pub fn routes_while_starting() -> Router {
         .fallback(get(STORE_DOWN))
 }
 
-/// Every process has the probes and its own metrics. A coordinator has the page and the store's too.
+/// Every process has the probes and its own metrics. A coordinator has the page and the store's
+/// too.
 pub fn routes(heartbeat: Arc<Heartbeat>) -> Router {
     let mut router = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics));
-    if heartbeat.process.role == "coordinator" {
+    if heartbeat.process.role == Role::Coordinator {
         let asset = |kind, text: &'static str| {
             get((
                 [
@@ -110,7 +113,7 @@ async fn runs(State(heartbeat): Shared) -> Result<Json<Vec<RunStatus>>, Failure>
     Ok(Json(heartbeat.store.recent_runs(RECENT_RUNS).await?))
 }
 
-async fn run(State(heartbeat): Shared, Path(id): Path<i64>) -> Result<Json<RunStatus>, Failure> {
+async fn run(State(heartbeat): Shared, Path(id): Path<RunId>) -> Result<Json<RunStatus>, Failure> {
     Ok(Json(heartbeat.store.status(id).await?))
 }
 
@@ -121,60 +124,68 @@ async fn workers(State(heartbeat): Shared) -> Result<Json<Vec<WorkerStatus>>, Fa
 /// For the page alone; its shape may change.
 async fn details(
     State(heartbeat): Shared,
-    Path(id): Path<i64>,
+    Path(id): Path<RunId>,
 ) -> Result<Json<serde_json::Value>, Failure> {
     let store = &heartbeat.store;
     let mut grids = Vec::new();
+    let mut rejects = Vec::new();
     for step in store.steps(id).await? {
         grids.push(store.grid(step.id).await?);
+        rejects.extend(
+            store
+                .rejects(&step, 0, REJECTS - rejects.len() as i64)
+                .await?,
+        );
     }
     let run = store.status(id).await?;
     let stints = store.stints(id, STINTS).await?;
-    let rejects = store.rejects(id, 0, REJECTS).await?;
+
     Ok(Json(
         serde_json::json!({ "run": run, "grids": grids, "stints": stints, "rejects": rejects }),
     ))
 }
 
 async fn metrics(State(heartbeat): Shared) -> impl IntoResponse {
-    let own = [
-        ("slots", heartbeat.process.slots),
-        ("claims", heartbeat.busy()),
-        ("store_up", heartbeat.reaches_store().into()),
-    ];
-    let mut gauges: Vec<_> = own
-        .map(|(name, figure)| (name.to_owned(), String::new(), figure as i64))
-        .into();
-    if heartbeat.process.role == "coordinator" {
-        let asked = tokio::time::timeout(GAUGES_WITHIN, heartbeat.store.gauges()).await;
-        gauges.extend(asked.into_iter().flatten().flatten());
-        let states = [
-            (
-                "runs",
-                &["running", "paused", "completed", "failed", "cancelled"][..],
-            ),
-            ("partitions", &["pending", "running", "completed", "failed"]),
-        ];
+    let mut figures = std::collections::BTreeMap::new();
+    let mut set = |name: &str, state: &str, figure: i64| {
+        figures.insert((name.to_owned(), state.to_owned()), figure);
+    };
+    set("slots", "", heartbeat.process.slots as i64);
+    set("claims", "", heartbeat.busy() as i64);
+    set("store_up", "", heartbeat.reaches_store().into());
+    if heartbeat.process.role == Role::Coordinator {
         // A series that exists from the start lets an alert see it rise.
-        gauges.extend(states.iter().flat_map(|(name, states)| {
-            states
-                .iter()
-                .map(|state| (name.to_string(), state.to_string(), 0))
-        }));
-    }
-    gauges.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
-    gauges.dedup_by(|a, b| (&a.0, &a.1) == (&b.0, &b.1));
-    let mut text = String::new();
-    for family in gauges.chunk_by(|a, b| a.0 == b.0) {
-        let _ = writeln!(text, "# TYPE partwise_{} gauge", family[0].0);
-        for (name, state, figure) in family {
-            let labels = if state.is_empty() {
-                String::new()
-            } else {
-                format!("{{state=\"{state}\"}}")
-            };
-            let _ = writeln!(text, "partwise_{name}{labels} {figure}");
+        for state in RunState::ALL {
+            set("runs", state.word(), 0);
         }
+        for state in PartitionState::ALL {
+            set("partitions", state.word(), 0);
+        }
+        if let Ok(Ok(gauges)) = tokio::time::timeout(GAUGES_WITHIN, heartbeat.store.gauges()).await
+        {
+            for Gauge {
+                name,
+                state,
+                figure,
+            } in gauges
+            {
+                set(&name, &state, figure);
+            }
+        }
+    }
+    let mut text = String::new();
+    let mut family = "";
+    for ((name, state), figure) in &figures {
+        if family != name {
+            family = name;
+            let _ = writeln!(text, "# TYPE partwise_{name} gauge");
+        }
+        let labels = if state.is_empty() {
+            String::new()
+        } else {
+            format!("{{state=\"{state}\"}}")
+        };
+        let _ = writeln!(text, "partwise_{name}{labels} {figure}");
     }
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
 }

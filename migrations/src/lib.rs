@@ -2,4 +2,7 @@
 
 /// Version `n` is the first `n` of these. Each is written once, for PostgreSQL and SQLite:
 /// `{id}` is a key that numbers itself and `{bytes}` the binary type.
-pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_initial.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("../sql/0001_initial.sql"),
+    include_str!("../sql/0002_phases.sql"),
+];

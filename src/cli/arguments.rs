@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use partwise_common::job::Span;
+use partwise_job::Span;
+use partwise_protocol::RunId;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,10 +48,12 @@ pub struct Settings {
     )]
     pub broker: Option<String>,
     /// How long a silent process keeps its work
-    #[arg(long, global = true, env = "PARTWISE_LEASE", default_value = "30s", value_name = "SPAN", value_parser = lease)]
+    #[arg(long, global = true, env = "PARTWISE_LEASE", default_value = "30s")]
+    #[arg(value_name = "SPAN", value_parser = lease)]
     pub lease: Span,
     /// Partitions that this process runs at once [default: from its CPUs]
-    #[arg(long, global = true, env = "PARTWISE_SLOTS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, global = true, env = "PARTWISE_SLOTS", value_name = "N")]
+    #[arg( value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub slots: Option<u16>,
     /// This process's budget for aggregates, such as 512MB [default: from its memory limit]
     #[arg(long, global = true, env = "PARTWISE_MEMORY", value_name = "SIZE", value_parser = memory)]
@@ -135,7 +138,7 @@ pub enum Command {
     Run(RunArguments),
     /// Show recent runs, or one run by step with what it waits for
     Status {
-        run: Option<i64>,
+        run: Option<RunId>,
         /// Keep showing it, until the run ends
         #[arg(long)]
         watch: bool,
@@ -144,7 +147,7 @@ pub enum Command {
     },
     /// List a run's partitions. Here --state also takes pending, running, completed or failed
     Partitions {
-        run: i64,
+        run: RunId,
         /// Only those of this step
         #[arg(long)]
         step: Option<String>,
@@ -152,10 +155,10 @@ pub enum Command {
         format: Format,
     },
     /// Stop a run at its next chunk, until `resume`
-    Pause { run: i64 },
+    Pause { run: RunId },
     /// Go on with a paused or failed run, or do the steps that --skip left out
     Resume {
-        run: i64,
+        run: RunId,
         /// A mended job file, in place of the stored one
         #[arg(long, value_name = "FILE")]
         job: Option<PathBuf>,
@@ -166,11 +169,11 @@ pub enum Command {
         format: Format,
     },
     /// End a run for good at its next chunk. What it has committed stays
-    Cancel { run: i64 },
+    Cancel { run: RunId },
     /// Change the limits of a run under way; 0 gives the job's own back
     #[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
     Throttle {
-        run: i64,
+        run: RunId,
         /// Rows per second in each step, over all workers
         #[arg(long, group = "limit", value_name = "N")]
         rate: Option<u32>,
@@ -180,7 +183,7 @@ pub enum Command {
     },
     /// List the rows that a run set aside
     Rejects {
-        run: i64,
+        run: RunId,
         /// Read and try those rows again
         #[arg(long)]
         replay: bool,
@@ -210,7 +213,7 @@ pub enum Command {
     /// Start a job by the clock; a coordinator does the starting
     #[command(subcommand)]
     Schedule(ScheduleCommand),
-    /// Remove ended runs, with their partials, rejects and ledger rows
+    /// Remove ended runs, with all that they have left behind
     Prune {
         #[arg(long, value_name = "SPAN")]
         older_than: Span,

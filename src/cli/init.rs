@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use partwise_common::job::suggest;
-use partwise_common::{Context, Result, bail};
+use partwise_base::{Context, Result, bail, suggest};
 
 use super::output::{print, table};
 

@@ -3,8 +3,10 @@
 mod arguments;
 mod init;
 mod inspect;
+mod listing;
 mod node;
 mod output;
+mod plan;
 mod progress;
 mod running;
 mod steer;
@@ -12,13 +14,18 @@ mod steer;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use arguments::{Arguments, Command, LogFormat, Settings};
 use clap::{CommandFactory, Parser};
+use inspect::Showing;
 use node::Node;
-use partwise_common::store::{RunState, Store};
-use partwise_common::{Class, Result, error};
+use partwise_base::{Class, Result, error};
+use partwise_protocol::env::System;
+use partwise_protocol::store::Store;
+use partwise_protocol::{PartitionState, RunState};
 use partwise_worker::Options;
+use running::Following;
 use tracing::Level;
 use tracing_subscriber::prelude::*;
 
@@ -31,7 +38,7 @@ enum Exit {
 }
 
 pub fn main(options: Options) -> ExitCode {
-    partwise_common::install_tls();
+    partwise_sql::install_tls();
     let (words, partition_state) = take_partition_state(std::env::args_os().collect());
     let Arguments {
         command,
@@ -47,7 +54,7 @@ pub fn main(options: Options) -> ExitCode {
         ),
     );
     let json_logs = settings.log_format == LogFormat::Json;
-    // Two threads keep heartbeats going beside a large status query; slots have runtimes of their own.
+    // Two threads keep heartbeats going beside a large status query. Slots have their own runtimes.
     let outcome = match tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
@@ -76,14 +83,14 @@ pub fn main(options: Options) -> ExitCode {
 }
 
 /// `partitions --state failed` and `--state URL` share a name; the value tells them apart.
-fn take_partition_state(mut words: Vec<OsString>) -> (Vec<OsString>, Option<&'static str>) {
-    for state in ["pending", "running", "completed", "failed"]
-        .into_iter()
-        .filter(|_| std::env::args_os().any(|word| word == "partitions"))
-    {
+fn take_partition_state(mut words: Vec<OsString>) -> (Vec<OsString>, Option<PartitionState>) {
+    if !words.iter().any(|word| word == "partitions") {
+        return (words, None);
+    }
+    for &state in PartitionState::ALL {
         let apart = words
             .windows(2)
-            .position(|pair| pair[0] == "--state" && pair[1] == state)
+            .position(|pair| pair[0] == "--state" && pair[1] == state.word())
             .map(|at| at..at + 2);
         let joined = words
             .iter()
@@ -104,7 +111,8 @@ fn start_logs(settings: &Settings, serves: bool) {
     } else {
         Level::WARN
     });
-    // Only our own: a driver's log may hold a URL or a row. The summary of a run repeats its failures.
+    // Only our own: a driver's log may hold a URL or a row. The summary of a run repeats its
+    // failures.
     let repeats = move |event: &tracing::Metadata<'_>| {
         !serves && !json && level == Level::WARN && *event.level() == Level::ERROR
     };
@@ -131,20 +139,31 @@ async fn existing_store(settings: &Settings) -> Result<Store> {
             "no job has run in this folder; go to where one has, or give --state"
         ));
     }
-    Store::open(settings.state.as_deref()).await
+    open_store(settings).await
+}
+
+async fn open_store(settings: &Settings) -> Result<Store> {
+    Store::open(settings.state.as_deref(), Arc::new(System)).await
 }
 
 async fn dispatch(
     command: Command,
     settings: Settings,
     options: Options,
-    partition_state: Option<&str>,
+    partition_state: Option<PartitionState>,
 ) -> Result<Exit> {
     let store = async || existing_store(&settings).await;
-    let any_store = async || Store::open(settings.state.as_deref()).await;
+    let any_store = async || open_store(&settings).await;
+    let showing = |watch| {
+        if watch {
+            Showing::Watching
+        } else {
+            Showing::Once
+        }
+    };
     match command {
         Command::Init { example, list } => init::init(example.as_deref(), list)?,
-        Command::Plan { job, format } => return inspect::plan(&settings, job, format).await,
+        Command::Plan { job, format } => return plan::plan(&settings, job, format).await,
         Command::Run(arguments) => return running::run(&settings, options, arguments).await,
         Command::Resume {
             run,
@@ -152,7 +171,15 @@ async fn dispatch(
             detach,
             format,
         } => {
-            return running::resume(&settings, options, run, job, detach, format).await;
+            return running::resume(
+                &settings,
+                options,
+                run,
+                job,
+                Following::unless(detach),
+                format,
+            )
+            .await;
         }
         Command::Rejects {
             run,
@@ -168,12 +195,12 @@ async fn dispatch(
             run: None,
             watch,
             format,
-        } => inspect::runs(&any_store().await?, watch, format).await?,
+        } => inspect::runs(&any_store().await?, showing(watch), format).await?,
         Command::Status {
             run: Some(run),
             watch,
             format,
-        } => inspect::status(&store().await?, run, watch, format).await?,
+        } => inspect::status(&store().await?, run, showing(watch), format).await?,
         Command::Partitions { run, step, format } => {
             inspect::partitions(
                 &store().await?,
@@ -208,7 +235,7 @@ async fn dispatch(
         Command::Coordinator { listen } => {
             Node::serve_as_coordinator(&settings, options, listen).await?
         }
-        Command::Schema => output::json(&partwise_common::job::schema()),
+        Command::Schema => output::json(&partwise_job::schema()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "partwise", &mut script);

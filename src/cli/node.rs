@@ -2,12 +2,14 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use partwise_common::heartbeat::Heartbeat;
-use partwise_common::store::Store;
-use partwise_common::{Result, bail, broker, error};
+use partwise_base::retry::RetryPolicy;
+use partwise_base::{Notice, Result, bail, error};
 use partwise_coordinator::{Coordinator, web};
+use partwise_protocol::heartbeat::Heartbeat;
+use partwise_protocol::store::Store;
+use partwise_protocol::{Role, transport};
 use partwise_worker::{Options, Worker};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,7 +24,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 pub struct Node {
     pub coordinator: Coordinator,
-    /// Fires on SIGTERM and Ctrl-C.
+    /// Fires on SIGTERM and Ctrl-C, and when the process's own workers fail.
     pub stop: CancellationToken,
     workers: Option<JoinHandle<Result<()>>>,
 }
@@ -70,28 +72,25 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
     Ok(stop)
 }
 
-/// Waits for a store that is down, for as long as `patience`. `None` if told to stop first.
-pub async fn open_store(
+/// Waits for a store that is down, for as long as `retry_for`. `None` if told to stop first.
+pub async fn wait_for_store(
     settings: &Settings,
-    patience: Duration,
+    retry_for: Duration,
     stop: &CancellationToken,
 ) -> Result<Option<Store>> {
-    let began = Instant::now();
-    let mut told = false;
-    let opening = async {
-        loop {
-            match Store::open(settings.state.as_deref()).await {
-                Err(cause) if cause.passes() && began.elapsed() < patience => {
-                    if !std::mem::replace(&mut told, true) {
-                        tracing::warn!("waiting: {cause}");
-                    }
-                    tokio::time::sleep(Duration::from_millis(500)).await;
-                }
-                opened => return opened,
-            }
+    let notice = Notice::default();
+    let opening = async || {
+        let opened = super::open_store(settings).await;
+        if let Err(cause) = &opened
+            && cause.is_temporary()
+            && notice.get().is_none()
+        {
+            tracing::warn!("waiting: {cause}");
         }
+        opened
     };
-    stop.run_until_cancelled(opening).await.transpose()
+    let waiting = RetryPolicy::waiting(retry_for).run(&notice, opening);
+    stop.run_until_cancelled(waiting).await.transpose()
 }
 
 impl Node {
@@ -99,45 +98,50 @@ impl Node {
         settings: &Settings,
         mut options: Options,
         store: Store,
-        role: &'static str,
+        role: Role,
         stop: CancellationToken,
     ) -> Result<Self> {
-        let transport = broker::open(
-            settings.broker.as_deref().filter(|_| role != "cancel"),
-            store.id(),
-        )?;
-        // A broker that is down is waited for later; one that refuses us will go on refusing.
-        if let Some(cause) = transport
-            .check()
-            .await
-            .err()
-            .filter(|cause| !cause.passes())
-        {
-            return Err(cause);
+        // Ending a cancelled run takes neither a broker nor a slot.
+        let broker = settings.broker.as_deref().filter(|_| role != Role::Cancel);
+        let transport = transport::open(broker, store.id())?;
+        match transport.check().await {
+            // A broker that is down is waited for later; one that refuses us will go on refusing.
+            Err(cause) if !cause.is_temporary() => return Err(cause),
+            _ => {}
         }
-        let works = role == "worker" || role != "cancel" && !transport.is_shared();
-        let heartbeat = Heartbeat::join(
-            store,
-            role,
-            if works { slots(settings) } else { 0 },
-            settings.lease.0,
-        )
-        .await?;
+        let slots = match role {
+            Role::Coordinator | Role::Run if transport.is_shared() => 0,
+            Role::Coordinator | Role::Run | Role::Worker => slots(settings),
+            Role::Cancel => 0,
+        };
+        let heartbeat = Heartbeat::join(store, role, slots, settings.lease.0).await?;
         options.memory = memory(settings);
         // Whoever starts `run` or `coordinator` without a broker runs their own jobs.
-        options.allow_exec |= role != "worker";
+        options.allow_exec |= role != Role::Worker;
         let coordinator = Coordinator {
             heartbeat: heartbeat.clone(),
             transport: transport.clone(),
             listeners: options.listeners.clone(),
         };
-        let workers =
-            works.then(|| tokio::spawn(Worker::run(heartbeat, transport, options, stop.clone())));
-        Ok(Self {
+        let mut node = Self {
             coordinator,
-            stop,
-            workers,
-        })
+            stop: stop.clone(),
+            workers: None,
+        };
+        if slots == 0 {
+            return Ok(node);
+        }
+        match Worker::start(heartbeat, transport, options, stop.clone()) {
+            Ok(working) => {
+                node.workers = Some(tokio::spawn(async move {
+                    // A process whose slots have failed must not stay up and look ready.
+                    let _stop_afterwards = stop.drop_guard();
+                    working.await
+                }));
+                Ok(node)
+            }
+            Err(cause) => node.shut_down().await.and(Err(cause)),
+        }
     }
 
     /// Drains the workers and gives up every lease.
@@ -157,7 +161,7 @@ impl Node {
     async fn serving(
         settings: &Settings,
         options: Options,
-        role: &'static str,
+        role: Role,
         listener: Option<TcpListener>,
     ) -> Result<Option<Self>> {
         let stop = stop_on_signal()?;
@@ -173,7 +177,7 @@ impl Node {
                     .into_future(),
             );
         }
-        let Some(store) = open_store(settings, Duration::MAX, &stop).await? else {
+        let Some(store) = wait_for_store(settings, Duration::MAX, &stop).await? else {
             return Ok(None);
         };
         let node = Self::start(settings, options, store, role, stop).await?;
@@ -199,15 +203,18 @@ impl Node {
         if settings.broker.is_none() {
             bail!(
                 Usage,
-                "a worker needs --broker or PARTWISE_BROKER; without a broker, `run` brings its own workers"
+                "a worker needs --broker or PARTWISE_BROKER; \
+                 without a broker, `run` brings its own workers"
             );
         }
         if settings.state.is_none() {
             tracing::warn!(
-                "no --state or PARTWISE_STATE, so this worker serves only runs that start in its own folder"
+                "no --state or PARTWISE_STATE, \
+                 so this worker serves only runs that start in its own folder"
             );
         }
-        let Some(node) = Self::serving(settings, options, "worker", bind(listen).await?).await?
+        let Some(node) =
+            Self::serving(settings, options, Role::Worker, bind(listen).await?).await?
         else {
             return Ok(());
         };
@@ -227,7 +234,8 @@ impl Node {
                 .unwrap_or(None),
             chosen => chosen,
         };
-        let Some(node) = Self::serving(settings, options, "coordinator", listener).await? else {
+        let Some(node) = Self::serving(settings, options, Role::Coordinator, listener).await?
+        else {
             return Ok(());
         };
         node.coordinator.serve(node.stop.clone()).await;

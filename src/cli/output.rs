@@ -5,7 +5,8 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
-use partwise_common::store::status::RunStatus;
+use partwise_protocol::RunState;
+use partwise_protocol::store::status::RunStatus;
 
 use super::arguments::Format;
 
@@ -118,13 +119,13 @@ pub fn params(run: &RunStatus) -> String {
 }
 
 pub fn describe(run: &RunStatus) -> String {
-    let going = run.state == "running";
+    let going = run.state == RunState::Running;
     let rows = run.steps.iter().map(|step| {
         let counts = step.counts;
         let parts = step.partitions;
         let mut row = vec![
             step.name.clone(),
-            step.state.clone(),
+            step.state.to_string(),
             span(step.seconds),
             format!("{}/{}", parts.completed, parts.total),
         ];

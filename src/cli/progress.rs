@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use partwise_common::store::Store;
-use partwise_common::store::status::{RunStatus, StepStatus};
+use partwise_protocol::store::Store;
+use partwise_protocol::store::status::{RunStatus, StepStatus};
+use partwise_protocol::{RunId, StepState};
 
 use super::arguments::{LogFormat, Settings};
 use super::output::{self, number, plain, say};
@@ -62,9 +63,13 @@ impl Display {
         self.steps.retain(|name, _| {
             run.steps
                 .iter()
-                .any(|step| step.name == *name && step.state == "running")
+                .any(|step| step.name == *name && step.state == StepState::Running)
         });
-        for step in run.steps.iter().filter(|step| step.state == "running") {
+        for step in run
+            .steps
+            .iter()
+            .filter(|step| step.state == StepState::Running)
+        {
             let (bar, printed) = self.steps.entry(step.name.clone()).or_insert_with(|| {
                 let style = ProgressStyle::with_template("{prefix} [{wide_bar}] {msg}")
                     .unwrap_or_else(|_| ProgressStyle::default_bar());
@@ -90,7 +95,7 @@ impl Display {
 }
 
 /// Never ends by itself.
-pub async fn show(store: &Store, run: i64, settings: &Settings) {
+pub async fn show(store: &Store, run: RunId, settings: &Settings) {
     if settings.log_format == LogFormat::Json {
         return std::future::pending().await;
     }
@@ -99,7 +104,8 @@ pub async fn show(store: &Store, run: i64, settings: &Settings) {
         ..Display::default()
     };
     let mut pause = REFRESH;
-    // On a task of its own: the caller's would hold the store's connection while it does other things.
+    // On a task of its own: the caller's would hold the store's connection while it does other
+    // things.
     let store = store.clone();
     let showing = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
         loop {

@@ -2,26 +2,54 @@
 
 use std::path::PathBuf;
 
-use partwise_common::job::{JobFile, Params, Process, Template, suggest};
-use partwise_common::store::Store;
-use partwise_common::{Context, Result, bail, environment};
-use partwise_coordinator::launch::{self, Launch, Request};
+use partwise_base::{Context, Result, bail, environment, suggest};
+use partwise_coordinator::launch::{self, Launch, Repeat, Request};
+use partwise_job::{JobFile, Params, Process, Step, Template};
+use partwise_plan::load_job;
+use partwise_protocol::store::Store;
+use partwise_protocol::store::status::RunStatus;
+use partwise_protocol::{Role, RunId, RunState, StepState};
+use partwise_sql::Address;
 use partwise_worker::Options;
+use tokio_util::sync::CancellationToken;
 
-use super::arguments::{Format, RunArguments, Settings};
-use super::node::{Node, open_store, stop_on_signal};
-use super::output::{self, say};
+use super::arguments::{Format, LogFormat, RunArguments, Settings};
+use super::node::{Node, stop_on_signal, wait_for_store};
+use super::output::{self, number, say};
 use super::{Exit, existing_store, progress, steer};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Following {
+    ToTheEnd,
+    /// The run is left for a coordinator to drive.
+    Detached,
+}
+
+impl Following {
+    pub fn unless(detach: bool) -> Self {
+        if detach {
+            Self::Detached
+        } else {
+            Self::ToTheEnd
+        }
+    }
+}
+
+/// What it takes to see a run through, once it has been launched.
+struct Follower<'a> {
+    settings: &'a Settings,
+    options: Options,
+    store: Store,
+    following: Following,
+    format: Format,
+    stop: CancellationToken,
+}
+
 pub fn check_databases(file: &JobFile) -> Result<()> {
-    let job = &file.job;
-    for name in job
-        .steps
-        .iter()
-        .flat_map(|step| job.source(step).into_iter().chain(job.target(step)))
-    {
-        let url = environment::expand(&job.databases[name]).at(|| format!("database {name}"))?;
-        partwise_common::database::dialect_of(name, &url, 0)?;
+    for name in file.job.steps.iter().flat_map(Step::databases) {
+        let url =
+            environment::expand(&file.job.databases[name]).at(|| format!("database {name}"))?;
+        Address::new(name, url, file.folder().into())?;
     }
     Ok(())
 }
@@ -29,21 +57,24 @@ pub fn check_databases(file: &JobFile) -> Result<()> {
 /// Finds, before any work, what this process would lack for the job.
 fn check_here(file: &JobFile, settings: &Settings, options: &Options) -> Result<()> {
     check_databases(file)?;
-    for (index, step) in file.job.steps.iter().enumerate() {
-        for process in step.process.iter().filter(|_| settings.broker.is_none()) {
-            process
-                .templates()
-                .into_iter()
-                .try_for_each(|text| Template::parse(text).with_environment().map(drop))
-                .at(|| file.place(index))?;
+    if settings.broker.is_some() {
+        return Ok(());
+    }
+    for (position, step) in file.job.steps.iter().enumerate() {
+        for process in step.processes() {
+            for text in process.templates() {
+                Template::parse(text)
+                    .with_environment()
+                    .at(|| file.place(position))?;
+            }
             if let Process::Rust(name) = process
                 && !options.processors.contains_key(name)
             {
-                let advice = suggest(name, options.processors.keys().map(String::as_str));
+                let advice = suggest(name, options.processors.keys());
+                let place = file.place(position);
                 bail!(
                     Usage,
-                    "{}: this program registers no processor `{name}`; {advice}",
-                    file.place(index)
+                    "{place}: this program registers no processor `{name}`; {advice}"
                 );
             }
         }
@@ -61,221 +92,219 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
         detach,
         format,
     } = arguments;
-    let file = JobFile::load(&job.job)?;
+    let file = load_job(&job.job)?;
     let params = Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?;
     if !detach {
         check_here(&file, settings, &options)?;
     }
-    let patience = file
-        .job
-        .steps
-        .iter()
-        .map(|step| step.retry_for())
-        .max()
-        .unwrap_or_default();
     let stop = stop_on_signal()?;
-    let Some(store) = open_store(settings, patience, &stop).await? else {
+    let Some(store) = wait_for_store(settings, file.job.longest_retry_for(), &stop).await? else {
         return Ok(Exit::Stopped);
+    };
+    let repeat = match (fresh, again) {
+        (true, _) => Repeat::Fresh,
+        (_, true) => Repeat::Again,
+        _ => Repeat::No,
     };
     let request = Request {
         file: &file,
         params: &params,
         key: key.as_deref(),
         skip: &skip,
-        again,
-        fresh,
+        repeat,
     };
-    let launched = loop {
-        match launch::launch(&store, &request).await? {
-            Launch::Replacing(old) => {
-                let Some(settled) = stop
-                    .run_until_cancelled(steer::settle(
-                        settings,
-                        options.clone(),
-                        store.clone(),
-                        old,
-                    ))
-                    .await
-                else {
-                    return Ok(Exit::Stopped);
-                };
-                settled?;
-                let steps = store
-                    .status(old)
-                    .await?
-                    .steps
-                    .into_iter()
-                    .filter(|step| step.counts.written > 0 || step.state == "completed");
-                let repeated: Vec<String> = steps
-                    .map(|step| {
-                        format!(
-                            "{} ({} rows written)",
-                            step.name,
-                            output::number(step.counts.written)
-                        )
-                    })
-                    .collect();
-                say(format!(
-                    "cancelled run {old}; starting over repeats {}",
-                    if repeated.is_empty() {
-                        "nothing".into()
-                    } else {
-                        repeated.join(", ")
-                    }
-                ));
-            }
-            launched => break launched,
-        }
-    };
+    let mut launched = launch::launch(&store, &request).await?;
+    while let Launch::Replacing(old) = launched {
+        let settling = steer::settle(settings, options.clone(), store.clone(), old);
+        let Some(settled) = stop.run_until_cancelled(settling).await else {
+            return Ok(Exit::Stopped);
+        };
+        settled?;
+        say(format!(
+            "cancelled run {old}; starting over repeats {}",
+            work_done(&store.status(old).await?)
+        ));
+        launched = launch::launch(&store, &request).await?;
+    }
     if let Launch::New(_) = launched {
-        for failed in store.failed_runs(&file.name()).await? {
+        for failed in store.failed_runs(&file.job.name).await? {
             say(format!(
-                "warning: run {failed} of this job failed and is unfinished; `partwise resume {failed}` goes on with it"
+                "warning: run {failed} of this job failed and is unfinished; \
+                 `partwise resume {failed}` goes on with it"
             ));
         }
     }
-    see_through(settings, options, store, launched, detach, format, stop).await
+    let following = Following::unless(detach);
+    Follower {
+        settings,
+        options,
+        store,
+        following,
+        format,
+        stop,
+    }
+    .see_through(launched)
+    .await
+}
+
+fn work_done(run: &RunStatus) -> String {
+    let mut steps = Vec::new();
+    for step in &run.steps {
+        if step.counts.written > 0 || step.state == StepState::Completed {
+            steps.push(format!(
+                "{} ({} rows written)",
+                step.name,
+                number(step.counts.written)
+            ));
+        }
+    }
+    if steps.is_empty() {
+        "nothing".into()
+    } else {
+        steps.join(", ")
+    }
+}
+
+async fn stored_job(store: &Store, run: RunId) -> Result<JobFile> {
+    Ok(store.run(run).await?.with_secrets()?.job.file.clone())
 }
 
 pub async fn resume(
     settings: &Settings,
     options: Options,
-    run: i64,
+    run: RunId,
     job: Option<PathBuf>,
-    detach: bool,
+    following: Following,
     format: Format,
 ) -> Result<Exit> {
     let store = existing_store(settings).await?;
-    let file = job.as_deref().map(JobFile::load).transpose()?;
-    if !detach {
-        check_here(
-            file.as_ref().unwrap_or(&stored(&store, run).await?),
-            settings,
-            &options,
-        )?;
+    let file = job.as_deref().map(load_job).transpose()?;
+    if following == Following::ToTheEnd {
+        match &file {
+            Some(file) => check_here(file, settings, &options)?,
+            None => check_here(&stored_job(&store, run).await?, settings, &options)?,
+        }
     }
     let launched = launch::resume(&store, run, file.as_ref()).await?;
-    see_through(
+    let stop = stop_on_signal()?;
+    Follower {
         settings,
         options,
         store,
-        launched,
-        detach,
+        following,
         format,
-        stop_on_signal()?,
-    )
+        stop,
+    }
+    .see_through(launched)
     .await
-}
-
-async fn stored(store: &Store, run: i64) -> Result<JobFile> {
-    let mut file = store.run(run).await?.file;
-    file.restore_secrets().map(|()| file)
 }
 
 pub async fn replay(
     settings: &Settings,
     options: Options,
-    run: i64,
+    run: RunId,
     format: Format,
 ) -> Result<Exit> {
     let store = existing_store(settings).await?;
-    check_here(&stored(&store, run).await?, settings, &options)?;
-    let rejected: i64 = store
-        .status(run)
-        .await?
-        .steps
-        .iter()
-        .map(|step| step.counts.rejected)
-        .sum();
-    let rows = launch::replay(&store, run).await?;
-    if rejected > rows as i64 {
-        let left = output::number(rejected - rows as i64);
+    check_here(&stored_job(&store, run).await?, settings, &options)?;
+    let replaying = partwise_coordinator::replay::replay(&store, run).await?;
+    if replaying.left_out > 0 {
         say(format!(
-            "warning: {left} stay set aside: their key may be shared with rows that are written, so write them another way"
+            "warning: {} stay set aside: their key may be shared with rows that are written, so \
+             write them another way",
+            number(replaying.left_out)
         ));
+    }
+    for warning in &replaying.warnings {
+        say(format!("warning: {warning}"));
     }
     say(format!(
         "rejects of run {run} to try again: {}",
-        output::number(rows as i64)
+        number(replaying.rows)
     ));
-    see_through(
+    let following = Following::unless(replaying.rows == 0);
+    let stop = stop_on_signal()?;
+    Follower {
         settings,
         options,
         store,
-        Launch::New(run),
-        rows == 0,
+        following,
         format,
-        stop_on_signal()?,
-    )
+        stop,
+    }
+    .see_through(Launch::New(run))
     .await
 }
 
-async fn see_through(
-    settings: &Settings,
-    options: Options,
-    store: Store,
-    launched: Launch,
-    detach: bool,
-    format: Format,
-    stop: tokio_util::sync::CancellationToken,
-) -> Result<Exit> {
-    let (run, goes) = match &launched {
-        Launch::New(run) | Launch::Continued(run, _) => (*run, true),
-        Launch::AlreadyCompleted(run) | Launch::Stopped(run) | Launch::Replacing(run) => {
-            (*run, false)
+impl Follower<'_> {
+    async fn see_through(self, launched: Launch) -> Result<Exit> {
+        let run = match launched {
+            Launch::New(run) => run,
+            Launch::Continued(run, warnings) => {
+                say(format!("going on with run {run}"));
+                for warning in warnings {
+                    say(format!("warning: {warning}"));
+                }
+                run
+            }
+            Launch::AlreadyCompleted(run) => {
+                say(format!(
+                    "run {run} has already completed; `run --again` does the work once more"
+                ));
+                return self.report(run).await;
+            }
+            Launch::Stopped(run) | Launch::Replacing(run) => return self.report(run).await,
+        };
+        if self.following == Following::Detached {
+            output::run(&self.store.status(run).await?, self.format);
+            return Ok(Exit::Completed);
         }
-    };
-    match launched {
-        Launch::Continued(_, warnings) => {
-            say(format!("going on with run {run}"));
-            warnings
-                .iter()
-                .for_each(|warning| say(format!("warning: {warning}")));
-        }
-        Launch::AlreadyCompleted(_) => say(format!(
-            "run {run} has already completed; `run --again` does the work once more"
-        )),
-        _ => {}
-    }
-    if goes && !detach {
-        let node = Node::start(settings, options, store.clone(), "run", stop).await?;
+        let options = self.options.clone();
+        let node = Node::start(
+            self.settings,
+            options,
+            self.store.clone(),
+            Role::Run,
+            self.stop.clone(),
+        )
+        .await?;
         let driven = tokio::select! {
             driven = node.coordinator.drive(run) => driven,
-            () = progress::show(&store, run, settings) => Ok(()),
+            () = progress::show(&self.store, run, self.settings) => Ok(()),
             () = node.stop.cancelled() => Ok(()),
         };
         let drained = node.shut_down().await;
         driven.and(drained)?;
+        self.report(run).await
     }
-    let mut status = store.status(run).await?;
-    // After an interrupt, the advice below says it better.
-    status.waiting.take_if(|_| !detach);
-    output::run(&status, format);
-    let (exit, advice) = match status.state.as_str() {
-        _ if goes && detach => return Ok(Exit::Completed),
-        "completed" => return Ok(Exit::Completed),
-        "failed" => (
-            Exit::Failed,
-            format!(
+
+    /// Prints how the run stands, and what to do next.
+    async fn report(&self, run: RunId) -> Result<Exit> {
+        let mut status = self.store.status(run).await?;
+        // After an interrupt, the advice below says it better.
+        status.waiting = None;
+        output::run(&status, self.format);
+        let advice = match status.state {
+            RunState::Completed => return Ok(Exit::Completed),
+            RunState::Failed => format!(
                 "error: {}\nmend the cause and run it again: it goes on where it stopped",
                 status.error.unwrap_or_default()
             ),
-        ),
-        "paused" => (
-            Exit::Stopped,
-            format!("run {run} is paused; `partwise resume {run}` goes on with it"),
-        ),
-        "cancelled" => (
-            Exit::Stopped,
-            format!("run {run} is cancelled; `run --fresh` starts over"),
-        ),
-        _ => (
-            Exit::Stopped,
-            format!("interrupted; run it again, or `partwise resume {run}`, to go on"),
-        ),
-    };
-    if settings.log_format == super::LogFormat::Text {
-        say(advice);
+            RunState::Paused => {
+                format!("run {run} is paused; `partwise resume {run}` goes on with it")
+            }
+            RunState::Cancelled => format!("run {run} is cancelled; `run --fresh` starts over"),
+            RunState::Running => {
+                format!("interrupted; run it again, or `partwise resume {run}`, to go on")
+            }
+        };
+        if self.settings.log_format == LogFormat::Text {
+            say(advice);
+        }
+        Ok(if status.state == RunState::Failed {
+            Exit::Failed
+        } else {
+            Exit::Stopped
+        })
     }
-    Ok(exit)
 }

@@ -1,18 +1,21 @@
 //! The commands with which an operator changes what runs.
 
-use partwise_common::job::{JobFile, Span};
-use partwise_common::store::{RunState, Store};
-use partwise_common::{Result, bail, work_thread};
+use partwise_base::{Result, bail};
 use partwise_coordinator::schedule;
+use partwise_job::Span;
+use partwise_plan::load_job;
+use partwise_protocol::store::{Schedule, Store};
+use partwise_protocol::{Role, RunId, RunState};
 use partwise_worker::Options;
 use tokio_util::sync::CancellationToken;
 
+use super::Exit;
 use super::arguments::{ScheduleCommand, Settings};
+use super::listing::Listing;
 use super::node::Node;
 use super::output::{print, say};
-use super::{Exit, inspect};
 
-pub async fn halt(store: &Store, run: i64, state: RunState) -> Result<()> {
+pub async fn halt(store: &Store, run: RunId, state: RunState) -> Result<()> {
     if !store.halt(run, state).await? {
         let now = store.run_row(run).await?.state;
         if now != state {
@@ -29,20 +32,27 @@ pub async fn halt(store: &Store, run: i64, state: RunState) -> Result<()> {
 }
 
 /// Sees that nothing of a cancelled run can commit any more, whether or not a coordinator is up.
-pub async fn settle(settings: &Settings, options: Options, store: Store, run: i64) -> Result<()> {
-    let node = Node::start(settings, options, store, "cancel", CancellationToken::new()).await?;
+pub async fn settle(settings: &Settings, options: Options, store: Store, run: RunId) -> Result<()> {
+    let node = Node::start(
+        settings,
+        options,
+        store,
+        Role::Cancel,
+        CancellationToken::new(),
+    )
+    .await?;
     let driven = node.coordinator.drive(run).await;
     driven.and(node.shut_down().await)
 }
 
-pub async fn cancel(settings: &Settings, options: Options, store: Store, run: i64) -> Result<()> {
+pub async fn cancel(settings: &Settings, options: Options, store: Store, run: RunId) -> Result<()> {
     halt(&store, run, RunState::Cancelled).await?;
     settle(settings, options, store, run).await
 }
 
 pub async fn throttle(
     store: &Store,
-    run: i64,
+    run: RunId,
     rate: Option<u32>,
     max_running: Option<u32>,
 ) -> Result<()> {
@@ -62,32 +72,34 @@ pub async fn throttle(
 }
 
 pub async fn prune(store: Store, older_than: Span) -> Result<Exit> {
-    let pruning = async move || {
-        let mut removed = 0;
-        let mut exit = Exit::Completed;
-        for run in store.ended_runs(older_than.0).await? {
-            let failed = store.run_row(run).await?.state == RunState::Failed;
-            match partwise_coordinator::prune(&store, run).await {
-                Ok(()) => {
-                    removed += 1;
-                    if failed {
-                        say(format!(
-                            "warning: run {run} had failed half way; running it again starts over, and repeats what it wrote"
-                        ));
-                    }
-                }
-                Err(cause) => {
-                    say(format!(
-                        "error: run {run} stays, because its ledger rows could not be removed: {cause}"
-                    ));
-                    exit = Exit::Failed;
-                }
+    let mut removed = 0;
+    let mut exit = Exit::Completed;
+    for run in store.ended_runs(older_than.0).await? {
+        let had_failed = store.run_row(run).await?.state == RunState::Failed;
+        match partwise_coordinator::prune(&store, run).await {
+            Ok(None) => {}
+            Ok(Some(cause)) => say(format!(
+                "warning: one row for each step of run {run} stays in partwise_checkpoint, where \
+                 it does no harm: {cause}"
+            )),
+            Err(cause) => {
+                say(format!(
+                    "error: run {run} stays, because its ledger rows could not be removed: {cause}"
+                ));
+                exit = Exit::Failed;
+                continue;
             }
         }
-        print(format!("removed {removed} runs"));
-        Ok(exit)
-    };
-    work_thread::spawn("prune", pruning).await
+        removed += 1;
+        if had_failed {
+            say(format!(
+                "warning: run {run} had failed half way; running it again starts over, and repeats \
+                 what it wrote"
+            ));
+        }
+    }
+    print(format!("removed {removed} runs"));
+    Ok(exit)
 }
 
 #[derive(serde::Serialize)]
@@ -110,7 +122,7 @@ pub async fn schedule(store: &Store, command: ScheduleCommand) -> Result<()> {
             catch_up,
         } => {
             let added =
-                schedule::add(store, JobFile::load(&job.job)?, cron, job.params, catch_up).await?;
+                schedule::add(store, load_job(&job.job)?, cron, job.params, catch_up).await?;
             print(format!(
                 "schedule {} first fires at {}, if a coordinator is up",
                 added.id, added.due
@@ -124,54 +136,52 @@ pub async fn schedule(store: &Store, command: ScheduleCommand) -> Result<()> {
             count => print(format!("schedules removed: {count}")),
         },
         ScheduleCommand::List { format } => {
-            let status = |it: partwise_common::store::Schedule| ScheduleStatus {
-                id: it.id,
-                job: it.file.name(),
-                cron: it.cron,
-                timezone: it.file.job.timezone.unwrap_or("UTC".into()),
-                params: it.params.into_iter().collect(),
-                catch_up: it.catch_up,
-                next: it.due.to_string(),
-                error: it.error,
-            };
-            let all: Vec<_> = store
-                .schedules(false)
-                .await?
-                .into_iter()
-                .map(status)
-                .collect();
-            inspect::list(
-                &all,
-                format,
-                "there are no schedules",
-                &[
-                    ">id",
-                    "job",
-                    "cron",
-                    "timezone",
-                    "parameters",
-                    "next",
-                    "error",
-                ],
-                |it| {
-                    let params = it
-                        .params
-                        .iter()
-                        .map(|(name, value)| format!("{name}={value}"))
-                        .collect::<Vec<_>>()
-                        .join(" ");
-                    vec![
-                        it.id.to_string(),
-                        it.job.clone(),
-                        it.cron.clone(),
-                        it.timezone.clone(),
-                        params,
-                        it.next.clone(),
-                        it.error.clone().unwrap_or_default(),
-                    ]
-                },
-            );
+            let schedules = store.schedules().await?;
+            let all: Vec<_> = schedules.into_iter().map(ScheduleStatus::of).collect();
+            let names = [
+                ">id",
+                "job",
+                "cron",
+                "timezone",
+                "parameters",
+                "next",
+                "error",
+            ];
+            Listing::new(format, &names, ScheduleStatus::row)
+                .print_all(&all, "there are no schedules");
         }
     }
     Ok(())
+}
+
+impl ScheduleStatus {
+    fn of(schedule: Schedule) -> Self {
+        Self {
+            id: schedule.id,
+            timezone: schedule.file.job.zone_name().into(),
+            job: schedule.file.job.name,
+            cron: schedule.cron,
+            params: schedule.params.into_iter().collect(),
+            catch_up: schedule.catch_up,
+            next: schedule.due.to_string(),
+            error: schedule.error,
+        }
+    }
+
+    fn row(&self) -> Vec<String> {
+        let params: Vec<String> = self
+            .params
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
+        vec![
+            self.id.to_string(),
+            self.job.clone(),
+            self.cron.clone(),
+            self.timezone.clone(),
+            params.join(" "),
+            self.next.clone(),
+            self.error.clone().unwrap_or_default(),
+        ]
+    }
 }

@@ -34,7 +34,7 @@ enum Link {
 
 impl Session {
     fn open(kind: Kind, url: &str) -> sqlx::Result<Self> {
-        partwise_common::install_tls();
+        partwise_sql::install_tls();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -163,7 +163,10 @@ impl Db {
 
     /// `source` with ids from 1 and `n = 0`, and an empty `copy` with no key.
     pub fn with_source(&self, rows: i64) -> &Self {
-        self.run("CREATE TABLE source (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); CREATE TABLE copy (id BIGINT, n INTEGER)");
+        self.run(
+            "CREATE TABLE source (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); CREATE TABLE \
+            copy (id BIGINT, n INTEGER)",
+        );
         self.insert("source", (1..=rows).map(|id| format!("{id}, 0")))
     }
 

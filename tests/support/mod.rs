@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 pub use database::{Db, Kind};
 pub use network::{Proxy, Reply, Request, Service, free_port, get};
-pub use site::{Process, Site};
+pub use site::{Outcome, Process, Site};
 
 /// Far above what any test needs, so that only a hang reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use partwise_common::{Result, bail, error};
+use partwise_base::{Result, bail, error, lock};
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -76,11 +76,10 @@ impl Child {
         let stderr = process.stderr.take();
         let kept = tail.clone();
         let listener = tokio::spawn(async move {
-            let (Some(mut stderr), mut buffer) = (stderr, [0; 4096]) else {
-                return;
-            };
+            let Some(mut stderr) = stderr else { return };
+            let mut buffer = [0; 4096];
             while let Ok(len @ 1..) = stderr.read(&mut buffer).await {
-                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut kept = lock(&kept);
                 kept.extend(&buffer[..len]);
                 let excess = kept.len().saturating_sub(KEPT_BYTES);
                 kept.drain(..excess);
@@ -97,7 +96,7 @@ impl Child {
 
     /// The end of its standard error, to close a message with.
     pub fn stderr(&self) -> String {
-        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let tail = lock(&self.tail);
         match String::from_utf8_lossy(&tail).trim() {
             "" => String::new(),
             text => format!(". Its standard error ends:\n{text}"),

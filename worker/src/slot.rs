@@ -1,19 +1,24 @@
-//! A thread with its own runtime and connections. It runs leaf work, and waits for no other slot.
+//! A thread with its own runtime and connections. It works on one claim at a time, and waits for no
+//! other slot.
 
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use partwise_common::broker::Report;
-use partwise_common::heartbeat::Lease;
-use partwise_common::plan::{Layout, Plan, Sessions};
-use partwise_common::store::{Claim, Run};
-use partwise_common::tenure::{Tenure, stale_tokens};
-use partwise_common::{Error, Result, failpoint, work_thread};
+use partwise_base::{Error, Result, failpoint};
+use partwise_plan::{Layout, Phase, Sessions, StepPlan};
+use partwise_protocol::store::StepRow;
+use partwise_protocol::transport::Report;
+use partwise_protocol::{Claim, Parting, work_thread};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
-use crate::Worker;
-use crate::chunk_loop::Task;
+use crate::intake::Assignment;
+use crate::pace::Pace;
+use crate::task::Equipment;
+use crate::turns::Turns;
+use crate::{Worker, chunk_loop};
 
 /// How long a chunk may go on after the signal to stop, before it is rolled back.
 const GRACE: Duration = Duration::from_secs(1);
@@ -21,22 +26,30 @@ const GRACE: Duration = Duration::from_secs(1);
 const GROUP_TIME: Duration = Duration::from_millis(500);
 const KEEP_IDLE: Duration = Duration::from_secs(2);
 
-pub struct Assignment {
-    /// The offer's first partition, which names it in the report.
-    pub first: i64,
-    pub ticket: Lease,
-    pub claim: Claim,
-    pub run: Arc<Run>,
-    pub position: usize,
-    pub layout: Layout,
+/// What a slot keeps from one claim for the next, which is probably of the same step.
+struct Prepared {
+    step: StepRow,
+    equipment: Equipment,
+    pace: Pace,
 }
 
 pub struct Slot {
     worker: Arc<Worker>,
+    /// The runtime that owns the broker's connection.
     control: Handle,
     sessions: Sessions,
-    /// The last step's id and revision with its task, which the next claim will probably need.
-    task: Option<((i64, i64), Task)>,
+    prepared: Option<Prepared>,
+}
+
+impl Prepared {
+    fn serves(&self, step: &StepRow) -> bool {
+        let ours = &self.step;
+        ours.run_uuid == step.run_uuid
+            && ours.revision == step.revision
+            && ours.id == step.id
+            && ours.plan_id() == step.plan_id()
+            && ours.phase == step.phase
+    }
 }
 
 impl Slot {
@@ -45,7 +58,7 @@ impl Slot {
             worker,
             control,
             sessions: Sessions::default(),
-            task: None,
+            prepared: None,
         }
     }
 
@@ -53,118 +66,162 @@ impl Slot {
         mut self,
         idle: mpsc::UnboundedSender<oneshot::Sender<Assignment>>,
     ) -> Result<()> {
-        loop {
-            let (sender, mut receiver) = oneshot::channel();
-            let _ = idle.send(sender);
-            let assignment = match tokio::time::timeout(KEEP_IDLE, &mut receiver).await {
-                Ok(assignment) => assignment,
-                Err(_) => {
-                    self.rest().await;
-                    receiver.await
-                }
-            };
-            let Ok(assignment) = assignment else { break };
-            self.carry_out(assignment).await;
+        while let Some(assignment) = self.wait_for_work(&idle).await {
+            let mut next = Some(assignment);
+            while let Some(assignment) = next {
+                next = self.carry_out(assignment).await;
+            }
         }
         self.rest().await;
         Ok(())
     }
 
+    /// `None` once the worker has stopped.
+    async fn wait_for_work(
+        &mut self,
+        idle: &mpsc::UnboundedSender<oneshot::Sender<Assignment>>,
+    ) -> Option<Assignment> {
+        let (sender, mut receiver) = oneshot::channel();
+        idle.send(sender).ok()?;
+        if let Ok(assignment) = tokio::time::timeout(KEEP_IDLE, &mut receiver).await {
+            return assignment.ok();
+        }
+        self.rest().await;
+        receiver.await.ok()
+    }
+
     async fn rest(&mut self) {
-        self.task = None;
+        self.prepared = None;
         std::mem::take(&mut self.sessions).close().await;
     }
 
-    async fn carry_out(
-        &mut self,
-        Assignment {
+    /// Returns the other work that the slot has given way to, if it has.
+    async fn carry_out(&mut self, assignment: Assignment) -> Option<Assignment> {
+        let Assignment {
             first,
-            ticket,
-            claim,
+            lease,
+            parts,
             run,
+            step,
             position,
             layout,
-        }: Assignment,
-    ) {
+        } = assignment;
         let worker = self.worker.clone();
-        let lost = ticket.lost.clone();
+        let lost = lease.lost.clone();
         let began = Instant::now();
-        let mut tenure = Tenure::new(
-            ticket,
-            claim,
-            run,
-            position,
-            worker.options.listeners.clone(),
-        );
+        let listeners = worker.options.listeners.clone();
+        let mut claim = Claim::new(lease, parts, run, position, layout.id.clone(), listeners);
+        let mut turns = Turns::new(worker.clone());
+
+        let grace_ends = async {
+            worker.stop.cancelled().await;
+            tokio::time::sleep(GRACE).await;
+        };
+        let working = self.work(&mut claim, &step, position, &layout, &mut turns);
         let outcome = tokio::select! {
-            outcome = work_thread::catch_panic(self.work(&mut tenure, layout)) => outcome,
+            biased;
             () = lost.cancelled() => Err(Error::superseded()),
-            () = async { worker.stop.cancelled().await; tokio::time::sleep(GRACE).await } => Err(Error::superseded()),
+            () = grace_ends => Err(Error::superseded()),
+            outcome = work_thread::catch_panic(working) => outcome,
         };
         if outcome.is_err() {
-            self.task = None;
+            // Any of it may be in the middle of something.
+            self.prepared = None;
             self.sessions = Sessions::default();
         }
-        let ended = tenure.end(outcome).await;
-        self.sessions.target = tenure.target.take();
-        let completed = ended
-            .inspect_err(|cause| tracing::debug!("a claim ended unrecorded: {cause}"))
-            .unwrap_or(0) as u32;
+        let completed = match claim.end(outcome).await {
+            Ok(completed) => completed as u32,
+            Err(cause) => {
+                tracing::debug!("a claim ended unrecorded: {cause}");
+                0
+            }
+        };
+        // The next owner of a released partition ends its old sessions, so those cannot stay.
+        if claim.has_ended_cleanly() {
+            self.sessions.target = claim.target.take();
+        } else {
+            self.prepared = None;
+            self.sessions = Sessions::default();
+        }
+
+        let micros = began.elapsed().as_micros().max(1) as u64;
         let report = Report {
-            step: tenure.held.step,
+            step: step.id,
             first,
             completed,
-            micros: began.elapsed().as_micros() as u64,
+            micros,
         };
         if failpoint::reach("before-report").is_ok() {
             self.control
                 .spawn(async move { worker.transport.report(report).await });
         }
+        turns.into_next()
     }
 
-    async fn work(&mut self, tenure: &mut Tenure, layout: Layout) -> Result<()> {
-        let key = (tenure.held.step, tenure.run.revision);
-        if self.task.as_ref().is_some_and(|(known, _)| *known != key) {
-            // What one step's SQL set in its sessions must not reach another's.
+    async fn work(
+        &mut self,
+        claim: &mut Claim,
+        step: &StepRow,
+        position: usize,
+        layout: &Layout,
+        turns: &mut Turns,
+    ) -> Result<Parting> {
+        if self
+            .prepared
+            .as_ref()
+            .is_some_and(|prepared| !prepared.serves(step))
+        {
+            // What one step's SQL has set in its sessions must not reach another's.
             self.rest().await;
         }
-        let worker = self.worker.clone();
-        self.sessions
-            .open(&tenure.run, tenure.step(), &tenure.ticket.notice)
-            .await
-            .map_err(|cause| worker.own(cause))?;
-        if let Some(source) = &mut self.sessions.source {
-            for token in stale_tokens(tenure.waiting()) {
-                source.evict(&format!("{token} read")).await?;
-            }
-            source
-                .label(&format!("{} read", tenure.ticket.token))
-                .await?;
-        }
-
-        let task = match self.task.take() {
-            Some((_, task)) => task,
-            None => {
-                let plan = Plan::compile(
-                    tenure.run.clone(),
-                    tenure.position,
-                    Some(&layout),
-                    &mut self.sessions,
-                )
-                .await?;
-                Task::new(plan, layout, &self.worker, key.0)?
-            }
+        let taken_over = self.take_over(claim).await;
+        taken_over.map_err(|cause| self.worker.blame_self(cause))?;
+        let prepared = match self.prepared.take() {
+            Some(prepared) => prepared,
+            None => self.prepare(claim, step, position, layout).await?,
         };
-        let task = &mut self.task.insert((key, task)).1;
-        tenure.target = self.sessions.target.take();
-        tenure.fence().await.map_err(|cause| worker.own(cause))?;
+        let Prepared {
+            equipment, pace, ..
+        } = self.prepared.insert(prepared);
+
         let began = Instant::now();
-        while began.elapsed() < GROUP_TIME && tenure.advance()? {
-            if !task.run(tenure, self.sessions.source.as_mut()).await? {
-                break;
+        while began.elapsed() < GROUP_TIME && claim.next_partition()?.is_some() {
+            let source = self.sessions.source.as_mut();
+            if let Some(parting) = chunk_loop::run(claim, equipment, source, pace, turns).await? {
+                return Ok(parting);
             }
-            tenure.finish();
+            claim.finish_partition();
         }
-        Ok(())
+        Ok(Parting::Plain)
+    }
+
+    async fn take_over(&mut self, claim: &mut Claim) -> Result<()> {
+        let job = &claim.run().job;
+        if claim.phase() == Phase::Scan {
+            self.sessions
+                .open_source(job, claim.step(), claim.notice())
+                .await?;
+        }
+        self.sessions
+            .open_target(job, claim.step(), claim.notice())
+            .await?;
+        claim.target = self.sessions.target.take();
+        claim.take_over(self.sessions.source.as_mut()).await
+    }
+
+    async fn prepare(
+        &self,
+        claim: &Claim,
+        step: &StepRow,
+        position: usize,
+        layout: &Layout,
+    ) -> Result<Prepared> {
+        let catalogue = claim.store().catalogue(step).await?;
+        let plan = Rc::new(StepPlan::restore(&claim.run().job, position, layout, catalogue).await?);
+        Ok(Prepared {
+            step: step.clone(),
+            pace: Pace::new(&plan, step.phase, self.worker.stop.clone()),
+            equipment: Equipment::new(plan, layout, step.phase, claim.run(), &self.worker),
+        })
     }
 }

@@ -7,14 +7,13 @@ use regex::Regex;
 
 use crate::{Result, error};
 
-pub(crate) const VARIABLE: &str =
-    r"\$\{(?<variable>[A-Za-z_][A-Za-z0-9_]*)(?::-(?<default>[^}]*))?\}";
+pub const VARIABLE: &str = r"\$\{(?<variable>[A-Za-z_][A-Za-z0-9_]*)(?::-(?<default>[^}]*))?\}";
 /// Shorter values, such as a port, would turn up in unrelated words.
 const SHORTEST_SECRET: usize = 6;
 
 static USED: RwLock<BTreeMap<String, String>> = RwLock::new(BTreeMap::new());
 
-pub(crate) fn lookup(name: &str, default: Option<&str>) -> Result<String> {
+pub fn lookup(name: &str, default: Option<&str>) -> Result<String> {
     let Some(value) = std::env::var(name).ok().filter(|value| !value.is_empty()) else {
         let unset = || {
             error!(

@@ -1,16 +1,13 @@
-//! One error type, and the one function that decides what a failure means.
+//! The one error type. Code branches on its class or its code, and never on its message.
 
+use std::sync::Arc;
 use std::{fmt, io};
 
-use sqlx::mysql::MySqlDatabaseError;
-use sqlx::postgres::PgDatabaseError;
-
-use crate::environment;
-
-pub(crate) const WAITED_OUT: &str = "Gave up after retry_for";
+use crate::{environment, words};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What to do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     /// The command line or the job file is wrong.
@@ -21,39 +18,73 @@ pub enum Class {
     BadRow,
     /// Worth another attempt.
     Transient,
-    /// A lock was in the way. The chunk is tried again, free of charge.
+    /// A lock was in the way. The chunk is tried again, at no cost in attempts.
     Contention,
-    /// A server cannot be reached. It is waited for, free of charge.
+    /// A server cannot be reached. It is waited for, at no cost in attempts.
     Outage,
     /// This process no longer owns the work.
     Superseded,
 }
 
-#[derive(Clone, Debug)]
-pub struct Error {
-    pub class: Class,
-    pub message: String,
+words! {
+    /// Which error it is, for the causes that some code tells apart. The store keeps it.
+    pub enum Code {
+        Other = "other",
+        /// A table, column, function or SQLite file is not there.
+        MissingObject = "missing_object",
+        /// A NOT NULL column has no default, and the step has no value for it.
+        UnfilledColumn = "unfilled_column",
+        /// A pattern matches no file, or a folder is missing.
+        MissingFiles = "missing_files",
+        TooManyConnections = "too_many_connections",
+        Deadlock = "deadlock",
+        /// An outage outlasted `retry_for`.
+        WaitedOut = "waited_out",
+        TimedOut = "timed_out",
+        SkipLimit = "skip_limit",
+        ProcessDied = "process_died",
+        /// A column's type is no longer the one in the plan.
+        TypeChanged = "type_changed",
+        /// The ledger shows work that the state store has forgotten.
+        StoreBehind = "store_behind",
+        /// The state store shows work that the ledger has forgotten.
+        TargetBehind = "target_behind",
+    }
 }
 
-/// Makes an [`Error`] of a class from a format string.
+#[derive(Clone)]
+pub struct Error {
+    pub class: Class,
+    pub code: Code,
+    pub message: String,
+    /// A library's own error. It is not scrubbed of secrets, so it is never printed or stored.
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// Makes an [`Error`]: `error!(Permanent, "…")`, or with a code `error!(Permanent[SkipLimit],
+/// "…")`.
 #[macro_export]
 macro_rules! error {
-    ($class:ident, $($message:tt)+) => {
+    ($class:ident $([$code:ident])?, $($message:tt)+) => {
         $crate::Error::new($crate::Class::$class, format!($($message)+))
+            $(.with_code($crate::Code::$code))?
     };
 }
 
+/// Returns an [`error!`].
 #[macro_export]
 macro_rules! bail {
     ($($error:tt)+) => { return Err($crate::error!($($error)+)) };
 }
 
 impl Error {
-    /// Every message passes here, so none holds a value from the environment.
+    /// Every message passes through here, so none holds a value from the environment.
     pub fn new(class: Class, message: impl Into<String>) -> Self {
         Self {
             class,
+            code: Code::Other,
             message: environment::scrub(message.into()),
+            source: None,
         }
     }
 
@@ -61,27 +92,61 @@ impl Error {
         Self::new(Class::Superseded, "another process has taken over")
     }
 
-    pub fn classed(self, class: Class) -> Self {
+    pub fn with_class(self, class: Class) -> Self {
         Self { class, ..self }
     }
 
-    /// An outage that has outlasted the step's patience.
-    pub fn waited_out(&self, patience: std::time::Duration) -> Self {
-        error!(
-            Permanent,
-            "{self}. {WAITED_OUT} = {}; run again when it is back",
-            crate::job::Span(patience)
-        )
+    pub fn with_code(self, code: Code) -> Self {
+        Self { code, ..self }
+    }
+
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self {
+            source: Some(Arc::new(source)),
+            ..self
+        }
+    }
+
+    /// Changes the message, and keeps the class, the code and the source.
+    pub fn reworded(self, reword: impl FnOnce(&str) -> String) -> Self {
+        Self {
+            message: environment::scrub(reword(&self.message)),
+            ..self
+        }
+    }
+
+    /// Where no row can be set aside, a bad one fails the step.
+    pub fn bad_row_is_permanent(self) -> Self {
+        match self.class {
+            Class::BadRow => self.with_class(Class::Permanent),
+            _ => self,
+        }
     }
 
     /// Whether the same request may simply be made again later.
-    pub fn passes(&self) -> bool {
+    pub fn is_temporary(&self) -> bool {
         matches!(self.class, Class::Outage | Class::Contention)
     }
 
-    pub fn from_http(status: u16, message: String) -> Self {
-        Self::new(classify(Failure::Http(status)), message)
+    /// The error of a socket, where `From` takes it for a file's.
+    pub fn from_socket(cause: io::Error) -> Self {
+        if is_out_of_descriptors(&cause) {
+            return cause.into();
+        }
+        let error = match cause.kind() {
+            io::ErrorKind::UnexpectedEof => error!(Outage, "the server hung up"),
+            // TLS reports a certificate that it distrusts as invalid data.
+            io::ErrorKind::InvalidData => error!(Permanent, "{cause}"),
+            _ => error!(Outage, "{cause}"),
+        };
+        error.with_source(cause)
     }
+}
+
+fn is_out_of_descriptors(cause: &io::Error) -> bool {
+    /// The same on every Unix. `io::ErrorKind` has no name for it.
+    const EMFILE: i32 = 24;
+    cause.raw_os_error() == Some(EMFILE)
 }
 
 impl fmt::Display for Error {
@@ -90,7 +155,17 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} ({}): {}", self.class, self.code, self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
 
 pub trait Context<T> {
     /// Puts the place in front of the cause.
@@ -99,114 +174,37 @@ pub trait Context<T> {
 
 impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn at<P: fmt::Display>(self, place: impl FnOnce() -> P) -> Result<T> {
-        self.map_err(Into::into)
-            .map_err(|error| Error::new(error.class, format!("{}: {error}", place())))
-    }
-}
-
-enum Failure<'a> {
-    Postgres(&'a str),
-    MySql(u16, &'a str),
-    Sqlite(u32),
-    Socket(io::ErrorKind),
-    File(io::ErrorKind),
-    Http(u16),
-}
-
-fn classify(failure: Failure<'_>) -> Class {
-    use Class::{BadRow, Contention, Outage, Permanent, Transient};
-    use io::ErrorKind::{Interrupted, InvalidData, StaleNetworkFileHandle, TimedOut};
-    match failure {
-        Failure::Postgres("40001" | "40P01" | "55P03") => Contention,
-        // 25006 is a primary that has become a standby.
-        Failure::Postgres("53300" | "25P03" | "25006") => Outage,
-        // A value too large for its index, and RAISE EXCEPTION in a trigger.
-        Failure::Postgres("54000" | "P0001") => BadRow,
-        Failure::Postgres("57014") => Transient,
-        Failure::Postgres(state) => match state.get(..2) {
-            Some("08" | "57") => Outage,
-            Some("21" | "22" | "23" | "44") => BadRow,
-            Some("40" | "53" | "58" | "XX") => Transient,
-            _ => Permanent,
-        },
-        Failure::MySql(1205 | 1213, _) => Contention,
-        Failure::MySql(1040 | 1053 | 1203 | 1290 | 1836 | 1927 | 4031, _) => Outage,
-        Failure::MySql(1021 | 1114 | 1317 | 1969 | 3024, _) => Transient,
-        // An ambiguous column and an oversized packet share their states with other kinds.
-        Failure::MySql(1052 | 1153, _) => Permanent,
-        Failure::MySql(1242 | 1265 | 1366 | 1644 | 3819, _) => BadRow,
-        Failure::MySql(_, state) => match state.get(..2) {
-            Some("08") => Outage,
-            Some("22" | "23") => BadRow,
-            _ => Permanent,
-        },
-        Failure::Sqlite(code) => match code & 0xff {
-            5 | 6 => Contention,
-            18..=20 => BadRow,
-            7 | 9 | 10 | 13 | 15 => Transient,
-            _ => Permanent,
-        },
-        // TLS reports a certificate that it distrusts as invalid data.
-        Failure::Socket(InvalidData) => Permanent,
-        Failure::Socket(_) => Outage,
-        Failure::File(Interrupted | TimedOut | StaleNetworkFileHandle) => Transient,
-        Failure::File(_) | Failure::Http(401 | 403) => Permanent,
-        Failure::Http(429 | 502..=504) => Outage,
-        Failure::Http(408 | 500..) => Transient,
-        Failure::Http(_) => BadRow,
-    }
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        let server = match &error {
-            sqlx::Error::Database(server) => server,
-            sqlx::Error::Io(io) if io.kind() == io::ErrorKind::UnexpectedEof => {
-                return error!(Outage, "the server hung up");
-            }
-            sqlx::Error::Io(io) => {
-                return Self::new(classify(Failure::Socket(io.kind())), io.to_string());
-            }
-            sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed => {
-                return error!(Transient, "{error}");
-            }
-            _ => return error!(Permanent, "{error}"),
-        };
-        let code = server.code().unwrap_or_default();
-        if let Some(postgres) = server.try_downcast_ref::<PgDatabaseError>() {
-            let more = [postgres.detail(), postgres.hint()].into_iter().flatten();
-            let copied = postgres
-                .r#where()
-                .into_iter()
-                .flat_map(str::lines)
-                .find(|line| line.starts_with("COPY "));
-            let column = copied.and_then(|line| line.split(':').next()?.split_once(", column "));
-            let start = column.map_or(String::new(), |(_, name)| format!("column {name}: "))
-                + postgres.message();
-            let message = more.fold(start, |all, more| {
-                format!("{all}. {}", more.trim_end_matches('.'))
-            });
-            return Self::new(classify(Failure::Postgres(&code)), message);
-        }
-        let failure = match server.try_downcast_ref::<MySqlDatabaseError>() {
-            Some(mysql) => Failure::MySql(mysql.number(), &code),
-            None => Failure::Sqlite(code.parse().unwrap_or_default()),
-        };
-        Self::new(classify(failure), server.message())
+        self.map_err(|error| {
+            error
+                .into()
+                .reworded(|cause| format!("{}: {cause}", place()))
+        })
     }
 }
 
 impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Self {
-        Self::new(classify(Failure::File(error.kind())), error.to_string())
+    fn from(cause: io::Error) -> Self {
+        use io::ErrorKind::{Interrupted, StaleNetworkFileHandle, TimedOut};
+        let error = match cause.kind() {
+            Interrupted | TimedOut | StaleNetworkFileHandle => error!(Transient, "{cause}"),
+            _ if is_out_of_descriptors(&cause) => {
+                error!(
+                    Permanent,
+                    "{cause}; lower --slots, or raise the limit with `ulimit -n`"
+                )
+            }
+            _ => error!(Permanent, "{cause}"),
+        };
+        error.with_source(cause)
     }
 }
 
 impl From<serde_json::Error> for Error {
-    fn from(error: serde_json::Error) -> Self {
+    fn from(cause: serde_json::Error) -> Self {
         error!(
             Permanent,
-            "stored data cannot be read ({error}); was it written by a newer Partwise?"
+            "stored data cannot be read ({cause}); is it from a newer Partwise?"
         )
+        .with_source(cause)
     }
 }

@@ -9,7 +9,8 @@ pub fn reach(_name: &'static str) -> Result<()> {
     Ok(())
 }
 
-/// `FAILPOINTS="name=2*off->1*return(kill)"`. The actions are `kill`, `freeze`, `fail` and `outage`.
+/// `FAILPOINTS="name=2*off->1*return(kill)"`. The actions are `kill`, `freeze`, `fail` and
+/// `outage`.
 #[cfg(feature = "failpoints")]
 pub fn reach(name: &'static str) -> Result<()> {
     use rustix::process::{Signal, getpid, kill_process};

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use crate::{Cell, Value};
+use crate::{Cell, Field, Kind, Schema, Value};
 
 const FULL_ROWS: usize = 8192;
 const FULL_BYTES: usize = 2 << 20;
@@ -16,6 +16,8 @@ struct Extent {
 #[derive(Clone, Copy, Debug)]
 enum Stored {
     Null,
+    /// A processor left this column out of the row. It reads as NULL.
+    Absent,
     Bool(bool),
     Int(i64),
     Float(f64),
@@ -70,6 +72,27 @@ impl Column {
         self.cells.push(stored);
     }
 
+    pub fn push_absent(&mut self) {
+        self.cells.push(Stored::Absent);
+    }
+
+    pub fn is_absent(&self, row: usize) -> bool {
+        matches!(self.cells[row], Stored::Absent)
+    }
+
+    /// Frees the text of the cells too, or discarded rows alone could fill a batch.
+    fn truncate(&mut self, rows: usize) {
+        for stored in self.cells.drain(rows..).rev() {
+            match stored {
+                Stored::Decimal(extent) | Stored::Text(extent) => {
+                    self.text.truncate(extent.range().start)
+                }
+                Stored::Bytes(extent) => self.bytes.truncate(extent.range().start),
+                _ => {}
+            }
+        }
+    }
+
     pub fn push_text(&mut self, value: impl Display) {
         let extent = self.append(|text| _ = write!(text, "{value}"));
         self.cells.push(Stored::Text(extent));
@@ -108,7 +131,7 @@ impl Column {
     #[inline(always)]
     pub fn get(&self, row: usize) -> Cell<'_> {
         match self.cells[row] {
-            Stored::Null => Cell::Null,
+            Stored::Null | Stored::Absent => Cell::Null,
             Stored::Bool(v) => Cell::Bool(v),
             Stored::Int(v) => Cell::Int(v),
             Stored::Float(v) => Cell::Float(v),
@@ -125,35 +148,50 @@ impl Column {
 /// A few thousand rows. Push one cell to every column, then end or discard the row.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    pub names: Vec<String>,
+    pub schema: Schema,
     pub columns: Vec<Column>,
-    /// How many leading columns are the user's. The rest only say where a row came from.
-    pub visible: usize,
-    /// The columns that identify a row in its source.
-    pub origin: Vec<usize>,
     rows: usize,
 }
 
 impl Batch {
-    pub fn new(names: Vec<String>) -> Self {
-        let columns = vec![Column::default(); names.len()];
+    pub fn new(schema: Schema) -> Self {
+        let columns = vec![Column::default(); schema.fields.len()];
         Self {
-            visible: names.len(),
-            names,
+            schema,
             columns,
-            origin: Vec::new(),
             rows: 0,
         }
     }
 
-    /// Nameless columns that each hold `rows` cells.
+    /// For values that are only looked at by their position.
+    pub fn unnamed(width: usize) -> Self {
+        Self::new(Schema::new(vec![Field::new("", Kind::Any); width]))
+    }
+
+    /// Unnamed columns that each hold `rows` cells.
     pub fn of(columns: Vec<Column>, rows: usize) -> Self {
-        let nameless = Self::new(vec![String::new(); columns.len()]);
+        let schema = Self::unnamed(columns.len()).schema;
         Self {
+            schema,
             columns,
             rows,
-            ..nameless
         }
+    }
+
+    /// A copy of some rows and some visible columns, with the rows' origin.
+    pub fn select(&self, rows: &[usize], columns: &[usize]) -> Self {
+        let fields = columns
+            .iter()
+            .map(|&column| self.schema.fields[column].clone());
+        let mut selected = Self::new(self.schema.with_visible(fields));
+        let origin = self.schema.origin.iter().map(|(column, _)| column);
+        for (&column, copy) in columns.iter().chain(origin).zip(&mut selected.columns) {
+            for &row in rows {
+                copy.push(self.columns[column].get(row));
+            }
+        }
+        selected.rows = rows.len();
+        selected
     }
 
     pub fn len(&self) -> usize {
@@ -166,13 +204,11 @@ impl Batch {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.rows >= FULL_ROWS
-            || self
-                .columns
-                .iter()
-                .map(|c| c.text.len() + c.bytes.len())
-                .sum::<usize>()
-                >= FULL_BYTES
+        let bytes = self
+            .columns
+            .iter()
+            .map(|column| column.text.len() + column.bytes.len());
+        self.rows >= FULL_ROWS || bytes.sum::<usize>() >= FULL_BYTES
     }
 
     #[inline]
@@ -181,9 +217,9 @@ impl Batch {
     }
 
     pub fn discard_row(&mut self) {
-        self.columns
-            .iter_mut()
-            .for_each(|column| column.cells.truncate(self.rows));
+        for column in &mut self.columns {
+            column.truncate(self.rows);
+        }
     }
 
     pub fn push_row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) {
@@ -200,11 +236,6 @@ impl Batch {
 
     pub fn values(&self, row: usize) -> Vec<Value> {
         self.row(row).map(Cell::to_value).collect()
-    }
-
-    /// Finds a visible column: by its exact name, or else without regard to case.
-    pub fn position(&self, name: &str) -> Option<usize> {
-        crate::spelling::position(self.names[..self.visible].iter().map(String::as_str), name)
     }
 
     pub fn clear(&mut self) {

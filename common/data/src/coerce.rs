@@ -6,7 +6,7 @@ use crate::calendar::{self, DAY};
 use crate::{Cell, Column, decimal, spelling};
 
 /// What a column holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Kind {
     Bool,
     Int {

@@ -7,6 +7,7 @@ mod coerce;
 pub mod csv;
 pub mod decimal;
 pub mod pgcopy;
+mod schema;
 pub mod sortkey;
 pub mod spelling;
 mod spool;
@@ -14,6 +15,7 @@ mod value;
 
 pub use batch::{Batch, Column};
 pub use coerce::Kind;
+pub use schema::{Field, Origin, Schema};
 pub use spool::Spool;
 pub use value::{Cell, Value};
 

@@ -11,7 +11,7 @@ const NEGATIVE: u16 = 0x4000;
 const SPECIAL: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF000, "-Infinity")];
 
 /// The types whose binary form we know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Wire {
     Bool,
     Int2,

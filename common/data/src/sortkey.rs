@@ -1,4 +1,5 @@
-//! Cells as bytes that sort as the cells do. Partials are stored in this form, so tags never change.
+//! Cells as bytes that sort as the cells do. Partials are stored in this form, so tags never
+//! change.
 
 use crate::{Cell, Column};
 

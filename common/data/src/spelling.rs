@@ -96,20 +96,29 @@ pub fn number(text: &str, mark: Option<char>, integer: bool) -> Result<Cow<'_, s
     let lone_comma =
         mark.is_none() && groups.len() == 2 && fraction.is_none() && whole.contains(',');
     match plain {
-        Some(_) if grouped && lone_comma && !integer => {
-            Err("could have a decimal comma or a thousands separator; set decimal = \",\" or \".\" in read"
-                .into())
-        }
+        Some(_) if grouped && lone_comma && !integer => Err(
+            "could have a decimal comma or a thousands separator; set decimal = \",\" or \
+                \".\" in read"
+                .into(),
+        ),
         Some(plain) if grouped => Ok(plain.into()),
         Some(_) if point == '.' && whole.contains(',') => {
             Err("is not a number; for decimal commas, set decimal = \",\" in read".into())
         }
-        Some(_) if point == ',' => Err("is not a number with a decimal comma, as read.decimal says".into()),
-        _ => Err(if integer { "is not an integer" } else { "is not a number" }.into()),
+        Some(_) if point == ',' => Err("is not a number with a decimal comma, as read.decimal \
+            says"
+            .into()),
+        _ => Err(if integer {
+            "is not an integer"
+        } else {
+            "is not a number"
+        }
+        .into()),
     }
 }
 
-/// A date, a timestamp or an instant, by a `strftime` format or else in any spelling with one meaning.
+/// A date, a timestamp or an instant, by a `strftime` format or else in any spelling with one
+/// meaning.
 pub fn moment(text: &str, format: Option<&str>) -> Result<Cell<'static>, String> {
     let Some(format) = format else {
         return calendar::parse_iso(text).map_or_else(|| free_form(text), Ok);

@@ -1,12 +1,11 @@
-//! The files that a pattern matches.
+//! A pattern of file names.
 
 use std::path::{Path, PathBuf};
 
-use partwise_data::calendar;
+use partwise_base::Result;
+use partwise_job::{Params, Template, TemplatePlace};
 
-use crate::job::{Params, Template, TemplatePlace};
-use crate::progress::FileEntry;
-use crate::{Context, Result, error};
+use crate::{FileEntry, storage};
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -14,17 +13,7 @@ pub struct Pattern {
     pub prefix: PathBuf,
     /// The same, from the root.
     pub base: PathBuf,
-    rest: String,
-}
-
-pub fn entry(name: String, metadata: &std::fs::Metadata) -> Result<FileEntry> {
-    let modified =
-        jiff::Timestamp::try_from(metadata.modified()?).map_or(0, calendar::from_instant);
-    Ok(FileEntry {
-        name,
-        bytes: metadata.len(),
-        modified,
-    })
+    pub(crate) rest: String,
 }
 
 impl Pattern {
@@ -39,42 +28,21 @@ impl Pattern {
         })
     }
 
-    /// In order of name. As in a shell, `*` passes over names that begin with a dot.
     pub fn list(&self) -> Result<Vec<FileEntry>> {
-        let whole = format!(
-            "{}/{}",
-            glob::Pattern::escape(self.base.to_string_lossy().trim_end_matches('/')),
-            self.rest
-        );
-        let paths = glob::glob(&whole)
-            .map_err(|cause| error!(Permanent, "{self} is not a pattern: {}", cause.msg))?;
+        storage(&self.base).list(self)
+    }
+
+    pub fn stat(&self, name: &str) -> Result<FileEntry> {
+        storage(&self.base).stat(&self.base, name)
+    }
+
+    /// As in a shell, `*` passes over names that begin with a dot.
+    pub(crate) fn hides(&self, name: &str) -> bool {
         let wants_hidden = self.rest.split('/').any(|part| part.starts_with('.'));
-        let mut files = Vec::new();
-        for path in paths {
-            let path = path.map_err(|cause| error!(Permanent, "{cause}"))?;
-            let name = path.strip_prefix(&self.base).unwrap_or(&path).to_str();
-            let name = name.ok_or_else(|| {
-                error!(
-                    Permanent,
-                    "the name {} is not UTF-8; rename it",
-                    path.display()
-                )
-            })?;
-            if wants_hidden
-                || !name
-                    .split('/')
-                    .any(|part| part.starts_with('.') && part != "..")
-            {
-                let metadata = path.metadata().at(|| path.display())?;
-                files.extend(
-                    metadata
-                        .is_file()
-                        .then(|| entry(name.into(), &metadata))
-                        .transpose()?,
-                );
-            }
-        }
-        Ok(files)
+        !wants_hidden
+            && name
+                .split('/')
+                .any(|part| part.starts_with('.') && part != "..")
     }
 }
 

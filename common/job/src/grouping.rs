@@ -1,16 +1,12 @@
-//! The small language of `group_by` and `aggregate`.
-
-use std::sync::LazyLock;
+//! What `group_by` and `aggregate` say.
 
 use partwise_data::aggregate::Function;
 use partwise_data::calendar::Unit;
-use regex::Regex;
+use partwise_syntax::{Argument, Term};
 
-use super::{Write, listed};
+use crate::keys::{WriteKeys, listed};
 
-const NAME: &str = r#"(\w+|"[^"]+"|`[^`]+`)"#;
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GroupKey {
     pub column: String,
     pub unit: Option<Unit>,
@@ -18,23 +14,22 @@ pub struct GroupKey {
     pub name: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Grouping {
     pub keys: Vec<GroupKey>,
+    /// Each with the target's column.
     pub figures: Vec<(String, Function<String>)>,
 }
 
 impl Grouping {
-    pub fn of(write: &Write) -> Result<Self, String> {
+    pub(crate) fn of(write: &WriteKeys) -> Result<Self, String> {
+        let keys = listed(&write.group_by).iter().map(|text| key(text));
         let figures = write
             .aggregate
             .iter()
-            .map(|(name, text)| Ok((name.clone(), function(text)?)));
+            .map(|(name, text)| Ok((name.clone(), figure(text)?)));
         Ok(Self {
-            keys: listed(&write.group_by)
-                .iter()
-                .map(|text| key(text))
-                .collect::<Result<_, _>>()?,
+            keys: keys.collect::<Result<_, _>>()?,
             figures: figures.collect::<Result<_, String>>()?,
         })
     }
@@ -56,66 +51,45 @@ impl Grouping {
     }
 }
 
-fn unquote(name: regex::Match<'_>) -> String {
-    name.as_str().trim_matches(['"', '`']).into()
-}
-
-pub fn key(text: &str) -> Result<GroupKey, String> {
-    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&format!(
-            r"(?i)^\s*(?:(\w+)\s*\(\s*{NAME}\s*\)|{NAME})(?:\s+AS\s+{NAME})?\s*$"
-        ))
-        .expect("a fixed pattern")
-    });
-    let parsed = PATTERN.captures(text).and_then(|parts| {
-        let column = unquote(parts.get(2).or(parts.get(3))?);
-        let unit = match parts.get(1) {
-            Some(unit) => Some(Unit::named(&unit.as_str().to_lowercase())?),
+pub(crate) fn key(text: &str) -> Result<GroupKey, String> {
+    let parsed = Term::parse(text).and_then(|term| {
+        let Argument::Column(column) = term.argument else {
+            return None;
+        };
+        let unit = match term.function {
+            Some(unit) => Some(Unit::named(&unit)?),
             None => None,
         };
         Some(GroupKey {
-            name: parts.get(4).map_or(column.clone(), unquote),
+            name: term.alias.unwrap_or_else(|| column.clone()),
             column,
             unit,
         })
     });
     parsed.ok_or_else(|| {
         format!(
-            "cannot group by {text:?}; a key is a column, or hour(), day(), week(), month() or year() of one, \
-             with an optional AS. Compute anything else in `select`"
+            "cannot group by {text:?}; a key is a column, or hour(), day(), week(), month() or \
+             year() of one, with an optional AS. Compute anything else in `select`"
         )
     })
 }
 
-pub fn function(text: &str) -> Result<Function<String>, String> {
-    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&format!(
-            r"(?i)^\s*(\w+)\s*\(\s*(distinct\s+)?(?:\*|{NAME})\s*\)\s*$"
-        ))
-        .expect("a fixed pattern")
-    });
-    let parsed = PATTERN.captures(text).and_then(|parts| {
-        Some(
-            match (
-                &*parts[1].to_lowercase(),
-                parts.get(2).is_some(),
-                parts.get(3).map(unquote),
-            ) {
-                ("count", false, None) => Function::CountRows,
-                ("count", false, Some(column)) => Function::Count(column),
-                ("count", true, Some(column)) => Function::CountDistinct(column),
-                ("sum", false, Some(column)) => Function::Sum(column),
-                ("min", false, Some(column)) => Function::Min(column),
-                ("max", false, Some(column)) => Function::Max(column),
-                ("avg", false, Some(column)) => Function::Avg(column),
-                _ => return None,
-            },
-        )
+fn figure(text: &str) -> Result<Function<String>, String> {
+    let term = Term::parse(text).filter(|term| term.alias.is_none());
+    let parsed = term.and_then(|term| match (term.function?.as_str(), term.argument) {
+        ("count", Argument::Star) => Some(Function::CountRows),
+        ("count", Argument::Column(column)) => Some(Function::Count(column)),
+        ("count", Argument::Distinct(column)) => Some(Function::CountDistinct(column)),
+        ("sum", Argument::Column(column)) => Some(Function::Sum(column)),
+        ("min", Argument::Column(column)) => Some(Function::Min(column)),
+        ("max", Argument::Column(column)) => Some(Function::Max(column)),
+        ("avg", Argument::Column(column)) => Some(Function::Avg(column)),
+        _ => None,
     });
     parsed.ok_or_else(|| {
         format!(
-            "{text:?} is not an aggregate; use count(*), count(distinct x), or count, sum, min, max or avg of a \
-             column. Compute anything else in `select`"
+            "{text:?} is not an aggregate; use count(*), count(distinct x), or count, sum, min, \
+             max or avg of a column. Compute anything else in `select`"
         )
     })
 }

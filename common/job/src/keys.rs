@@ -1,4 +1,5 @@
-//! The job file's keys. The doc comments become its JSON Schema.
+//! The job file's keys, as they are written. The doc comments become its JSON Schema, and the
+//! store keeps a job in this form. Other crates use the checked form, in `model.rs`.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -24,7 +25,8 @@ macro_rules! either {
 
 tables! {
     /// A Partwise job.
-    pub struct Job {
+    #[schemars(title = "Job")]
+    pub struct JobKeys {
         /// Default: the file's name.
         pub name: Option<String>,
         /// What a day is, as an IANA name. Default: UTC.
@@ -40,7 +42,7 @@ tables! {
         #[serde(default)]
         pub databases: IndexMap<String, String>,
         #[serde(default, rename = "step")]
-        pub steps: Vec<Step>,
+        pub steps: Vec<StepKeys>,
     }
 
     pub struct Param {
@@ -61,7 +63,8 @@ tables! {
         Timestamp,
     }
 
-    pub struct Step {
+    #[schemars(rename = "Step")]
+    pub struct StepKeys {
         pub name: String,
         /// Steps that must end first. Default: the step above.
         pub after: Option<Names>,
@@ -69,19 +72,21 @@ tables! {
         pub when: When,
         /// The default for everything in this step.
         pub database: Option<String>,
-        pub read: Option<Read>,
+        pub read: Option<ReadKeys>,
         #[serde(default, deserialize_with = "super::parse::one_or_more")]
         pub process: Vec<Process>,
         #[serde(default, deserialize_with = "super::parse::one_or_more")]
-        #[schemars(with = "OneOrMore<Write>")]
-        pub write: Vec<Write>,
+        #[schemars(with = "OneOrMore<WriteKeys>")]
+        pub write: Vec<WriteKeys>,
         /// Statements that run in one transaction; with `partition`, once per chunk.
         pub sql: Option<Names>,
         /// A query whose one value must be true.
         pub assert: Option<String>,
         /// A program and its arguments.
         pub command: Option<Vec<String>>,
-        pub partition: Option<Partition>,
+        pub partition: Option<PartitionKeys>,
+        /// How aggregates are merged and written. Default: "atomic".
+        pub merge: Option<MergeMode>,
         /// Rows per transaction. Default: tuned to about half a second.
         pub chunk: Option<u64>,
         /// Tries per partition without progress. Default: 3, and 1 for a command.
@@ -110,8 +115,18 @@ tables! {
         Failure,
     }
 
+    #[derive(Copy, Default)]
+    pub enum MergeMode {
+        /// One worker writes all the groups in one transaction.
+        #[default]
+        Atomic,
+        /// All workers write them, by key range and chunk by chunk.
+        Parallel,
+    }
+
     #[derive(Default)]
-    pub struct Partition {
+    #[schemars(rename = "Partition")]
+    pub struct PartitionKeys {
         /// The key. Default: the primary key.
         pub by: Option<Names>,
         /// The most partitions at the start.
@@ -129,7 +144,8 @@ tables! {
     #[derive(Copy)]
     pub enum Every { Hour, Day, Week, Month, Year }
 
-    pub struct Read {
+    #[schemars(rename = "Read")]
+    pub struct ReadKeys {
         pub database: Option<String>,
         pub table: Option<String>,
         pub query: Option<String>,
@@ -156,7 +172,7 @@ tables! {
 
     pub struct FileColumn {
         /// The header's name or names for it, or its position from 1. Default: its own name.
-        pub from: Option<Place>,
+        pub from: Option<HeaderPlace>,
         #[serde(default, rename = "type")]
         pub kind: Type,
         /// For dates and timestamps, such as "%d/%m/%Y".
@@ -208,7 +224,8 @@ tables! {
         pub concurrency: Option<u16>,
     }
 
-    pub struct Write {
+    #[schemars(rename = "Write")]
+    pub struct WriteKeys {
         pub database: Option<String>,
         pub table: Option<String>,
         /// A statement to run for each row.
@@ -261,7 +278,8 @@ either! {
     pub enum Names { One(String), Many(Vec<String>) }
 
     "expected a header name, a list of them, or a position from 1"
-    pub enum Place { Position(std::num::NonZeroU16), Names(Names) }
+    #[schemars(rename = "Place")]
+    pub enum HeaderPlace { Position(std::num::NonZeroU16), Names(Names) }
 
     "expected a string (put a date in quotes), an integer or a boolean"
     pub enum Scalar { Text(String), Integer(i64), Boolean(bool) }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::ToSpan;
 use jiff::civil::DateTime;
+use partwise_base::{Result, bail, environment, error, suggest};
 use partwise_data::{Cell, Value, calendar, spelling};
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Scalar, Type, suggest};
-use crate::{Result, bail, environment, error};
+use crate::keys::Scalar;
+use crate::{Job, Type};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Params(pub BTreeMap<String, Value>);
@@ -20,10 +21,9 @@ impl Params {
             .iter()
             .find(|(name, _)| !job.params.contains_key(name))
         {
-            let advice = suggest(name, job.params.keys().map(String::as_str));
+            let advice = suggest(name, job.params.keys());
             bail!(Usage, "the job has no parameter `{name}`; {advice}");
         }
-        let zone = job.zone()?;
         let mut values = BTreeMap::new();
         for (name, param) in &job.params {
             let text = match (given.iter().rfind(|(key, _)| key == name), &param.default) {
@@ -31,7 +31,8 @@ impl Params {
                 (None, Some(Scalar::Text(text))) if environment::expand(text)? != *text => {
                     bail!(
                         Usage,
-                        "parameters are stored, so `{name}` cannot come from ${{…}}; pass -p {name}=VALUE"
+                        "parameters are stored, so `{name}` cannot come from ${{…}}; \
+                         pass -p {name}=VALUE"
                     )
                 }
                 (None, Some(default)) => default.to_string(),
@@ -40,7 +41,7 @@ impl Params {
                     "the parameter `{name}` has no default; pass -p {name}=VALUE"
                 ),
             };
-            let value = parse(param.kind, &text, now, &zone);
+            let value = parse(param.kind, &text, now, &job.zone);
             values.insert(
                 name.clone(),
                 value.map_err(|why| error!(Usage, "parameter `{name}`: {text:?} {why}"))?,
@@ -76,7 +77,7 @@ impl std::fmt::Display for Scalar {
     }
 }
 
-pub(super) fn parse(
+pub(crate) fn parse(
     kind: Type,
     text: &str,
     now: jiff::Timestamp,
@@ -89,8 +90,8 @@ pub(super) fn parse(
         Type::Float => Value::Float(text.trim().parse().map_err(|_| "is not a number")?),
         Type::Boolean => Value::Bool(spelling::boolean(text.trim()).ok_or("is not true or false")?),
         Type::Date | Type::Timestamp => {
-            const FORMS: &str = "is not a date; write 2024-05-31, or now, today, week_start, month_start or \
-                                 year_start, plus or minus a span such as 1 day";
+            const FORMS: &str = "is not a date; write 2024-05-31, or now, today, week_start, \
+                month_start or year_start, plus or minus a span such as 1 day";
             let time = match (
                 relative(text.trim(), zone.to_datetime(now)),
                 spelling::moment(text.trim(), None),

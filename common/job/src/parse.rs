@@ -1,51 +1,39 @@
 //! From TOML text to a checked job, with errors that show their line.
 
 use std::marker::PhantomData;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use partwise_base::{Result, error, suggest};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::de::{DeTable, DeValue};
 
-use super::{Job, JobFile, check};
-use crate::{Result, error};
+use crate::keys::JobKeys;
+use crate::{JobFile, check};
 
 impl JobFile {
-    pub fn load(path: &Path) -> Result<Self> {
-        let unreadable = |cause: std::io::Error| match cause.kind() {
-            std::io::ErrorKind::InvalidData => {
-                error!(Usage, "{} is not UTF-8; save it as UTF-8", path.display())
-            }
-            _ => error!(
-                Usage,
-                "cannot read the job file {}: {cause}",
-                path.display()
-            ),
-        };
-        let text = std::fs::read_to_string(path).map_err(unreadable)?;
-        let at = |offset: usize, cause: &str| error!(Usage, "{}", show(path, &text, offset, cause));
+    /// `given` is the path as the user gave it, for messages.
+    pub fn parse(text: &str, given: &Path, absolute: PathBuf) -> Result<Self> {
+        let fault_at =
+            |offset: usize, cause: &str| error!(Usage, "{}", show(given, text, offset, cause));
         let misread = |error: toml::de::Error| {
-            at(
+            fault_at(
                 error.span().map_or(0, |span| span.start),
                 &reword(error.message()),
             )
         };
-        let job: Job = toml::from_str(&text).map_err(misread)?;
-        let document = DeValue::Table(DeTable::parse(&text).map_err(misread)?.into_inner());
-        check::check(&job).map_err(|fault| at(offset(&document, &fault.key), &fault.cause))?;
-        let line = |step| {
-            line_of(
-                &text,
-                offset(&document, &["step".into(), format!("{step}")]),
-            )
+        let keys: JobKeys = toml::from_str(text).map_err(misread)?;
+        let document = DeValue::Table(DeTable::parse(text).map_err(misread)?.into_inner());
+        check::check(&keys)
+            .map_err(|fault| fault_at(offset(&document, &fault.key), &fault.cause))?;
+        let line_ends: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+        let line = |step: usize| {
+            let start = offset(&document, &["step".into(), step.to_string()]);
+            1 + line_ends.partition_point(|&end| end < start)
         };
-        let lines = (0..job.steps.len()).map(line).collect();
-        Ok(Self {
-            job,
-            path: std::path::absolute(path)?,
-            lines,
-        })
+        let lines = (0..keys.steps.len()).map(line).collect();
+        Self::new(keys, absolute, lines)
     }
 }
 
@@ -66,19 +54,16 @@ fn offset(document: &DeValue<'_>, key: &[String]) -> usize {
     offset
 }
 
-fn line_of(text: &str, offset: usize) -> usize {
-    1 + text
+fn show(path: &Path, text: &str, offset: usize, cause: &str) -> String {
+    let number = 1 + text
         .bytes()
         .take(offset)
         .filter(|&byte| byte == b'\n')
-        .count()
-}
-
-fn show(path: &Path, text: &str, offset: usize, cause: &str) -> String {
-    let number = line_of(text, offset);
+        .count();
     let line = text.lines().nth(number - 1).unwrap_or_default().trim();
     // A line that may hold a secret is named but not repeated.
-    let private = line.contains("://") && line.contains('@') || super::stored::names_a_secret(line);
+    let private =
+        line.contains("://") && line.contains('@') || crate::secrets::names_a_secret(line);
     let line: String = if private {
         "…".into()
     } else {
@@ -97,25 +82,6 @@ fn reword(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let unknown = quoted.next().unwrap_or_default();
     format!("unknown {what} `{unknown}`; {}", suggest(unknown, quoted))
-}
-
-/// The nearest known name, or all of them if none is near.
-pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<&str> = known.into_iter().collect();
-    let nearness = |name: &str| strsim::jaro_winkler(&unknown.to_lowercase(), &name.to_lowercase());
-    let nearest = known
-        .iter()
-        .max_by(|a, b| nearness(a).total_cmp(&nearness(b)));
-    match nearest {
-        Some(name) if nearness(name) > 0.75 || strsim::osa_distance(unknown, name) == 1 => {
-            format!("did you mean `{name}`?")
-        }
-        Some(_) => format!(
-            "the choices are {}",
-            known[..known.len().min(30)].join(", ")
-        ),
-        None => "there is none to choose from".into(),
-    }
 }
 
 /// Takes `[step.write]` as well as `[[step.write]]`. An untagged enum would lose the errors' lines.

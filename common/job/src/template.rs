@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
+use partwise_base::{Class, Result, bail, environment, error};
 use partwise_data::Cell;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
 use super::Params;
-use crate::{Result, bail, environment, error};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -17,7 +17,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
 
 /// Where the text lands, which decides how a value is escaped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum TemplatePlace {
     Url,
     /// A value is part of one file or folder name.
     Path,
@@ -88,17 +88,17 @@ impl Template {
         Ok(self)
     }
 
-    pub fn of_params(text: &str, place: Place, params: &Params) -> Result<String> {
+    pub fn of_params(text: &str, place: TemplatePlace, params: &Params) -> Result<String> {
         let filled = Self::parse(text)
             .with_environment()?
             .fill(place, |name| params.get(name));
-        filled.map_err(|error| error.classed(crate::Class::Usage))
+        filled.map_err(|error| error.with_class(Class::Usage))
     }
 
     /// Variables that are not filled in yet keep their names.
     pub fn fill<'a>(
         &self,
-        place: Place,
+        place: TemplatePlace,
         value: impl Fn(&str) -> Option<Cell<'a>>,
     ) -> Result<String> {
         let mut filled = String::new();
@@ -120,16 +120,16 @@ impl Template {
             let whole = self.is_whole();
             let refusal = match place {
                 _ if cell.is_null() => Some("cannot stand in a template"),
-                Place::Header if text.contains(char::is_control) => {
+                TemplatePlace::Header if text.contains(char::is_control) => {
                     Some("cannot stand in a header")
                 }
                 _ if text.contains('\0') => Some("holds a NUL character"),
                 _ if whole => None,
-                Place::Path if text.contains('/') || text == ".." => {
+                TemplatePlace::Path if text.contains('/') || text == ".." => {
                     Some("would lead to another folder")
                 }
                 // Clients resolve these as steps in the path, however they are escaped.
-                Place::Url if matches!(&*text, "." | "..") && !filled.contains('?') => {
+                TemplatePlace::Url if matches!(&*text, "." | "..") && !filled.contains('?') => {
                     Some("would change the path")
                 }
                 _ => None,
@@ -138,8 +138,8 @@ impl Template {
                 bail!(BadRow, "{name} is {}, which {why}", cell.brief());
             }
             match place {
-                Place::Url if !whole => filled.extend(utf8_percent_encode(&text, RESERVED)),
-                Place::Pattern if !whole => filled += &glob::Pattern::escape(&text),
+                TemplatePlace::Url if !whole => filled.extend(utf8_percent_encode(&text, RESERVED)),
+                TemplatePlace::Pattern if !whole => filled += &glob::Pattern::escape(&text),
                 _ => filled += &text,
             }
         }
@@ -156,19 +156,19 @@ mod tests {
         let fill =
             |text, place, value| Template::parse(text).fill(place, |_| Some(Cell::Text(value)));
         assert_eq!(
-            fill("http://h/{a}?q={a}", Place::Url, "a/b &?").unwrap(),
+            fill("http://h/{a}?q={a}", TemplatePlace::Url, "a/b &?").unwrap(),
             "http://h/a%2Fb%20%26%3F?q=a%2Fb%20%26%3F"
         );
         assert_eq!(
-            fill("{a}", Place::Url, "http://h/x?y").unwrap(),
+            fill("{a}", TemplatePlace::Url, "http://h/x?y").unwrap(),
             "http://h/x?y"
         );
         assert_eq!(
-            fill("{{a}} {\"b\": {a}}", Place::Argument, "1").unwrap(),
+            fill("{{a}} {\"b\": {a}}", TemplatePlace::Argument, "1").unwrap(),
             "{a} {\"b\": 1}"
         );
-        assert!(fill("http://h/{a}/x", Place::Url, "..").is_err());
-        assert!(fill("out/{a}.csv", Place::Path, "../x").is_err());
-        assert!(fill("{a}", Place::Header, "x\r\nHost: y").is_err());
+        assert!(fill("http://h/{a}/x", TemplatePlace::Url, "..").is_err());
+        assert!(fill("out/{a}.csv", TemplatePlace::Path, "../x").is_err());
+        assert!(fill("{a}", TemplatePlace::Header, "x\r\nHost: y").is_err());
     }
 }

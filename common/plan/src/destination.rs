@@ -1,217 +1,223 @@
 //! One `[[step.write]]`, with the tables that it names.
 
-use std::path::PathBuf;
-
+use partwise_base::{Result, bail};
 use partwise_data::Kind;
 use partwise_data::aggregate::Function;
+use partwise_data::spelling::same_name;
+use partwise_job::{self as job, FileWrite, Grouping, Mode, Params, TableWrite, Target, Write};
+use partwise_sql::{Change, ColumnInfo, Fold, OnMissing, Table, TableTarget, Writer, schema};
+use partwise_syntax::Statement;
 
-use crate::database::{
-    Change, ColumnInfo, Database, Dialect, Fold, OnMissing, Statement, Table, TableTarget, Writer,
-    schema,
-};
-use crate::job::grouping::Grouping;
-use crate::job::{self, Mode, Params, Template, TemplatePlace, Write, listed};
-use crate::store::Run;
-use crate::{Result, bail, error};
+use crate::catalogue::Side;
+use crate::sql_step::check_rolls_back;
+use crate::{Compiler, TypePin};
 
 #[derive(Clone, Debug)]
 pub struct Destination {
     pub write: Write,
-    pub grouping: Option<Grouping>,
     pub table: Option<Table>,
     pub statements: Vec<Statement>,
+    pub pins: Vec<TypePin>,
     /// The table of `on_missing`.
     divert: Option<Table>,
-    dialect: Option<Dialect>,
+    has_loose_types: bool,
 }
 
-pub(super) fn check_safe(table: &Table) -> Result<()> {
-    match &table.unsafe_because {
-        Some(why) => bail!(
-            Permanent,
-            "table {} cannot be written exactly once: {why}",
-            table.name
-        ),
-        None => Ok(()),
+/// How a table takes rows.
+#[derive(Clone, Copy)]
+enum Matching<'a> {
+    Insert,
+    Update { key: &'a [String] },
+    Upsert { key: &'a [String] },
+}
+
+impl<'a> Matching<'a> {
+    fn key(self) -> Option<&'a [String]> {
+        match self {
+            Self::Insert => None,
+            Self::Update { key } | Self::Upsert { key } => Some(key),
+        }
+    }
+}
+
+fn list<'a>(columns: impl IntoIterator<Item = &'a ColumnInfo>) -> String {
+    columns
+        .into_iter()
+        .map(|column| column.name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+impl Compiler<'_> {
+    pub(crate) async fn destination(&mut self, write: &Write) -> Result<Destination> {
+        let mut to = Destination {
+            write: write.clone(),
+            table: None,
+            statements: Vec::new(),
+            pins: Vec::new(),
+            divert: None,
+            has_loose_types: false,
+        };
+        match &write.target {
+            Target::File(_) => {}
+            Target::Sql(sql) => {
+                to.statements = self.statements(std::slice::from_ref(sql))?;
+                if to.statements.iter().any(Statement::commits_by_itself) {
+                    bail!(
+                        Permanent,
+                        "a writer's `sql` commits by itself, so a crash could repeat rows; give it \
+                         a step of its own"
+                    );
+                }
+            }
+            Target::Table(table) => {
+                to.has_loose_types = self.dialect(Side::Target)?.traits().has_loose_types;
+                to.table = Some(self.written_table(&table.table, &mut to.pins).await?);
+                if let job::OnMissing::Table(name) = &table.on_missing {
+                    to.divert = Some(self.written_table(name, &mut to.pins).await?);
+                }
+            }
+        }
+        Ok(to)
+    }
+
+    async fn written_table(&mut self, name: &str, pins: &mut Vec<TypePin>) -> Result<Table> {
+        let (table, pin) = self.lookup.pinned_table(Side::Target, name).await?;
+        check_rolls_back(&table)?;
+        pins.push(pin);
+        Ok(table)
     }
 }
 
 impl Destination {
-    pub(super) async fn find(write: &Write, database: Option<&mut Database>) -> Result<Self> {
-        let grouping = write
-            .aggregates()
-            .then(|| Grouping::of(write))
-            .transpose()
-            .map_err(|why| error!(Permanent, "{why}"))?;
-        let mut found = Self {
-            write: write.clone(),
-            grouping,
-            table: None,
-            statements: Vec::new(),
-            divert: None,
-            dialect: None,
-        };
-        let Some(database) = database else {
-            return Ok(found);
-        };
-        found.dialect = Some(database.dialect());
-        if let Some(name) = &write.table {
-            found.table = Some(database.table(name).await?);
-        }
-        if let Some(job::OnMissing::Table(name)) = &write.on_missing {
-            found.divert = Some(database.table(name).await?);
-        }
-        found
-            .table
-            .iter()
-            .chain(&found.divert)
-            .try_for_each(check_safe)?;
-        found.statements = super::statements(write.sql.as_slice(), database.dialect())?;
-        if found
-            .statements
-            .iter()
-            .any(|statement| statement.runs_alone(database.dialect()))
-        {
-            bail!(
-                Permanent,
-                "a writer's `sql` commits by itself, so a crash could repeat rows; give it a step of its own"
-            );
-        }
-        Ok(found)
+    pub fn grouping(&self) -> Option<&Grouping> {
+        self.write.grouping.as_ref()
     }
 
-    pub fn file(&self, run: &Run) -> Result<PathBuf> {
-        let template = self.write.file.as_deref().unwrap_or_default();
-        Ok(run.file.folder().join(Template::of_params(
-            template,
-            TemplatePlace::Path,
-            &run.params,
-        )?))
-    }
-
-    /// The separator of its file, and whether formulas are escaped.
-    pub fn csv_style(&self) -> (char, bool) {
-        let tsv = crate::files::is_tsv(self.write.file.as_deref().unwrap_or_default().as_ref());
-        (
-            self.write.delimiter.unwrap_or(if tsv { '\t' } else { ',' }),
-            self.write.escape_formulas.unwrap_or(true),
-        )
-    }
-
-    /// The columns of `rows` that it writes, in the order of `columns` where that is given.
-    pub fn picks(&self, rows: &[ColumnInfo]) -> Result<Vec<usize>> {
-        let named = listed(&self.write.columns);
-        let find = |name: &String| {
-            schema::column(rows, name, "the step's rows")
-                .map(|_| schema::position(rows, name).unwrap_or_default())
-        };
-        let fits = |at: &usize| match &self.table {
-            Some(table) if self.grouping.is_none() => table
-                .find(&rows[*at].name)
-                .is_some_and(|column| !column.generated),
-            _ => true,
-        };
-        let mut picks = if named.is_empty() {
-            (0..rows.len()).filter(fits).collect()
-        } else {
-            named.iter().map(find).collect::<Result<Vec<_>>>()?
-        };
-        for name in self.table.iter().flat_map(|table| self.key(table)) {
-            picks.extend(schema::position(rows, &name).filter(|at| !picks.contains(at)));
+    pub fn table_write(&self) -> Option<&TableWrite> {
+        match &self.write.target {
+            Target::Table(table) => Some(table),
+            _ => None,
         }
-        Ok(picks)
+    }
+
+    pub fn file_write(&self) -> Option<&FileWrite> {
+        match &self.write.target {
+            Target::File(file) => Some(file),
+            _ => None,
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.table_write().map_or(Mode::Insert, |table| table.mode)
     }
 
     /// What finds the row to change, or nothing if rows are only inserted.
-    pub(super) fn key(&self, table: &Table) -> Vec<String> {
-        match (&self.write.key, &self.grouping) {
-            _ if matches!(self.write.mode, Mode::Insert | Mode::Replace) => Vec::new(),
-            (Some(key), _) => key.list().to_vec(),
+    pub(crate) fn key(&self) -> Vec<String> {
+        let (Some(write), Some(table)) = (self.table_write(), &self.table) else {
+            return Vec::new();
+        };
+        match (&write.key, self.grouping()) {
+            _ if matches!(write.mode, Mode::Insert | Mode::Replace) => Vec::new(),
+            (Some(key), _) => key.clone(),
             (None, Some(grouping)) => grouping.keys.iter().map(|key| key.name.clone()).collect(),
             (None, None) => table.primary_key().to_vec(),
         }
     }
 
+    /// Whether a table takes a column of the step's rows without `columns` naming it.
+    pub(crate) fn takes(&self, column: &str) -> bool {
+        let is_in =
+            |table: &Option<Table>| table.as_ref().is_some_and(|it| it.find(column).is_some());
+        let is_key = || self.key().iter().any(|key| same_name(key, column));
+        let takes = if self.write.columns.is_empty() {
+            is_in(&self.table)
+        } else {
+            is_key()
+        };
+        self.grouping().is_none() && (takes || is_in(&self.divert))
+    }
+
+    /// The columns of `rows` that it writes, in the order of `columns` where that is given.
+    pub fn picks(&self, rows: &[ColumnInfo]) -> Result<Vec<usize>> {
+        let mut picks = Vec::new();
+        for name in &self.write.columns {
+            picks.push(schema::find(rows, name, "the step's rows")?);
+        }
+        if picks.is_empty() {
+            let fits = |at: &usize| match (&self.table, self.grouping()) {
+                (Some(table), None) => table.find(&rows[*at].name).is_some_and(|it| !it.generated),
+                _ => true,
+            };
+            picks.extend((0..rows.len()).filter(fits));
+        }
+        for name in self.key() {
+            picks.extend(schema::position(rows, &name).filter(|at| !picks.contains(at)));
+        }
+        Ok(picks)
+    }
+
     /// Matches the columns of rows to it, and refuses what no row could get past.
     pub fn bind(&self, rows: &[ColumnInfo], params: &Params) -> Result<Writer> {
-        let Some(table) = &self.table else {
-            for name in self
-                .statements
-                .iter()
-                .flat_map(Statement::names)
-                .filter(|name| params.get(name).is_none())
-            {
-                schema::column(rows, name, &format!("`sql` uses :{name}, but the step"))?;
+        let (Some(write), Some(table)) = (self.table_write(), &self.table) else {
+            let names = self.statements.iter().flat_map(Statement::names);
+            for name in names.filter(|name| params.get(name).is_none()) {
+                schema::find(rows, name, &format!("`sql` uses :{name}, but the step"))?;
             }
-            return Ok(Writer::Sql(self.statements.clone(), params.clone()));
+            return Ok(Writer::Sql(self.statements.clone(), params.0.clone()));
         };
         let picks = self.picks(rows)?;
-        let key = self.key(table);
-        if key.is_empty() && self.grouping.is_none() && self.write.mode != Mode::Insert {
+        let key = &self.key();
+        if key.is_empty() && self.grouping().is_none() && write.mode != Mode::Insert {
             bail!(
                 Permanent,
                 "table {} has no primary key; say what finds a row with `key`",
                 table.name
             );
         }
-        let finds = !matches!(self.write.mode, Mode::Insert | Mode::Replace);
-        let mut target = self.target(
-            table,
-            rows,
-            picks.clone(),
-            finds.then_some(&key[..]),
-            self.write.mode != Mode::Update,
-        )?;
+        let matching = match write.mode {
+            Mode::Insert | Mode::Replace => Matching::Insert,
+            Mode::Update => Matching::Update { key },
+            Mode::Upsert | Mode::Add => Matching::Upsert { key },
+        };
+        let mut target = self.target(table, rows, picks, matching)?;
+        if write.on_missing == job::OnMissing::Ignore {
+            target.on_missing = OnMissing::Ignore;
+        }
         if let Some(other) = &self.divert {
-            let shared: Vec<usize> = (0..rows.len())
-                .filter(|&at| other.find(&rows[at].name).is_some())
-                .collect();
-            let has = |names: &&[String]| {
-                !names.is_empty()
-                    && names
-                        .iter()
-                        .all(|name| schema::position(rows, name).is_some())
-            };
-            let other_key = Some(other.primary_key()).filter(has).unwrap_or(&key);
-            target.on_missing = OnMissing::Divert(Box::new(self.target(
-                other,
-                rows,
-                shared,
-                Some(other_key),
-                true,
-            )?));
+            let shared = (0..rows.len()).filter(|&at| other.find(&rows[at].name).is_some());
+            let own_key = other.primary_key();
+            let has_own_key = !own_key.is_empty()
+                && own_key
+                    .iter()
+                    .all(|name| schema::position(rows, name).is_some());
+            let key = if has_own_key { own_key } else { key };
+            let diverted = self.target(other, rows, shared.collect(), Matching::Upsert { key })?;
+            target.on_missing = OnMissing::Divert(Box::new(diverted));
         }
         Ok(Writer::Table(target))
     }
 
-    /// A warning, if the table has a column that nothing fills while the rows have one that it lacks.
+    /// A warning, if the table has a column that nothing fills and the rows have one that it lacks.
     pub fn mismatch(&self, rows: &[ColumnInfo]) -> Option<String> {
-        let table = self
-            .table
-            .as_ref()
-            .filter(|_| self.grouping.is_none() && self.write.columns.is_none())?;
+        if self.grouping().is_some() || !self.write.columns.is_empty() {
+            return None;
+        }
+        let table = self.table.as_ref()?;
         let only_in = |ours: &[ColumnInfo], theirs: &[ColumnInfo]| {
-            let alone = ours
-                .iter()
-                .filter(|column| schema::position(theirs, &column.name).is_none());
-            let names: Vec<&str> = alone
-                .filter(|column| !column.has_default && !column.generated)
-                .map(|column| column.name.as_str())
-                .collect();
-            (!names.is_empty()).then(|| names.join(", "))
+            let needs_a_value = ours.iter().filter(|it| !it.has_default && !it.generated);
+            list(needs_a_value.filter(|it| schema::position(theirs, &it.name).is_none()))
         };
-        let (unfilled, unused) =
-            only_in(&table.columns, rows).zip(only_in(rows, &table.columns))?;
+        let unfilled = only_in(&table.columns, rows);
+        let unused = only_in(rows, &table.columns);
+        if unfilled.is_empty() || unused.is_empty() {
+            return None;
+        }
         Some(format!(
-            "nothing fills {unfilled} in table {}, which has no column for {unused}; rename what belongs together, or list `columns`",
+            "nothing fills {unfilled} in table {}, which has no column for {unused}; rename what \
+             belongs together, or list `columns`",
             table.name
         ))
-    }
-
-    pub(super) fn diverts(&self, column: &str) -> bool {
-        self.divert
-            .as_ref()
-            .is_some_and(|table| table.find(column).is_some())
     }
 
     fn target(
@@ -219,128 +225,99 @@ impl Destination {
         table: &Table,
         rows: &[ColumnInfo],
         inputs: Vec<usize>,
-        key: Option<&[String]>,
-        inserts: bool,
+        matching: Matching<'_>,
     ) -> Result<TableTarget> {
-        let columns = inputs
-            .iter()
-            .map(|&at| table.column(&rows[at].name).cloned())
-            .collect::<Result<Vec<_>>>()?;
-        let names = || {
-            rows.iter()
-                .map(|column| column.name.as_str())
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        if columns.is_empty() {
-            bail!(
-                Permanent,
-                "table {} has none of the step's columns ({}); rename them to match",
-                table.name,
-                names()
-            );
-        }
-        for (&at, column) in inputs
-            .iter()
-            .zip(&columns)
-            .filter(|_| self.dialect != Some(Dialect::Sqlite))
-        {
-            if rows[at].kind.never_fits(column.kind) {
+        let mut columns = Vec::new();
+        for &input in &inputs {
+            let column = table.column(&rows[input].name)?;
+            if !self.has_loose_types && rows[input].kind.never_fits(column.kind) {
                 bail!(
                     Permanent,
-                    "{}.{} is {}, and the step's values for it never fit that; convert them in `select`",
+                    "{}.{} is {}, and the step's values for it never fit that; convert them in \
+                     `select`",
                     table.name,
                     column.name,
                     column.type_name
                 );
             }
+            columns.push(column.clone());
         }
-        if let Some(name) = key
-            .unwrap_or_default()
-            .iter()
-            .find(|name| schema::position(&columns, name).is_none())
-        {
-            table.column(name)?;
+        if columns.is_empty() {
             bail!(
                 Permanent,
-                "rows of table {} are found by {name}, which the step's rows ({}) lack; select it, or set `key`",
+                "table {} has none of the step's columns ({}); rename them to match",
                 table.name,
-                names()
+                list(rows)
             );
         }
-        let unfilled = |column: &&ColumnInfo| {
-            !column.nullable
-                && !column.has_default
-                && !column.generated
-                && schema::position(&columns, &column.name).is_none()
-        };
-        if let Some(column) = table
+        let is_filled = |name: &str| schema::position(&columns, name).is_some();
+        let mut folds = Vec::new();
+        if let Some(key) = matching.key() {
+            if let Some(name) = key.iter().find(|name| !is_filled(name)) {
+                table.column(name)?;
+                bail!(
+                    Permanent,
+                    "rows of table {} are found by {name}, which the step's rows ({}) lack; select \
+                     it, or set `key`",
+                    table.name,
+                    list(rows)
+                );
+            }
+            for column in &columns {
+                folds.push(self.fold(table, column, key)?);
+            }
+        } else if let Some(column) = table
             .columns
             .iter()
-            .find(unfilled)
-            .filter(|_| inserts && key.is_none())
+            .find(|it| it.is_required() && !is_filled(&it.name))
         {
             bail!(
-                Permanent,
-                "{}.{} is NOT NULL with no default, and nothing fills it; select it, or give it a default",
+                Permanent[UnfilledColumn],
+                "{}.{} is NOT NULL with no default, and nothing fills it; select it, or give it a \
+                 default",
                 table.name,
                 column.name
             );
         }
-        let fold = |column: &ColumnInfo| {
-            let mut figures = self
-                .grouping
-                .iter()
-                .flat_map(|grouping| &grouping.figures)
-                .filter(|_| self.write.mode == Mode::Add);
-            Ok(
-                match figures.find(|(name, _)| {
-                    table
-                        .find(name)
-                        .is_some_and(|found| found.name == column.name)
-                }) {
-                    _ if key.unwrap_or_default().iter().any(|name| {
-                        table
-                            .find(name)
-                            .is_some_and(|found| found.name == column.name)
-                    }) =>
-                    {
-                        Fold::Key
-                    }
-                    None => Fold::Replace,
-                    Some((_, Function::Min(_))) => Fold::Min,
-                    Some((_, Function::Max(_))) => Fold::Max,
-                    Some(_) if matches!(column.kind, Kind::Text(_)) => bail!(
-                        Permanent,
-                        "{}.{} is text, which cannot be added to exactly",
-                        table.name,
-                        column.name
-                    ),
-                    Some(_) => Fold::Add,
-                },
-            )
-        };
-        let folds = if key.is_some() {
-            columns.iter().map(fold).collect::<Result<_>>()?
-        } else {
-            Vec::new()
-        };
         let change = Change {
             table: table.clone(),
             columns,
             folds,
-            inserts,
-            nulls_match: self.grouping.is_some(),
-        };
-        let on_missing = if self.write.on_missing == Some(job::OnMissing::Ignore) {
-            OnMissing::Ignore
-        } else {
-            OnMissing::Reject
+            inserts: !matches!(matching, Matching::Update { .. }),
+            nulls_match: self.grouping().is_some(),
         };
         Ok(TableTarget {
             change,
             inputs,
-            on_missing,
+            on_missing: OnMissing::Reject,
+        })
+    }
+
+    fn fold(&self, table: &Table, column: &ColumnInfo, key: &[String]) -> Result<Fold> {
+        let is_this = |name: &String| table.find(name).is_some_and(|it| it.name == column.name);
+        if key.iter().any(is_this) {
+            return Ok(Fold::Key);
+        }
+        if self.mode() != Mode::Add {
+            return Ok(Fold::Replace);
+        }
+        let mut figures = self
+            .grouping()
+            .into_iter()
+            .flat_map(|grouping| &grouping.figures);
+        Ok(match figures.find(|(name, _)| is_this(name)) {
+            None => Fold::Replace,
+            Some((_, Function::Min(_))) => Fold::Min,
+            Some((_, Function::Max(_))) => Fold::Max,
+            Some(_) if matches!(column.kind, Kind::Text(_)) => {
+                bail!(
+                    Permanent,
+                    "{}.{} is text, which cannot be added to exactly",
+                    table.name,
+                    column.name
+                )
+            }
+            Some(_) => Fold::Add,
         })
     }
 }

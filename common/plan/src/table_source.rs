@@ -1,17 +1,19 @@
-//! A table or a query as a source of rows, and the key that it is walked by.
+//! A table or a query as a source of rows, and the key that it is read by.
 
+use partwise_base::{Context, Result, bail};
 use partwise_data::pgcopy::Wire;
 use partwise_data::spelling::same_name;
-use partwise_data::{Batch, Kind};
+use partwise_data::{Field, Kind, Origin, Schema};
+use partwise_job::{Cut, Query, TableRead};
+use partwise_sql::{ColumnInfo, Keyset, Table, schema};
+use partwise_syntax::Statement;
 
-use super::{Layout, fragment};
-use crate::database::{ColumnInfo, Database, Dialect, Keyset, Table, schema};
-use crate::job::{Params, Read, Step, listed};
-use crate::progress::TIED;
-use crate::{Context, Result, bail};
+use crate::catalogue::Side;
+use crate::sql_step::Assigned;
+use crate::{Compiler, TypePin};
 
 /// Begins the name under which a key's column stands beside the user's `select`.
-pub const HIDDEN: &str = "partwise_";
+const HIDDEN: &str = "partwise_";
 
 #[derive(Clone, Debug)]
 pub struct TableSource {
@@ -19,309 +21,406 @@ pub struct TableSource {
     pub columns: Vec<ColumnInfo>,
     /// What tells one row from another, as well as the table can.
     pub origin: Vec<ColumnInfo>,
-    pub origin_is_unique: bool,
+    /// Whether no two rows have the same origin, unless it holds a NULL.
+    origin_has_unique_index: bool,
+    pub pin: TypePin,
+    /// The key's and the origin's columns under the table's own names, for the layout.
+    pub(crate) key_names: [Vec<String>; 3],
+    pub(crate) origin_names: Vec<String>,
 }
 
-/// `assigned` holds the tables and columns that the step sets.
-pub(super) fn keyset(
-    table: &Table,
-    filter: Option<String>,
-    step: &Step,
-    layout: Option<&Layout>,
-    assigned: &[(String, String)],
-    dialect: Dialect,
-) -> Result<Keyset> {
+fn names(columns: &[ColumnInfo]) -> Vec<String> {
+    columns.iter().map(|column| column.name.clone()).collect()
+}
+
+pub(crate) fn key_names(keyset: &Keyset) -> [Vec<String>; 3] {
+    [
+        names(&keyset.key),
+        names(&keyset.order),
+        names(&keyset.primary),
+    ]
+}
+
+fn columns_of(table: &Table, names: &[String]) -> Result<Vec<ColumnInfo>> {
+    names
+        .iter()
+        .map(|name| table.column(name).cloned())
+        .collect()
+}
+
+fn may_change(table: &Table, name: &str, assigned: &[Assigned]) -> bool {
     // A generated column may follow any other.
-    let is_assigned = |name: &String| {
-        let generated = table.find(name).is_some_and(|column| column.generated);
-        assigned
-            .iter()
-            .any(|(sql, column)| *sql == table.sql && (generated || same_name(column, name)))
-    };
-    let by = step
-        .partition
-        .as_ref()
-        .map(|partition| listed(&partition.by))
-        .filter(|by| !by.is_empty());
-    let key = by
-        .unwrap_or(table.primary_key())
+    let is_generated = table.find(name).is_some_and(|column| column.generated);
+    let mut in_table = assigned
         .iter()
-        .map(|name| Ok(table.column(name)?.name.clone()))
-        .collect::<Result<Vec<_>>>()?;
-    if key.is_empty() {
-        bail!(
-            Permanent,
-            "table {} has no primary key; name a key with partition = {{ by = \"…\" }}",
-            table.name
-        );
-    }
-    let sound = |name: &String| {
-        !is_assigned(name)
-            && table
-                .find(name)
-                .is_some_and(|column| column.ordered && !column.nullable)
-    };
-    let primary = if table.primary_key().iter().all(sound) {
-        table.primary_key()
+        .filter(|assigned| assigned.table == table.sql);
+    in_table.any(|assigned| is_generated || same_name(&assigned.column, name))
+}
+
+/// The primary key, if it sorts as it compares and the step leaves it alone.
+fn steady_primary_key(table: &Table, assigned: &[Assigned]) -> Result<Vec<ColumnInfo>> {
+    let columns = columns_of(table, table.primary_key())?;
+    let is_steady =
+        |column: &ColumnInfo| column.ordered && !may_change(table, &column.name, assigned);
+    Ok(if columns.iter().all(is_steady) {
+        columns
     } else {
-        &[]
-    };
-    let extended: Vec<String> = key
-        .iter()
-        .chain(primary.iter().filter(|name| !key.contains(name)))
-        .cloned()
-        .collect();
-    // InnoDB's indexes end in the primary key, and SQLite's in the row's id.
-    let implied =
-        dialect != Dialect::Postgres && table.indexes.iter().any(|index| index.columns == key);
-    let covered = !table.is_unique_by(&key) && (implied || table.is_indexed_by(&extended));
-    let chosen = [
-        key.clone(),
-        if covered { extended } else { key },
-        primary.to_vec(),
-    ];
-    let [key, order, primary] = layout
-        .and_then(|layout| layout.columns.clone())
-        .unwrap_or(chosen);
-    if let Some(name) = order.iter().find(|name| is_assigned(name)) {
-        bail!(
-            Permanent,
-            "the step may change {name}, the key that it is partitioned by, so a row could move into a later range and be \
-             handled twice; partition by a column that it leaves alone"
-        );
-    }
-    let columns = |names: &[String]| {
-        names
-            .iter()
-            .map(|name| table.column(name).cloned())
-            .collect::<Result<Vec<_>>>()
-    };
-    let indexed = table.is_indexed_by(&key);
-    let unique = table.is_unique_by(&key);
-    checked(
-        Keyset {
-            dialect,
-            from: table.sql.clone(),
-            filter,
-            key: columns(&key)?,
-            order: columns(&order)?,
-            primary: columns(&primary)?,
-            indexed,
-            unique,
-        },
-        step,
-    )
+        Vec::new()
+    })
 }
 
-fn checked(keyset: Keyset, step: &Step) -> Result<Keyset> {
-    if let Some(column) = keyset.key.iter().find(|column| !column.ordered) {
-        bail!(
-            Permanent,
-            "{} is of type {}, which does not sort as it compares; partition by another column",
-            column.name,
-            column.type_name
-        );
-    }
-    let partition = step.partition.clone().unwrap_or_default();
-    let fits = |test: fn(Kind) -> bool| matches!(&keyset.key[..], [only] if only.kind == Kind::Any || test(only.kind));
-    if partition.size.is_some()
-        && !fits(|kind| matches!(kind, Kind::Int { .. } | Kind::Decimal(_) | Kind::Numeric(_)))
-    {
-        bail!(
-            Permanent,
-            "`size` needs a key of one integer column; use `count` for any other"
-        );
-    }
-    if partition.every.is_some() && !fits(Kind::is_time) && keyset.dialect != Dialect::Sqlite {
-        bail!(
-            Permanent,
-            "`every` needs a key of one date or timestamp column; use `count` for any other"
-        );
-    }
-    Ok(keyset)
-}
-
-impl TableSource {
-    pub(super) async fn compile(
-        database: &mut Database,
-        step: &Step,
-        read: &Read,
-        params: &Params,
-        layout: Option<&Layout>,
-        assigned: &[(String, String)],
-    ) -> Result<Self> {
-        let dialect = database.dialect();
-        if let Some(query) = &read.query {
-            return Self::of_query(database, step, &fragment(query, dialect, params)?, assigned)
-                .await;
-        }
-        let table = database
-            .table(read.table.as_deref().unwrap_or_default())
-            .await?;
-        let filter = read
-            .filter
-            .as_ref()
-            .map(|sql| fragment(sql, dialect, params))
-            .transpose()?;
-        let mut keyset = keyset(&table, filter, step, layout, assigned, dialect)?;
-        let mut columns = table.columns.clone();
-        if let Some(select) = &read.select {
-            let item = |sql: &String| {
-                table.find(sql).map_or_else(
-                    || fragment(sql, dialect, params),
-                    |column| Ok(dialect.quote(&column.name)),
-                )
-            };
-            let mut items = select.list().iter().map(item).collect::<Result<Vec<_>>>()?;
-            let from = format!(
-                "FROM {} WHERE {}",
-                table.sql,
-                keyset.filter.take().as_deref().unwrap_or("1 = 1")
+fn check_distinct(columns: &[ColumnInfo]) -> Result<()> {
+    for (at, column) in columns.iter().enumerate() {
+        if columns[..at].iter().any(|other| other.name == column.name) {
+            bail!(
+                Permanent,
+                "two columns are named {}; rename one with AS",
+                column.name
             );
-            columns = distinct(
-                database
-                    .describe(&format!("SELECT {} {from}", items.join(", ")))
-                    .await
-                    .at(|| "`select`")?,
-            )?;
-            // The key goes along under names of its own, since `select` may leave it out or reuse its names.
-            for column in keyset
-                .key
-                .iter_mut()
-                .chain(&mut keyset.order)
-                .chain(&mut keyset.primary)
-            {
-                let hidden = format!("{HIDDEN}{}", column.name);
-                let item = format!(
-                    "{} AS {}",
-                    dialect.quote(&column.name),
-                    dialect.quote(&hidden)
-                );
-                items.extend((!items.contains(&item)).then_some(item));
-                column.name = hidden;
-            }
-            keyset.from = format!("(SELECT {} {from}) AS partwise_source", items.join(", "));
         }
-        let origin = if keyset.primary.is_empty() {
+    }
+    Ok(())
+}
+
+impl Compiler<'_> {
+    fn partition_key(&self) -> &[String] {
+        self.step
+            .partitioning()
+            .map_or(&[], |partitioning| &partitioning.by)
+    }
+
+    /// The key, the order and the primary key.
+    fn choose_key(
+        &mut self,
+        side: Side,
+        table: &Table,
+        assigned: &[Assigned],
+    ) -> Result<[Vec<String>; 3]> {
+        if let Some(planned) = self.layout.and_then(|layout| layout.columns.clone()) {
+            return Ok(planned);
+        }
+        let key = match self.partition_key() {
+            [] => table.primary_key().to_vec(),
+            by => names(&columns_of(table, by)?),
+        };
+        if key.is_empty() {
+            bail!(
+                Permanent,
+                "table {} has no primary key; name a key with partition = {{ by = \"…\" }}",
+                table.name
+            );
+        }
+        let mut primary = steady_primary_key(table, assigned)?;
+        if primary.iter().any(|column| column.nullable) {
+            primary.clear();
+        }
+        let primary = names(&primary);
+        let mut extended = key.clone();
+        extended.extend(primary.iter().filter(|name| !key.contains(name)).cloned());
+        let is_implied = self.dialect(side)?.traits().indexes_end_in_primary_key
+            && table.indexes.iter().any(|index| index.columns == key);
+        let pages_ties =
+            !table.is_unique_by(&key) && (is_implied || table.is_indexed_by(&extended));
+        let order = if pages_ties { extended } else { key.clone() };
+        Ok([key, order, primary])
+    }
+
+    pub(crate) fn keyset(
+        &mut self,
+        side: Side,
+        table: &Table,
+        filter: Option<&str>,
+        assigned: &[Assigned],
+    ) -> Result<Keyset> {
+        let [key, order, primary] = self.choose_key(side, table, assigned)?;
+        if let Some(name) = order.iter().find(|name| may_change(table, name, assigned)) {
+            bail!(
+                Permanent,
+                "the step may change {name}, the key that it is partitioned by, so a row could \
+                 move into a later range and be handled twice; partition by a column that it \
+                 leaves alone"
+            );
+        }
+        let keyset = Keyset {
+            dialect: self.dialect(side)?,
+            from: table.sql.clone(),
+            filter: filter.map(|sql| self.fragment(side, sql)).transpose()?,
+            key: columns_of(table, &key)?,
+            order: columns_of(table, &order)?,
+            primary: columns_of(table, &primary)?,
+            indexed: table.is_indexed_by(&key),
+            unique: table.is_unique_by(&key),
+            // A `chunk` in the job is a number of rows, which a width would only come close to.
+            dense: self.layout.is_some_and(|layout| layout.dense) && self.step.chunk.is_none(),
+        };
+        self.check_key(&keyset)?;
+        if !keyset.indexed {
+            self.warnings.push(format!(
+                "the key ({}) has no index, so each partition scans the whole table; add one, or \
+                 use few partitions",
+                key.join(", ")
+            ));
+        }
+        Ok(keyset)
+    }
+
+    fn check_key(&self, keyset: &Keyset) -> Result<()> {
+        if let Some(column) = keyset.key.iter().find(|column| !column.ordered) {
+            bail!(
+                Permanent,
+                "{} is of type {}, which does not sort as it compares; partition by another column",
+                column.name,
+                column.type_name
+            );
+        }
+        let is_one = |test: fn(Kind) -> bool| match &keyset.key[..] {
+            [only] => only.kind == Kind::Any || test(only.kind),
+            _ => false,
+        };
+        let is_whole =
+            |kind| matches!(kind, Kind::Int { .. } | Kind::Decimal(_) | Kind::Numeric(_));
+        let may_hold_dates = is_one(Kind::is_time) || keyset.dialect.traits().has_loose_types;
+        match self
+            .step
+            .partitioning()
+            .map(|partitioning| partitioning.cut)
+        {
+            Some(Cut::Width(_)) if !is_one(is_whole) => {
+                bail!(
+                    Permanent,
+                    "`size` needs a key of one integer column; use `count` for any other"
+                )
+            }
+            Some(Cut::Period(_)) if !may_hold_dates => {
+                bail!(
+                    Permanent,
+                    "`every` needs a key of one date or timestamp column; use `count` for any other"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn choose_origin(
+        &self,
+        table: &Table,
+        keyset: &Keyset,
+        assigned: &[Assigned],
+    ) -> Result<Vec<ColumnInfo>> {
+        if let Some(planned) = self.layout.and_then(|layout| layout.origin.as_ref()) {
+            return columns_of(table, planned);
+        }
+        if !keyset.primary.is_empty() {
+            return Ok(keyset.primary.clone());
+        }
+        // SQLite lets a primary key be NULL. It cannot page rows then, but it finds the others.
+        let primary = steady_primary_key(table, assigned)?;
+        let is_format_1 = self.layout.is_some();
+        Ok(if primary.is_empty() || is_format_1 {
             keyset.key.clone()
         } else {
-            keyset.primary.clone()
-        };
-        let origin_is_unique = !keyset.primary.is_empty()
-            || keyset.unique && keyset.key.iter().all(|column| !column.nullable);
-        Ok(Self {
-            keyset,
-            columns,
-            origin,
-            origin_is_unique,
+            primary
         })
     }
 
-    /// Nothing says what a range of a query costs, so each partition reads it once, with one cursor.
-    async fn of_query(
-        database: &mut Database,
-        step: &Step,
-        query: &str,
-        assigned: &[(String, String)],
-    ) -> Result<Self> {
-        let columns = distinct(database.describe(query).await.at(|| "`query`")?)?;
-        let by = step
-            .partition
-            .iter()
-            .flat_map(|partition| listed(&partition.by));
-        let key = by
-            .map(|name| schema::column(&columns, name, "the query").cloned())
-            .collect::<Result<Vec<_>>>()?;
-        let words: Vec<&str> = query
-            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-            .collect();
-        let is_read = |table: &str| {
-            table
-                .trim_matches(['"', '`'])
-                .rsplit(['.', '"', '`'])
-                .next()
-                .is_some_and(|bare| words.iter().any(|word| same_name(word, bare)))
+    pub(crate) async fn table_source(
+        &mut self,
+        read: &TableRead,
+        assigned: &[Assigned],
+    ) -> Result<TableSource> {
+        let (table, pin) = self.lookup.pinned_table(Side::Source, &read.table).await?;
+        let keyset = self.keyset(Side::Source, &table, read.filter.as_deref(), assigned)?;
+        let origin = self.choose_origin(&table, &keyset, assigned)?;
+        let mut source = TableSource {
+            columns: table.columns.clone(),
+            origin_has_unique_index: table.is_unique_by(&names(&origin)),
+            key_names: key_names(&keyset),
+            origin_names: names(&origin),
+            keyset,
+            origin,
+            pin,
         };
-        if let Some((_, name)) = assigned
-            .iter()
-            .find(|(table, name)| is_read(table) && schema::position(&key, name).is_some())
-        {
+        if let Some(select) = &read.select {
+            self.apply_select(&mut source, &table, select).await?;
+        }
+        Ok(source)
+    }
+
+    /// Makes the source a query of its table.
+    async fn apply_select(
+        &mut self,
+        source: &mut TableSource,
+        table: &Table,
+        select: &[String],
+    ) -> Result<()> {
+        let keyset = &mut source.keyset;
+        let dialect = keyset.dialect.clone();
+        let mut items = Vec::new();
+        for item in select {
+            items.push(match table.find(item) {
+                Some(column) => dialect.quote(&column.name),
+                None => self.fragment(Side::Source, item)?,
+            });
+        }
+        let filter = keyset.filter.take().unwrap_or("1 = 1".into());
+        let from = format!("FROM {} WHERE {filter}", table.sql);
+        let described = self
+            .lookup
+            .describe(&format!("SELECT {} {from}", items.join(", ")))
+            .await;
+        source.columns = described.at(|| "`select`")?;
+        check_distinct(&source.columns)?;
+
+        // The key goes along under names of its own, since `select` may drop or reuse its names.
+        let hidden = [
+            &mut keyset.key,
+            &mut keyset.order,
+            &mut keyset.primary,
+            &mut source.origin,
+        ];
+        for column in hidden.into_iter().flatten() {
+            let alias = format!("{HIDDEN}{}", column.name);
+            let item = format!(
+                "{} AS {}",
+                dialect.quote(&column.name),
+                dialect.quote(&alias)
+            );
+            if !items.contains(&item) {
+                items.push(item);
+            }
+            column.name = alias;
+        }
+        keyset.from = format!("(SELECT {} {from}) AS partwise_source", items.join(", "));
+
+        let query = Statement::split(&keyset.from, dialect.engine())?;
+        let is_named = |name: &str| {
+            query
+                .iter()
+                .flat_map(Statement::words)
+                .any(|word| same_name(word, name))
+        };
+        let shown = &source.columns;
+        source
+            .pin
+            .keep_only(|name| is_named(name) || schema::position(shown, name).is_some());
+        Ok(())
+    }
+
+    /// Nothing says what a range of a query costs, so each partition reads it once, to the end.
+    pub(crate) async fn query_source(
+        &mut self,
+        query: &Query,
+        assigned: &[Assigned],
+    ) -> Result<TableSource> {
+        let sql = self.fragment(Side::Source, &query.sql)?;
+        let columns = self.lookup.describe(&sql).await.at(|| "`query`")?;
+        check_distinct(&columns)?;
+        let mut key = Vec::new();
+        for name in self.partition_key() {
+            key.push(columns[schema::find(&columns, name, "the query")?].clone());
+        }
+
+        let dialect = self.dialect(Side::Source)?;
+        let statements = Statement::split(&sql, dialect.engine())?;
+        let is_read = |table: &str| {
+            let mut words = statements.iter().flat_map(Statement::words);
+            words.any(|word| same_name(word, schema::split_name(table).1))
+        };
+        let moves_key =
+            |it: &&Assigned| is_read(&it.table) && schema::position(&key, &it.column).is_some();
+        if let Some(Assigned { column, .. }) = assigned.iter().find(moves_key) {
             bail!(
                 Permanent,
-                "the step assigns {name}, the key that it is partitioned by; partition by a column that it leaves alone"
+                "the step assigns {column}, the key that it is partitioned by; partition by a \
+                 column that it leaves alone"
             );
         }
-        let dialect = database.dialect();
-        let from = format!("({query}) AS partwise_source");
         let keyset = Keyset {
             dialect,
-            from,
+            from: format!("({sql}) AS partwise_source"),
             filter: None,
             order: key.clone(),
             key: key.clone(),
-            primary: vec![],
+            primary: Vec::new(),
             indexed: false,
             unique: false,
+            dense: false,
         };
-        Ok(Self {
-            keyset: checked(keyset, step)?,
+        self.check_key(&keyset)?;
+        Ok(TableSource {
+            key_names: key_names(&keyset),
+            origin_names: names(&key),
+            pin: TypePin::Query {
+                sql,
+                columns: columns.clone(),
+            },
+            keyset,
             columns,
             origin: key,
-            origin_is_unique: false,
+            origin_has_unique_index: false,
         })
-    }
-
-    /// What to select, and the empty batch that takes it: the user's columns, then the origin's.
-    pub fn shape(&self) -> (Vec<(String, ColumnInfo)>, Batch) {
-        let mut items: Vec<_> = self
-            .columns
-            .iter()
-            .map(|column| (self.keyset.dialect.quote(&column.name), column.clone()))
-            .collect();
-        let mut origin = Vec::new();
-        for item in self.keyset.items(&self.origin) {
-            let known = items.iter().position(|(sql, column)| {
-                *sql == item.0 && (column.kind == item.1.kind || column.kind == Kind::BIGINT)
-            });
-            origin.push(known.unwrap_or(items.len()));
-            items.extend(known.is_none().then_some(item));
-        }
-        if !self.origin_is_unique && !origin.is_empty() {
-            origin.push(items.len());
-            items.push((
-                "1".into(),
-                ColumnInfo {
-                    wire: Some(Wire::Int4),
-                    ..ColumnInfo::new(TIED, Kind::BIGINT)
-                },
-            ));
-        }
-        let name = |(at, (_, column)): (usize, &(String, ColumnInfo))| {
-            column
-                .name
-                .strip_prefix(HIDDEN)
-                .filter(|_| at >= self.columns.len())
-                .unwrap_or(&column.name)
-                .to_owned()
-        };
-        let mut batch = Batch::new(items.iter().enumerate().map(name).collect());
-        batch.visible = self.columns.len();
-        batch.origin = origin;
-        (items, batch)
     }
 }
 
-fn distinct(columns: Vec<ColumnInfo>) -> Result<Vec<ColumnInfo>> {
-    match (1..columns.len()).find(|&at| {
-        columns[..at]
-            .iter()
-            .any(|other| other.name == columns[at].name)
-    }) {
-        Some(at) => bail!(
-            Permanent,
-            "two columns are named {}; rename one with AS",
-            columns[at].name
-        ),
-        None => Ok(columns),
+impl TableSource {
+    pub fn origin_is_unique(&self) -> bool {
+        self.origin_has_unique_index && self.origin.iter().all(|column| !column.nullable)
+    }
+
+    /// If so, rows that tie in the key's order are exactly those that share an origin.
+    pub fn origin_is_the_key(&self) -> bool {
+        self.origin_names == self.key_names[0]
+    }
+
+    /// Leaves out the columns that nothing uses.
+    pub(crate) fn keep_only(&mut self, is_used: impl Fn(&str) -> bool) {
+        self.columns.retain(|column| is_used(&column.name));
+        let keys = self.key_names.concat();
+        self.pin
+            .keep_only(|name| is_used(name) || keys.iter().any(|key| key == name));
+    }
+
+    /// SQL that is 1 for a row whose origin other rows may share.
+    fn may_share_origin(&self) -> String {
+        if !self.origin_has_unique_index {
+            return "1".into();
+        }
+        let is_null =
+            |column: &ColumnInfo| format!("{} IS NULL", self.keyset.dialect.quote(&column.name));
+        let terms: Vec<String> = self.origin.iter().map(is_null).collect();
+        format!("CASE WHEN {} THEN 1 ELSE 0 END", terms.join(" OR "))
+    }
+
+    /// What to select, and the schema of the result: the user's columns, then the origin's.
+    pub fn select_list(&self) -> (Vec<(String, ColumnInfo)>, Schema) {
+        let item = |column: &ColumnInfo| (self.keyset.dialect.quote(&column.name), column.clone());
+        let mut items: Vec<_> = self.columns.iter().map(item).collect();
+        let mut schema = Schema::new(self.columns.iter().map(ColumnInfo::field));
+        let origin = self
+            .keyset
+            .items(&self.origin)
+            .into_iter()
+            .zip(&self.origin_names);
+        for ((sql, stored), name) in origin {
+            let is_same = |(selected, column): &(String, ColumnInfo)| {
+                *selected == sql && (column.kind == stored.kind || column.kind == Kind::BIGINT)
+            };
+            match items.iter().position(is_same) {
+                Some(position) => schema.origin.push((position, Origin::Key)),
+                None => {
+                    schema.add_hidden(Field::new(name, stored.kind), Origin::Key);
+                    items.push((sql, stored));
+                }
+            }
+        }
+        if !self.origin.is_empty() && !self.origin_is_unique() {
+            let flag = ColumnInfo {
+                wire: Some(Wire::Int4),
+                ..ColumnInfo::new("", Kind::BIGINT)
+            };
+            schema.add_hidden(flag.field(), Origin::SharedKey);
+            items.push((self.may_share_origin(), flag));
+        }
+        (items, schema)
     }
 }

@@ -1,238 +1,253 @@
 //! Which columns a step names, expects and assigns.
 
+use partwise_base::{Code, Result, bail};
 use partwise_data::Kind;
 use partwise_data::aggregate::Function;
 use partwise_data::spelling::same_name;
+use partwise_job::{Params, Process, Read, Step, Template};
+use partwise_sql::{ColumnInfo, Table, schema};
+use partwise_syntax::Statement;
 
-use super::{Destination, Sessions};
-use crate::database::{ColumnInfo, Statement, schema};
-use crate::job::grouping::Grouping;
-use crate::job::{Params, Process, Read, Step, Template, listed};
-use crate::store::Run;
-use crate::{Result, bail};
+use crate::sql_step::Assigned;
+use crate::{Compiler, Destination};
 
-/// Every name that a processor or writer spells out. Some may be parameters.
-pub(super) fn named_columns(step: &Step, destinations: &[Destination]) -> Vec<String> {
-    let mut names = Vec::new();
-    for process in &step.process {
-        process
-            .templates()
-            .into_iter()
-            .for_each(|text| names.extend(Template::parse(text).names().map(String::from)));
-        if let Process::Http(http) = process {
-            names.extend(http.json.iter().flatten().cloned());
-        }
-    }
-    for to in destinations {
-        match &to.grouping {
-            Some(grouping) => names.extend(grouping.inputs().cloned()),
-            None => names.extend(
-                to.statements
-                    .iter()
-                    .flat_map(Statement::names)
-                    .map(String::from)
-                    .chain(listed(&to.write.columns).to_vec()),
-            ),
-        }
-    }
-    names
+/// What a step's processors and writers do with its columns.
+pub(crate) struct Usage<'a> {
+    step: &'a Step,
+    destinations: &'a [Destination],
+    params: &'a Params,
+    /// Every name that they spell out. Some may be parameters.
+    named: Vec<String>,
 }
 
-pub(super) fn added_columns(step: &Step) -> impl Iterator<Item = &String> {
-    step.process
-        .iter()
-        .filter_map(|process| {
+pub(crate) fn added_columns(step: &Step) -> impl Iterator<Item = &String> {
+    step.processes().iter().flat_map(Process::added_columns)
+}
+
+impl<'a> Usage<'a> {
+    pub fn new(step: &'a Step, destinations: &'a [Destination], params: &'a Params) -> Self {
+        let mut named = Vec::new();
+        for process in step.processes() {
+            for text in process.templates() {
+                named.extend(Template::parse(text).names().map(String::from));
+            }
             if let Process::Http(http) = process {
-                Some(http.into.keys())
+                named.extend(http.json.iter().flatten().cloned());
+            }
+        }
+        for to in destinations {
+            if let Some(grouping) = to.grouping() {
+                named.extend(grouping.inputs().cloned());
             } else {
-                None
+                named.extend(
+                    to.statements
+                        .iter()
+                        .flat_map(Statement::names)
+                        .map(String::from),
+                );
+                named.extend(to.write.columns.iter().cloned());
             }
-        })
-        .flatten()
-}
-
-pub(super) fn check_names(
-    step: &Step,
-    named: &[String],
-    columns: &[ColumnInfo],
-    params: &Params,
-) -> Result<()> {
-    let plain = |name: &String| {
-        step.write.iter().any(|write| {
-            listed(&write.columns).contains(name)
-                || Grouping::of(write).is_ok_and(|g| g.inputs().any(|input| input == name))
-        })
-    };
-    for name in named {
-        let is_column = schema::position(columns, name).is_some()
-            || added_columns(step).any(|added| same_name(added, name));
-        match (is_column, params.get(name).is_some() && !plain(name)) {
-            (true, true) => bail!(
-                Permanent,
-                "`{name}` is both a parameter and a column; rename one of them"
-            ),
-            (false, false) if !step.has_free_columns() => {
-                let owner = match &step.read {
-                    Some(read) if !read.columns.is_empty() => {
-                        "`columns`, which must list all that the step uses,"
-                    }
-                    Some(read) if read.files.is_some() => "the header",
-                    _ => "what the step reads",
-                };
-                schema::column(columns, name, owner)?;
-            }
-            _ => {}
+        }
+        Self {
+            step,
+            destinations,
+            params,
+            named,
         }
     }
-    Ok(())
-}
 
-/// As text, 9.5 is greater than 130, so a cell is compared as text only where a table says that it is.
-pub(super) fn check_extremes(columns: &[ColumnInfo], destinations: &[Destination]) -> Result<()> {
-    let is_text = |column: &ColumnInfo| matches!(column.kind, Kind::Text(_));
-    for to in destinations {
-        for (name, function) in to.grouping.iter().flat_map(|grouping| &grouping.figures) {
-            if let Function::Min(input) | Function::Max(input) = function
-                && schema::position(columns, input).is_some_and(|at| is_text(&columns[at]))
-                && !to
-                    .table
-                    .as_ref()
-                    .is_some_and(|table| table.find(name).is_none_or(is_text))
-            {
+    /// Whether every column that is read has a use, whatever its name.
+    pub fn takes_all(&self) -> bool {
+        let writes_whole_rows = |to: &Destination| {
+            to.file_write().is_some() && to.grouping().is_none() && to.write.columns.is_empty()
+        };
+        self.step.has_free_columns() || self.destinations.iter().any(writes_whole_rows)
+    }
+
+    pub fn uses(&self, column: &str) -> bool {
+        self.takes_all()
+            || self.named.iter().any(|name| same_name(name, column))
+            || self.destinations.iter().any(|to| to.takes(column))
+    }
+
+    /// Whether a name stands where no parameter can.
+    fn must_be_a_column(&self, name: &String) -> bool {
+        self.destinations.iter().any(|to| {
+            let mut inputs = to
+                .grouping()
+                .into_iter()
+                .flat_map(|grouping| grouping.inputs());
+            to.write.columns.contains(name) || inputs.any(|input| input == name)
+        })
+    }
+
+    /// Each name must be a column or a parameter, and not both.
+    pub fn check_names(&self, read: &Read, columns: &[ColumnInfo]) -> Result<()> {
+        for name in &self.named {
+            let is_column = schema::position(columns, name).is_some()
+                || added_columns(self.step).any(|added| same_name(added, name));
+            let is_parameter = self.params.get(name).is_some() && !self.must_be_a_column(name);
+            if is_column && is_parameter {
                 bail!(
                     Permanent,
-                    "nothing says whether {input} compares as text, numbers or dates; give its `type` in `columns`"
+                    "`{name}` is both a parameter and a column; rename one of them"
                 );
             }
+            if is_column || is_parameter || self.step.has_free_columns() {
+                continue;
+            }
+            // No earlier step's SQL could add a column to a file.
+            let (owner, code) = match read {
+                Read::Files(files) if files.fields.is_empty() => ("the header", Code::Other),
+                Read::Files(_) => (
+                    "`columns`, which must list all that the step uses,",
+                    Code::Other,
+                ),
+                _ => ("what the step reads", Code::MissingObject),
+            };
+            schema::find(columns, name, owner).map_err(|error| error.with_code(code))?;
         }
+        Ok(())
     }
-    Ok(())
-}
 
-/// The columns that a file's header may hold, with the types that their use calls for.
-pub(super) fn expected_of_files(
-    named: &[String],
-    destinations: &[Destination],
-    params: &Params,
-) -> Vec<ColumnInfo> {
-    let mut expected: Vec<ColumnInfo> = Vec::new();
-    for to in destinations {
-        let Some(grouping) = &to.grouping else {
-            expected.extend(
-                to.table
-                    .iter()
-                    .flat_map(|table| &table.columns)
-                    .filter(|column| !column.generated)
-                    .cloned(),
-            );
-            continue;
-        };
-        let like = |input: &String, output: &String| {
-            to.table
-                .as_ref()
-                .and_then(|table| table.find(output))
-                .map(|column| ColumnInfo {
+    /// As text, 9.5 is greater than 130. So a cell compares as text only if a table says so.
+    pub fn check_extremes(&self, columns: &[ColumnInfo]) -> Result<()> {
+        let is_text = |column: &ColumnInfo| matches!(column.kind, Kind::Text(_));
+        for to in self.destinations {
+            for (name, function) in to.grouping().into_iter().flat_map(|it| &it.figures) {
+                let (Function::Min(input) | Function::Max(input)) = function else {
+                    continue;
+                };
+                let reads_text =
+                    schema::position(columns, input).is_some_and(|at| is_text(&columns[at]));
+                let writes_text = to
+                    .table
+                    .as_ref()
+                    .is_some_and(|table| table.find(name).is_none_or(is_text));
+                if reads_text && !writes_text {
+                    bail!(
+                        Permanent,
+                        "nothing says whether {input} compares as text, numbers or dates; give its \
+                         `type` in `columns`"
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The columns that a file's header may hold, with the types that their use calls for.
+    pub fn expected_of_files(&self) -> Vec<ColumnInfo> {
+        // Where a name comes twice the first wins, so sums and dates go to the front.
+        let mut wishes: Vec<ColumnInfo> = Vec::new();
+        for to in self.destinations {
+            let Some(grouping) = to.grouping() else {
+                let columns = to.table.iter().flat_map(|table| &table.columns);
+                wishes.extend(columns.filter(|column| !column.generated).cloned());
+                continue;
+            };
+            let typed_like = |input: &String, output: &String| {
+                let column = to.table.as_ref()?.find(output)?;
+                Some(ColumnInfo {
                     name: input.clone(),
                     ..column.clone()
                 })
-        };
-        for (name, function) in &grouping.figures {
-            match function {
-                Function::Sum(input) | Function::Avg(input) => {
-                    expected.insert(0, ColumnInfo::new(input, Kind::Decimal(None)))
+            };
+            for (name, function) in &grouping.figures {
+                match function {
+                    Function::Sum(input) | Function::Avg(input) => {
+                        wishes.insert(0, ColumnInfo::new(input, Kind::Decimal(None)))
+                    }
+                    Function::Min(input) | Function::Max(input) => {
+                        wishes.extend(typed_like(input, name))
+                    }
+                    _ => {}
                 }
-                Function::Min(input) | Function::Max(input) => expected.extend(like(input, name)),
-                _ => {}
+            }
+            for key in &grouping.keys {
+                match key.unit {
+                    Some(_) => wishes.insert(0, ColumnInfo::new(&key.column, Kind::Timestamp(6))),
+                    None => wishes.extend(typed_like(&key.column, &key.name)),
+                }
             }
         }
-        for key in &grouping.keys {
-            match key.unit {
-                Some(_) => expected.insert(0, ColumnInfo::new(&key.column, Kind::Timestamp(6))),
-                None => expected.extend(like(&key.column, &key.name)),
-            }
-        }
-    }
-    expected.extend(
-        named
+        let columns = self
+            .named
             .iter()
-            .filter(|name| params.get(name).is_none())
-            .map(|name| ColumnInfo::new(name, Kind::Text(None))),
-    );
-    (0..expected.len())
-        .filter(|&at| schema::position(&expected[..at], &expected[at].name).is_none())
-        .map(|at| expected[at].clone())
-        .collect()
+            .filter(|name| self.params.get(name).is_none());
+        wishes.extend(columns.map(|name| ColumnInfo::new(name, Kind::Text(None))));
+
+        let mut expected: Vec<ColumnInfo> = Vec::new();
+        for wish in wishes {
+            if schema::position(&expected, &wish.name).is_none() {
+                expected.push(wish);
+            }
+        }
+        expected
+    }
 }
 
-/// The tables and columns that the step's row writers set in the database that it reads.
-pub(super) async fn assigned(
-    run: &Run,
-    step: &Step,
-    read: &Read,
-    destinations: &[Destination],
-    sessions: &mut Sessions,
-) -> Result<Vec<(String, String)>> {
-    let Some(target) = sessions.target.as_mut() else {
-        return Ok(Vec::new());
-    };
-    let statements: Vec<Statement> = destinations
-        .iter()
-        .flat_map(|to| to.statements.clone())
-        .collect();
-    let mut assigned = super::assignments(&statements, target).await?;
-    let selects = |name: &str| {
-        read.select.as_ref().is_none_or(|select| {
-            select.list().iter().any(|item| {
-                item == "*"
-                    || item
-                        .rsplit([' ', '.'])
-                        .next()
-                        .is_some_and(|last| same_name(last.trim_matches(['"', '`']), name))
-            })
-        })
-    };
-    // A column that is written back as it was read has not changed.
-    let unchanged = |name: &str| {
-        !step.has_free_columns()
-            && !added_columns(step).any(|added| same_name(added, name))
-            && read.select.as_ref().is_none_or(|select| {
-                select
-                    .list()
-                    .iter()
-                    .any(|item| item == "*" || same_name(item, name))
-            })
-    };
-    for (to, table) in destinations
-        .iter()
-        .filter_map(|to| Some((to, to.table.as_ref()?)))
-    {
-        let key = to.key(table);
-        let picked = listed(&to.write.columns);
-        let sets = |name: &&String| {
-            let has = |names: &[String]| names.iter().any(|other| same_name(other, name));
-            selects(name)
-                && (picked.is_empty() || has(picked))
-                && !has(&key)
-                && (key.is_empty() || !unchanged(name))
+impl Compiler<'_> {
+    /// The columns that the step's row writers set in the database that it reads.
+    pub(crate) async fn assigned_in_source(
+        &mut self,
+        read: &Read,
+        destinations: &[Destination],
+    ) -> Result<Vec<Assigned>> {
+        let mut assigned = Vec::new();
+        for to in destinations {
+            assigned.extend(self.assignments(&to.statements).await?);
+        }
+        // Aggregates are written once all reading is over.
+        if !self.lookup.has_one_database() || self.step.aggregates() {
+            return Ok(Vec::new());
+        }
+        let select = match read {
+            Read::Table(table) => table.select.as_deref(),
+            _ => None,
         };
-        assigned.extend(
-            table
-                .columns
-                .iter()
-                .map(|column| &column.name)
-                .filter(sets)
-                .map(|name| (table.sql.clone(), name.clone())),
-        );
+        for to in destinations {
+            if let Some(table) = &to.table {
+                assigned.extend(self.assigned_by(to, table, select));
+            }
+        }
+        Ok(assigned)
     }
-    let job = &run.file.job;
-    let same_database = sessions
-        .source
-        .as_ref()
-        .is_some_and(|source| source.address().url == target.address().url)
-        || job.source(step) == job.target(step);
-    Ok(if same_database && !step.aggregates() {
+
+    fn assigned_by(
+        &self,
+        to: &Destination,
+        table: &Table,
+        select: Option<&[String]>,
+    ) -> Vec<Assigned> {
+        let selects = |test: &dyn Fn(&str) -> bool| {
+            select.is_none_or(|items| items.iter().any(|item| item == "*" || test(item)))
+        };
+        let is_in_rows = |name: &str| {
+            selects(&|item| {
+                let last_word = item.rsplit([' ', '.']).next().unwrap_or_default();
+                same_name(last_word.trim_matches(['"', '`']), name)
+            })
+        };
+        let is_as_it_was_read = |name: &str| {
+            !self.step.has_free_columns()
+                && !added_columns(self.step).any(|added| same_name(added, name))
+                && selects(&|item| same_name(item, name))
+        };
+        let key = to.key();
+        let mut assigned = Vec::new();
+        for name in table.columns.iter().map(|column| &column.name) {
+            let is_among = |names: &[String]| names.iter().any(|other| same_name(other, name));
+            let is_written =
+                is_in_rows(name) && (to.write.columns.is_empty() || is_among(&to.write.columns));
+            let stays = is_among(&key) || !key.is_empty() && is_as_it_was_read(name);
+            if is_written && !stays {
+                assigned.push(Assigned {
+                    table: table.sql.clone(),
+                    column: name.clone(),
+                });
+            }
+        }
         assigned
-    } else {
-        Vec::new()
-    })
+    }
 }

@@ -1,166 +1,175 @@
-//! The protocol that every owner of a partition follows, in a worker or in a merge:
-//! evict, fence, confirm; then chunks, each one transaction with its checkpoint.
+//! The protocol that every owner of a partition follows, in every phase:
+//! evict, fence and confirm; then chunks, each one transaction with its checkpoint.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::database::{Database, ledger};
+use partwise_base::retry::Record;
+use partwise_base::{Class, Code, Error, Notice, Result, bail, error, failpoint};
+use partwise_job::Step;
+use partwise_plan::{Cursor, Phase};
+use partwise_sql::{Database, Edge};
+use tokio::time::Instant;
+
 use crate::events::Listeners;
 use crate::heartbeat::Lease;
-use crate::job::Step;
-use crate::progress::{Checkpoint, Counts, Position, Reject, Scope};
-use crate::store::{Claim, Ending, Held, Run, Store};
-use crate::{Class, Error, Result, bail, failpoint};
+use crate::ledger::{Session, StepLedger};
+use crate::store::{Ending, Finished, Held, NewBlob, Run, Store};
+use crate::{Checkpoint, Counts, Keeper, PartitionState, Reject, Split};
 
-const OUTAGE_REST: Duration = Duration::from_millis(500);
-
-pub struct Tenure {
-    pub ticket: Lease,
-    pub run: Arc<Run>,
-    pub position: usize,
+/// Partitions of one step that a slot has taken together. One of them is in hand at a time.
+pub struct Claim {
+    lease: Lease,
+    run: Arc<Run>,
+    position: usize,
+    plan_id: String,
     listeners: Listeners,
-    /// The database that holds the ledger. Without one, checkpoints are kept in the store.
+    /// The database that the step writes to.
     pub target: Option<Database>,
-    /// The partition in hand.
-    pub held: Held,
-    /// Its counts with the open chunk's.
+    held: Held,
+    /// The counts of the partition in hand, with those of its open chunk.
     pub counts: Counts,
-    waiting: VecDeque<Held>,
+    /// What the open chunk has saved to the store: how many blobs, and which rejects.
+    open_blobs: i64,
+    open_rejects: Vec<(String, String)>,
     began: Instant,
-    finished: Vec<(Held, Instant, Instant)>,
-    rejects: Vec<(String, String)>,
+    waiting: VecDeque<Held>,
+    finished: Vec<Finished>,
+    /// How many partitions the store granted.
+    granted: usize,
+    has_ended_cleanly: bool,
 }
 
-/// Shuts earlier owners out of partitions, and reads the checkpoints that they really reached.
-/// Partitions that a later attempt has taken meanwhile are dropped.
-pub async fn take_over(target: &mut Database, run: &Run, parts: &mut Vec<Held>) -> Result<()> {
-    let Some(step) = parts.first().map(|held| held.step) else {
-        return Ok(());
-    };
-    for token in stale_tokens(&*parts) {
-        target.evict(&token).await?;
-    }
-    let attempts: Vec<_> = parts.iter().map(|held| (held.part, held.attempt)).collect();
-    let mut checkpoints = ledger::fence(target, run, step, &attempts).await?;
-    parts.retain(|held| checkpoints.contains_key(&held.part));
-    for held in parts {
-        let checkpoint = checkpoints.remove(&held.part).unwrap_or_default();
-        if checkpoint.sequence < held.checkpoint.sequence {
-            bail!(
-                Permanent,
-                "{} in database {} is behind the state store. Was the database restored or replaced? \
-                 Check what it holds, then start over with --fresh",
-                ledger::TABLE,
-                target.address().name
-            );
-        }
-        held.checkpoint = checkpoint;
-    }
-    Ok(())
+/// How a claim that had no error ends.
+pub enum Parting {
+    /// What is left may be taken again at once.
+    Plain,
+    /// What is left would only wait for this, so no slot takes it for a while.
+    Parked(String),
 }
 
-pub fn stale_tokens<'a>(
-    parts: impl IntoIterator<Item = &'a Held>,
-) -> std::collections::BTreeSet<String> {
-    parts
-        .into_iter()
-        .flat_map(|held| held.stale.clone())
-        .collect()
-}
-
-impl Tenure {
-    /// The claim must hold a partition.
+impl Claim {
+    /// `parts` is not empty. `position` is the step's place in the job.
     pub fn new(
-        ticket: Lease,
-        claim: Claim,
+        lease: Lease,
+        parts: Vec<Held>,
         run: Arc<Run>,
         position: usize,
+        plan_id: String,
         listeners: Listeners,
     ) -> Self {
-        let held = claim.parts[0].clone();
-        let waiting = claim.parts.into();
-        let began = Instant::now();
         Self {
-            ticket,
+            lease,
             run,
             position,
+            plan_id,
             listeners,
             target: None,
-            held,
+            held: parts[0].clone(),
             counts: Counts::default(),
-            waiting,
-            began,
-            finished: vec![],
-            rejects: vec![],
+            open_blobs: 0,
+            open_rejects: Vec::new(),
+            began: Instant::now(),
+            granted: parts.len(),
+            has_ended_cleanly: false,
+            waiting: parts.into(),
+            finished: Vec::new(),
         }
+    }
+
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    pub fn notice(&self) -> &Notice {
+        &self.lease.notice
     }
 
     pub fn store(&self) -> &Store {
-        &self.ticket.heartbeat.store
+        &self.lease.heartbeat.store
+    }
+
+    pub fn run(&self) -> &Arc<Run> {
+        &self.run
     }
 
     pub fn step(&self) -> &Step {
-        &self.run.file.job.steps[self.position]
+        self.run.job.step(self.position)
     }
 
-    pub fn waiting(&self) -> impl Iterator<Item = &Held> {
-        self.waiting.iter()
+    /// The partition in hand, as of its last commit.
+    pub fn held(&self) -> &Held {
+        &self.held
     }
 
     pub fn target(&mut self) -> Result<&mut Database> {
-        self.target
-            .as_mut()
-            .ok_or_else(|| crate::error!(Permanent, "the step has no target database"))
+        self.target.as_mut().ok_or_else(no_target)
     }
 
-    pub async fn fence(&mut self) -> Result<()> {
+    fn ledger(&mut self) -> Result<StepLedger<'_>> {
+        let target = self.target.as_mut().ok_or_else(no_target)?;
+        let name = &self.run.job.step(self.position).name;
+        Ok(StepLedger {
+            target,
+            run: &self.run,
+            step: self.held.step,
+            name,
+        })
+    }
+
+    /// Makes this claim the only one that can commit, and finds out where the last one stopped.
+    pub async fn take_over(&mut self, source: Option<&mut Database>) -> Result<()> {
         let mut parts = Vec::from(std::mem::take(&mut self.waiting));
-        if let Some(target) = &mut self.target {
-            target.label(&self.ticket.token).await?;
+        let sessions = [
+            (Session::Source, source),
+            (Session::Target, self.target.as_mut()),
+        ];
+        for (session, database) in sessions {
+            let Some(database) = database else { continue };
+            // The label comes first: this very session may have served an earlier claim.
+            database.label(&session.label(&self.lease.token)).await?;
+            session.evict_earlier(database, &parts).await?;
+        }
+        if self.target.is_some() {
             failpoint::reach("before-fence")?;
-            take_over(target, &self.run, &mut parts).await?;
+            if self.held.keeper == Keeper::Ledger {
+                let plan_id = self.plan_id.clone();
+                parts = self.ledger()?.fence(&plan_id, parts).await?;
+            }
             failpoint::reach("after-fence")?;
-            // After the fence, never before: a worker that slept past the ledger's clean-up has just
-            // made its row anew, and would start again from nothing.
+            // After the fence, never before. A worker that slept past its successor's whole run has
+            // just made its ledger row anew, and would start again from nothing.
             let confirmed = self
-                .ticket
-                .heartbeat
-                .store
-                .confirm(self.held.step, &self.ticket.token)
+                .store()
+                .confirm(self.held.step, &self.lease.token)
                 .await?;
             parts.retain(|held| confirmed.contains(&held.part));
-            // A replay may come after the ledger's clean-up.
-            if parts
-                .iter()
-                .any(|held| !matches!(held.scope, Scope::Replay(_)))
-            {
-                ledger::check_mark(target, &self.run, self.held.step).await?;
-            }
+            self.ledger()?.check_open(&parts).await?;
             if parts.iter().any(|held| held.last_error.is_some()) {
-                target.expect_a_lock();
+                self.target()?.expect_a_lock();
             }
         }
-        for held in parts.iter_mut().filter(|held| held.attempt > 1) {
-            if held.checkpoint.sequence > held.tried_from {
-                held.failures = 0;
-                held.tried_from = held.checkpoint.sequence;
+        for held in &mut parts {
+            if held.attempt > 1 || held.checkpoint.sequence > 0 {
+                self.store().adopt(held).await?;
             }
-            self.store().adopt(held).await?;
         }
         self.waiting = parts.into();
         failpoint::reach("after-confirm")
     }
 
-    /// Takes the next partition in hand. False when there is none.
-    pub fn advance(&mut self) -> Result<bool> {
+    /// Takes the next partition in hand, if there is one.
+    pub fn next_partition(&mut self) -> Result<Option<&Held>> {
         let Some(held) = self.waiting.pop_front() else {
-            return Ok(false);
+            return Ok(None);
         };
         self.counts = held.checkpoint.counts;
         self.began = Instant::now();
         self.held = held;
-        if self.held.failures >= self.step().attempts() && !self.is_done() {
+        // An owner that died could not count its own failure against the limit.
+        let is_done = self.held.checkpoint.cursor == Cursor::Done;
+        if self.held.failures >= self.step().retry.attempts && !is_done {
             let cause = self.held.last_error.as_deref().unwrap_or("it was cut off");
             bail!(
                 Permanent,
@@ -168,46 +177,43 @@ impl Tenure {
                 self.held.failures
             );
         }
-        Ok(true)
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.held.checkpoint.position == Position::Done
-    }
-
-    /// How many more rejects this partition could have, were it the only one.
-    pub fn spare(&self) -> usize {
-        (self.skip_limit() - self.counts.rejected).max(0) as usize
+        Ok(Some(&self.held))
     }
 
     /// A replay's rows were allowed for when they were first set aside.
     fn skip_limit(&self) -> i64 {
-        if matches!(self.held.scope, Scope::Replay(_)) {
+        if self.held.scope.is_replay() {
             i64::MAX
         } else {
             self.step().skip_limit.into()
         }
     }
 
-    pub async fn reject(&mut self, rejects: Vec<Reject>) -> Result<()> {
+    /// How many more rejects this partition could have, were it the only one.
+    pub fn spare_rejects(&self) -> usize {
+        (self.skip_limit() - self.counts.rejected).max(0) as usize
+    }
+
+    /// They count once the open chunk commits.
+    pub async fn save_rejects(&mut self, rejects: Vec<Reject>) -> Result<()> {
         if rejects.is_empty() {
             return Ok(());
         }
-        if let Some(room) = self
+        let limit = self.skip_limit();
+        let room = self
             .store()
-            .save_rejects(&self.held, &rejects, self.skip_limit())
-            .await?
-        {
-            let Reject { place, cause, .. } = &rejects[room.min(rejects.len() - 1)];
+            .save_rejects(&self.held, &rejects, limit)
+            .await?;
+        if let Some(Reject { place, cause, .. }) = rejects.get(room) {
             let place = if place.is_empty() { "a row" } else { place };
-            let limit = self.skip_limit();
             bail!(
-                Permanent,
-                "{place}: {cause}. That is more bad rows than skip_limit = {limit}; mend it or raise the limit, and run again"
+                Permanent[SkipLimit],
+                "{place}: {cause}. That is more bad rows than skip_limit = {limit}; mend it or \
+                 raise the limit, and run again"
             );
         }
         self.counts.rejected += rejects.len() as i64;
-        self.rejects.extend(
+        self.open_rejects.extend(
             rejects
                 .into_iter()
                 .map(|reject| (reject.place, reject.cause)),
@@ -215,31 +221,43 @@ impl Tenure {
         failpoint::reach("after-rejects")
     }
 
-    /// Ends a chunk. After any error its outcome is unknown, and only a new claim can tell.
-    pub async fn commit(&mut self, position: Position) -> Result<()> {
-        let next = Checkpoint {
-            sequence: self.held.checkpoint.sequence + 1,
-            position,
+    /// It counts once the open chunk commits.
+    pub async fn save_blob(&mut self, blob: &NewBlob) -> Result<()> {
+        self.store().save_blob(&self.held, blob).await?;
+        self.open_blobs += 1;
+        failpoint::reach("after-blob")
+    }
+
+    /// Whether anything has been saved that only a commit can make count.
+    pub fn has_open_blobs(&self) -> bool {
+        self.open_blobs > 0
+    }
+
+    fn next_checkpoint(&self, cursor: Cursor) -> Checkpoint {
+        let last = &self.held.checkpoint;
+        Checkpoint {
+            sequence: last.sequence + 1,
+            cursor,
             counts: self.counts,
-        };
+            blobs: last.blobs + self.open_blobs,
+            plan: Some((self.plan_id.clone(), self.held.scope.digest())),
+            splits: last.splits.clone(),
+        }
+    }
+
+    /// Ends a chunk. After any error its outcome is unknown, and only a new claim can tell.
+    pub async fn commit(&mut self, cursor: Cursor) -> Result<()> {
+        let next = self.next_checkpoint(cursor);
         failpoint::reach("before-checkpoint")?;
-        match &mut self.target {
-            Some(target) => {
-                ledger::commit(
-                    target,
-                    &self.run,
-                    self.held.step,
-                    (self.held.part, self.held.attempt),
-                    &next,
-                )
-                .await?
-            }
-            None => self.store().checkpoint(&self.held, &next).await?,
+        match self.held.keeper {
+            Keeper::Ledger => self.commit_to_ledger(&next).await?,
+            Keeper::Store => self.store().commit_checkpoint(&self.held, &next).await?,
         }
         failpoint::reach("after-commit")?;
         self.held.checkpoint = next;
         self.held.failures = 0;
-        for (place, cause) in std::mem::take(&mut self.rejects) {
+        self.open_blobs = 0;
+        for (place, cause) in std::mem::take(&mut self.open_rejects) {
             self.listeners
                 .reject(self.run.id, &self.step().name, &place, &cause)
                 .await;
@@ -247,98 +265,158 @@ impl Tenure {
         Ok(())
     }
 
-    /// The partition in hand is done. The store hears of it when the tenure ends.
-    pub fn finish(&mut self) {
-        self.finished
-            .push((self.held.clone(), self.began, Instant::now()));
+    async fn commit_to_ledger(&mut self, next: &Checkpoint) -> Result<()> {
+        let target = self.target.as_mut().ok_or_else(no_target)?;
+        let name = &self.run.job.step(self.position).name;
+        let mut ledger = StepLedger {
+            target,
+            run: &self.run,
+            step: self.held.step,
+            name,
+        };
+        ledger.commit(&self.held, next).await
     }
 
-    /// Records how the work ended and hands back the rest. Returns how many partitions completed.
-    pub async fn end(&mut self, outcome: Result<()>) -> Result<usize> {
-        let ago = |time: &Instant| time.elapsed().as_millis() as u64;
-        let finished: Vec<_> = self
-            .finished
-            .iter()
-            .map(|(held, began, ended)| (held.clone(), ago(began), ago(ended)))
-            .collect();
+    /// Between two chunks: gives the keys after an edge to a new partition, if a slot is idle.
+    pub async fn split(&mut self, at: Edge) -> Result<()> {
+        failpoint::reach("before-split")?;
+        let Some(highest) = self.store().take_idle_slot(self.held.step).await? else {
+            return Ok(());
+        };
+        let mut child = None;
+        if self.held.keeper == Keeper::Ledger {
+            // The ledger hears first. If only the store knew of the split and then lost it, this
+            // partition would do the child's rows again.
+            let number = self.ledger()?.reserve_number(highest).await?;
+            let mut next = self.next_checkpoint(self.held.checkpoint.cursor.clone());
+            next.splits.push(Split {
+                at: at.clone(),
+                child: number,
+            });
+            self.commit_to_ledger(&next).await?;
+            self.held.checkpoint = next;
+            child = Some(number);
+            failpoint::reach("while-splitting")?;
+        }
+        let store = self.store().clone();
+        store.record_split(&mut self.held, &at, child).await?;
+        failpoint::reach("after-split")
+    }
+
+    /// The partition in hand is done. The store hears of it when the claim ends.
+    pub fn finish_partition(&mut self) {
+        self.finished.push(Finished {
+            held: self.held.clone(),
+            began: self.began,
+            ended: Instant::now(),
+        });
+    }
+
+    /// Records how the work ended, and hands back the rest. Returns how many partitions completed.
+    pub async fn end(&mut self, outcome: Result<Parting>) -> Result<usize> {
         if outcome.is_err() {
             // Closing the session rolls its chunk back.
             self.target = None;
         }
         failpoint::reach("before-complete")?;
-        self.store().complete(&finished).await?;
+        let completed = self.store().complete(&self.finished).await?;
         failpoint::reach("after-complete")?;
-        for (held, ..) in &finished {
+        for &part in &completed {
             self.listeners
-                .partition(self.run.id, &self.step().name, held.part, "completed")
+                .partition(
+                    self.run.id,
+                    &self.step().name,
+                    part,
+                    PartitionState::Completed,
+                )
                 .await;
         }
+        let process = &self.lease.heartbeat.process.id;
         match outcome {
-            Err(error) if error.class != Class::Superseded => self.settle(error).await?,
-            Ok(()) if self.waiting.is_empty() && self.is_done() => return Ok(finished.len()),
-            _ => {}
+            Ok(parting) if completed.len() == self.finished.len() => {
+                if completed.len() < self.granted {
+                    self.part(parting).await?;
+                }
+                self.has_ended_cleanly = true;
+            }
+            Err(error) if error.class != Class::Superseded => {
+                self.retry_or_fail(error).await?;
+                self.store().release(process, &self.lease.token).await?;
+            }
+            _ => self.store().release(process, &self.lease.token).await?,
         }
-        self.store()
-            .hand_back(&self.ticket.heartbeat.process.id, &self.ticket.token)
-            .await?;
-        Ok(finished.len())
+        Ok(completed.len())
     }
 
-    /// The one place that decides between trying again and failing.
-    async fn settle(&self, error: Error) -> Result<()> {
-        let step = self.step();
-        let held = &self.held;
-        let mut cause = error.message.clone();
-        let failures = held.failures + i64::from(error.class == Class::Transient);
-        let jitter = Duration::from_millis((held.part * 37 + held.attempt * 61) as u64 % 200);
-        let retry_after = match error.class {
-            Class::Outage => {
-                let lasted = self
-                    .store()
-                    .note_outage(
-                        held.step,
-                        &format!("an outage to end: {cause}"),
-                        OUTAGE_REST,
-                    )
-                    .await?;
-                if lasted >= step.retry_for() {
-                    cause = error.waited_out(step.retry_for()).message;
-                }
-                (lasted < step.retry_for()).then_some(Duration::ZERO)
-            }
-            Class::Contention => Some(Duration::from_millis(50 << held.attempt.min(4)) + jitter),
-            Class::Transient if failures < step.attempts() => {
-                Some(Duration::from_millis(125 << failures.min(8)) + jitter)
-            }
-            _ => None,
-        };
-        let run = self.run.id;
-        let partition = held.part;
-        let attempt = held.attempt;
-        let Some(after) = retry_after else {
-            tracing::error!(run, step = step.name, partition, attempt, "failed: {cause}");
-            self.store().give_up(held, Ending::Fail(&cause)).await?;
-            self.listeners
-                .partition(run, &step.name, partition, "failed")
-                .await;
-            return Ok(());
-        };
-        tracing::info!(
-            run,
-            step = step.name,
-            partition,
-            attempt,
-            "will try again: {cause}"
-        );
-        self.store()
-            .give_up(
-                held,
-                Ending::Retry {
-                    cause: &cause,
-                    failures,
-                    after,
-                },
-            )
-            .await
+    /// If so, no later owner will end this claim's sessions, and they can serve the next.
+    pub fn has_ended_cleanly(&self) -> bool {
+        self.has_ended_cleanly
     }
+
+    /// Hands back between two chunks, when no transaction is open and the sessions can stay.
+    async fn part(&self, parting: Parting) -> Result<()> {
+        let store = self.store();
+        failpoint::reach("before-hand-back")?;
+        let is_in_hand = self
+            .finished
+            .last()
+            .is_none_or(|last| last.held.part != self.held.part);
+        if is_in_hand && self.held.checkpoint.plan.is_some() {
+            store.show_progress(&self.held, 0).await?;
+        }
+        if let Parting::Parked(reason) = parting {
+            store.park(self.held.step, &reason).await?;
+        }
+        store
+            .hand_back(&self.lease.heartbeat.process.id, &self.lease.token)
+            .await?;
+        failpoint::reach("after-hand-back")
+    }
+
+    async fn retry_or_fail(&self, error: Error) -> Result<()> {
+        let held = &self.held;
+        let mut record = Record {
+            tries: held.try_number(),
+            failures: held.failures,
+            outage: Duration::ZERO,
+        };
+        match error.class {
+            Class::Transient => record.failures += 1,
+            Class::Outage => record.outage = self.store().note_outage(held.step, &error).await?,
+            _ if error.code == Code::Deadlock => self.store().note_deadlock(held.step).await?,
+            _ => {}
+        }
+        let run = self.run.id.0;
+        let step = &self.step().name;
+        let partition = held.part.0;
+        let attempt = held.try_number();
+        match self.step().retry.judge(&error, record) {
+            Ok(pause) => {
+                tracing::info!(run, step, partition, attempt, "will try again: {error}");
+                // Or two chunks that were in each other's way would meet again.
+                let jitter = Duration::from_millis((partition * 37 + attempt * 61) as u64 % 200);
+                let ending = Ending::Retry {
+                    failures: record.failures,
+                    after: pause + jitter,
+                };
+                self.store().give_up(held, &error, ending).await
+            }
+            Err(failure) => {
+                tracing::error!(run, step, partition, attempt, "failed: {failure}");
+                self.store().give_up(held, &failure, Ending::Fail).await?;
+                self.listeners
+                    .partition(self.run.id, step, held.part, PartitionState::Failed)
+                    .await;
+                Ok(())
+            }
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.held.phase
+    }
+}
+
+fn no_target() -> Error {
+    error!(Permanent, "the step has no target database")
 }

@@ -3,6 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use crate::{PartitionId, PartitionState, RunId, RunState, StepState};
+
 /// Something that happened in this process. A crash may lose an event; the store is the record.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -64,35 +66,41 @@ impl Listeners {
         let _ = tokio::task::spawn_blocking(tell_all).await;
     }
 
-    pub async fn run(&self, run: i64, job: &str, state: &str) {
+    pub async fn run(&self, RunId(run): RunId, job: &str, state: RunState) {
         self.tell(|| Event::Run {
             run,
             job: job.into(),
-            state: state.into(),
+            state: state.to_string(),
         })
         .await;
     }
 
-    pub async fn step(&self, run: i64, step: &str, state: &str) {
+    pub async fn step(&self, RunId(run): RunId, step: &str, state: StepState) {
         self.tell(|| Event::Step {
             run,
             step: step.into(),
-            state: state.into(),
+            state: state.to_string(),
         })
         .await;
     }
 
-    pub async fn partition(&self, run: i64, step: &str, partition: i64, state: &str) {
+    pub async fn partition(
+        &self,
+        RunId(run): RunId,
+        step: &str,
+        PartitionId(partition): PartitionId,
+        state: PartitionState,
+    ) {
         self.tell(|| Event::Partition {
             run,
             step: step.into(),
             partition,
-            state: state.into(),
+            state: state.to_string(),
         })
         .await;
     }
 
-    pub async fn reject(&self, run: i64, step: &str, place: &str, cause: &str) {
+    pub async fn reject(&self, RunId(run): RunId, step: &str, place: &str, cause: &str) {
         self.tell(|| Event::Reject {
             run,
             step: step.into(),

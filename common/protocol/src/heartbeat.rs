@@ -1,14 +1,18 @@
 //! A process's one heartbeat, and the claims that it keeps alive.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use partwise_base::{Error, Notice, Result, failpoint, lock};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::Result;
-use crate::database::Notice;
-use crate::store::{Claim, Process, Store};
+use crate::store::{Held, Process, Store, Wanted};
+use crate::{ProcessId, Role, Token};
+
+/// A store that has kept a heartbeat waiting for this long is out of reach.
+const SILENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 struct Entry {
@@ -19,13 +23,10 @@ struct Entry {
     lost: CancellationToken,
 }
 
-/// A store that has kept a heartbeat waiting for this long is out of reach.
-const SILENCE: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy)]
 struct Pulse {
     answered: Instant,
-    failing: bool,
+    /// Why the last beat failed, if it did.
+    failure: Option<Error>,
     /// When the store last came back, from an outage or a stall.
     gap_ended: Option<Instant>,
 }
@@ -35,16 +36,16 @@ pub struct Heartbeat {
     pub process: Process,
     /// What keeps the whole process from working, such as the broker.
     pub trouble: Notice,
-    claims: Mutex<HashMap<String, Entry>>,
+    claims: Mutex<BTreeMap<Token, Entry>>,
     pulse: Mutex<Pulse>,
     left: CancellationToken,
     _lock: Option<std::fs::File>,
 }
 
-/// Keeps a claim alive. Once it is dropped, the heartbeat hands back whatever is left of the claim.
+/// Keeps a claim alive. Once it is dropped, the heartbeat releases whatever is left of the claim.
 pub struct Lease {
     pub heartbeat: Arc<Heartbeat>,
-    pub token: String,
+    pub token: Token,
     pub notice: Notice,
     /// Fires when the store has given the claim to someone else.
     pub lost: CancellationToken,
@@ -52,23 +53,19 @@ pub struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.heartbeat.claims().remove(&self.token);
+        lock(&self.heartbeat.claims).remove(&self.token);
     }
 }
 
 impl Heartbeat {
     pub async fn join(
         store: Store,
-        role: &'static str,
+        role: Role,
         slots: usize,
         lease: Duration,
     ) -> Result<Arc<Self>> {
-        let id = uuid::Uuid::new_v4().to_string();
-        let name = format!(
-            "{}:{}",
-            rustix::system::uname().nodename().to_string_lossy(),
-            std::process::id()
-        );
+        let id = ProcessId(store.env().random_id().to_string());
+        let name = store.env().process_name();
         let heartbeat = Arc::new(Self {
             _lock: store.hold_lock(&id)?,
             process: Process {
@@ -83,153 +80,137 @@ impl Heartbeat {
             claims: Mutex::default(),
             pulse: Mutex::new(Pulse {
                 answered: Instant::now(),
-                failing: false,
+                failure: None,
                 gap_ended: None,
             }),
             left: CancellationToken::new(),
         });
         heartbeat.beat().await?;
-        tokio::spawn(
-            heartbeat
-                .left
-                .clone()
-                .run_until_cancelled_owned(heartbeat.clone().keep_beating()),
-        );
+        let beating = heartbeat.clone().keep_beating();
+        tokio::spawn(heartbeat.left.clone().run_until_cancelled_owned(beating));
         Ok(heartbeat)
     }
 
-    fn claims(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
-        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn interval(&self) -> Duration {
-        (self.process.lease / 4).min(Duration::from_secs(1))
-    }
-
     async fn keep_beating(self: Arc<Self>) {
+        let interval = (self.process.lease / 4).min(Duration::from_secs(1));
         loop {
-            tokio::time::sleep(self.interval()).await;
-            let beaten = self.beat().await;
-            let now = Instant::now();
-            let mut pulse = self.pulse();
-            match beaten {
-                Err(error) if !pulse.failing => {
+            tokio::time::sleep(interval).await;
+            let outcome = self.beat().await;
+            let mut pulse = lock(&self.pulse);
+            if let Err(error) = outcome {
+                if pulse.failure.is_none() {
                     tracing::warn!("waiting: {error}");
-                    pulse.failing = true;
                 }
-                Err(_) => {}
-                Ok(()) => {
-                    let gap_ended = if self.is_in_a_gap(&pulse) {
-                        Some(now)
-                    } else {
-                        pulse.gap_ended
-                    };
-                    *pulse = Pulse {
-                        answered: now,
-                        failing: false,
-                        gap_ended,
-                    };
-                }
+                pulse.failure = Some(error);
+                continue;
             }
+            if self.is_in_a_gap(&pulse) {
+                pulse.gap_ended = Some(Instant::now());
+            }
+            pulse.answered = Instant::now();
+            pulse.failure = None;
         }
     }
 
     async fn beat(&self) -> Result<()> {
-        let before = self.claims().clone();
+        // Taken first, since a claim that is granted during the call is missing from its answer.
+        let before = lock(&self.claims).clone();
+        let trouble = self.trouble.get();
         let credited = self
             .store
-            .heartbeat(&self.process, self.trouble.get().as_deref())
+            .heartbeat(&self.process, trouble.as_deref())
             .await?;
         for (token, entry) in before.into_iter().filter(|(_, entry)| entry.granted) {
             let notice = entry.notice.get();
             if !credited.contains(&token) {
-                crate::failpoint::reach("before-telling-of-loss")?;
+                failpoint::reach("before-telling-of-loss")?;
                 entry.lost.cancel();
             } else if notice != entry.shown {
                 self.store
                     .show_waiting(&self.process.id, &token, notice.as_deref())
                     .await?;
-                self.claims()
+                lock(&self.claims)
                     .entry(token)
                     .and_modify(|entry| entry.shown = notice);
             }
         }
-        // A claim whose reply was lost, or whose end could not be recorded, has no ticket.
+        // A claim whose reply was lost, or whose end could not be recorded, has no lease.
         for token in credited {
-            if !self.claims().contains_key(&token) {
-                self.store.hand_back(&self.process.id, &token).await?;
+            if !lock(&self.claims).contains_key(&token) {
+                self.store.release(&self.process.id, &token).await?;
             }
         }
         Ok(())
     }
 
-    fn pulse(&self) -> MutexGuard<'_, Pulse> {
-        self.pulse.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn is_in_a_gap(&self, pulse: &Pulse) -> bool {
-        pulse.failing || pulse.answered.elapsed() > self.process.lease * 3 / 4
+        pulse.failure.is_some() || pulse.answered.elapsed() > self.process.lease * 3 / 4
     }
 
     pub fn reaches_store(&self) -> bool {
-        let pulse = self.pulse();
-        !pulse.failing && pulse.answered.elapsed() < SILENCE
+        let pulse = lock(&self.pulse);
+        pulse.failure.is_none() && pulse.answered.elapsed() < SILENCE
     }
 
-    /// After an outage of the store every lease looks ended, until its holder has had time to renew it.
+    /// Why the store takes no heartbeat, and for how long it has not.
+    pub fn outage(&self) -> Option<(Error, Duration)> {
+        let pulse = lock(&self.pulse);
+        Some((pulse.failure.clone()?, pulse.answered.elapsed()))
+    }
+
+    /// After an outage of the store every lease looks ended, until its holder has renewed it.
     pub fn trusts_leases(&self) -> bool {
-        let pulse = self.pulse();
-        !self.is_in_a_gap(&pulse)
-            && pulse
-                .gap_ended
-                .is_none_or(|time| time.elapsed() > self.process.lease)
+        let pulse = lock(&self.pulse);
+        let others_have_had_time = pulse
+            .gap_ended
+            .is_none_or(|time| time.elapsed() > self.process.lease);
+        !self.is_in_a_gap(&pulse) && others_have_had_time
     }
 
+    /// Takes what the store grants of the partitions that are wanted, if anything.
     pub async fn claim(
         self: &Arc<Self>,
-        step: i64,
-        revision: i64,
-        parts: &[i64],
-    ) -> Result<Option<(Lease, Claim)>> {
-        let token = uuid::Uuid::new_v4().simple().to_string();
-        let ticket = Lease {
+        wanted: &Wanted<'_>,
+    ) -> Result<Option<(Lease, Vec<Held>)>> {
+        let lease = Lease {
             heartbeat: self.clone(),
-            token,
+            token: Token(self.store.env().random_id().simple().to_string()),
             notice: Notice::default(),
             lost: CancellationToken::new(),
         };
+        // Entered before it is granted, or a beat could take it for one whose reply was lost.
         let entry = Entry {
             granted: false,
-            notice: ticket.notice.clone(),
+            notice: lease.notice.clone(),
             shown: None,
-            lost: ticket.lost.clone(),
+            lost: lease.lost.clone(),
         };
-        self.claims().insert(ticket.token.clone(), entry);
-        crate::failpoint::reach("before-claim")?;
-        let claim = self
+        lock(&self.claims).insert(lease.token.clone(), entry);
+        failpoint::reach("before-claim")?;
+        let parts = self
             .store
-            .claim(&self.process, &ticket.token, step, revision, parts)
+            .claim(&self.process, &lease.token, wanted)
             .await?;
-        if claim.parts.is_empty() {
+        if parts.is_empty() {
             return Ok(None);
         }
-        crate::failpoint::reach("after-claim")?;
-        self.claims()
-            .entry(ticket.token.clone())
+        failpoint::reach("after-claim")?;
+        lock(&self.claims)
+            .entry(lease.token.clone())
             .and_modify(|entry| entry.granted = true);
-        Ok(Some((ticket, claim)))
+        Ok(Some((lease, parts)))
     }
 
     pub fn busy(&self) -> usize {
-        self.claims().len()
+        lock(&self.claims).len()
     }
 
-    /// Hands everything back, so that nobody waits for the lease.
+    /// Releases everything, so that nobody waits for the lease.
     pub async fn leave(&self) {
         self.left.cancel();
-        self.claims()
-            .drain()
-            .for_each(|(_, entry)| entry.lost.cancel());
+        for entry in std::mem::take(&mut *lock(&self.claims)).into_values() {
+            entry.lost.cancel();
+        }
         let leaving = async {
             self.beat().await?;
             self.store.leave(&self.process.id).await

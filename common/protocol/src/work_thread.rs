@@ -6,43 +6,36 @@ use futures::FutureExt;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use crate::{Result, error};
+use partwise_base::{Error, Result, error};
 
-/// Starts a thread with a runtime of its own. Dropping the returned future stops the work.
-pub fn spawn<T, F>(
+use crate::env::Env;
+
+/// Starts work now, and returns its result to be awaited. Dropping that stops the work.
+pub fn spawn<T, F, W>(
+    env: &dyn Env,
     name: &str,
-    work: impl FnOnce() -> F + Send + 'static,
-) -> impl Future<Output = Result<T>> + Send + 'static
+    work: W,
+) -> Result<impl Future<Output = Result<T>> + Send + use<T, F, W>>
 where
     T: Send + 'static,
-    F: Future<Output = Result<T>>,
+    F: Future<Output = Result<T>> + 'static,
+    W: FnOnce() -> F + Send + 'static,
 {
     let (mut sender, receiver) = oneshot::channel();
     let span = tracing::Span::current();
-    let started = std::thread::Builder::new()
-        .name(name.into())
-        .spawn(move || {
-            let runtime = match tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-            {
-                Ok(runtime) => runtime,
-                Err(error) => return drop(sender.send(Err(error.into()))),
-            };
-            runtime.block_on(async {
-                tokio::select! {
-                    result = catch_panic(work()).instrument(span) => drop(sender.send(result)),
-                    () = sender.closed() => {}
-                }
-            });
-            runtime.shutdown_background();
-        });
-    async move {
-        started?;
+    let until_dropped = async move || {
+        tokio::select! {
+            biased;
+            () = sender.closed() => {}
+            result = catch_panic(work()).instrument(span) => drop(sender.send(result)),
+        }
+    };
+    env.spawn(name, Box::new(move || until_dropped().boxed_local()))?;
+    Ok(async {
         receiver
             .await
             .map_err(|_| error!(Transient, "a thread ended without a result"))?
-    }
+    })
 }
 
 pub async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -52,7 +45,7 @@ pub async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> 
         .unwrap_or_else(|panic| Err(from_panic(&*panic)))
 }
 
-pub fn from_panic(panic: &(dyn std::any::Any + Send)) -> crate::Error {
+pub fn from_panic(panic: &(dyn std::any::Any + Send)) -> Error {
     let text = panic
         .downcast_ref::<String>()
         .map(String::as_str)

@@ -6,12 +6,12 @@ use std::ops::Range;
 use partwise_data::{Batch, Kind, sortkey};
 
 use super::connection::{Join, Rows};
-use super::{ColumnInfo, Database, Dialect, Table};
-use crate::Result;
+use super::{ColumnInfo, Database, Dialect, Index, Table};
+use partwise_base::Result;
 
 /// Statements sent together. Their replies must fit the socket's buffer while we are still sending.
-pub(super) const STATEMENTS_PER_SEND: usize = 200;
-pub(super) const BYTES_PER_SEND: usize = 512 << 10;
+const STATEMENTS_PER_SEND: usize = 200;
+const BYTES_PER_SEND: usize = 512 << 10;
 
 /// How a new value meets the one that is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,235 +41,220 @@ impl Change {
         (0..self.folds.len()).filter(|&at| self.folds[at] == Fold::Key)
     }
 
-    fn has_unique_key(&self) -> bool {
-        self.table.is_unique_by(
-            &self
-                .keys()
-                .map(|at| self.columns[at].name.clone())
-                .collect::<Vec<_>>(),
-        )
-    }
-
-    /// Whether two chunks at once could each miss a key, and both insert it.
-    pub fn races(&self, dialect: Dialect) -> bool {
-        self.inserts && !self.folds.is_empty() && !self.upserts_natively(dialect)
-    }
-
-    /// Whether the database's own upsert finds rows by exactly our key.
-    fn upserts_natively(&self, dialect: Dialect) -> bool {
-        let key: Vec<&String> = self.keys().map(|at| &self.columns[at].name).collect();
-        let is_key = |index: &super::Index| {
-            index.columns.len() == key.len() && index.columns.iter().all(|c| key.contains(&c))
-        };
-        // MySQL's fires on any unique index. Only an id that it counts up itself never collides.
-        let counts_up = |index: &super::Index| match &index.columns[..] {
-            [id] if index.primary && self.columns.iter().all(|ours| ours.name != *id) => self
-                .table
-                .find(id)
-                .is_some_and(|id| id.has_default && matches!(id.kind, Kind::Int { .. })),
-            _ => false,
-        };
-        let unique = || self.table.indexes.iter().filter(|index| index.unique);
-        let required =
-            |column: &&ColumnInfo| !column.nullable && !column.has_default && !column.generated;
-        // It checks NOT NULL before it looks for the row, even where an update would do.
-        let whole = self
-            .table
-            .columns
-            .iter()
-            .filter(required)
-            .all(|c| self.columns.iter().any(|ours| ours.name == c.name));
-        whole
-            && unique().any(is_key)
-            && !(dialect.is_mysql() && unique().any(|index| !counts_up(index) && !is_key(index)))
-    }
-
-    fn assignments(&self, dialect: Dialect, new: impl Fn(usize, &str) -> String) -> Vec<String> {
-        let assignment = |(at, (column, fold)): (usize, (&ColumnInfo, &Fold))| {
-            let name = dialect.quote(&column.name);
-            let old = if dialect == Dialect::Postgres {
-                format!("old.{name}")
-            } else {
-                name.clone()
-            };
-            let new = new(at, &name);
-            let folded = match (fold, column.kind) {
-                (Fold::Key, _) => return None,
-                (Fold::Replace, _) => return Some(format!("{name} = {new}")),
-                (Fold::Add, Kind::Numeric(_) | Kind::Int { .. }) if dialect == Dialect::Sqlite => {
-                    exact_in_sqlite(&format!("({old} + {new})"), column.kind)
-                }
-                (Fold::Add, _) => format!("{old} + {new}"),
-                (Fold::Min, _) => format!("CASE WHEN {new} < {old} THEN {new} ELSE {old} END"),
-                (Fold::Max, _) => format!("CASE WHEN {new} > {old} THEN {new} ELSE {old} END"),
-            };
-            Some(format!("{name} = COALESCE({folded}, {old}, {new})"))
-        };
-        self.columns
-            .iter()
-            .zip(&self.folds)
-            .enumerate()
-            .filter_map(assignment)
+    fn key_names(&self) -> Vec<String> {
+        self.keys()
+            .map(|at| self.columns[at].name.clone())
             .collect()
     }
 
-    /// The SET list of an UPDATE, which cannot be empty.
-    fn set_list(&self, dialect: Dialect, new: impl Fn(usize, &str) -> String) -> String {
-        let assignments = self.assignments(dialect, &new);
-        let first = dialect.quote(&self.columns[0].name);
-        if assignments.is_empty() {
-            format!("{first} = {}", new(0, &first))
-        } else {
-            assignments.join(", ")
-        }
+    fn fills(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name == name)
     }
 
-    /// Returns the rows that found none to update and were not inserted.
-    pub async fn apply(
+    /// Whether two chunks at once could each miss a key, and both insert it.
+    pub fn races(&self, dialect: &dyn Dialect) -> bool {
+        // No unique index keeps out a second NULL.
+        let may_be_null = self.nulls_match && self.keys().any(|at| self.columns[at].nullable);
+        self.inserts && !self.folds.is_empty() && (may_be_null || !self.upserts_natively(dialect))
+    }
+
+    /// Whether the database's own upsert finds rows by exactly our key.
+    fn upserts_natively(&self, dialect: &dyn Dialect) -> bool {
+        // It checks NOT NULL before it looks for the row, even where an update would do.
+        let mut required = self
+            .table
+            .columns
+            .iter()
+            .filter(|column| column.is_required());
+        if !required.all(|column| self.fills(&column.name)) {
+            return false;
+        }
+        let key = self.key_names();
+        let is_key = |index: &Index| {
+            index.columns.len() == key.len() && index.columns.iter().all(|name| key.contains(name))
+        };
+        let unique = || self.table.indexes.iter().filter(|index| index.unique);
+        let may_fire_on_another = dialect.traits().upserts_on_any_index
+            && unique().any(|index| !is_key(index) && !self.never_collides(index));
+        unique().any(is_key) && !may_fire_on_another
+    }
+
+    /// Whether the index is on an id that the table counts up itself.
+    fn never_collides(&self, index: &Index) -> bool {
+        let [name] = &index.columns[..] else {
+            return false;
+        };
+        let counts_up = |id: &ColumnInfo| id.has_default && matches!(id.kind, Kind::Int { .. });
+        index.primary && !self.fills(name) && self.table.find(name).is_some_and(counts_up)
+    }
+
+    /// `new` gives the SQL for a column's new value, from its position and its quoted name.
+    fn assignments(
         &self,
-        database: &mut Database,
-        batch: &Batch,
-        range: Range<usize>,
-    ) -> Result<Vec<usize>> {
-        let rows = |range| Rows {
+        dialect: &dyn Dialect,
+        new: impl Fn(usize, &str) -> String,
+    ) -> Vec<String> {
+        let mut assignments = Vec::new();
+        for (at, (column, fold)) in self.columns.iter().zip(&self.folds).enumerate() {
+            let name = dialect.quote(&column.name);
+            let old = dialect.existing(&name);
+            let new = new(at, &name);
+            let unless_null = |folded: String| format!("COALESCE({folded}, {old}, {new})");
+            let extreme = |sign| format!("CASE WHEN {new} {sign} {old} THEN {new} ELSE {old} END");
+            let value = match fold {
+                Fold::Key => continue,
+                Fold::Replace => new.clone(),
+                Fold::Add => unless_null(dialect.add(&old, &new, column.kind)),
+                Fold::Min => unless_null(extreme('<')),
+                Fold::Max => unless_null(extreme('>')),
+            };
+            assignments.push(format!("{name} = {value}"));
+        }
+        assignments
+    }
+
+    /// The SET list of an UPDATE, which cannot be empty.
+    fn set_list(&self, dialect: &dyn Dialect, new: impl Fn(usize, &str) -> String) -> String {
+        let assignments = self.assignments(dialect, &new);
+        if !assignments.is_empty() {
+            return assignments.join(", ");
+        }
+        let first = dialect.quote(&self.columns[0].name);
+        format!("{first} = {}", new(0, &first))
+    }
+
+    fn rows<'a>(&'a self, batch: &'a Batch, range: Range<usize>) -> Rows<'a> {
+        Rows {
             table: &self.table,
             columns: &self.columns,
             batch,
             range,
-        };
+        }
+    }
+
+    /// Returns the rows that found none to update and were not inserted.
+    pub async fn apply(&self, database: &mut Database, batch: &Batch) -> Result<Vec<usize>> {
         if self.folds.is_empty() {
-            database.insert(rows(range), "").await?;
+            database
+                .insert(self.rows(batch, 0..batch.len()), "")
+                .await?;
             return Ok(Vec::new());
         }
-        let dialect = database.dialect();
+        let dialect = &*database.dialect();
         let key: Vec<String> = self
-            .keys()
-            .map(|at| dialect.quote(&self.columns[at].name))
+            .key_names()
+            .iter()
+            .map(|name| dialect.quote(name))
             .collect();
         let mut missing = Vec::new();
-        let mut start = range.start;
-        while start < range.end {
-            let (round, has_null) = self.round(batch, start..range.end);
+        let mut start = 0;
+        while start < batch.len() {
+            let round = self.round(batch, start);
+            let has_null_key = self.has_null_key(batch, start);
             start = round.end;
-            if self.inserts && !has_null && self.upserts_natively(dialect) {
+            if self.inserts && !has_null_key && self.upserts_natively(dialect) {
                 let assignments = self.assignments(dialect, |_, name| dialect.proposed(name));
-                database
-                    .insert(rows(round), &dialect.on_conflict(&key, &assignments))
-                    .await?;
+                let ending = dialect.on_conflict(&key, &assignments);
+                database.insert(self.rows(batch, round), &ending).await?;
                 continue;
             }
-            let matching = key
-                .iter()
-                .map(|name| format!("old.{name} = new.{name}"))
-                .collect::<Vec<_>>()
-                .join(" AND ");
-            let set = self.set_list(dialect, |_, name| format!("new.{name}"));
-            let join = Join {
-                set,
-                matching,
-                by_index: self.has_unique_key(),
-            };
-            let at_once = if has_null {
-                None
-            } else {
-                database.update(rows(round.clone()), &join).await?
-            };
-            let not_found = match at_once {
+            let mut not_found = None;
+            if !has_null_key {
+                let join = self.join(dialect, &key);
+                not_found = database
+                    .update(self.rows(batch, round.clone()), &join)
+                    .await?;
+            }
+            let not_found = match not_found {
                 Some(not_found) => not_found,
                 None => self.update_each(database, batch, round).await?,
             };
-            for run in not_found
-                .chunk_by(|a, b| a + 1 == *b)
-                .filter(|_| self.inserts)
-            {
-                database
-                    .insert(rows(run[0]..run[0] + run.len()), "")
-                    .await?;
+            if !self.inserts {
+                missing.extend(not_found);
+                continue;
             }
-            missing.extend(not_found.into_iter().filter(|_| !self.inserts));
+            for adjacent in not_found.chunk_by(|a, b| a + 1 == *b) {
+                let range = adjacent[0]..adjacent[0] + adjacent.len();
+                database.insert(self.rows(batch, range), "").await?;
+            }
         }
         Ok(missing)
     }
 
-    /// The leading rows that one statement can take: no key twice, and NULL keys in all or in none.
-    fn round(&self, batch: &Batch, range: Range<usize>) -> (Range<usize>, bool) {
-        let has_null = |row| {
-            self.nulls_match
-                && (self.keys().next().is_none()
-                    || self.keys().any(|at| batch.columns[at].get(row).is_null()))
-        };
-        let first = has_null(range.start);
-        let mut seen = HashSet::new();
-        let ends = |&row: &usize| {
-            let mut key = Vec::new();
-            // Groups are distinct already.
-            self.keys()
-                .filter(|_| !self.nulls_match)
-                .for_each(|at| sortkey::encode(batch.columns[at].get(row), &mut key));
-            has_null(row) != first || !self.nulls_match && !seen.insert(key)
-        };
-        (
-            range.start..range.clone().find(ends).unwrap_or(range.end),
-            first,
-        )
+    fn join(&self, dialect: &dyn Dialect, key: &[String]) -> Join {
+        let terms: Vec<String> = key
+            .iter()
+            .map(|name| format!("old.{name} = new.{name}"))
+            .collect();
+        Join {
+            set: self.set_list(dialect, |_, name| format!("new.{name}")),
+            matching: terms.join(" AND "),
+            by_index: self.table.is_unique_by(&self.key_names()),
+        }
     }
 
+    /// Whether `=` cannot find a group's row: its key holds a NULL, or it has no key at all.
+    fn has_null_key(&self, batch: &Batch, row: usize) -> bool {
+        let is_null = |at: usize| batch.columns[at].get(row).is_null();
+        self.nulls_match && (self.keys().next().is_none() || self.keys().any(is_null))
+    }
+
+    /// The next rows that one statement can take: no key twice, and NULL keys in all or in none.
+    fn round(&self, batch: &Batch, start: usize) -> Range<usize> {
+        let mut rest = start..batch.len();
+        let end = if self.nulls_match {
+            // Groups are distinct already.
+            let first = self.has_null_key(batch, start);
+            rest.find(|&row| self.has_null_key(batch, row) != first)
+        } else {
+            let mut seen = HashSet::new();
+            rest.find(|&row| {
+                let mut key = Vec::new();
+                for at in self.keys() {
+                    sortkey::encode(batch.columns[at].get(row), &mut key);
+                }
+                !seen.insert(key)
+            })
+        };
+        start..end.unwrap_or(batch.len())
+    }
+
+    /// Returns the rows that found none.
     async fn update_each(
         &self,
         database: &mut Database,
         batch: &Batch,
         range: Range<usize>,
     ) -> Result<Vec<usize>> {
-        let dialect = database.dialect();
-        let alias = if dialect == Dialect::Postgres {
-            " AS old"
-        } else {
-            ""
-        };
+        let dialect = &*database.dialect();
+        let table = format!("{}{}", self.table.sql, dialect.traits().update_alias);
         let mut sql = String::new();
         let mut counts = Vec::new();
         for row in range.clone() {
-            let value = |at: usize, _: &str| dialect.comparand(batch.columns[at].get(row));
-            let term = |at: usize| match (
-                dialect.quote(&self.columns[at].name),
-                batch.columns[at].get(row),
-            ) {
-                (name, cell) if cell.is_null() && self.nulls_match => {
-                    format!(" AND {name} IS NULL")
+            let value = |at: usize| dialect.comparand(batch.columns[at].get(row));
+            let set = self.set_list(dialect, |at, _| value(at));
+            sql += &format!("UPDATE {table} SET {set} WHERE 1 = 1");
+            for at in self.keys() {
+                let name = dialect.quote(&self.columns[at].name);
+                if self.nulls_match && batch.columns[at].get(row).is_null() {
+                    sql += &format!(" AND {name} IS NULL");
+                } else {
+                    sql += &format!(" AND {name} = {}", value(at));
                 }
-                (name, cell) => format!(" AND {name} = {}", dialect.comparand(cell)),
-            };
-            let matching: String = self.keys().map(term).collect();
-            sql += &format!(
-                "UPDATE {}{alias} SET {} WHERE 1 = 1{matching};",
-                self.table.sql,
-                self.set_list(dialect, value)
-            );
-            if row + 1 == range.end
-                || sql.len() > BYTES_PER_SEND
-                || (row + 1).is_multiple_of(STATEMENTS_PER_SEND)
-            {
+            }
+            sql.push(';');
+            if is_time_to_send(&sql, row, &range) {
                 counts.extend(database.execute(&std::mem::take(&mut sql)).await?);
             }
         }
-        Ok(range
-            .zip(counts)
-            .filter(|(_, count)| *count == 0)
-            .map(|(row, _)| row)
-            .collect())
+        let not_found = range.zip(counts).filter(|(_, count)| *count == 0);
+        Ok(not_found.map(|(row, _)| row).collect())
     }
 }
 
-/// SQLite adds decimals, and integers that overflow, as floats, which hold 15 digits.
-fn exact_in_sqlite(sum: &str, kind: Kind) -> String {
-    let limit = if let Kind::Numeric(places) = kind {
-        15 - places.unwrap_or(2) as i32
-    } else {
-        15
-    };
-    // Outside a trigger, a bad JSON path is the one way to fail with words of our own.
-    format!(
-        "CASE WHEN typeof({sum}) <> 'real' THEN {sum} WHEN abs({sum}) < 1e{limit} THEN CAST(printf('%.15g', {sum}) AS REAL) \
-         ELSE json_extract('0', 'a sum has more digits than SQLite can add exactly') END"
-    )
+/// Statements for single rows go out together, up to and with this row's.
+pub(super) fn is_time_to_send(sql: &str, row: usize, rows: &Range<usize>) -> bool {
+    row + 1 == rows.end
+        || sql.len() > BYTES_PER_SEND
+        || (row + 1).is_multiple_of(STATEMENTS_PER_SEND)
 }

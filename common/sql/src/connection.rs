@@ -1,12 +1,12 @@
-//! What a dialect supplies. Paging, the ledger, halving and retry are written once, above it.
+//! What a driver supplies. Paging, the ledger, halving and retry are written once, above it.
 
 use std::ops::Range;
 
 use async_trait::async_trait;
+use partwise_base::{Error, Result, error};
 use partwise_data::{Batch, Value};
 
-use super::{ColumnInfo, Dialect, Table};
-use crate::Result;
+use crate::{ColumnInfo, Dialect, Table};
 
 /// Takes a full batch. The reader clears it afterwards.
 #[async_trait(?Send)]
@@ -42,19 +42,20 @@ pub enum Activity {
 
 #[async_trait(?Send)]
 pub(super) trait Connection {
-    fn dialect(&self) -> Dialect;
-
     /// Runs statements, and returns how many rows each matched.
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>>;
 
     /// For small results of simple types.
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>>;
 
+    /// The first row of a query, and how many it gave. The others are not kept.
+    async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)>;
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>>;
-
     async fn table(&mut self, name: &str) -> Result<Option<Table>>;
-
     async fn table_names(&mut self) -> Result<Vec<Vec<Value>>>;
+    /// Rows that begin with a column's name and its type. Every chunk asks, so it must be cheap.
+    async fn column_types(&mut self, table: &Table) -> Result<Vec<Vec<Value>>>;
+    async fn may_create_tables(&mut self) -> Result<bool>;
 
     /// Hands on each batch as it fills. The last rows stay in the batch.
     async fn scan(
@@ -65,15 +66,15 @@ pub(super) trait Connection {
     ) -> Result<()>;
 
     /// Inserts rows that have been coerced to their columns. `ending` may make it an upsert.
-    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
-        insert_literals(self, rows, ending).await
-    }
+    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()>;
 
     /// Updates rows with distinct keys in one statement, if the dialect can, and returns those that
     /// found no row.
-    async fn update(&mut self, _rows: Rows<'_>, _join: &Join) -> Result<Option<Vec<usize>>> {
-        Ok(None)
-    }
+    async fn update(&mut self, rows: Rows<'_>, join: &Join) -> Result<Option<Vec<usize>>>;
+
+    /// Waits for a lock of this name, and holds it until the open transaction ends.
+    async fn lock(&mut self, name: uuid::Uuid) -> Result<()>;
+    async fn commit(&mut self) -> Result<()>;
 
     /// Marks the session, so that a successor can end it.
     async fn label(&mut self, label: &str) -> Result<()>;
@@ -103,14 +104,28 @@ pub(super) struct Rows<'a> {
     pub range: Range<usize>,
 }
 
-impl Rows<'_> {
-    pub fn names(&self, dialect: Dialect) -> String {
-        self.columns
-            .iter()
-            .map(|column| dialect.quote(&column.name))
-            .collect::<Vec<_>>()
-            .join(", ")
+/// For a failure that is not the server's answer.
+pub(super) fn classify_client_error(cause: sqlx::Error) -> Error {
+    match cause {
+        sqlx::Error::Io(cause) => Error::from_socket(cause),
+        sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed => {
+            error!(Transient, "{cause}").with_source(cause)
+        }
+        _ => error!(Permanent, "{cause}").with_source(cause),
     }
+}
+
+/// Keeps the first of a stream's rows, and counts them all.
+pub(super) async fn first_of<Row>(
+    mut rows: futures::stream::BoxStream<'_, sqlx::Result<Row>>,
+) -> sqlx::Result<(Option<Row>, u64)> {
+    let mut first = None;
+    let mut count = 0;
+    while let Some(row) = futures::TryStreamExt::try_next(&mut rows).await? {
+        first.get_or_insert(row);
+        count += 1;
+    }
+    Ok((first, count))
 }
 
 pub(super) async fn hand_on(batch: &mut Batch, to: &mut dyn Consumer) -> Result<()> {
@@ -119,18 +134,15 @@ pub(super) async fn hand_on(batch: &mut Batch, to: &mut dyn Consumer) -> Result<
     Ok(())
 }
 
-pub(super) async fn insert_literals<C: Connection + ?Sized>(
-    connection: &mut C,
+pub(super) async fn insert_literals(
+    connection: &mut dyn Connection,
+    dialect: &dyn Dialect,
     rows: Rows<'_>,
     ending: &str,
 ) -> Result<()> {
     const STATEMENT_BYTES: usize = 512 << 10;
-    let dialect = connection.dialect();
-    let start = format!(
-        "INSERT INTO {} ({}) VALUES ",
-        rows.table.sql,
-        rows.names(dialect)
-    );
+    let names = dialect.column_list(rows.columns);
+    let start = format!("INSERT INTO {} ({names}) VALUES ", rows.table.sql);
     let mut sql = start.clone();
     for row in rows.range.clone() {
         for (index, cell) in rows.batch.row(row).enumerate() {

@@ -1,15 +1,16 @@
-//! Walks a table by its key. The database does all the comparing.
+//! Reads a table in the order of its key, a page at a time. The database does all the comparing.
 
+use std::sync::Arc;
+
+use partwise_base::Result;
 use partwise_data::{Kind, Value};
 
-use super::{ColumnInfo, Database, Dialect, Select};
-use crate::progress::{Edge, Range};
-use crate::{Result, error};
+use crate::{ColumnInfo, Database, Dialect, Edge, Range, Select};
 
 /// Rows in the order of a key.
 #[derive(Clone, Debug)]
 pub struct Keyset {
-    pub dialect: Dialect,
+    pub dialect: Arc<dyn Dialect>,
     /// A table, or a query with an alias.
     pub from: String,
     pub filter: Option<String>,
@@ -20,18 +21,32 @@ pub struct Keyset {
     pub primary: Vec<ColumnInfo>,
     pub indexed: bool,
     pub unique: bool,
+    /// Whether integer keys are so even that a width can stand for a count.
+    pub dense: bool,
 }
 
-pub struct Chunk {
+/// The rows of one chunk.
+pub struct Page {
     pub range: Range,
-    pub last: bool,
+    /// Where the next page starts, unless this is the last.
+    pub next: Option<Edge>,
     /// At most this many rows, unless a tie or an insert adds some.
     pub rows: u64,
 }
 
+impl Page {
+    pub fn last(range: &Range, rows: u64) -> Self {
+        Self {
+            range: range.clone(),
+            next: None,
+            rows,
+        }
+    }
+}
+
 impl Keyset {
     /// One column of distinct integers, where arithmetic can stand in for a look at the index.
-    pub fn counts_up(&self) -> bool {
+    fn counts_up(&self) -> bool {
         self.unique && matches!(&self.key[..], [only] if matches!(only.kind, Kind::Int { .. }))
     }
 
@@ -43,7 +58,7 @@ impl Keyset {
         }
     }
 
-    /// Whether a chunk's end can be found without a scan.
+    /// Whether a page's end can be found without a scan.
     pub fn pages(&self, range: &Range) -> bool {
         if range.nulls {
             !self.primary.is_empty()
@@ -52,60 +67,39 @@ impl Keyset {
         }
     }
 
-    pub fn list(&self, columns: &[ColumnInfo], direction: &str) -> String {
-        columns
-            .iter()
-            .map(|column| self.dialect.quote(&column.name) + direction)
-            .collect::<Vec<_>>()
-            .join(", ")
-    }
-
     /// The key's columns as they are stored, which is what an edge must hold.
     pub fn items(&self, columns: &[ColumnInfo]) -> Vec<(String, ColumnInfo)> {
         let item = |column: &ColumnInfo| {
-            let kind = if self.dialect == Dialect::Sqlite {
-                Kind::Any
-            } else {
-                column.kind
-            };
-            (
-                self.dialect.quote(&column.name),
-                ColumnInfo {
-                    kind,
-                    ..column.clone()
-                },
-            )
+            let mut stored = column.clone();
+            if self.dialect.traits().has_loose_types {
+                stored.kind = Kind::Any;
+            }
+            (self.dialect.quote(&column.name), stored)
         };
         columns.iter().map(item).collect()
     }
 
+    /// SQL that is true for the rows of a range.
     pub fn condition(&self, range: &Range, alias: Option<&str>) -> String {
         let prefix = alias.map_or(String::new(), |alias| format!("{alias}."));
         let name = |column: &ColumnInfo| format!("{prefix}{}", self.dialect.quote(&column.name));
         let nullable = self.key.iter().filter(|column| column.nullable).map(name);
-        let mut terms: Vec<String> = match range.nulls {
-            true => vec![
-                nullable
-                    .map(|name| name + " IS NULL")
-                    .chain(["1 = 0".into()])
-                    .collect::<Vec<_>>()
-                    .join(" OR "),
-            ],
-            false => nullable.map(|name| name + " IS NOT NULL").collect(),
-        };
+        let mut terms = Vec::new();
+        if range.nulls {
+            let any_null: String = nullable.map(|name| name + " IS NULL OR ").collect();
+            terms.push(any_null + "1 = 0");
+        } else {
+            terms.extend(nullable.map(|name| name + " IS NOT NULL"));
+        }
         let names: Vec<String> = self.order_of(range).iter().map(name).collect();
-        terms.extend(
-            range
-                .from
-                .iter()
-                .map(|edge| self.compare(&names, &edge.values, ">", !edge.after)),
-        );
-        terms.extend(
-            range
-                .to
-                .iter()
-                .map(|edge| self.compare(&names, &edge.values, "<", edge.after)),
-        );
+        if let Some(edge) = &range.from {
+            let operator = if edge.after { ">" } else { ">=" };
+            terms.push(self.compare(&names, operator, &edge.values));
+        }
+        if let Some(edge) = &range.to {
+            let operator = if edge.after { "<=" } else { "<" };
+            terms.push(self.compare(&names, operator, &edge.values));
+        }
         terms.extend(self.filter.clone());
         if terms.is_empty() {
             "(1 = 1)".into()
@@ -114,32 +108,43 @@ impl Keyset {
         }
     }
 
-    fn compare(&self, names: &[String], values: &[Value], sign: &str, or_equal: bool) -> String {
+    fn compare(&self, names: &[String], operator: &str, values: &[Value]) -> String {
         let values: Vec<String> = values
             .iter()
             .map(|value| self.dialect.comparand(value.cell()))
             .collect();
         let names = &names[..values.len().min(names.len())];
-        let equal = if or_equal { "=" } else { "" };
-        if !self.dialect.is_mysql() {
-            return format!(
-                "({}) {sign}{equal} ({})",
-                names.join(", "),
-                values.join(", ")
-            );
+        if self.dialect.traits().indexes_row_comparisons {
+            return format!("({}) {operator} ({})", names.join(", "), values.join(", "));
         }
-        // MySQL uses no index for a comparison of rows.
-        names
-            .iter()
-            .zip(&values)
-            .rfold(String::new(), |rest, (name, value)| match rest.is_empty() {
-                true => format!("{name} {sign}{equal} {value}"),
-                false => format!("{name} {sign} {value} OR {name} = {value} AND ({rest})"),
-            })
+        let strictly = operator.trim_end_matches('=');
+        let mut sql = String::new();
+        for (name, value) in names.iter().zip(&values).rev() {
+            sql = if sql.is_empty() {
+                format!("{name} {operator} {value}")
+            } else {
+                format!("{name} {strictly} {value} OR {name} = {value} AND ({sql})")
+            };
+        }
+        sql
     }
 
+    /// A query of a range, from FROM on.
     pub fn rest(&self, range: &Range) -> String {
         format!("FROM {} WHERE {}", self.from, self.condition(range, None))
+    }
+
+    /// The query for some columns of a range, in their own order.
+    pub fn select_sorted(&self, range: &Range, columns: &[ColumnInfo]) -> Select {
+        let rest = format!(
+            "{} ORDER BY {}",
+            self.rest(range),
+            self.dialect.column_list(columns)
+        );
+        Select {
+            items: self.items(columns),
+            rest,
+        }
     }
 
     /// Up to `limit` keys of a range, from the one that `skip` rows precede. The scan starts at the
@@ -152,17 +157,9 @@ impl Keyset {
         skip: u64,
         limit: u64,
     ) -> Result<Vec<Vec<Value>>> {
-        let rest = format!(
-            "{} ORDER BY {} LIMIT {limit} OFFSET {skip}",
-            self.rest(range),
-            self.list(columns, "")
-        );
-        database
-            .rows(&Select {
-                items: self.items(columns),
-                rest,
-            })
-            .await
+        let mut select = self.select_sorted(range, columns);
+        select.rest += &format!(" LIMIT {limit} OFFSET {skip}");
+        database.rows(&select).await
     }
 
     pub async fn last_key(
@@ -170,84 +167,89 @@ impl Keyset {
         database: &mut Database,
         range: &Range,
     ) -> Result<Option<Vec<Value>>> {
+        let items = self.items(&self.key);
+        let backwards: Vec<String> = items
+            .iter()
+            .map(|(name, _)| format!("{name} DESC"))
+            .collect();
         let rest = format!(
             "{} ORDER BY {} LIMIT 1",
             self.rest(range),
-            self.list(&self.key, " DESC")
+            backwards.join(", ")
         );
-        Ok(database
-            .rows(&Select {
-                items: self.items(&self.key),
-                rest,
-            })
-            .await?
-            .pop())
+        Ok(database.rows(&Select { items, rest }).await?.pop())
     }
 
     pub async fn count(&self, database: &mut Database, range: &Range) -> Result<u64> {
-        let rows = database
-            .query(&format!("SELECT count(*) {}", self.rest(range)))
-            .await?;
-        let count = rows.first().and_then(|row| row[0].cell().as_integer());
-        count
-            .map(|count| count as u64)
-            .ok_or_else(|| error!(Transient, "a count gave no number"))
+        let sql = format!("SELECT count(*) {}", self.rest(range));
+        Ok(database.integer(&sql).await? as u64)
     }
 
     /// The first and last integer of a range, if the key counts up.
     pub fn integers(&self, range: &Range) -> Option<(i128, i128)> {
+        if !self.counts_up() || range.nulls {
+            return None;
+        }
         // SQLite's integer columns may hold other things.
         let integer = |edge: &Edge| match &edge.values[..] {
             [value @ (Value::Int(_) | Value::Decimal(_))] => value.cell().as_integer(),
             _ => None,
         };
-        let (from, to) = range
-            .from
-            .as_ref()
-            .zip(range.to.as_ref())
-            .filter(|_| self.counts_up() && !range.nulls)?;
-        Some((
-            integer(from)? + i128::from(from.after),
-            integer(to)? - i128::from(!to.after),
-        ))
+        let from = range.from.as_ref()?;
+        let to = range.to.as_ref()?;
+        let first = integer(from)? + i128::from(from.after);
+        let last = integer(to)? - i128::from(!to.after);
+        Some((first, last))
     }
 
     /// The next `rows` rows of what is left of a range. It ends between two values of the order.
-    pub async fn next_chunk(
+    pub async fn next_page(
         &self,
         database: &mut Database,
         left: &Range,
         rows: u64,
-        dense: bool,
-    ) -> Result<Chunk> {
-        let all = |rows| {
-            Ok(Chunk {
-                range: left.clone(),
-                last: true,
-                rows,
-            })
-        };
-        let end = match self.integers(left) {
+    ) -> Result<Page> {
+        let order = self.order_of(left);
+        let last_key = match self.integers(left) {
             Some((first, last)) if last - first < rows.into() => {
-                return all((last - first + 1).max(0) as u64);
+                return Ok(Page::last(left, (last - first + 1).max(0) as u64));
             }
-            Some((first, _)) if dense => vec![Value::integer(first + i128::from(rows) - 1)],
-            _ if self.order_of(left).is_empty() => return all(rows),
-            _ => match self
-                .keys(database, left, self.order_of(left), rows - 1, 2)
-                .await?
-            {
-                mut keys if keys.len() == 2 => keys.swap_remove(0),
-                _ => return all(rows),
-            },
+            Some((first, _)) if self.dense => vec![Value::integer(first + i128::from(rows) - 1)],
+            _ if order.is_empty() => return Ok(Page::last(left, rows)),
+            _ => {
+                // The second key only shows that another page follows.
+                let mut keys = self.keys(database, left, order, rows - 1, 2).await?;
+                if keys.len() < 2 {
+                    return Ok(Page::last(left, rows));
+                }
+                keys.swap_remove(0)
+            }
         };
-        Ok(Chunk {
-            range: Range {
-                to: Some(Edge::after(end)),
-                ..left.clone()
-            },
-            last: false,
+        let end = Edge::after(last_key);
+        Ok(Page {
+            range: left.ending_at(end.clone()),
+            next: Some(end),
             rows,
         })
+    }
+
+    /// The middle of what is left of a range, if that has at least `least` rows.
+    pub async fn middle(
+        &self,
+        database: &mut Database,
+        left: &Range,
+        least: u64,
+    ) -> Result<Option<Edge>> {
+        if !self.pages(left) {
+            return Ok(None);
+        }
+        let rows = match self.integers(left) {
+            Some((first, last)) if self.dense => (last - first + 1).max(0) as u64,
+            _ => self.count(database, left).await?,
+        };
+        if rows < least.max(2) {
+            return Ok(None);
+        }
+        Ok(self.next_page(database, left, rows / 2).await?.next)
     }
 }

@@ -1,198 +1,313 @@
-//! `partwise_checkpoint`: each partition's progress, kept in the database that it writes to,
-//! so that a chunk and its checkpoint are one transaction.
+//! `partwise_checkpoint`: each partition's progress, kept in the database that it writes to, so
+//! that a chunk and its checkpoint are one transaction.
+//!
+//! This file has the table's SQL. What its `progress` means is the protocol's business.
 
-use std::collections::BTreeMap;
+use partwise_base::{Context, Error, Result, bail, failpoint};
+use partwise_data::Value;
 
-use super::{Database, Dialect};
-use crate::progress::Checkpoint;
-use crate::store::Run;
-use crate::{Class, Context, Error, Result, bail};
+use crate::{Database, Dialect};
 
 pub const TABLE: &str = "partwise_checkpoint";
-
-/// The row of a step itself, which is no partition's.
+/// The `part` of a step's own row, which is called its mark.
 const MARK: i64 = -1;
 
-pub fn definition(dialect: Dialect) -> String {
-    let (text, engine) = if dialect.is_mysql() {
-        ("MEDIUMTEXT", " ENGINE = InnoDB CHARSET = utf8mb4")
-    } else {
-        ("TEXT", "")
-    };
+/// One run's rows in the ledger. Its ids are UUIDs of our own making, so they need no escaping.
+#[derive(Clone, Copy)]
+pub struct Ledger<'a> {
+    pub run: &'a str,
+    pub identity: &'a str,
+    pub store: &'a str,
+    /// When the run was created, in milliseconds. Its marks keep this as their `attempt`.
+    pub created: i64,
+}
+
+/// A partition's row, or a step's mark.
+pub struct LedgerRow {
+    pub step: i64,
+    pub part: i64,
+    pub attempt: i64,
+    pub progress: Option<String>,
+}
+
+pub fn definition(dialect: &dyn Dialect) -> String {
+    let text = dialect.traits().long_text;
+    let options = dialect.traits().table_options;
     format!(
-        "CREATE TABLE IF NOT EXISTS {TABLE} (run VARCHAR(36) NOT NULL, step BIGINT NOT NULL, part BIGINT NOT NULL, \
-         attempt BIGINT NOT NULL, seq BIGINT NOT NULL, progress {text}, job_identity VARCHAR(36) NOT NULL, \
-         store VARCHAR(36) NOT NULL, PRIMARY KEY (run, step, part)){engine}"
+        "CREATE TABLE IF NOT EXISTS {TABLE} (run VARCHAR(36) NOT NULL, step BIGINT NOT NULL, \
+         part BIGINT NOT NULL, attempt BIGINT NOT NULL, seq BIGINT NOT NULL, progress {text}, \
+         job_identity VARCHAR(36) NOT NULL, store VARCHAR(36) NOT NULL, \
+         PRIMARY KEY (run, step, part)){options}"
     )
 }
 
-/// Makes the table if it is missing, and refuses a run that another store has left half done.
-pub async fn prepare(database: &mut Database, run: &Run) -> Result<()> {
-    let name = database.address().name.clone();
-    let dialect = database.dialect();
-    if database.find_table(TABLE).await?.is_none() {
-        let created = database.execute(&definition(dialect)).await;
-        match created {
-            Err(cause) if cause.passes() => return Err(cause),
-            // Two steps may race to make it.
-            Err(cause) if database.find_table(TABLE).await?.is_none() => bail!(
-                Permanent,
-                "cannot create the table {TABLE} in database {name}: {cause}. Ask an administrator to run this, and to \
-                 grant SELECT, INSERT, UPDATE and DELETE on it:\n{};",
-                definition(dialect)
-            ),
-            _ => {}
-        }
+pub async fn exists(database: &mut Database) -> Result<bool> {
+    Ok(database.find_table(TABLE).await?.is_some())
+}
+
+pub async fn create_if_missing(database: &mut Database) -> Result<()> {
+    if exists(database).await? {
+        return Ok(());
     }
-    let others = format!(
-        "FROM {TABLE} WHERE job_identity = '{}' AND store <> '{}'",
-        run.identity, run.store
-    );
-    let unfinished = database
-        .query(&format!("SELECT run {others} AND seq > 0 LIMIT 1"))
-        .await;
-    if let Some(row) = unfinished
-        .at(|| format!("{TABLE} in database {name}"))?
-        .pop()
-    {
-        bail!(
-            Permanent,
-            "database {name} holds work of an unfinished run of this job, with these parameters, from another state \
-             store; starting over would repeat it. Point --state at that store and go on there. If it is lost, undo \
-             that work, then run: DELETE FROM {TABLE} WHERE run = '{}';",
-            row[0]
-        );
-    }
-    Ok(())
-}
-
-pub async fn clear(database: &mut Database, run: &Run) -> Result<()> {
-    if database.find_table(TABLE).await?.is_some() {
-        database
-            .execute(&format!("DELETE FROM {TABLE} WHERE run = '{}'", run.uuid))
-            .await?;
-    }
-    Ok(())
-}
-
-pub async fn completed(database: &mut Database, run: &Run, step: i64) -> Result<i64> {
-    let done = database.dialect().text(r#"%"position":"done"%"#);
-    let sql = format!(
-        "SELECT count(*) FROM {TABLE} WHERE run = '{}' AND step = {step} AND progress LIKE {done}",
-        run.uuid
-    );
-    Ok(database.query(&sql).await.at(|| TABLE)?[0][0]
-        .cell()
-        .as_integer()
-        .unwrap_or_default() as i64)
-}
-
-/// Shows later processes that this is the database which the step was planned in.
-pub async fn mark(database: &mut Database, run: &Run, step: i64) -> Result<()> {
-    let sql = raise(database.dialect(), run, step, &[(MARK, 0)]);
-    database.execute(&sql).await.map(drop).at(|| TABLE)
-}
-
-pub async fn check_mark(database: &mut Database, run: &Run, step: i64) -> Result<()> {
-    let sql = format!(
-        "SELECT 1 FROM {TABLE} WHERE run = '{}' AND step = {step} AND part = {MARK}",
-        run.uuid
-    );
-    if database.query(&sql).await.at(|| TABLE)?.is_empty() {
-        let name = &database.address().name;
-        bail!(
-            Permanent,
-            "database {name} is not the one that the step was planned in; check its URL, or start over with --fresh"
-        );
-    }
-    Ok(())
-}
-
-/// Makes the step's other chunks wait until this one ends.
-pub async fn take_turn(database: &mut Database, run: &Run, step: i64) -> Result<()> {
-    let sql = raise(database.dialect(), run, step, &[(MARK, 0)]);
-    database.transact(&sql).await.map(drop).at(|| TABLE)
-}
-
-fn raise(dialect: Dialect, run: &Run, step: i64, parts: &[(i64, i64)]) -> String {
-    let row = |(part, attempt): &(i64, i64)| {
-        format!(
-            "('{}', {step}, {part}, {attempt}, 0, '{}', '{}')",
-            run.uuid, run.identity, run.store
-        )
+    let definition = definition(&*database.dialect());
+    let Err(cause) = database.execute(&definition).await else {
+        return Ok(());
     };
-    let old = format!("{TABLE}.attempt");
-    let new = dialect.proposed("attempt");
-    let raise = [format!(
-        "attempt = CASE WHEN {old} < {new} THEN {new} ELSE {old} END"
-    )];
-    format!(
-        "INSERT INTO {TABLE} (run, step, part, attempt, seq, job_identity, store) VALUES {} {}",
-        parts.iter().map(row).collect::<Vec<_>>().join(", "),
-        dialect.on_conflict(&["run, step, part".into()], &raise)
+    if cause.is_temporary() {
+        return Err(cause);
+    }
+    // Two steps may race to make it.
+    if exists(database).await? {
+        return Ok(());
+    }
+    bail!(
+        Permanent,
+        "cannot create the table {TABLE} in database {}: {cause}. Ask an administrator to run \
+         this, and to grant SELECT, INSERT, UPDATE and DELETE on it:\n{definition};",
+        database.address().name
     )
 }
 
-/// Creates or raises the rows of (partition, attempt), which shuts out every earlier attempt, and
-/// returns the checkpoints of those that no later attempt has taken.
-pub async fn fence(
-    database: &mut Database,
-    run: &Run,
-    step: i64,
-    parts: &[(i64, i64)],
-) -> Result<BTreeMap<i64, Checkpoint>> {
-    let insert = raise(database.dialect(), run, step, parts);
-    database.execute(&insert).await.at(|| TABLE)?;
-    let numbers = parts
-        .iter()
-        .map(|(part, _)| part.to_string())
+fn list(numbers: impl Iterator<Item = i64>) -> String {
+    numbers
+        .map(|number| number.to_string())
         .collect::<Vec<_>>()
-        .join(", ");
-    let select = format!(
-        "SELECT part, attempt, progress FROM {TABLE} WHERE run = '{}' AND step = {step} AND part IN ({numbers})",
-        run.uuid
-    );
-    let mut held = BTreeMap::new();
-    for row in database.query(&select).await? {
-        let [part, attempt] =
-            [0, 1].map(|at| row[at].cell().as_integer().unwrap_or_default() as i64);
-        if parts.contains(&(part, attempt)) {
-            let progress = row[2].to_string();
-            held.insert(
-                part,
-                if progress.is_empty() {
-                    Checkpoint::default()
-                } else {
-                    serde_json::from_str(&progress)?
-                },
-            );
-        }
-    }
-    Ok(held)
+        .join(", ")
 }
 
-/// Commits the transaction together with its checkpoint, if the row is still as this attempt left it.
-pub async fn commit(
-    database: &mut Database,
-    run: &Run,
-    step: i64,
-    (part, attempt): (i64, i64),
-    next: &Checkpoint,
-) -> Result<()> {
-    let update = format!(
-        "UPDATE {TABLE} SET seq = {}, progress = {} WHERE run = '{}' AND step = {step} AND part = {part} \
-         AND attempt = {attempt} AND seq = {}",
-        next.sequence,
-        database.dialect().text(&serde_json::to_string(next)?),
-        run.uuid,
-        next.sequence - 1,
-    );
-    if database.transact(&update).await? != [1] {
-        return Err(Error::superseded());
+async fn select(database: &mut Database, condition: &str) -> Result<Vec<LedgerRow>> {
+    let sql = format!("SELECT step, part, attempt, progress FROM {TABLE} WHERE {condition}");
+    let number = |value: &Value| value.cell().as_integer().unwrap_or_default() as i64;
+    let row = |values: &Vec<Value>| LedgerRow {
+        step: number(&values[0]),
+        part: number(&values[1]),
+        attempt: number(&values[2]),
+        progress: (values[3] != Value::Null).then(|| values[3].to_string()),
+    };
+    Ok(database
+        .query(&sql)
+        .await
+        .at(|| TABLE)?
+        .iter()
+        .map(row)
+        .collect())
+}
+
+async fn first_run(database: &mut Database, condition: &str) -> Result<Option<String>> {
+    let found = database
+        .query(&format!(
+            "SELECT run FROM {TABLE} WHERE {condition} LIMIT 1"
+        ))
+        .await;
+    let found = found.at(|| format!("{TABLE} in database {}", database.address().name))?;
+    Ok(found.first().map(|row| row[0].to_string()))
+}
+
+impl Ledger<'_> {
+    fn of_step(&self, step: i64) -> String {
+        format!("run = '{}' AND step = {step}", self.run)
     }
-    crate::failpoint::reach("before-commit")?;
-    database.commit().await.map_err(|cause| match cause.class {
-        Class::BadRow => cause.classed(Class::Permanent),
-        _ => cause,
-    })
+
+    fn values(&self, step: i64, part: i64, attempt: i64, progress: &str) -> String {
+        let Self {
+            run,
+            identity,
+            store,
+            ..
+        } = self;
+        format!("('{run}', {step}, {part}, {attempt}, 0, {progress}, '{identity}', '{store}')")
+    }
+
+    fn upsert(dialect: &dyn Dialect, rows: &[String], assignment: String) -> String {
+        let key = ["run", "step", "part"].map(String::from);
+        format!(
+            "INSERT INTO {TABLE} (run, step, part, attempt, seq, progress, job_identity, store) \
+             VALUES {} {}",
+            rows.join(", "),
+            dialect.on_conflict(&key, &[assignment])
+        )
+    }
+
+    /// A run of the same job and parameters that another state store has left half done.
+    pub async fn unfinished_run_of_another_store(
+        &self,
+        database: &mut Database,
+    ) -> Result<Option<String>> {
+        let Self {
+            identity, store, ..
+        } = self;
+        let condition = format!("job_identity = '{identity}' AND store <> '{store}' AND seq > 0");
+        first_run(database, &condition).await
+    }
+
+    /// Another run of the same job, parameters and state store, created after a time.
+    pub async fn other_run_since(
+        &self,
+        database: &mut Database,
+        created: i64,
+    ) -> Result<Option<String>> {
+        let Self {
+            run,
+            identity,
+            store,
+            ..
+        } = self;
+        let condition = format!(
+            "job_identity = '{identity}' AND store = '{store}' AND run <> '{run}' \
+             AND part = {MARK} AND attempt > {created}"
+        );
+        first_run(database, &condition).await
+    }
+
+    pub async fn mark(&self, database: &mut Database, step: i64) -> Result<Option<LedgerRow>> {
+        let condition = format!("{} AND part = {MARK}", self.of_step(step));
+        Ok(select(database, &condition).await?.pop())
+    }
+
+    /// The marks of the run's steps other than these, of which there is at least one.
+    pub async fn other_marks(
+        &self,
+        database: &mut Database,
+        steps: &[i64],
+    ) -> Result<Vec<LedgerRow>> {
+        let steps = list(steps.iter().copied());
+        let condition = format!(
+            "run = '{}' AND part = {MARK} AND step NOT IN ({steps})",
+            self.run
+        );
+        select(database, &condition).await
+    }
+
+    /// Joins the open transaction.
+    pub async fn set_mark(&self, database: &mut Database, step: i64, progress: &str) -> Result<()> {
+        let dialect = &*database.dialect();
+        let row = self.values(step, MARK, self.created, &dialect.text(progress));
+        let assignment = format!("progress = {}", dialect.proposed("progress"));
+        let sql = Self::upsert(dialect, &[row], assignment);
+        database.transact(&sql).await.map(drop).at(|| TABLE)
+    }
+
+    /// Creates or raises the rows of (part, attempt), which shuts out every lower attempt.
+    /// Returns the rows as they are then.
+    pub async fn fence(
+        &self,
+        database: &mut Database,
+        step: i64,
+        parts: &[(i64, i64)],
+    ) -> Result<Vec<LedgerRow>> {
+        let dialect = &*database.dialect();
+        let row = |&(part, attempt): &(i64, i64)| self.values(step, part, attempt, "NULL");
+        let rows: Vec<String> = parts.iter().map(row).collect();
+        let old = format!("{TABLE}.attempt");
+        let new = dialect.proposed("attempt");
+        let raise = format!("attempt = CASE WHEN {old} < {new} THEN {new} ELSE {old} END");
+        database
+            .execute(&Self::upsert(dialect, &rows, raise))
+            .await
+            .at(|| TABLE)?;
+
+        let numbers = list(parts.iter().map(|(part, _)| *part));
+        select(
+            database,
+            &format!("{} AND part IN ({numbers})", self.of_step(step)),
+        )
+        .await
+    }
+
+    /// Commits the open transaction together with its checkpoint, if the partition's row is still
+    /// as this attempt left it.
+    pub async fn commit(
+        &self,
+        database: &mut Database,
+        next: &LedgerRow,
+        sequence: i64,
+    ) -> Result<()> {
+        let progress = database
+            .dialect()
+            .text(next.progress.as_deref().unwrap_or_default());
+        let update = format!(
+            "UPDATE {TABLE} SET seq = {sequence}, progress = {progress} \
+             WHERE {} AND part = {} AND attempt = {} AND seq = {}",
+            self.of_step(next.step),
+            next.part,
+            next.attempt,
+            sequence - 1,
+        );
+        if database.transact(&update).await? != [1] {
+            return Err(Error::superseded());
+        }
+        failpoint::reach("before-commit")?;
+        database.commit().await.map_err(Error::bad_row_is_permanent)
+    }
+
+    /// The highest partition that has a row, or -1.
+    pub async fn highest_part(&self, database: &mut Database, step: i64) -> Result<i64> {
+        let sql = format!(
+            "SELECT coalesce(max(part), {MARK}) FROM {TABLE} WHERE {}",
+            self.of_step(step)
+        );
+        database.integer(&sql).await.at(|| TABLE)
+    }
+
+    /// Takes a number above `known` that no partition has, in the open transaction.
+    pub async fn reserve_part(
+        &self,
+        database: &mut Database,
+        step: i64,
+        known: i64,
+    ) -> Result<i64> {
+        database
+            .lock(&format!("numbers of {} {step}", self.run))
+            .await?;
+        let part = self.highest_part(database, step).await?.max(known) + 1;
+        let row = self.values(step, part, 0, "NULL");
+        let sql = Self::upsert(&*database.dialect(), &[row], format!("seq = {TABLE}.seq"));
+        database.transact(&sql).await.at(|| TABLE)?;
+        Ok(part)
+    }
+
+    /// Shuts out any owner of a partition above `known`, and counts those that have committed.
+    pub async fn work_above(&self, database: &mut Database, step: i64, known: i64) -> Result<i64> {
+        let above = format!(
+            "FROM {TABLE} WHERE {} AND part > {known}",
+            self.of_step(step)
+        );
+        database
+            .execute(&format!("DELETE {above} AND seq = 0"))
+            .await
+            .at(|| TABLE)?;
+        database
+            .integer(&format!("SELECT count(*) {above}"))
+            .await
+            .at(|| TABLE)
+    }
+
+    /// How many of a step's partitions have a `progress` with this text in it.
+    pub async fn count_with(&self, database: &mut Database, step: i64, text: &str) -> Result<i64> {
+        let pattern = database.dialect().text(&format!("%{text}%"));
+        let sql = format!(
+            "SELECT count(*) FROM {TABLE} WHERE {} AND progress LIKE {pattern}",
+            self.of_step(step)
+        );
+        database.integer(&sql).await.at(|| TABLE)
+    }
+
+    /// Leaves only the step's mark. Joins the open transaction.
+    pub async fn delete_partitions(&self, database: &mut Database, step: i64) -> Result<()> {
+        let sql = format!(
+            "DELETE FROM {TABLE} WHERE {} AND part > {MARK}",
+            self.of_step(step)
+        );
+        database.transact(&sql).await.map(drop).at(|| TABLE)
+    }
+
+    pub async fn delete_step(&self, database: &mut Database, step: i64) -> Result<()> {
+        let sql = format!("DELETE FROM {TABLE} WHERE {}", self.of_step(step));
+        database.execute(&sql).await.map(drop).at(|| TABLE)
+    }
+
+    pub async fn delete_run(&self, database: &mut Database) -> Result<()> {
+        let sql = format!("DELETE FROM {TABLE} WHERE run = '{}'", self.run);
+        database.execute(&sql).await.map(drop).at(|| TABLE)
+    }
 }

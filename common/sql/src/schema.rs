@@ -1,12 +1,11 @@
-//! What the catalogue says of a table.
+//! What the catalogue says of a table. The store keeps it with a step's plan.
 
+use partwise_base::{Result, error, suggest};
 use partwise_data::pgcopy::Wire;
-use partwise_data::{Kind, spelling};
+use partwise_data::{Cell, Field, Kind, Value, spelling};
+use serde::{Deserialize, Serialize};
 
-use crate::job::suggest;
-use crate::{Result, error};
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ColumnInfo {
     pub name: String,
     pub kind: Kind,
@@ -42,21 +41,48 @@ impl ColumnInfo {
             fold: None,
         }
     }
+
+    pub fn field(&self) -> Field {
+        Field::new(&self.name, self.kind)
+    }
+
+    /// Whether an INSERT must give it a value.
+    pub fn is_required(&self) -> bool {
+        !self.nullable && !self.has_default && !self.generated
+    }
+
+    pub(crate) fn would_round(&self, cell: Cell<'_>) -> bool {
+        let Some(places) = self.places else {
+            return false;
+        };
+        let text = match cell {
+            Cell::Float(value) if self.kind == Kind::Float32 => (value as f32).to_string(),
+            Cell::Float(value) => value.to_string(),
+            _ => cell.to_string(),
+        };
+        // An array or an interval may have several points.
+        text.split('.').skip(1).any(|rest| {
+            let fraction = rest.split(|letter: char| !letter.is_ascii_digit()).next();
+            fraction.unwrap_or_default().trim_end_matches('0').len() > places as usize
+        })
+    }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Index {
     pub columns: Vec<String>,
     pub unique: bool,
     pub primary: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Table {
     /// As the user wrote it.
     pub name: String,
     /// Quoted, and the same for every spelling of one table.
     pub sql: String,
+    /// The same for every account and search path, so that different jobs lock the same name.
+    pub identity: String,
     pub columns: Vec<ColumnInfo>,
     pub indexes: Vec<Index>,
     /// Whether PostgreSQL's COPY may write to it.
@@ -78,7 +104,8 @@ impl Table {
     }
 
     pub fn column(&self, name: &str) -> Result<&ColumnInfo> {
-        column(&self.columns, name, &format!("table {}", self.name))
+        let position = find(&self.columns, name, &format!("table {}", self.name))?;
+        Ok(&self.columns[position])
     }
 
     pub fn is_indexed_by(&self, key: &[String]) -> bool {
@@ -95,9 +122,9 @@ impl Table {
     }
 
     /// Rows of (index, column, unique, primary), in each index's order.
-    pub(super) fn with_indexes(mut self, rows: &[Vec<partwise_data::Value>]) -> Self {
-        let truth = |value: &partwise_data::Value| value.cell().as_integer() == Some(1);
-        let index = |rows: &[Vec<partwise_data::Value>]| Index {
+    pub(super) fn with_indexes(mut self, rows: &[Vec<Value>]) -> Self {
+        let truth = |value: &Value| value.cell().as_integer() == Some(1);
+        let index = |rows: &[Vec<Value>]| Index {
             columns: rows.iter().map(|row| row[1].to_string()).collect(),
             unique: truth(&rows[0][2]),
             primary: truth(&rows[0][3]),
@@ -112,13 +139,15 @@ pub fn position(columns: &[ColumnInfo], name: &str) -> Option<usize> {
     spelling::position(columns.iter().map(|column| column.name.as_str()), name)
 }
 
-pub fn column<'a>(columns: &'a [ColumnInfo], name: &str, owner: &str) -> Result<&'a ColumnInfo> {
-    position(columns, name)
-        .map(|at| &columns[at])
-        .ok_or_else(|| {
-            let advice = suggest(name, columns.iter().map(|column| column.name.as_str()));
-            error!(Permanent, "{owner} has no column `{name}`; {advice}")
-        })
+/// `owner` is what the columns belong to, for the message.
+pub fn find(columns: &[ColumnInfo], name: &str, owner: &str) -> Result<usize> {
+    position(columns, name).ok_or_else(|| {
+        let advice = suggest(name, columns.iter().map(|column| &column.name));
+        error!(
+            Permanent[MissingObject],
+            "{owner} has no column `{name}`; {advice}"
+        )
+    })
 }
 
 /// The numbers in a type such as `decimal(12, 2)`.
@@ -129,7 +158,7 @@ pub(super) fn type_size(type_name: &str) -> (Option<u32>, Option<u32>) {
 }
 
 /// `schema.table`, either part in quotes or not.
-pub(super) fn split_name(name: &str) -> (Option<&str>, &str) {
+pub fn split_name(name: &str) -> (Option<&str>, &str) {
     const QUOTES: [char; 2] = ['"', '`'];
     let outside_quotes =
         |(at, _): &(usize, &str)| name[..*at].matches(QUOTES).count().is_multiple_of(2);

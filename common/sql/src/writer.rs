@@ -1,15 +1,15 @@
 //! Writes batches through all of a step's writers, and halves a batch to find its bad rows.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
-use partwise_data::{Batch, Column};
+use partwise_base::{Class, Context, Result, bail, error};
+use partwise_data::{Batch, Column, Value};
+use partwise_syntax::{Placeholder, Statement};
 
-use super::change::{BYTES_PER_SEND, STATEMENTS_PER_SEND};
-use super::storable::storable;
-use super::{Change, ColumnInfo, Database, Dialect, Placeholder, Statement};
-use crate::job::Params;
-use crate::{Class, Context, Result, bail, error};
+use crate::change::is_time_to_send;
+use crate::{Change, ColumnInfo, Database, Dialect};
 
 #[derive(Clone, Debug)]
 pub enum OnMissing {
@@ -29,7 +29,8 @@ pub struct TableTarget {
 #[derive(Clone, Debug)]
 pub enum Writer {
     Table(TableTarget),
-    Sql(Vec<Statement>, Params),
+    /// Statements to run for each row, with the run's parameters.
+    Sql(Vec<Statement>, BTreeMap<String, Value>),
 }
 
 /// What became of a batch's rows.
@@ -40,39 +41,57 @@ pub struct Outcome {
     pub ignored: Vec<usize>,
 }
 
+/// Refuses what the database would take and then change without a word.
+fn check_storable(
+    column: &Column,
+    rows: usize,
+    info: &ColumnInfo,
+    dialect: &dyn Dialect,
+) -> Result<(), String> {
+    for cell in (0..rows).map(|row| column.get(row)) {
+        let why = if info.would_round(cell) {
+            Some("would be rounded: the column keeps fewer digits after the point")
+        } else {
+            dialect.would_change(cell, info)
+        };
+        if let Some(why) = why {
+            return Err(format!("{} {why}", cell.brief()));
+        }
+    }
+    Ok(())
+}
+
 impl TableTarget {
+    /// The rows' values, coerced to the table's columns.
     fn shape(
         &self,
         batch: &Batch,
         rows: impl ExactSizeIterator<Item = usize> + Clone,
         zone: &TimeZone,
-        database: &Database,
+        dialect: &dyn Dialect,
     ) -> Result<Batch> {
-        let dialect = database.dialect();
         let count = rows.len();
-        let shape = |input: usize, info: &ColumnInfo| {
-            let given = &batch.columns[input];
+        let shape = |given: &Column, info: &ColumnInfo| -> Result<Column, String> {
             let mut column = Column::default();
             if count == batch.len() && (0..count).all(|row| info.kind.holds(given.get(row))) {
                 column.clone_from(given);
             } else {
-                rows.clone()
-                    .try_for_each(|row| info.kind.coerce(given.get(row), zone, &mut column))?;
+                for row in rows.clone() {
+                    info.kind.coerce(given.get(row), zone, &mut column)?;
+                }
             }
+            // A value in its binary form is stored bit for bit.
             if info.wire.is_none() {
-                (0..count).try_for_each(|row| storable(column.get(row), info, dialect))?;
+                check_storable(&column, count, info, dialect)?;
             }
             Ok(column)
         };
-        let columns = self
-            .inputs
-            .iter()
-            .zip(&self.change.columns)
-            .map(|(input, info)| {
-                shape(*input, info)
-                    .map_err(|why: String| error!(BadRow, "column {}: {why}", info.name))
-            });
-        Ok(Batch::of(columns.collect::<Result<_>>()?, count))
+        let mut columns = Vec::new();
+        for (&input, info) in self.inputs.iter().zip(&self.change.columns) {
+            let shaped = shape(&batch.columns[input], info);
+            columns.push(shaped.map_err(|why| error!(BadRow, "column {}: {why}", info.name))?);
+        }
+        Ok(Batch::of(columns, count))
     }
 
     async fn write(
@@ -83,11 +102,9 @@ impl TableTarget {
         zone: &TimeZone,
         outcome: &mut Outcome,
     ) -> Result<()> {
-        let shaped = self.shape(batch, rows.clone(), zone, database)?;
-        let missing = self
-            .change
-            .apply(database, &shaped, 0..shaped.len())
-            .await?;
+        let dialect = &*database.dialect();
+        let shaped = self.shape(batch, rows.clone(), zone, dialect)?;
+        let missing = self.change.apply(database, &shaped).await?;
         let missing = missing.into_iter().map(|row| rows.start + row);
         match &self.on_missing {
             OnMissing::Ignore => outcome.ignored.extend(missing),
@@ -101,12 +118,9 @@ impl TableTarget {
                     .extend(missing.map(|row| (row, cause.clone())));
             }
             OnMissing::Divert(other) if missing.len() > 0 => {
-                let shaped = other.shape(batch, missing, zone, database)?;
-                other
-                    .change
-                    .apply(database, &shaped, 0..shaped.len())
-                    .await
-                    .at(|| &other.change.table.name)?;
+                let shaped = other.shape(batch, missing, zone, dialect)?;
+                let applied = other.change.apply(database, &shaped).await;
+                applied.at(|| &other.change.table.name)?;
             }
             OnMissing::Divert(_) => {}
         }
@@ -116,7 +130,7 @@ impl TableTarget {
 
 async fn run_for_each(
     statements: &[Statement],
-    params: &Params,
+    params: &BTreeMap<String, Value>,
     database: &mut Database,
     batch: &Batch,
     rows: Range<usize>,
@@ -129,19 +143,16 @@ async fn run_for_each(
                 let Placeholder::Name(name) = placeholder else {
                     bail!(Permanent, ":range has no meaning here")
                 };
-                let cell = params
-                    .get(name)
-                    .or_else(|| Some(batch.columns[batch.position(name)?].get(row)));
-                Ok(dialect.literal(
-                    cell.ok_or_else(|| error!(Permanent, ":{name} is no parameter and no column"))?,
-                ))
+                let cell = match (params.get(name), batch.schema.position(name)) {
+                    (Some(value), _) => value.cell(),
+                    (None, Some(column)) => batch.columns[column].get(row),
+                    (None, None) => bail!(Permanent, ":{name} is no parameter and no column"),
+                };
+                Ok(dialect.literal(cell))
             })?;
             sql.push(';');
         }
-        if row + 1 == rows.end
-            || sql.len() > BYTES_PER_SEND
-            || (row + 1).is_multiple_of(STATEMENTS_PER_SEND)
-        {
+        if is_time_to_send(&sql, row, &rows) {
             database.execute(&std::mem::take(&mut sql)).await?;
         }
     }
@@ -149,13 +160,17 @@ async fn run_for_each(
 }
 
 impl Writer {
-    /// Whether the step's chunks must write one after another.
-    pub fn needs_turns(&self, dialect: Dialect) -> bool {
-        let Self::Table(target) = self else {
-            return false;
-        };
-        target.change.races(dialect)
-            || matches!(&target.on_missing, OnMissing::Divert(other) if other.change.races(dialect))
+    /// Every change that it may make to a table.
+    pub fn changes(&self) -> Vec<&Change> {
+        match self {
+            Self::Table(TableTarget {
+                change,
+                on_missing: OnMissing::Divert(other),
+                ..
+            }) => vec![change, &other.change],
+            Self::Table(target) => vec![&target.change],
+            Self::Sql(..) => Vec::new(),
+        }
     }
 
     /// Writes each row through all writers or through none, in the database's open transaction.
@@ -168,10 +183,15 @@ impl Writer {
         spare: usize,
     ) -> Result<Outcome> {
         let mut outcome = Outcome::default();
-        let mut waiting: Vec<Range<usize>> = std::iter::once(0..batch.len())
-            .filter(|all| !all.is_empty())
-            .collect();
-        while let Some(rows) = waiting.pop().filter(|_| outcome.rejected.len() <= spare) {
+        if batch.is_empty() {
+            return Ok(outcome);
+        }
+        let all_rows = 0..batch.len();
+        let mut waiting = vec![all_rows];
+        while let Some(rows) = waiting.pop() {
+            if outcome.rejected.len() > spare {
+                break;
+            }
             database.transact("SAVEPOINT partwise").await?;
             let cause = match Self::try_rows(writers, database, batch, rows.clone(), zone).await {
                 // A row that one writer missed must not stay in the others.
@@ -198,9 +218,11 @@ impl Writer {
                 .execute("ROLLBACK TO SAVEPOINT partwise; RELEASE SAVEPOINT partwise")
                 .await
                 .at(|| &cause)?;
-            match rows.start + rows.len() / 2 {
-                middle if rows.len() > 1 => waiting.extend([middle..rows.end, rows.start..middle]),
-                row => outcome.rejected.push((row, cause)),
+            if rows.len() == 1 {
+                outcome.rejected.push((rows.start, cause));
+            } else {
+                let middle = rows.start + rows.len() / 2;
+                waiting.extend([middle..rows.end, rows.start..middle]);
             }
         }
         Ok(outcome)

@@ -1,10 +1,9 @@
 //! Ranges with about equal numbers of rows, however sparse or skewed the key.
 
 use async_trait::async_trait;
-use partwise_common::Result;
-use partwise_common::database::{Consumer, Database, Keyset, Select};
-use partwise_common::progress::{Edge, Range};
+use partwise_base::Result;
 use partwise_data::{Batch, Value};
+use partwise_sql::{Consumer, Database, Edge, Keyset, Range};
 
 use super::Cuts;
 
@@ -30,11 +29,7 @@ pub(super) async fn cut(
     };
     let start = Edge::before(first);
     let end = Edge::after(last);
-    let mut left = Range {
-        nulls: false,
-        from: Some(start.clone()),
-        to: Some(end.clone()),
-    };
+    let mut left = Range::between(start.clone(), end.clone());
     cuts.push(start)?;
     if let Some((low, high)) = keyset.integers(&left)
         && let Some(rows) = evenly_filled(keyset, database, low, high).await?
@@ -68,7 +63,9 @@ pub(super) async fn cut(
             else {
                 break;
             };
-            cuts.push(left.from.insert(Edge::after(key)).clone())?;
+            let edge = Edge::after(key);
+            left = left.starting_at(edge.clone());
+            cuts.push(edge)?;
         }
         cuts.rows = Some(rows);
         cuts.dense = dense;
@@ -90,21 +87,11 @@ async fn evenly_filled(
         return Ok(None);
     }
     let mut counts = Vec::new();
-    let edge = |at| Some(Edge::before(vec![Value::integer(at)]));
+    let edge = |at| Edge::before(vec![Value::integer(at)]);
     for window in 0..WINDOWS {
         let from = low + (width - WINDOW_WIDTH - 1) * window / (WINDOWS - 1);
-        let count = i128::from(
-            keyset
-                .count(
-                    database,
-                    &Range {
-                        nulls: false,
-                        from: edge(from),
-                        to: edge(from + WINDOW_WIDTH),
-                    },
-                )
-                .await?,
-        );
+        let range = Range::between(edge(from), edge(from + WINDOW_WIDTH));
+        let count = i128::from(keyset.count(database, &range).await?);
         counts.push(count);
         if count * 4 < WINDOW_WIDTH || counts.iter().any(|other| (other - count).abs() * 5 > count)
         {
@@ -152,20 +139,9 @@ pub(super) async fn read_keys(
     database: &mut Database,
     to: &mut dyn Consumer,
 ) -> Result<()> {
-    let rest = format!(
-        "{} ORDER BY {}",
-        keyset.rest(&Range::default()),
-        keyset.list(&keyset.key, "")
-    );
+    let select = keyset.select_sorted(&Range::default(), &keyset.key);
     database
-        .scan(
-            &Select {
-                items: keyset.items(&keyset.key),
-                rest,
-            },
-            &mut Batch::new(vec![String::new(); keyset.key.len()]),
-            to,
-        )
+        .scan(&select, &mut Batch::unnamed(keyset.key.len()), to)
         .await
 }
 

@@ -1,80 +1,91 @@
 //! Groups of whole files, of about equal size.
 
-use partwise_common::files::Pattern;
-use partwise_common::job::Step;
-use partwise_common::progress::{FileEntry, Scope};
-use partwise_common::{Result, bail};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use partwise_base::{Result, bail};
+use partwise_files::{FileEntry, Pattern};
+use partwise_job::{Read, Step};
+use partwise_plan::Scope;
 
 /// A partition's list of files is one row in the store.
 const MOST_FILES_BY_DEFAULT: u64 = 10_000;
 
+type Weight = fn(&FileEntry) -> u64;
+
 pub(super) fn cut(pattern: &Pattern, step: &Step, slots: u64) -> Result<Vec<Scope>> {
     let files = pattern.list()?;
-    let Some(read) = step
-        .read
-        .as_ref()
-        .filter(|read| !files.is_empty() || read.allow_empty)
-    else {
+    let read = step.rows().map(|rows| &rows.read);
+    if files.is_empty()
+        && !read
+            .and_then(Read::files)
+            .is_some_and(|files| files.allow_empty)
+    {
         bail!(
-            Permanent,
+            Permanent[MissingFiles],
             "no file matches {pattern}; if that is fine, set allow_empty = true"
         );
-    };
-    let weight = |file: &FileEntry| {
-        if read.paths.is_some() {
-            1
-        } else {
-            file.bytes.max(1)
-        }
+    }
+    let lists_paths = matches!(read, Some(Read::Paths(_)));
+    let weight: Weight = if lists_paths {
+        |_| 1
+    } else {
+        |file| file.bytes.max(1)
     };
     let total: u64 = files.iter().map(weight).sum();
-    let chosen = step
-        .partition
-        .as_ref()
-        .and_then(|partition| partition.count);
     let usual = if step.aggregates() {
+        // About 4 GB each, since each partition adds its own groups to the merge.
         (total >> 32).max(1).next_multiple_of(slots)
     } else {
         slots * 4
     };
-    let count = chosen
-        .unwrap_or(usual.max(files.len() as u64 / MOST_FILES_BY_DEFAULT))
-        .min(files.len() as u64);
-    let mut groups = vec![Vec::new(); count as usize];
-    if step
-        .write
-        .iter()
-        .any(|write| write.file.is_some() && !write.aggregates())
-        || read.paths.is_some()
-    {
-        // Neighbours stay together, so that a file that is written keeps the order of those that are read.
-        let mut before = 0;
-        for file in files {
-            let middle = before + weight(&file) / 2;
-            before += weight(&file);
-            groups[(u128::from(middle) * u128::from(count) / u128::from(total)) as usize]
-                .push(file);
-        }
+    let usual = usual.max(files.len() as u64 / MOST_FILES_BY_DEFAULT);
+    let count = super::chosen_count(step)
+        .unwrap_or(usual)
+        .min(files.len() as u64) as usize;
+
+    // A file that is written keeps the order of those that are read.
+    let keeps_order = lists_paths || step.writes_files() && !step.aggregates();
+    let groups = if keeps_order {
+        in_order(files, count, weight)
     } else {
-        let mut lightest: std::collections::BinaryHeap<_> = (0..groups.len())
-            .map(|group| std::cmp::Reverse((0, group)))
-            .collect();
-        let mut files = files;
-        files.sort_by_key(|file| std::cmp::Reverse(file.bytes));
-        for file in files {
-            let Some(mut group) = lightest.peek_mut() else {
-                break;
-            };
-            group.0.0 += weight(&file);
-            groups[group.0.1].push(file);
-        }
-        groups
-            .iter_mut()
-            .for_each(|files: &mut Vec<FileEntry>| files.sort_by(|a, b| a.name.cmp(&b.name)));
-    }
+        balanced(files, count, weight)
+    };
     Ok(groups
         .into_iter()
         .filter(|files| !files.is_empty())
         .map(Scope::Files)
         .collect())
+}
+
+/// Neighbours stay together.
+fn in_order(files: Vec<FileEntry>, count: usize, weight: Weight) -> Vec<Vec<FileEntry>> {
+    let total: u64 = files.iter().map(weight).sum();
+    let mut groups = vec![Vec::new(); count];
+    let mut before = 0;
+    for file in files {
+        let middle = before + weight(&file) / 2;
+        before += weight(&file);
+        let group = u128::from(middle) * count as u128 / u128::from(total);
+        groups[group as usize].push(file);
+    }
+    groups
+}
+
+/// The largest file that is left joins the lightest group.
+fn balanced(mut files: Vec<FileEntry>, count: usize, weight: Weight) -> Vec<Vec<FileEntry>> {
+    let mut groups = vec![Vec::new(); count];
+    let mut lightest: BinaryHeap<_> = (0..count).map(|group| Reverse((0, group))).collect();
+    files.sort_by_key(|file| Reverse(file.bytes));
+    for file in files {
+        let Some(Reverse((load, group))) = lightest.pop() else {
+            break;
+        };
+        lightest.push(Reverse((load + weight(&file), group)));
+        groups[group].push(file);
+    }
+    for files in &mut groups {
+        files.sort_by(|a: &FileEntry, b| a.name.cmp(&b.name));
+    }
+    groups
 }

@@ -1,14 +1,15 @@
-//! Cuts a step into partitions.
+//! Cuts a step's phases into partitions.
 
 mod even;
 mod files;
+mod groups;
 mod stride;
 
-use partwise_common::database::{Database, Keyset, ledger};
-use partwise_common::job::{MOST_PARTITIONS, Process, Step};
-use partwise_common::plan::{Layout, Plan, Sessions, Source, Work};
-use partwise_common::progress::{Edge, Range, Scope};
-use partwise_common::{Class, Context, Result, bail, failpoint};
+pub use groups::later_phase;
+use partwise_base::{Context, Result, bail, failpoint};
+use partwise_job::{Cut, MOST_PARTITIONS, Process, Step};
+use partwise_plan::{Input, Layout, Phase, Scope, Sessions, StepPlan};
+use partwise_sql::{Database, Edge, Keyset, Range};
 
 use crate::step_task::StepTask;
 
@@ -35,103 +36,115 @@ impl Cuts {
     }
 }
 
+/// Compiles a step, cuts its scan into partitions, and saves both.
 pub async fn plan(task: StepTask) -> Result<()> {
-    let store = task.coordinator.store();
-    let run = &task.run;
-    let shared = task.coordinator.transport.is_shared();
-    let step = &run.file.job.steps[task.position];
-    if run.needs_folder(step) && !run.file.folder().is_dir() {
+    let store = task.store();
+    let job = &task.run.job;
+    let folder = job.file.folder();
+    if job.needs_folder(task.step(), Phase::Scan) && !folder.is_dir() {
         bail!(
             Permanent,
             "this process cannot see the job's folder, {}; mount it at the same path",
-            run.file.folder().display()
+            folder.display()
         );
     }
-    let (slots, _) = store
-        .slots((!shared).then_some(&task.coordinator.heartbeat.process.id))
-        .await?;
-    let planned = task.persist(async || {
-        let mut sessions = Sessions::default();
-        sessions.open(run, step, &task.notice).await?;
-        let plan = Plan::compile(run.clone(), task.position, None, &mut sessions).await?;
+    let slots = task.coordinator.slots().await?.total;
+    let known_until = store.known_until(&task.run).await?;
+    let planning = async || {
+        let mut sessions = Sessions::open(job, task.step(), &task.notice).await?;
+        let (plan, catalogue) = StepPlan::compile(job, task.position, None, &mut sessions).await?;
         if let Some(target) = &mut sessions.target {
-            ledger::prepare(target, run).await?;
+            task.ledger(target)
+                .check_not_begun(&task.step_ids, known_until)
+                .await?;
         }
         failpoint::reach("while-planning")?;
-        let (layout, scopes) = partitions(&plan, &mut sessions, slots).await?;
+        let (layout, scopes) = scan(&plan, &mut sessions, slots).await?;
         if let Some(target) = &mut sessions.target {
-            ledger::mark(target, run, task.step.id).await?;
+            task.ledger(target).open().await?;
         }
         sessions.close().await;
-        Ok((plan.warnings, layout, scopes))
-    });
-    let (warnings, layout, scopes) = planned.await.at(|| run.file.place(task.position))?;
-    for warning in warnings {
-        store.warn(task.step.id, &warning).await?;
+        Ok((plan, catalogue, layout, scopes))
+    };
+    let planned = task.retrying(planning).await;
+    let (plan, catalogue, mut layout, scopes) = planned.at(|| job.file.place(task.position))?;
+    for warning in &plan.warnings {
+        store.warn(task.row.id, warning).await?;
     }
+    layout.id = store.env().random_id().simple().to_string();
+    layout.revision = task.run.revision;
+    failpoint::reach("before-plan")?;
     store
-        .save_plan(&task.driving, task.step.id, &layout, &scopes)
+        .save_plan(&task.driving, &task.row, &layout, &catalogue, &scopes)
         .await?;
-    failpoint::reach("after-plan").map_err(|cause| cause.classed(Class::Outage))
+    failpoint::reach("after-plan")
 }
 
-/// Reads, and writes nothing.
-pub async fn partitions(
-    plan: &Plan,
+/// After a resume, the job and its tables may have been mended. The partitions stay as they are.
+pub async fn compile_again(task: StepTask) -> Result<()> {
+    let job = &task.run.job;
+    let Some(layout) = &task.row.layout else {
+        return Ok(());
+    };
+    let compiling = async || {
+        let mut sessions = Sessions::open(job, task.step(), &task.notice).await?;
+        let (plan, catalogue) =
+            StepPlan::compile(job, task.position, Some(layout), &mut sessions).await?;
+        sessions.close().await;
+        if task.row.phase == Phase::Scan {
+            layout.check_kinds(&plan)?;
+        }
+        Ok((plan, catalogue))
+    };
+    let (plan, catalogue) = task
+        .retrying(compiling)
+        .await
+        .at(|| job.file.place(task.position))?;
+    for warning in &plan.warnings {
+        task.store().warn(task.row.id, warning).await?;
+    }
+    task.store()
+        .save_catalogue(&task.driving, &task.row, &catalogue)
+        .await?;
+    failpoint::reach("after-catalogue")
+}
+
+/// The partitions of a step's scan. It reads, and writes nothing.
+pub async fn scan(
+    plan: &StepPlan,
     sessions: &mut Sessions,
     slots: usize,
 ) -> Result<(Layout, Vec<Scope>)> {
-    let step = plan.step();
-    let mut layout = Layout {
-        revision: plan.run.revision,
-        ..Layout::default()
-    };
+    let mut layout = Layout::of(plan);
     let slots = slots.max(2) as u64;
-    if let Work::Sql {
-        statements,
-        keyset: Some(_),
-        ..
-    } = &plan.work
-    {
-        layout.writes = statements
-            .iter()
-            .filter(|statement| statement.changes_rows())
-            .count() as u64;
-    }
-    let scopes = match (&plan.work, plan.keyset()) {
-        (_, Some(keyset)) => by_key(plan, keyset, sessions.walked()?, slots, &mut layout).await?,
-        (Work::Rows(flow), _) => match &flow.source {
-            Source::Files(source) => {
-                layout.fields.clone_from(&source.fields);
-                files::cut(&source.pattern, step, slots)?
-            }
-            Source::Paths(pattern) => files::cut(pattern, step, slots)?,
-            Source::Table(_) => Vec::new(),
-        },
+    let scopes = match (plan.keyset(), plan.flow().map(|flow| &flow.input)) {
+        (Some(keyset), _) => {
+            by_key(plan, keyset, sessions.partitioned()?, slots, &mut layout).await?
+        }
+        (_, Some(Input::Files(source))) => files::cut(&source.pattern, plan.step(), slots)?,
+        (_, Some(Input::Paths(pattern))) => files::cut(pattern, plan.step(), slots)?,
         _ => vec![Scope::Whole],
     };
     if !scopes.is_empty() {
         check_roots(plan)?;
     }
-    layout.tiling = scopes
-        .iter()
-        .fold(0, |sum, scope| sum.wrapping_add(scope.tiling()));
+    layout.tiling = scopes.iter().map(Scope::tiling).fold(0, u32::wrapping_add);
     Ok((layout, scopes))
 }
 
 /// An unmounted disk looks like one whose files are all gone, and their rows would be marked so.
-fn check_roots(plan: &Plan) -> Result<()> {
-    for process in &plan.step().process {
+fn check_roots(plan: &StepPlan) -> Result<()> {
+    for process in plan.step().processes() {
         let Process::DeleteFile(delete) = process else {
             continue;
         };
-        let root = plan.run.root(delete)?;
+        let root = plan.job.delete_root(delete)?;
         if !root
             .read_dir()
             .is_ok_and(|mut entries| entries.next().is_some())
         {
             bail!(
-                Permanent,
+                Permanent[MissingFiles],
                 "the root of delete_file, {}, is missing or empty; is its disk mounted?",
                 root.display()
             );
@@ -140,21 +153,28 @@ fn check_roots(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// Few for aggregates, whose partials grow with their number; otherwise enough to keep all slots busy.
-fn default_count(step: &Step, indexed: bool, rows: u64, slots: u64) -> u64 {
-    let chosen = step
-        .partition
-        .as_ref()
-        .and_then(|partition| partition.count);
-    chosen.unwrap_or(match step.aggregates() {
-        _ if !indexed => slots,
-        true => (rows / 4_000_000).max(1).next_multiple_of(slots),
-        false => (rows / 1_000_000).max(slots * 4).min(4096),
-    })
+/// The job's `partition.count`.
+fn chosen_count(step: &Step) -> Option<u64> {
+    match step.partitioning()?.cut {
+        Cut::Even { count } => count,
+        Cut::Width(_) | Cut::Period(_) => None,
+    }
+}
+
+fn usual_count(step: &Step, keyset: &Keyset, rows: u64, slots: u64) -> u64 {
+    if !keyset.indexed {
+        // Each partition scans the whole table.
+        slots
+    } else if step.aggregates() {
+        // Each partition adds its own groups to the merge.
+        (rows / 4_000_000).max(1).next_multiple_of(slots)
+    } else {
+        (rows / 1_000_000).max(slots * 4).min(4096)
+    }
 }
 
 async fn by_key(
-    plan: &Plan,
+    plan: &StepPlan,
     keyset: &Keyset,
     database: &mut Database,
     slots: u64,
@@ -165,36 +185,28 @@ async fn by_key(
         nulls: true,
         ..Range::default()
     };
-    let has_nulls = keyset.key.iter().any(|column| column.nullable)
-        && !database
+    let mut has_nulls = false;
+    if keyset.key.iter().any(|column| column.nullable) {
+        let any = database
             .query(&format!("SELECT 1 {} LIMIT 1", keyset.rest(&nulls)))
-            .await?
-            .is_empty();
-    let count =
-        |rows| (default_count(step, keyset.indexed, rows, slots) - u64::from(has_nulls)).max(1);
-    let cuts = match stride::Stride::of(step, &plan.zone) {
+            .await?;
+        has_nulls = !any.is_empty();
+    }
+    let count = |rows| {
+        let all = chosen_count(step).unwrap_or(usual_count(step, keyset, rows, slots));
+        (all - u64::from(has_nulls)).max(1)
+    };
+    let cuts = match stride::Stride::of(step, &plan.job.job().zone) {
         Some(stride) => stride.cut(keyset, database).await?,
         None => even::cut(keyset, database, count).await?,
     };
-    let names = |columns: &[partwise_common::database::ColumnInfo]| {
-        columns
-            .iter()
-            .map(|column| plan.source_name(column).to_owned())
-            .collect()
-    };
-    layout.columns = Some([
-        names(&keyset.key),
-        names(&keyset.order),
-        names(&keyset.primary),
-    ]);
     layout.rows = cuts.rows;
     layout.dense = cuts.dense;
     layout.ceiling = cuts.edges.last().cloned();
-    let ranges = cuts.edges.windows(2).map(|pair| Range {
-        nulls: false,
-        from: Some(pair[0].clone()),
-        to: Some(pair[1].clone()),
-    });
+    let ranges = cuts
+        .edges
+        .windows(2)
+        .map(|pair| Range::between(pair[0].clone(), pair[1].clone()));
     Ok(ranges
         .chain(has_nulls.then_some(nulls))
         .map(Scope::Keys)

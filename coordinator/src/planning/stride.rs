@@ -2,12 +2,11 @@
 
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
-use partwise_common::Result;
-use partwise_common::database::{Consumer, Database, Dialect, Keyset};
-use partwise_common::job::{Every, Step};
-use partwise_common::progress::{Edge, Range};
+use partwise_base::Result;
 use partwise_data::calendar::{self, Unit};
 use partwise_data::{Batch, Cell, Value};
+use partwise_job::{Cut, Step};
+use partwise_sql::{Consumer, Database, Edge, Keyset, Range};
 
 use super::Cuts;
 
@@ -21,7 +20,7 @@ enum Measure {
 
 pub(super) struct Stride {
     measure: Measure,
-    /// SQLite compares dates as text in whatever spelling they were stored, so only a stored one is a safe edge.
+    /// SQLite compares dates as text, in any spelling, so only a stored one is a safe edge.
     cuts_at_keys: bool,
     cuts: Cuts,
     /// Where the latest key's period starts, and where the next one does.
@@ -31,17 +30,11 @@ pub(super) struct Stride {
 
 impl Stride {
     pub fn of(step: &Step, zone: &TimeZone) -> Option<Self> {
-        let partition = step.partition.as_ref()?;
-        let unit = partition.every.map(|every| match every {
-            Every::Hour => Unit::Hour,
-            Every::Day => Unit::Day,
-            Every::Week => Unit::Week,
-            Every::Month => Unit::Month,
-            Every::Year => Unit::Year,
-        });
-        let measure = unit
-            .map(|unit| Measure::Period(unit, zone.clone()))
-            .or(partition.size.map(|size| Measure::Width(size.into(), None)))?;
+        let measure = match step.partitioning()?.cut {
+            Cut::Even { .. } => return None,
+            Cut::Width(width) => Measure::Width(width.into(), None),
+            Cut::Period(unit) => Measure::Period(unit, zone.clone()),
+        };
         Some(Self {
             measure,
             cuts_at_keys: false,
@@ -71,6 +64,7 @@ impl Stride {
     }
 
     /// Takes keys in order. One that has no period, such as infinity, stays with its neighbours.
+    /// Returns whether the key has one.
     fn see(&mut self, key: Cell<'_>) -> Result<bool> {
         let period = self.period_of(key);
         let is_new = period.is_some() && self.period.is_some() && period != self.period;
@@ -88,7 +82,7 @@ impl Stride {
 
     pub async fn cut(mut self, keyset: &Keyset, database: &mut Database) -> Result<Cuts> {
         self.cuts_at_keys =
-            keyset.dialect == Dialect::Sqlite && matches!(self.measure, Measure::Period(..));
+            keyset.dialect.traits().has_loose_types && matches!(self.measure, Measure::Period(..));
         if keyset.indexed && !self.cuts_at_keys {
             self.leap(keyset, database).await?;
         } else {
@@ -100,7 +94,8 @@ impl Stride {
         Ok(self.cuts)
     }
 
-    /// Goes along the index from period to period, reading more keys at once where periods are small.
+    /// Goes along the index from period to period, reading more keys at once where periods are
+    /// small.
     async fn leap(&mut self, keyset: &Keyset, database: &mut Database) -> Result<()> {
         let Some(mut last) = keyset.last_key(database, &Range::default()).await? else {
             return Ok(());
@@ -110,7 +105,8 @@ impl Stride {
             ..Range::default()
         };
         let mut limit = 16;
-        let last = self.last.insert(last.remove(0)).clone();
+        let last = last.remove(0);
+        self.last = Some(last.clone());
         loop {
             let keys = keyset.keys(database, &left, &keyset.key, 0, limit).await?;
             let before = self.cuts.edges.len();
@@ -139,7 +135,9 @@ impl Stride {
 #[async_trait(?Send)]
 impl Consumer for Stride {
     async fn take(&mut self, batch: &Batch) -> Result<()> {
-        (0..batch.len()).try_for_each(|row| self.see(batch.columns[0].get(row)).map(drop))?;
+        for row in 0..batch.len() {
+            self.see(batch.columns[0].get(row))?;
+        }
         self.last = batch.values(batch.len() - 1).pop();
         *self.cuts.rows.get_or_insert(0) += batch.len() as u64;
         Ok(())

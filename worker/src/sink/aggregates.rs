@@ -1,87 +1,80 @@
-//! Sums rows in memory, and leaves sorted runs in the store.
+//! Sums rows in memory, and leaves sorted runs of groups in the store.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
-use partwise_common::database::schema;
-use partwise_common::progress::Reject;
-use partwise_common::tenure::Tenure;
-use partwise_common::{Result, error, failpoint};
-use partwise_data::Batch;
-use partwise_data::aggregate::{Aggregator, Key, Output};
+use partwise_base::{Result, error, failpoint};
+use partwise_data::aggregate::{self, Aggregator};
+use partwise_data::{Batch, Schema};
+use partwise_plan::Aggregate;
+use partwise_protocol::Reject;
+use partwise_protocol::store::NewBlob;
+use partwise_sql::schema;
+use tokio::time::Instant;
 
-use super::{Sink, columns_of};
+use super::{Handled, Output, Sink, columns_of};
 
 /// The most work that a crash loses.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Aggregates {
+    /// The names of the columns that `outputs` count from.
     inputs: Vec<String>,
-    outputs: Vec<Output>,
+    outputs: Vec<aggregate::Output>,
     zone: TimeZone,
-    /// Sorting and encoding a table takes as much again as the table.
     most_bytes: usize,
     aggregator: Option<Aggregator>,
-    /// Runs saved since the last commit.
+    /// Sorted runs saved since the last commit.
     spills: i64,
-    since: Option<Instant>,
+    oldest_row: Option<Instant>,
 }
 
 impl Aggregates {
-    pub fn new(inputs: Vec<String>, outputs: Vec<Output>, zone: TimeZone, memory: usize) -> Self {
+    pub fn new(inputs: &[String], aggregates: &[Aggregate], zone: TimeZone, memory: usize) -> Self {
         Self {
-            inputs,
-            outputs,
+            inputs: inputs.to_vec(),
+            outputs: aggregates
+                .iter()
+                .map(|aggregate| aggregate.output.clone())
+                .collect(),
             zone,
+            // Growing the tables, and then sorting them, each take as much again.
             most_bytes: memory / 3,
             aggregator: None,
             spills: 0,
-            since: None,
+            oldest_row: None,
         }
     }
 
-    fn aggregator_for(&self, batch: &Batch) -> Result<Aggregator> {
-        let columns = columns_of(batch);
+    /// Later batches may have more columns, but these keep their places.
+    fn aggregator_for(&self, schema: &Schema) -> Result<Aggregator> {
+        let columns = columns_of(schema);
         let place = |input: &usize| {
-            schema::column(&columns, &self.inputs[*input], "what the processors give")?;
-            Ok(batch.position(&self.inputs[*input]).unwrap_or_default())
+            schema::find(&columns, &self.inputs[*input], "what the processors give")
         };
-        let placed = |output: &Output| {
-            let keys = output
-                .keys
-                .iter()
-                .map(|key| {
-                    Ok(Key {
-                        column: place(&key.column)?,
-                        unit: key.unit,
-                    })
-                })
-                .collect::<Result<_>>()?;
-            Ok(Output {
-                keys,
-                functions: output
-                    .functions
-                    .iter()
-                    .map(|function| function.try_map(place))
-                    .collect::<Result<_>>()?,
-            })
-        };
-        Ok(Aggregator::new(
-            &self
-                .outputs
-                .iter()
-                .map(placed)
-                .collect::<Result<Vec<_>>>()?,
-            self.zone.clone(),
-        ))
+        let mut outputs = self.outputs.clone();
+        for output in &mut outputs {
+            for key in &mut output.keys {
+                key.column = place(&key.column)?;
+            }
+            for function in &mut output.functions {
+                *function = function.try_map(place)?;
+            }
+        }
+        Ok(Aggregator::new(&outputs, self.zone.clone()))
     }
 
-    async fn spill(&mut self, tenure: &Tenure) -> Result<()> {
+    async fn spill(&mut self, output: &mut dyn Output) -> Result<()> {
         for (stream, block) in self.aggregator.iter_mut().flat_map(Aggregator::drain) {
-            tenure
-                .store()
-                .save_partial(&tenure.held, self.spills, stream, &block)
+            let (bytes, summary) = block.finish();
+            output
+                .save_blob(NewBlob {
+                    stream,
+                    spill: self.spills,
+                    bytes,
+                    summary,
+                })
                 .await?;
         }
         self.spills += 1;
@@ -91,52 +84,91 @@ impl Aggregates {
 
 #[async_trait(?Send)]
 impl Sink for Aggregates {
-    async fn write(&mut self, batch: &Batch, tenure: &mut Tenure) -> Result<()> {
-        self.since.get_or_insert_with(Instant::now);
+    async fn write(&mut self, batch: &Batch, output: &mut dyn Output) -> Result<Handled> {
+        self.oldest_row.get_or_insert_with(Instant::now);
         let aggregator = match self.aggregator.take() {
             Some(aggregator) => aggregator,
-            None => self.aggregator_for(batch)?,
+            None => self.aggregator_for(&batch.schema)?,
         };
         let aggregator = self.aggregator.insert(aggregator);
+
+        let mut handled = Handled::default();
         let unfit = aggregator.unfit_rows(batch);
-        let mut fit = None;
-        if !unfit.is_empty() {
-            tenure
-                .reject(
-                    unfit
-                        .iter()
-                        .map(|(row, cause)| Reject::of(batch, *row, cause))
-                        .collect(),
-                )
-                .await?;
-            let fit = fit.insert(Batch::new(batch.names.clone()));
-            (0..batch.len())
-                .filter(|row| !unfit.contains_key(row))
-                .for_each(|row| fit.push_row(batch.row(row)));
-        }
-        let batch = fit.as_ref().unwrap_or(batch);
-        aggregator
-            .add(batch)
-            .map_err(|why| error!(Permanent, "{why}"))?;
-        tenure.counts.aggregated += batch.len() as i64;
-        if aggregator.memory() > self.most_bytes {
-            self.spill(tenure).await
+        let added = if unfit.is_empty() {
+            aggregator.add(batch)
         } else {
-            Ok(())
+            let rejects = unfit
+                .iter()
+                .map(|(row, cause)| Reject::of(batch, *row, cause));
+            handled.dropped.rejected = rejects.collect();
+            let rows: Vec<usize> = (0..batch.len())
+                .filter(|row| !unfit.contains_key(row))
+                .collect();
+            let columns: Vec<usize> = (0..batch.schema.visible).collect();
+            aggregator.add(&batch.select(&rows, &columns))
+        };
+        added.map_err(|why| error!(Permanent, "{why}"))?;
+        handled.aggregated = batch.len() - unfit.len();
+        if aggregator.memory() > self.most_bytes {
+            self.spill(output).await?;
         }
+        Ok(handled)
     }
 
-    async fn end_chunk(&mut self, tenure: &mut Tenure, must: bool) -> Result<bool> {
-        let due = must
-            || self.spills > 0
-            || self
-                .since
-                .is_some_and(|since| since.elapsed() >= SAVE_EVERY);
-        if due {
-            self.spill(tenure).await?;
-            self.spills = 0;
-            self.since = None;
+    async fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
+        self.spill(output).await?;
+        self.spills = 0;
+        self.oldest_row = None;
+        Ok(())
+    }
+
+    fn is_due(&self) -> bool {
+        self.oldest_row
+            .is_some_and(|time| time.elapsed() >= SAVE_EVERY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use partwise_data::Cell;
+
+    use crate::testing::{Bench, batch};
+
+    const TABLES: &str = "CREATE TABLE source (id INTEGER PRIMARY KEY, n INTEGER)";
+    const SUMS: &str = "read = { table = 'source' }
+                        write = { file = 'a.csv', group_by = 'id', aggregate = { n = 'sum(n)' } }";
+
+    #[tokio::test]
+    async fn sums_stay_in_memory_until_the_flush() {
+        let mut bench = Bench::new(TABLES, SUMS).await;
+        let mut sink = bench.sink();
+        let mut rows = batch(&["id", "n"], &[&[1, 10], &[2, 20], &[1, 30]]);
+        rows.push_row([Cell::Int(3), Cell::Text("many")]);
+        let handled = sink.write(&rows, &mut bench.output).await.unwrap();
+        assert_eq!(handled.aggregated, 3);
+        assert_eq!(handled.dropped.rejected[0].place, "id = 3");
+        assert!(!sink.is_due() && bench.output.blobs.is_empty());
+
+        sink.flush(&mut bench.output).await.unwrap();
+        let groups: Vec<u64> = bench
+            .output
+            .blobs
+            .iter()
+            .map(|blob| blob.summary.groups)
+            .collect();
+        assert_eq!(groups, [2]);
+    }
+
+    #[tokio::test]
+    async fn each_spill_under_pressure_is_a_sorted_run_of_its_own() {
+        let mut bench = Bench::new(TABLES, SUMS).await;
+        let mut sink = bench.sink_with_memory(1);
+        for _ in 0..2 {
+            sink.write(&batch(&["id", "n"], &[&[1, 10]]), &mut bench.output)
+                .await
+                .unwrap();
         }
-        Ok(due)
+        let spills: Vec<i64> = bench.output.blobs.iter().map(|blob| blob.spill).collect();
+        assert_eq!(spills, [0, 1]);
     }
 }

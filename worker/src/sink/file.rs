@@ -1,81 +1,148 @@
-//! Rows as CSV text, left in the store for the merge to join into one file.
+//! Rows as pieces of a file, left in the store for the publish task to join.
 
 use async_trait::async_trait;
-use partwise_common::plan::Destination;
-use partwise_common::tenure::Tenure;
-use partwise_common::{Result, bail};
-use partwise_data::{Batch, Cell, csv};
+use partwise_base::{Result, bail};
+use partwise_data::aggregate::Summary;
+use partwise_data::{Batch, csv};
+use partwise_files::Encoder;
+use partwise_plan::Destination;
+use partwise_protocol::store::NewBlob;
 
-use super::{Sink, columns_of};
+use super::{Handled, Output, Sink, columns_of};
 
-const BLOCK_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = 1 << 20;
 
-pub struct File {
-    /// Each with its header line, and its rows that are not saved yet.
-    outputs: Vec<(Destination, String, String)>,
+struct Piece {
+    to: Destination,
+    encoder: Box<dyn Encoder>,
+    /// Empty until the first rows have come.
+    header: String,
+    rows: String,
 }
 
-impl File {
-    pub fn new(destinations: Vec<Destination>) -> Self {
-        Self {
-            outputs: destinations
-                .into_iter()
-                .map(|to| (to, String::new(), String::new()))
-                .collect(),
-        }
+/// One piece under way for each of the step's files.
+pub struct FilePieces(Vec<Piece>);
+
+impl FilePieces {
+    pub fn new(destinations: &[Destination]) -> Self {
+        let piece = |to: &Destination| {
+            let encoder = partwise_files::encoder(to.file_write()?);
+            Some(Piece {
+                to: to.clone(),
+                encoder,
+                header: String::new(),
+                rows: String::new(),
+            })
+        };
+        Self(destinations.iter().filter_map(piece).collect())
     }
 
-    async fn save(&mut self, tenure: &Tenure, least: usize) -> Result<()> {
-        for (stream, (_, header, rows)) in self
-            .outputs
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, output)| output.2.len() >= least)
-        {
-            let block = csv::block(header, &std::mem::take(rows));
-            tenure
-                .store()
-                .save_partial(&tenure.held, 0, stream, &block)
-                .await?;
+    async fn save(&mut self, least_bytes: usize, output: &mut dyn Output) -> Result<()> {
+        for (stream, piece) in self.0.iter_mut().enumerate() {
+            if piece.rows.len() >= least_bytes {
+                let bytes = csv::block(&piece.header, &piece.rows);
+                piece.rows.clear();
+                output
+                    .save_blob(NewBlob {
+                        stream,
+                        spill: 0,
+                        bytes,
+                        summary: Summary::default(),
+                    })
+                    .await?;
+            }
         }
         Ok(())
     }
 }
 
 #[async_trait(?Send)]
-impl Sink for File {
-    async fn write(&mut self, batch: &Batch, tenure: &mut Tenure) -> Result<()> {
-        for (to, header, rows) in &mut self.outputs {
-            let picks = to.picks(&columns_of(batch))?;
-            let (delimiter, guard) = to.csv_style();
-            let mut names = String::new();
-            csv::write_row(
-                picks.iter().map(|&at| Cell::Text(&batch.names[at])),
-                delimiter,
-                guard,
-                &mut names,
-            );
-            if !header.is_empty() && *header != names {
+impl Sink for FilePieces {
+    async fn write(&mut self, batch: &Batch, output: &mut dyn Output) -> Result<Handled> {
+        for piece in &mut self.0 {
+            let columns = piece.to.picks(&columns_of(&batch.schema))?;
+            let names: Vec<&str> = columns.iter().map(|&at| batch.schema.name(at)).collect();
+            let header = piece.encoder.header(&names);
+            if !piece.header.is_empty() && piece.header != header {
                 bail!(
                     Permanent,
-                    "a processor gives some rows other columns than the rest; name the file's with `columns`"
+                    "a processor gives some rows other columns than the rest; name the file's with \
+                     `columns`"
                 );
             }
-            *header = names;
-            (0..batch.len()).for_each(|row| {
-                csv::write_row(
-                    picks.iter().map(|&at| batch.columns[at].get(row)),
-                    delimiter,
-                    guard,
-                    rows,
-                )
-            });
+            piece.header = header;
+            piece
+                .encoder
+                .push_rows(batch, &columns, 0..batch.len(), &mut piece.rows);
         }
-        tenure.counts.written += batch.len() as i64;
-        self.save(tenure, BLOCK_BYTES).await
+        self.save(PIECE_BYTES, output).await?;
+        Ok(Handled {
+            written: batch.len(),
+            ..Handled::default()
+        })
     }
 
-    async fn end_chunk(&mut self, tenure: &mut Tenure, _must: bool) -> Result<bool> {
-        self.save(tenure, 1).await.map(|()| true)
+    async fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
+        self.save(1, output).await
+    }
+
+    fn keeps_order(&self) -> bool {
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use partwise_data::csv;
+
+    use crate::testing::{Bench, batch};
+
+    const TABLES: &str = "CREATE TABLE source (id INTEGER PRIMARY KEY, n INTEGER)";
+
+    #[tokio::test]
+    async fn each_file_gets_a_piece_with_its_own_columns() {
+        let writers = "[{ file = 'a.csv' }, { file = 'b.tsv', columns = ['n', 'id'] }]";
+        let job = format!("read = {{ table = 'source' }}\nwrite = {writers}");
+        let mut bench = Bench::new(TABLES, &job).await;
+        let mut sink = bench.sink();
+        sink.write(
+            &batch(&["id", "n"], &[&[1, 10], &[2, 20]]),
+            &mut bench.output,
+        )
+        .await
+        .unwrap();
+        sink.flush(&mut bench.output).await.unwrap();
+        sink.flush(&mut bench.output).await.unwrap();
+        let pieces: Vec<_> = bench
+            .output
+            .blobs
+            .iter()
+            .map(|it| csv::split_block(&it.bytes).unwrap())
+            .collect();
+        assert_eq!(
+            pieces,
+            [
+                (&b"id,n\n"[..], &b"1,10\n2,20\n"[..]),
+                (b"n\tid\n", b"10\t1\n20\t2\n")
+            ]
+        );
+    }
+
+    #[tokio::test]
+    async fn rows_with_other_columns_are_refused() {
+        let mut bench = Bench::new(
+            TABLES,
+            "read = { table = 'source' }\nwrite = { file = 'a.csv' }",
+        )
+        .await;
+        let mut sink = bench.sink();
+        sink.write(&batch(&["id"], &[&[1]]), &mut bench.output)
+            .await
+            .unwrap();
+        assert!(
+            sink.write(&batch(&["id", "n"], &[&[2, 2]]), &mut bench.output)
+                .await
+                .is_err()
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! Writers: where a partition's rows go.
+//! Sinks: where a scan's rows go.
 
 mod aggregates;
 mod file;
@@ -7,44 +7,68 @@ mod tables;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use partwise_common::Result;
-use partwise_common::database::ColumnInfo;
-use partwise_common::plan::{self, Flow, Plan};
-use partwise_common::tenure::Tenure;
-use partwise_data::{Batch, Kind};
+use partwise_base::Result;
+use partwise_data::{Batch, Schema};
+use partwise_plan::{Flow, StepPlan, Writing};
+use partwise_protocol::store::NewBlob;
+use partwise_sql::{ColumnInfo, Database};
+pub use tables::{Tables, lock_tables, tables_to_lock};
+
+use crate::chunk::Dropped;
+
+/// What a sink may write to. All of it counts when the chunk commits, or none of it does.
+#[async_trait(?Send)]
+pub trait Output {
+    async fn target(&mut self) -> Result<&mut Database>;
+    async fn save_blob(&mut self, blob: NewBlob) -> Result<()>;
+    /// A search for bad rows may stop once it has found more than this.
+    fn spare_rejects(&self) -> usize;
+    async fn warn(&mut self, warning: &str) -> Result<()>;
+}
+
+/// What became of a batch's rows. Each is counted once.
+#[derive(Debug, Default)]
+pub struct Handled {
+    pub written: usize,
+    pub aggregated: usize,
+    pub dropped: Dropped,
+}
 
 #[async_trait(?Send)]
 pub trait Sink {
-    /// Counts every row as written, aggregated, filtered or rejected.
-    async fn write(&mut self, batch: &Batch, tenure: &mut Tenure) -> Result<()>;
+    async fn write(&mut self, batch: &Batch, output: &mut dyn Output) -> Result<Handled>;
+    /// Comes before each commit. Afterwards no row is left in memory.
+    async fn flush(&mut self, output: &mut dyn Output) -> Result<()>;
 
-    /// Whether to commit now. If so, and always when it `must`, nothing is left in memory.
-    async fn end_chunk(&mut self, _tenure: &mut Tenure, _must: bool) -> Result<bool> {
-        Ok(true)
+    /// Whether to commit after this chunk.
+    fn is_due(&self) -> bool {
+        true
+    }
+
+    /// Whether the partitions' numbers give the order of the output, which a split would upset.
+    fn keeps_order(&self) -> bool {
+        false
     }
 }
 
-pub fn open(plan: &Rc<Plan>, flow: &Flow, memory: usize) -> Box<dyn Sink> {
-    let destinations = flow.destinations.clone();
-    let zone = plan.zone.clone();
-    match &flow.sink {
-        plan::Sink::Rows => Box::new(tables::Tables::new(destinations, zone)),
-        plan::Sink::Files => Box::new(file::File::new(destinations)),
-        plan::Sink::Aggregates { inputs, outputs } => {
-            let outputs = outputs.iter().map(|(output, _)| output.clone()).collect();
+/// `memory` is the slot's share, in bytes.
+pub fn open(plan: &Rc<StepPlan>, flow: &Flow, memory: usize) -> Box<dyn Sink> {
+    match &flow.writing {
+        Writing::Rows => Box::new(Tables::for_rows(plan, &flow.destinations)),
+        Writing::Files => Box::new(file::FilePieces::new(&flow.destinations)),
+        Writing::Aggregates { inputs, aggregates } => {
+            let zone = plan.job.job().zone.clone();
             Box::new(aggregates::Aggregates::new(
-                inputs.clone(),
-                outputs,
-                zone,
-                memory,
+                inputs, aggregates, zone, memory,
             ))
         }
     }
 }
 
-fn columns_of(batch: &Batch) -> Vec<ColumnInfo> {
-    batch.names[..batch.visible]
+fn columns_of(schema: &Schema) -> Vec<ColumnInfo> {
+    schema
+        .visible_fields()
         .iter()
-        .map(|name| ColumnInfo::new(name, Kind::Any))
+        .map(|field| ColumnInfo::new(&field.name, field.kind))
         .collect()
 }

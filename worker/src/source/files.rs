@@ -1,286 +1,390 @@
-//! Reads CSV files. A position is a place inside one of them.
-
-use std::collections::BTreeMap;
+//! Reads the records of files, in any format. A cursor is a place inside one of them.
 
 use async_trait::async_trait;
-use partwise_common::database::{Consumer, Database};
-use partwise_common::files::{self, Header, Records};
-use partwise_common::job::{Read, Step};
-use partwise_common::plan::FileSource;
-use partwise_common::progress::{FILE, FileEntry, LINE, Position, Reject, Scope};
-use partwise_common::{Context, Result, bail};
-use partwise_data::{Batch, Cell, Value};
+use partwise_base::{Context, Result, bail};
+use partwise_data::{Batch, Cell, Field, Kind, Origin, Schema};
+use partwise_files::seal::{self, RejectedLines};
+use partwise_files::{Bookmark, FileEntry, Parsed, Reader, Seek};
+use partwise_job::Step;
+use partwise_plan::{Cursor, FileSource, Scope};
+use partwise_protocol::Reject;
+use partwise_sql::ColumnInfo;
 
-use super::cells::{Parsed, Parser};
-use super::{Source, misfit};
-use crate::pipeline::Feed;
+use super::{Changes, Emit, Source};
+use crate::chunk::Dropped;
 
 const REJECTS_PER_SAVE: usize = 256;
+/// Records that give no row still take time. After so many the slot can be told to stop, and after
+/// so many the chunk ends.
+const RECORDS_PER_TURN: u64 = 1 << 16;
+const MOST_SKIPPED_PER_CHUNK: u64 = 1 << 21;
 
-struct Open {
+/// A file of the partition.
+struct Wanted {
+    name: String,
+    /// What it must still be, unless it may have been mended.
+    planned: Option<FileEntry>,
+    /// In a replay.
+    only: Option<RejectedLines>,
+}
+
+struct OpenFile {
     index: usize,
-    /// The file as it was when it was opened.
+    /// As it was when it was opened.
     entry: FileEntry,
-    records: Records,
-    header: Option<Header>,
+    reader: Box<dyn Reader>,
+    /// Of the record that the reader stands at, and of the one before.
+    checksum: u32,
+    previous_checksum: u32,
+    /// Unknown if format 1 read the start of the file.
+    seal: Option<u64>,
 }
 
-pub struct Files<'a> {
-    read: &'a Read,
+/// How much of a chunk is left.
+struct Budget {
+    rows: u64,
+    skipped: u64,
+}
+
+#[derive(PartialEq)]
+enum Filled {
+    MoreToRead,
+    EndOfFile,
+}
+
+pub struct FileReader<'a> {
     source: &'a FileSource,
-    scope: Scope,
-    /// After a resume a file may differ from the plan, so long as what has been read of it does not.
-    may_be_mended: bool,
-    /// Whether each row carries its origin. Rows that are only summed are rejected here or not at all.
-    traced: bool,
-    parser: Option<Parser<'a>>,
-    open: Option<Open>,
+    files: Vec<Wanted>,
+    /// Whether each row carries its origin. Rows that are only summed are rejected here or never.
+    is_traced: bool,
+    open: Option<OpenFile>,
     batch: Batch,
-    rejects: Vec<Reject>,
+    /// The cells of one rejected record, as they stand in the file.
+    raw: Batch,
+    dropped: Dropped,
 }
 
-fn new_batch(source: &FileSource, traced: bool) -> Batch {
-    // The nameless column is a checksum of the record before, by which a replay knows its line.
-    let hidden = [FILE, LINE, ""]
-        .into_iter()
-        .filter(|_| traced)
-        .map(String::from);
-    let mut batch = Batch::new(
-        source
-            .fields
-            .iter()
-            .map(|field| field.name.clone())
-            .chain(hidden)
-            .collect(),
+fn with_origin(mut schema: Schema) -> Schema {
+    schema.add_hidden(Field::new("file", Kind::Text(None)), Origin::File);
+    schema.add_hidden(Field::new("line", Kind::BIGINT), Origin::Line);
+    schema.add_hidden(
+        Field::new("previous checksum", Kind::BIGINT),
+        Origin::Checksum,
     );
-    batch.visible = source.fields.len();
-    batch.origin = (source.fields.len()..batch.names.len()).collect();
-    batch
+    schema.add_hidden(Field::new("checksum", Kind::BIGINT), Origin::Checksum);
+    schema
 }
 
-fn end_row(batch: &mut Batch, file: &Open, previous: u32) {
-    if let [name, line, checksum] = &mut batch.columns[batch.visible..] {
-        name.push(Cell::Text(&file.entry.name));
-        line.push(Cell::Int(file.records.line as i64));
-        checksum.push(Cell::Int(previous.into()));
+impl OpenFile {
+    #[inline]
+    fn end_row(&self, batch: &mut Batch) {
+        if let [name, line, previous, own] = &mut batch.columns[batch.schema.visible..] {
+            name.push(Cell::Text(&self.entry.name));
+            line.push(Cell::Int(self.reader.line() as i64));
+            previous.push(Cell::Int(self.previous_checksum.into()));
+            own.push(Cell::Int(self.checksum.into()));
+        }
+        batch.end_row();
     }
-    batch.end_row();
+
+    fn cursor(&self) -> Cursor {
+        let Bookmark { offset, line, crc } = self.reader.bookmark();
+        Cursor::File {
+            index: self.index,
+            offset,
+            line,
+            crc,
+            seal: self.seal,
+        }
+    }
+
+    async fn seek(&mut self, to: Bookmark) -> Result<()> {
+        loop {
+            match self.reader.seek(to)? {
+                Seek::Underway => tokio::task::yield_now().await,
+                Seek::Arrived => return Ok(()),
+                Seek::Changed => bail!(
+                    Permanent,
+                    "the file has changed before line {}, in rows that are written; put those back \
+                     as they were, or start over with --fresh",
+                    to.line
+                ),
+            }
+        }
+    }
 }
 
-impl<'a> Files<'a> {
+impl Budget {
+    fn is_spent(&self) -> bool {
+        self.rows == 0 || self.skipped >= MOST_SKIPPED_PER_CHUNK
+    }
+}
+
+impl<'a> FileReader<'a> {
     pub fn new(
         step: &Step,
-        read: &'a Read,
         source: &'a FileSource,
-        scope: Scope,
-        may_be_mended: bool,
-    ) -> Self {
-        let traced = !step.aggregates() || !step.process.is_empty();
-        Self {
-            read,
+        scope: &Scope,
+        changes: Changes,
+    ) -> Result<Self> {
+        let files = if let Scope::Files(entries) = scope {
+            let wanted = |entry: &FileEntry| Wanted {
+                name: entry.name.clone(),
+                planned: (changes == Changes::None).then(|| entry.clone()),
+                only: None,
+            };
+            entries.iter().map(wanted).collect()
+        } else {
+            let wanted = |(name, lines)| Wanted {
+                name,
+                planned: None,
+                only: Some(lines),
+            };
+            FileSource::rejected_lines(scope)?
+                .into_iter()
+                .map(wanted)
+                .collect()
+        };
+        let is_traced = !step.aggregates() || !step.processes().is_empty();
+        let schema = Schema::new(source.columns().iter().map(ColumnInfo::field));
+        let traced = with_origin(schema.clone());
+        Ok(Self {
             source,
-            scope,
-            may_be_mended,
-            traced,
-            parser: None,
+            files,
+            is_traced,
             open: None,
-            batch: new_batch(source, traced),
-            rejects: Vec::new(),
-        }
-    }
-
-    fn stat(&self, name: &str) -> Result<FileEntry> {
-        files::entry(
-            name.into(),
-            &self.source.pattern.base.join(name).metadata()?,
-        )
-    }
-
-    fn open(&mut self, index: usize, name: &str) -> Result<Open> {
-        if self.parser.is_none() {
-            self.parser = Some(Parser::new(self.read, &self.source.fields)?);
-        }
-        let entry = self.stat(name)?;
-        let path = self.source.pattern.base.join(name);
-        let mut records = Records::open(&path, files::encoding(self.read)?)?;
-        let header = Header::find(&mut records, &path, self.read, &self.source.fields)?;
-        Ok(Open {
-            index,
-            entry,
-            records,
-            header,
+            batch: Batch::new(if is_traced { traced.clone() } else { schema }),
+            raw: Batch::new(traced),
+            dropped: Dropped::default(),
         })
     }
 
-    fn open_at(&mut self, index: usize, planned: &FileEntry, from: &Position) -> Result<Open> {
-        if !self.may_be_mended && self.stat(&planned.name)? != *planned {
+    async fn open(&self, index: usize, from: &Cursor) -> Result<OpenFile> {
+        let Wanted {
+            name,
+            planned,
+            only,
+        } = &self.files[index];
+        let entry = self.source.pattern.stat(name)?;
+        if planned.as_ref().is_some_and(|planned| *planned != entry) {
             bail!(
                 Permanent,
                 "the file changed after the step was planned; when it is whole, run again"
             );
         }
-        let mut file = self.open(index, &planned.name)?;
-        if let Position::File {
-            index: at,
-            offset: offset @ 1..,
+        if let Some(lines) = only {
+            lines.verify(&mut *self.source.open(name)?).await?;
+        }
+        let reader = self.source.open(name)?;
+        let seal = self.is_traced.then_some(0);
+        let mut file = OpenFile {
+            index,
+            entry,
+            reader,
+            checksum: 0,
+            previous_checksum: 0,
+            seal,
+        };
+        if let Cursor::File {
+            index: cursor_index,
+            offset,
             line,
             crc,
+            seal,
         } = *from
-            && at == index
-            && !file.records.seek((offset, line, crc))?
+            && cursor_index == index
         {
-            bail!(
-                Permanent,
-                "the file has changed before line {line}, in rows that are written; put those back as they were, or start over with --fresh"
-            );
+            file.seek(Bookmark { offset, line, crc }).await?;
+            file.seal = seal;
         }
+        file.checksum = file.reader.checksum();
         Ok(file)
     }
 
     /// Takes the record that the file stands at.
     #[inline]
-    fn take_record(&mut self, file: &Open, previous: u32, to: &mut Feed<'_>) {
-        let Some((parser, header)) = self.parser.as_ref().zip(file.header.as_ref()) else {
-            return;
-        };
-        match parser.parse(&file.records, header, &mut self.batch) {
-            Parsed::Row => return end_row(&mut self.batch, file, previous),
-            Parsed::Filtered => to.tenure.counts.filtered += 1,
+    fn take_record(&mut self, file: &OpenFile) {
+        match file.reader.parse(&mut self.batch) {
+            Parsed::Row => return file.end_row(&mut self.batch),
+            Parsed::Filtered => self.dropped.filtered += 1,
             Parsed::Rejected(cause) => {
-                let mut raw = new_batch(self.source, true);
-                parser.push_raw(&file.records, header, &mut raw);
-                end_row(&mut raw, file, previous);
-                self.rejects.push(Reject::of(&raw, 0, &cause));
+                self.raw.clear();
+                file.reader.push_raw(&mut self.raw);
+                file.end_row(&mut self.raw);
+                self.dropped.rejected.push(Reject::of(&self.raw, 0, &cause));
             }
         }
         self.batch.discard_row();
-        to.tenure.counts.read += 1;
     }
 
-    /// Reads until the batch is full or `rows` are used up. False at the file's end.
-    fn fill(&mut self, file: &mut Open, rows: &mut u64, to: &mut Feed<'_>) -> Result<bool> {
-        let most_rejects = to.tenure.spare().min(REJECTS_PER_SAVE);
-        while *rows > 0 && !self.batch.is_full() && self.rejects.len() <= most_rejects {
-            let previous = if self.traced {
-                file.records.record_crc()
-            } else {
-                0
-            };
-            if !file.records.advance()? {
-                if self.stat(&file.entry.name)? != file.entry {
-                    bail!(
-                        Permanent,
-                        "the file changed while it was read; when it is whole, run again"
-                    );
-                }
-                return Ok(false);
+    /// Reads until there is something to send, or for one turn. It always moves on in the file.
+    fn fill(
+        &mut self,
+        file: &mut OpenFile,
+        budget: &mut Budget,
+        most_rejects: usize,
+    ) -> Result<Filled> {
+        for _ in 0..RECORDS_PER_TURN {
+            if !file.reader.advance()? {
+                return Ok(Filled::EndOfFile);
             }
-            if !file.records.is_blank() {
-                self.take_record(file, previous, to);
-                *rows -= 1;
+            let is_blank = file.reader.is_blank();
+            if self.is_traced {
+                file.previous_checksum = file.checksum;
+                file.checksum = file.reader.checksum();
+                if let Some(seal) = file.seal.as_mut().filter(|_| !is_blank) {
+                    *seal = seal.wrapping_add(seal::share(file.reader.line(), file.checksum));
+                }
+            }
+            let is_wanted = match &self.files[file.index].only {
+                Some(rejected) => rejected.lines.contains_key(&file.reader.line()),
+                None => !is_blank,
+            };
+            if !is_wanted {
+                budget.skipped += 1;
+                continue;
+            }
+            if is_blank {
+                // A rejected line that has been emptied drops its row.
+                self.dropped.filtered += 1;
+            } else {
+                self.take_record(file);
+            }
+            budget.rows -= 1;
+            if budget.rows == 0
+                || self.batch.is_full()
+                || self.dropped.rejected.len() > most_rejects
+            {
+                break;
             }
         }
-        Ok(true)
+        Ok(Filled::MoreToRead)
     }
 
-    async fn hand_on(&mut self, to: &mut Feed<'_>) -> Result<()> {
-        to.tenure.reject(std::mem::take(&mut self.rejects)).await?;
-        if !self.batch.is_empty() {
+    async fn send(&mut self, to: &mut dyn Emit) -> Result<()> {
+        to.drop_rows(std::mem::take(&mut self.dropped)).await?;
+        if self.batch.is_empty() {
+            tokio::task::yield_now().await;
+        } else {
             to.take(&self.batch).await?;
             self.batch.clear();
         }
         Ok(())
     }
 
-    /// `wanted` gives each line with the checksum of the record that stood before it.
-    fn replay_file(
-        &mut self,
-        name: &str,
-        mut wanted: BTreeMap<i64, i64>,
-        to: &mut Feed<'_>,
-    ) -> Result<()> {
-        let mut file = self.open(0, name)?;
-        let mut follows_a_reject = false;
-        while let Some((&line, &checksum)) = wanted.first_key_value() {
-            let previous = file.records.record_crc();
-            let moved = !file.records.advance()? || file.records.line as i64 > line;
-            let found = file.records.line as i64 == line;
-            if moved
-                || found && !follows_a_reject && checksum != 0 && checksum != i64::from(previous)
-            {
-                bail!(
-                    Permanent,
-                    "line {line} is not where it was; mend rejected rows in place, adding and removing no line (leave one empty to drop its row)"
-                );
-            }
-            follows_a_reject = found;
-            if found && wanted.pop_first().is_some() && file.records.is_blank() {
-                to.tenure.counts.read += 1;
-                to.tenure.counts.filtered += 1;
-            } else if found {
-                self.take_record(&file, previous, to);
-            }
+    fn check_unchanged(&self, file: &OpenFile) -> Result<()> {
+        if self.source.pattern.stat(&file.entry.name)? != file.entry {
+            bail!(
+                Permanent,
+                "the file changed while it was read; when it is whole, run again"
+            );
         }
         Ok(())
-    }
-
-    async fn replay(&mut self, origins: &[Vec<Value>], to: &mut Feed<'_>) -> Result<()> {
-        let mut files = BTreeMap::<&String, BTreeMap<i64, i64>>::new();
-        for origin in origins {
-            let [Value::Text(name), Value::Int(line), Value::Int(checksum)] = &origin[..] else {
-                return Err(misfit());
-            };
-            files.entry(name).or_default().insert(*line, *checksum);
-        }
-        for (name, wanted) in files {
-            self.replay_file(name, wanted, to).at(|| name)?;
-        }
-        self.hand_on(to).await
     }
 }
 
 #[async_trait(?Send)]
-impl Source for Files<'_> {
-    async fn read_chunk(
+impl Source for FileReader<'_> {
+    async fn read(
         &mut self,
-        _: Option<&mut Database>,
-        from: &Position,
-        mut rows: u64,
-        to: &mut Feed<'_>,
-    ) -> Result<Position> {
-        if let Scope::Replay(origins) = self.scope.clone() {
-            self.replay(&origins, to).await?;
-            return Ok(Position::Done);
-        }
-        let mut index = if let Position::File { index, .. } = from {
-            *index
-        } else {
-            0
+        _: &Scope,
+        from: &Cursor,
+        rows: u64,
+        to: &mut dyn Emit,
+    ) -> Result<Cursor> {
+        let first = match from {
+            Cursor::File { index, .. } => *index,
+            _ => 0,
         };
-        loop {
-            let Scope::Files(files) = &self.scope else {
-                return Err(misfit());
-            };
-            let Some(planned) = files.get(index).cloned() else {
-                return Ok(Position::Done);
-            };
-            let mut file = match self.open.take().filter(|file| file.index == index) {
+        let mut budget = Budget { rows, skipped: 0 };
+        for index in first..self.files.len() {
+            let name = self.files[index].name.clone();
+            let mut file = match self.open.take() {
                 Some(file) => file,
-                None => self.open_at(index, &planned, from).at(|| &planned.name)?,
+                None => self.open(index, from).await.at(|| &name)?,
             };
-            let more = self.fill(&mut file, &mut rows, to).at(|| &planned.name)?;
-            self.hand_on(to).await?;
-            index += usize::from(!more);
-            let file = self.open.insert(file);
-            if more && rows == 0 {
-                let (offset, line, crc) = file.records.position();
-                return Ok(Position::File {
-                    index,
-                    offset,
-                    line,
-                    crc,
-                });
+            loop {
+                let most_rejects = to.spare_rejects().min(REJECTS_PER_SAVE);
+                let filled = self
+                    .fill(&mut file, &mut budget, most_rejects)
+                    .at(|| &name)?;
+                // A replay trusts its line numbers only while the file is the one that it verified.
+                if filled == Filled::EndOfFile || self.files[index].only.is_some() {
+                    self.check_unchanged(&file).at(|| &name)?;
+                }
+                self.send(to).await?;
+                if filled == Filled::EndOfFile {
+                    break;
+                }
+                if budget.is_spent() {
+                    return Ok(self.open.insert(file).cursor());
+                }
+            }
+            if let Some(seal) = file.seal {
+                to.end_file(&name, seal).await?;
             }
         }
+        Ok(Cursor::Done)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use partwise_data::Value;
+    use partwise_files::seal;
+    use partwise_plan::Scope;
+
+    use crate::testing::Bench;
+
+    const JOB: &str =
+        "read = { files = '*.csv', columns = { id = { type = 'integer', keep = '[^-]*' } } }
+                       write = { file = 'out/all.csv' }";
+
+    #[tokio::test]
+    async fn every_record_is_a_row_a_reject_or_filtered_in_chunks_of_any_size() {
+        let files = [
+            ("a.csv", "id\n1\nx\n\n-2\n3\n"),
+            ("b.csv", "id\n"),
+            ("c.csv", "ID\r\n4"),
+        ];
+        let mut bench = Bench::with_files(&files, "", JOB).await;
+        let mut seals = Vec::new();
+        for rows in [1, 2, 100] {
+            let read = bench.read_all(&bench.all_files(), rows).await.unwrap();
+            assert_eq!(read.rows, ["1", "3", "4"]);
+            assert_eq!(read.dropped.filtered, 1);
+            let places: Vec<_> = read.dropped.rejected.iter().map(|it| &it.place).collect();
+            assert_eq!(places, ["a.csv, line 3"]);
+            seals.push(read.seals);
+        }
+        assert!(seals[0].len() == 3 && seals.iter().all(|other| *other == seals[0]));
+    }
+
+    #[tokio::test]
+    async fn a_replay_reads_its_lines_only_while_the_others_are_where_they_were() {
+        let mut bench = Bench::with_files(&[("a.csv", "id\n1\nx\n3\n")], "", JOB).await;
+        let load = bench.read_all(&bench.all_files(), 100).await.unwrap();
+        let [.., Value::Int(checksum)] = load.dropped.rejected[0].origin[..] else {
+            panic!()
+        };
+        let seal_of_rest = load.seals[0].wrapping_sub(seal::share(3, checksum as u32));
+        let replay = Scope::Lines {
+            file: "a.csv".into(),
+            lines: vec![3],
+            seal_of_rest,
+        };
+
+        bench.write("a.csv", "id\n1\n2\n3\n");
+        assert_eq!(bench.read_all(&replay, 1).await.unwrap().rows, ["2"]);
+        bench.write("a.csv", "id\n1\n3\n");
+        assert!(bench.read_all(&replay, 1).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_file_that_has_changed_since_the_plan_is_refused() {
+        let mut bench = Bench::with_files(&[("a.csv", "id\n1\n")], "", JOB).await;
+        let planned = bench.all_files();
+        bench.write("a.csv", "id\n1\n2\n");
+        assert!(bench.read_all(&planned, 100).await.is_err());
     }
 }

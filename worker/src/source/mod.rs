@@ -1,79 +1,72 @@
-//! Readers: each gives one partition's rows, a chunk at a time.
+//! Sources: each gives one partition's rows, a chunk at a time.
 
-mod cells;
 mod files;
-mod keep;
 mod paths;
 mod table;
 
 use async_trait::async_trait;
-use partwise_common::database::{Chunk, Database};
-use partwise_common::plan::{self, Layout, Plan, Work};
-use partwise_common::progress::{Position, Range, Scope};
-use partwise_common::{Error, Result, error};
+use partwise_base::Result;
+use partwise_plan::{Cursor, Flow, Input, Scope, StepPlan};
+use partwise_sql::{Consumer, Database, Edge, Range};
 
-use crate::pipeline::Feed;
+use crate::chunk::Dropped;
+
+/// Where a source sends its rows, in batches that it then uses again.
+#[async_trait(?Send)]
+pub trait Emit: Consumer {
+    /// For rows that were read, and are in no batch.
+    async fn drop_rows(&mut self, dropped: Dropped) -> Result<()>;
+    /// A file has been read to its end, and all its rows have been sent.
+    async fn end_file(&mut self, name: &str, seal: u64) -> Result<()>;
+    /// More rejects than this fail the step, so reading on past them is of no use.
+    fn spare_rejects(&self) -> usize;
+}
 
 #[async_trait(?Send)]
 pub trait Source {
-    /// Feeds on about `rows` rows from a position, and returns the position after them.
-    async fn read_chunk(
+    /// Sends about `rows` rows of the scope, and returns the cursor after them.
+    async fn read(
         &mut self,
-        database: Option<&mut Database>,
-        from: &Position,
+        scope: &Scope,
+        from: &Cursor,
         rows: u64,
-        to: &mut Feed<'_>,
-    ) -> Result<Position>;
-}
+        to: &mut dyn Emit,
+    ) -> Result<Cursor>;
 
-pub fn open<'a>(
-    plan: &'a Plan,
-    layout: &Layout,
-    scope: &Scope,
-    dense: bool,
-) -> Option<Box<dyn Source + 'a>> {
-    let (Work::Rows(flow), Some(read)) = (&plan.work, &plan.step().read) else {
-        return None;
-    };
-    Some(match &flow.source {
-        plan::Source::Table(source) => Box::new(table::Table::new(plan, source, dense)),
-        plan::Source::Paths(pattern) => Box::new(paths::Paths { pattern }),
-        plan::Source::Files(source) => {
-            let may_be_mended = layout.revision != plan.run.revision;
-            Box::new(files::Files::new(
-                plan.step(),
-                read,
-                source,
-                scope.clone(),
-                may_be_mended,
-            ))
-        }
-    })
-}
+    /// Where to split what is left, if the source has a key and at least so many rows are left.
+    async fn middle(&mut self, _left: &Range, _least_rows: u64) -> Result<Option<Edge>> {
+        Ok(None)
+    }
 
-fn misfit() -> Error {
-    error!(
-        Permanent,
-        "the partition does not fit what its step reads; start over with --fresh"
-    )
-}
-
-pub fn keys_left(scope: &Scope, position: &Position) -> Result<Range> {
-    match (scope, position) {
-        (Scope::Keys(range), Position::Start) => Ok(range.clone()),
-        (Scope::Keys(range), Position::Key(edge)) => Ok(Range {
-            from: Some(edge.clone()),
-            ..range.clone()
-        }),
-        _ => Err(misfit()),
+    /// Whether it holds the rest of its partition, which a new owner would have to read again.
+    fn has_read_ahead(&self) -> bool {
+        false
     }
 }
 
-pub fn after(chunk: &Chunk) -> Position {
-    chunk
-        .range
-        .to
-        .clone()
-        .filter(|_| !chunk.last)
-        .map_or(Position::Done, Position::Key)
+/// How a file may differ from the one that was planned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Changes {
+    None,
+    /// After a resume, since the user may have mended it.
+    InUnreadRows,
+}
+
+pub fn open<'a>(
+    plan: &'a StepPlan,
+    flow: &'a Flow,
+    scope: &Scope,
+    database: Option<&'a mut Database>,
+    changes: Changes,
+) -> Result<Box<dyn Source + 'a>> {
+    Ok(match &flow.input {
+        Input::Table(source) => {
+            let database = database.ok_or_else(Scope::misfit)?;
+            Box::new(table::TableReader::new(plan.step(), source, database))
+        }
+        Input::Files(source) => {
+            Box::new(files::FileReader::new(plan.step(), source, scope, changes)?)
+        }
+        Input::Paths(pattern) => Box::new(paths::PathReader::new(pattern, &flow.input)),
+    })
 }

@@ -1,264 +1,360 @@
 //! Reads a table or a query, by key.
 
 use async_trait::async_trait;
-use partwise_common::database::{ColumnInfo, Consumer, Database, Dialect, Select};
-use partwise_common::plan::{Plan, TableSource};
-use partwise_common::progress::{Edge, Position, Range, Scope, TIED};
-use partwise_common::{Result, bail};
-use partwise_data::{Batch, Cell, Kind, Spool, Value};
+use partwise_base::{Code, Result, bail};
+use partwise_data::pgcopy::Wire;
+use partwise_data::{Batch, Cell, Kind, Origin, Spool, Value};
+use partwise_job::Step;
+use partwise_plan::{Cursor, Scope, TableSource};
+use partwise_sql::{ColumnInfo, Database, Edge, Range, Select};
 
-use super::{Source, keys_left, misfit};
-use crate::pipeline::Feed;
+use super::{Emit, Source};
+use crate::chunk::Dropped;
 
-pub struct Table<'a> {
+pub struct TableReader<'a> {
     source: &'a TableSource,
+    database: &'a mut Database,
     items: Vec<(String, ColumnInfo)>,
     batch: Batch,
-    dense: bool,
-    /// Whether the rows are only summed, in any order and with no transaction to keep short.
-    summed: bool,
-    cursor: Option<Cursor>,
+    /// Whether the rows are only summed: in any order, and with no transaction to keep short.
+    is_only_summed: bool,
+    has_processors: bool,
+    spooled: Option<Spooled>,
 }
 
 /// The rest of a range that has no index, read once: each row, then its key, then its key's rank.
-struct Cursor {
+struct Spooled {
     spool: Spool,
     /// The next row, if there is one.
-    row: Batch,
+    next: Batch,
 }
 
-impl Cursor {
+impl Spooled {
     /// The database's word on which keys are equal.
     fn rank(&self) -> Option<i128> {
-        self.row
-            .columns
-            .last()
-            .filter(|_| !self.row.is_empty())?
-            .get(0)
-            .as_integer()
+        let ranks = self.next.columns.last().filter(|_| !self.next.is_empty())?;
+        ranks.get(0).as_integer()
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        self.next.clear();
+        self.spool.pop(&mut self.next)?;
+        Ok(())
     }
 }
 
-impl<'a> Table<'a> {
-    pub fn new(plan: &Plan, source: &'a TableSource, dense: bool) -> Self {
-        let (items, batch) = source.shape();
-        let step = plan.step();
+impl<'a> TableReader<'a> {
+    pub fn new(step: &Step, source: &'a TableSource, database: &'a mut Database) -> Self {
+        let (items, schema) = source.select_list();
+        let is_only_summed =
+            step.aggregates() && step.processes().is_empty() && step.rate.is_none();
         Self {
             source,
+            database,
             items,
-            batch,
-            dense,
-            summed: step.aggregates() && step.process.is_empty() && step.rate.is_none(),
-            cursor: None,
+            batch: Batch::new(schema),
+            is_only_summed,
+            has_processors: !step.processes().is_empty(),
+            spooled: None,
         }
-    }
-
-    /// How many columns come before the one that says whether a row's key is shared, if there is one.
-    fn before_flag(&self) -> usize {
-        self.items.len() - usize::from(self.batch.names.last().is_some_and(|name| name == TIED))
-    }
-
-    fn flag(&mut self, tied: bool) {
-        let at = self.before_flag();
-        self.batch.columns[at..]
-            .iter_mut()
-            .for_each(|column| column.push(Cell::Int(tied.into())));
     }
 
     fn select(&self, range: &Range) -> Select {
         let keyset = &self.source.keyset;
-        let order = self.source.keyset.order_of(range);
-        let order = if self.summed || order.is_empty() {
-            String::new()
-        } else {
-            format!("ORDER BY {}", keyset.list(order, ""))
-        };
+        let mut rest = keyset.rest(range);
+        let order = keyset.order_of(range);
+        if !self.is_only_summed && !order.is_empty() {
+            rest += &format!(" ORDER BY {}", keyset.dialect.column_list(order));
+        }
         Select {
             items: self.items.clone(),
-            rest: format!("{} {order}", keyset.rest(range)),
+            rest,
         }
     }
 
-    async fn scan(
-        &mut self,
-        database: &mut Database,
-        select: &Select,
-        to: &mut Feed<'_>,
-    ) -> Result<()> {
-        // A SQLite reader that stays open would keep the chunk's own writes from going through.
-        if self.summed || self.source.keyset.dialect != Dialect::Sqlite {
-            return database.scan(select, &mut self.batch, to).await;
+    async fn send_if_full(&mut self, to: &mut dyn Emit) -> Result<()> {
+        if self.batch.is_full() {
+            self.send(to).await
+        } else {
+            Ok(())
         }
-        let mut spool = Spool::default();
-        database.scan(select, &mut self.batch, &mut spool).await?;
-        spool.rewind()?;
-        while spool.pop(&mut self.batch)? {
-            self.hand_on(to, false).await?;
-        }
-        self.hand_on(to, true).await
     }
 
-    async fn hand_on(&mut self, to: &mut Feed<'_>, all: bool) -> Result<()> {
-        if self.batch.is_full() || all && !self.batch.is_empty() {
+    async fn send(&mut self, to: &mut dyn Emit) -> Result<()> {
+        if !self.batch.is_empty() {
             to.take(&self.batch).await?;
             self.batch.clear();
         }
         Ok(())
     }
 
-    async fn open_cursor(&self, database: &mut Database, left: &Range) -> Result<Cursor> {
-        let keyset = &self.source.keyset;
-        let mut select = self.select(left);
-        let rank = ColumnInfo {
-            wire: Some(partwise_data::pgcopy::Wire::Int8),
-            ..ColumnInfo::new("rank", Kind::BIGINT)
-        };
-        select.items.extend(keyset.items(&keyset.order));
-        select.items.push((
-            format!(
-                "dense_rank() OVER (ORDER BY {})",
-                keyset.list(&keyset.order, "")
-            ),
-            rank,
-        ));
-        let mut cursor = Cursor {
-            spool: Spool::default(),
-            row: Batch::new(vec![String::new(); select.items.len()]),
-        };
-        database
-            .scan(&select, &mut cursor.row, &mut cursor.spool)
-            .await?;
-        cursor.spool.rewind()?;
-        cursor.spool.pop(&mut cursor.row)?;
-        Ok(cursor)
+    async fn read_range(&mut self, range: &Range, to: &mut dyn Emit) -> Result<()> {
+        let select = self.select(range);
+        if self.is_only_summed || !self.source.keyset.dialect.traits().reads_block_writes {
+            return self.stream(&select, to).await;
+        }
+        // A read that stayed open would keep the chunk's own writes from going through.
+        let mut spool = self.spool(&select).await?;
+        while spool.pop(&mut self.batch)? {
+            self.send_if_full(to).await?;
+        }
+        self.send(to).await
     }
 
-    async fn read_cursor(
+    /// Rows go on before the types that they were decoded by can be checked.
+    async fn stream(&mut self, select: &Select, to: &mut dyn Emit) -> Result<()> {
+        if self.has_processors {
+            // What a processor does with a misread value, no rollback undoes.
+            self.source.pin.check(self.database).await?;
+        }
+        let scanned = self.database.scan(select, &mut self.batch, to).await;
+        // A misread value passes for a bad row, and the changed type is the truer cause.
+        if scanned
+            .as_ref()
+            .err()
+            .is_none_or(|cause| cause.code == Code::SkipLimit)
+        {
+            match self.source.pin.check(self.database).await {
+                Err(cause) if cause.code == Code::TypeChanged || scanned.is_ok() => {
+                    return Err(cause);
+                }
+                _ => {}
+            }
+        }
+        scanned
+    }
+
+    async fn spool(&mut self, select: &Select) -> Result<Spool> {
+        let mut spool = Spool::default();
+        self.database
+            .scan(select, &mut Batch::unnamed(select.items.len()), &mut spool)
+            .await?;
+        self.source.pin.check(self.database).await?;
+        spool.rewind()?;
+        Ok(spool)
+    }
+
+    async fn spool_with_ranks(&mut self, left: &Range) -> Result<Spooled> {
+        let keyset = &self.source.keyset;
+        let mut select = self.select(left);
+        select.items.extend(keyset.items(&keyset.order));
+        let rank = format!(
+            "dense_rank() OVER (ORDER BY {})",
+            keyset.dialect.column_list(&keyset.order)
+        );
+        select.items.push((
+            rank,
+            ColumnInfo {
+                wire: Some(Wire::Int8),
+                ..ColumnInfo::new("rank", Kind::BIGINT)
+            },
+        ));
+        let mut spooled = Spooled {
+            spool: self.spool(&select).await?,
+            next: Batch::unnamed(select.items.len()),
+        };
+        spooled.advance()?;
+        Ok(spooled)
+    }
+
+    /// A chunk never ends inside a tie, since a cursor can only stand between two keys.
+    async fn read_spooled(
         &mut self,
-        cursor: &mut Cursor,
+        spooled: &mut Spooled,
         rows: u64,
-        to: &mut Feed<'_>,
-    ) -> Result<Position> {
+        to: &mut dyn Emit,
+    ) -> Result<Cursor> {
+        // Here the ties show which rows really share their key, so that flag is not the query's.
+        let flag = self
+            .batch
+            .schema
+            .find_origin(Origin::SharedKey)
+            .filter(|_| self.source.origin_is_the_key());
+        let copied = flag.unwrap_or(self.items.len());
+        let key_columns = self.source.keyset.order.len();
         let mut taken = 0;
-        let mut last = Vec::new();
+        let mut last_key = Vec::new();
         let mut ties_previous = false;
-        while !cursor.row.is_empty() && (taken < rows || ties_previous) {
-            let rank = cursor.rank();
-            self.batch
-                .push_row(cursor.row.row(0).take(self.before_flag()));
+        while !spooled.next.is_empty() && (taken < rows || ties_previous) {
+            let rank = spooled.rank();
+            self.batch.push_row(spooled.next.row(0).take(copied));
             taken += 1;
             if taken >= rows {
-                last = cursor
-                    .row
-                    .row(0)
-                    .skip(self.items.len())
-                    .map(Cell::to_value)
-                    .collect();
+                let key = spooled.next.row(0).skip(self.items.len()).take(key_columns);
+                last_key = key.map(Cell::to_value).collect();
             }
-            cursor.row.clear();
-            cursor.spool.pop(&mut cursor.row)?;
-            let ties_next = cursor.rank() == rank;
-            self.flag(std::mem::replace(&mut ties_previous, ties_next) || ties_next);
-            self.hand_on(to, false).await?;
+            spooled.advance()?;
+            let ties_next = spooled.rank() == rank;
+            if let Some(flag) = flag {
+                self.batch.columns[flag].push(Cell::Int((ties_previous || ties_next).into()));
+            }
+            ties_previous = ties_next;
+            self.send_if_full(to).await?;
         }
-        self.hand_on(to, true).await?;
-        last.pop();
-        Ok(if cursor.row.is_empty() {
-            Position::Done
+        self.send(to).await?;
+        Ok(if spooled.next.is_empty() {
+            Cursor::Done
         } else {
-            Position::Key(Edge::after(last))
+            Cursor::Key(Edge::after(last_key))
         })
     }
 
-    async fn replay(
-        &mut self,
-        database: &mut Database,
-        origins: &[Vec<Value>],
-        to: &mut Feed<'_>,
-    ) -> Result<()> {
+    async fn find_again(&mut self, origin: &[Value]) -> Result<Option<Vec<Value>>> {
         let keyset = &self.source.keyset;
-        let term = |(column, value): (&ColumnInfo, &Value)| match value {
-            Value::Null => format!("{} IS NULL", keyset.dialect.quote(&column.name)),
-            _ => format!(
-                "{} = {}",
-                keyset.dialect.quote(&column.name),
-                keyset.dialect.comparand(value.cell())
-            ),
-        };
-        let before = to.tenure.counts.read;
-        for origin in origins {
-            let terms: Vec<String> = self
-                .source
-                .origin
-                .iter()
-                .zip(origin)
-                .map(term)
-                .chain(keyset.filter.iter().map(|sql| format!("({sql})")))
-                .collect();
-            let found = database
-                .rows(&Select {
-                    items: self.items.clone(),
-                    rest: format!("FROM {} WHERE {} LIMIT 2", keyset.from, terms.join(" AND ")),
-                })
-                .await?;
-            if found.len() > 1 {
-                let key = origin
-                    .iter()
-                    .map(|value| value.cell().brief())
-                    .collect::<Vec<_>>()
-                    .join(", ");
-                bail!(
-                    Permanent,
-                    "several rows have the key {key}, so a replay cannot tell which was rejected; write those with a job of their own"
-                );
-            }
-            if let Some(row) = found.first() {
-                self.batch
-                    .push_row(row.iter().map(Value::cell).take(self.before_flag()));
-                self.flag(false);
-            }
-            self.hand_on(to, false).await?;
+        let mut terms = Vec::new();
+        for (column, value) in self.source.origin.iter().zip(origin) {
+            let name = keyset.dialect.quote(&column.name);
+            terms.push(match value {
+                Value::Null => format!("{name} IS NULL"),
+                _ => format!("{name} = {}", keyset.dialect.comparand(value.cell())),
+            });
         }
-        self.hand_on(to, true).await?;
+        terms.extend(keyset.filter.iter().map(|sql| format!("({sql})")));
+        let rest = format!("FROM {} WHERE {} LIMIT 2", keyset.from, terms.join(" AND "));
+        let mut found = self
+            .database
+            .rows(&Select {
+                items: self.items.clone(),
+                rest,
+            })
+            .await?;
+        if found.len() > 1 {
+            let key: Vec<String> = origin.iter().map(|value| value.cell().brief()).collect();
+            bail!(
+                Permanent,
+                "several rows have the key {}, so a replay cannot tell which was rejected; write \
+                 those with a job of their own",
+                key.join(", ")
+            );
+        }
+        Ok(found.pop())
+    }
+
+    async fn replay(&mut self, origins: &[Vec<Value>], to: &mut dyn Emit) -> Result<()> {
+        let flag = self.batch.schema.find_origin(Origin::SharedKey);
         // A row that was deleted, or no longer matches, has been dealt with too.
-        let gone = origins.len() as i64 - (to.tenure.counts.read - before);
-        to.tenure.counts.read += gone;
-        to.tenure.counts.filtered += gone;
-        Ok(())
+        let mut gone = Dropped::default();
+        for origin in origins {
+            let Some(mut row) = self.find_again(origin).await? else {
+                gone.filtered += 1;
+                continue;
+            };
+            if let Some(flag) = flag {
+                row[flag] = Value::Int(0);
+            }
+            self.batch.push_row(row.iter().map(Value::cell));
+            self.send_if_full(to).await?;
+        }
+        self.source.pin.check(self.database).await?;
+        self.send(to).await?;
+        to.drop_rows(gone).await
     }
 }
 
 #[async_trait(?Send)]
-impl Source for Table<'_> {
-    async fn read_chunk(
+impl Source for TableReader<'_> {
+    async fn read(
         &mut self,
-        database: Option<&mut Database>,
-        from: &Position,
+        scope: &Scope,
+        from: &Cursor,
         rows: u64,
-        to: &mut Feed<'_>,
-    ) -> Result<Position> {
-        let database = database.ok_or_else(misfit)?;
+        to: &mut dyn Emit,
+    ) -> Result<Cursor> {
+        if let Scope::Replay(origins) = scope {
+            self.replay(origins, to).await?;
+            return Ok(Cursor::Done);
+        }
         let keyset = &self.source.keyset;
-        if let Scope::Replay(origins) = &to.tenure.held.scope {
-            self.replay(database, &origins.clone(), to).await?;
-            return Ok(Position::Done);
-        }
-        let left = keys_left(&to.tenure.held.scope, from)?;
+        let left = scope.keys_left(from)?;
         if keyset.pages(&left) {
-            let chunk = keyset.next_chunk(database, &left, rows, self.dense).await?;
-            self.scan(database, &self.select(&chunk.range), to).await?;
-            return Ok(super::after(&chunk));
+            let page = keyset.next_page(self.database, &left, rows).await?;
+            self.read_range(&page.range, to).await?;
+            return Ok(Cursor::after(page));
         }
-        if self.summed || left.nulls {
-            self.scan(database, &self.select(&left), to).await?;
-            return Ok(Position::Done);
+        if self.is_only_summed || left.nulls {
+            self.read_range(&left, to).await?;
+            return Ok(Cursor::Done);
         }
-        let mut cursor = match self.cursor.take() {
-            Some(cursor) => cursor,
-            None => self.open_cursor(database, &left).await?,
+        let mut spooled = match self.spooled.take() {
+            Some(spooled) => spooled,
+            None => self.spool_with_ranks(&left).await?,
         };
-        let next = self.read_cursor(&mut cursor, rows, to).await;
-        self.cursor = Some(cursor);
-        next
+        let cursor = self.read_spooled(&mut spooled, rows, to).await?;
+        self.spooled = Some(spooled);
+        Ok(cursor)
+    }
+
+    async fn middle(&mut self, left: &Range, least_rows: u64) -> Result<Option<Edge>> {
+        self.source
+            .keyset
+            .middle(self.database, left, least_rows)
+            .await
+    }
+
+    fn has_read_ahead(&self) -> bool {
+        self.spooled.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use partwise_base::Code;
+    use partwise_data::Value;
+    use partwise_plan::Scope;
+    use partwise_sql::Range;
+
+    use crate::testing::Bench;
+
+    const TABLES: &str = "CREATE TABLE source (id INTEGER PRIMARY KEY, shop INTEGER);
+                          INSERT INTO source VALUES (1, 7), (2, 5), (3, 7), (4, 7), (5, 9)";
+    const JOB: &str = "read = { table = 'source' }\nwrite = { file = 'out.csv' }";
+
+    fn all_keys() -> Scope {
+        Scope::Keys(Range::default())
+    }
+
+    #[tokio::test]
+    async fn an_indexed_key_is_read_a_page_at_a_time() {
+        let read = Bench::new(TABLES, JOB)
+            .await
+            .read_all(&all_keys(), 2)
+            .await
+            .unwrap();
+        assert_eq!(read.rows, ["1|7", "2|5", "3|7", "4|7", "5|9"]);
+        assert_eq!(read.chunks, 3);
+    }
+
+    #[tokio::test]
+    async fn without_an_index_no_chunk_ends_inside_a_tie() {
+        let mut bench = Bench::new(TABLES, &format!("{JOB}\npartition = {{ by = 'shop' }}")).await;
+        let mut read = bench.read_all(&all_keys(), 2).await.unwrap();
+        read.rows.sort();
+        assert_eq!(read.rows, ["1|7", "2|5", "3|7", "4|7", "5|9"]);
+        assert_eq!(read.chunks, 2);
+    }
+
+    #[tokio::test]
+    async fn a_replay_finds_rows_by_key_and_counts_those_that_are_gone() {
+        let origins = Scope::Replay(vec![vec![Value::Int(4)], vec![Value::Int(99)]]);
+        let read = Bench::new(TABLES, JOB)
+            .await
+            .read_all(&origins, 1)
+            .await
+            .unwrap();
+        assert_eq!(read.rows, ["4|7"]);
+        assert_eq!(read.dropped.filtered, 1);
+    }
+
+    #[tokio::test]
+    async fn a_column_of_another_type_than_the_plans_fails_the_read() {
+        let mut bench = Bench::new(TABLES, JOB).await;
+        bench
+            .output
+            .rows("ALTER TABLE source DROP shop; ALTER TABLE source ADD shop TEXT")
+            .await;
+        assert_eq!(
+            bench.read_all(&all_keys(), 2).await.unwrap_err().code,
+            Code::TypeChanged
+        );
     }
 }

@@ -2,21 +2,20 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
+use std::time::Duration;
 
-use partwise_common::job::{Template, TemplatePlace};
-use partwise_common::plan::{self, Plan, Work};
-use partwise_common::tenure::Tenure;
-use partwise_common::{Class, Error, Result, bail, error};
+use partwise_base::retry::Record;
+use partwise_base::{Class, Error, Notice, Result, bail, error, lock};
+use partwise_job::{Template, TemplatePlace};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER};
 use reqwest::{Method, Response, StatusCode, Url};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::fill;
-use crate::{Row, Worker};
+use super::by_row::fill;
+use super::{Row, Site};
 
 const TRIES: u32 = 4;
 const MOST_REDIRECTS: usize = 5;
@@ -25,18 +24,12 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// For each step and processor, when the latest request that succeeded was sent, over all slots.
 #[derive(Default)]
-pub struct Successes(Mutex<HashMap<(i64, usize), Instant>>);
-
-/// Which processor of which step makes the requests.
-pub struct Site {
-    pub plan: Rc<Plan>,
-    pub worker: Arc<Worker>,
-    pub step: i64,
-    pub index: usize,
-}
+pub struct Successes(Mutex<HashMap<String, Instant>>);
 
 pub struct Client {
     pub site: Site,
+    /// Which processor of which step of which run makes the requests.
+    name: String,
     client: reqwest::Client,
     url: Template,
     headers: Vec<(HeaderName, Template)>,
@@ -45,31 +38,61 @@ pub struct Client {
     quiet_until: Cell<Instant>,
 }
 
+fn class_of(status: StatusCode) -> Class {
+    match status.as_u16() {
+        401 | 403 => Class::Permanent,
+        429 | 502..=504 => Class::Outage,
+        408 | 500.. => Class::Transient,
+        _ => Class::BadRow,
+    }
+}
+
+fn root_cause<'a>(
+    mut error: &'a (dyn std::error::Error + 'static),
+) -> &'a (dyn std::error::Error + 'static) {
+    loop {
+        // An I/O error does not give what it wraps as its source.
+        let wrapped = error
+            .downcast_ref::<std::io::Error>()
+            .and_then(std::io::Error::get_ref);
+        match wrapped.map(|inner| inner as _).or(error.source()) {
+            Some(inner) => error = inner,
+            None => return error,
+        }
+    }
+}
+
 /// Without the URL, which may hold a secret.
 pub fn failure(cause: reqwest::Error) -> Error {
-    let root = std::iter::successors(Some(&cause as &dyn std::error::Error), |error| {
-        error.source()
-    })
-    .last();
-    let text = root
-        .map(ToString::to_string)
-        .filter(|text| !text.contains("://"))
-        .unwrap_or_else(|| "the request failed".into());
-    match (cause.is_connect(), cause.is_timeout()) {
-        (true, _) if text.contains("certificate") => error!(Permanent, "{text}"),
-        (true, _) => error!(Outage, "no connection: {text}"),
-        (false, true) => error!(Transient, "no answer within the timeout"),
-        _ if cause.is_builder() => error!(BadRow, "the request cannot be made: {text}"),
-        _ if cause.is_body() || cause.is_decode() => {
-            error!(Transient, "the reply was cut short: {text}")
-        }
-        _ => error!(Outage, "the connection broke: {text}"),
+    let root = root_cause(&cause);
+    let is_distrusted = matches!(
+        root.downcast_ref(),
+        Some(rustls::Error::InvalidCertificate(_))
+    );
+    let mut text = root.to_string();
+    if text.contains("://") {
+        text = "the request failed".into();
+    }
+    if is_distrusted {
+        error!(Permanent, "{text}")
+    } else if cause.is_connect() {
+        error!(Outage, "no connection: {text}")
+    } else if cause.is_timeout() {
+        error!(Transient, "no answer within the timeout")
+    } else if cause.is_builder() {
+        error!(BadRow, "the request cannot be made: {text}")
+    } else if cause.is_body() || cause.is_decode() {
+        error!(Transient, "the reply was cut short: {text}")
+    } else {
+        error!(Outage, "the connection broke: {text}")
     }
 }
 
 impl Client {
+    /// `index` is the processor's place in its step.
     pub fn new<'a>(
-        site: Site,
+        site: &Site,
+        index: usize,
         builder: reqwest::ClientBuilder,
         url: &str,
         headers: impl Iterator<Item = (&'a String, &'a String)>,
@@ -81,7 +104,7 @@ impl Client {
         let client = builder
             .user_agent(concat!("partwise/", env!("CARGO_PKG_VERSION")))
             .build()
-            .map_err(|cause| failure(cause).classed(Class::Permanent))?;
+            .map_err(|cause| failure(cause).with_class(Class::Permanent))?;
         let header = |(name, value): (&String, &String)| {
             Ok((
                 name.parse()
@@ -93,7 +116,8 @@ impl Client {
         let headers = headers.map(header).collect::<Result<_>>()?;
         let permits = Semaphore::new(concurrency.unwrap_or(DEFAULT_CONCURRENCY).into());
         Ok(Self {
-            site,
+            name: format!("{} {} {index} ", site.run, site.plan.step().name),
+            site: site.clone(),
             client,
             url,
             headers,
@@ -104,17 +128,10 @@ impl Client {
 
     /// The same for a row on every try of its run, whichever partition holds it.
     pub fn key(&self, row: &Row) -> Uuid {
-        let Site { plan, index, .. } = &self.site;
-        let mut name = [
-            format!("{} {} {index} ", plan.run.uuid, plan.step().name).as_bytes(),
-            &row.identity,
-        ]
-        .concat();
-        if matches!(&plan.work, Work::Rows(flow) if matches!(&flow.source, plan::Source::Table(table) if !table.origin_is_unique))
-        {
-            name.extend(&row.contents);
-        }
-        Uuid::new_v5(&Uuid::NAMESPACE_OID, &name)
+        Uuid::new_v5(
+            &Uuid::NAMESPACE_OID,
+            &[self.name.as_bytes(), &row.identity].concat(),
+        )
     }
 
     /// Sends one request and follows its redirects. Any answer but a success is an error.
@@ -124,7 +141,7 @@ impl Client {
         mut method: Method,
         mut body: Option<String>,
     ) -> Result<Response> {
-        let params = &self.site.plan.run.params;
+        let params = &self.site.plan.job.params;
         let address = fill(&self.url, TemplatePlace::Url, params, row)?;
         let unfit = || {
             Error::new(
@@ -157,13 +174,12 @@ impl Client {
             );
         }
         for _ in 0..=MOST_REDIRECTS {
-            let request = self
-                .client
-                .request(method.clone(), url.clone())
-                .headers(headers.clone());
-            let response = body
-                .iter()
-                .fold(request, |request, body| request.body(body.clone()))
+            let mut request = self.client.request(method.clone(), url.clone());
+            if let Some(body) = &body {
+                request = request.body(body.clone());
+            }
+            let response = request
+                .headers(headers.clone())
                 .send()
                 .await
                 .map_err(failure)?;
@@ -181,13 +197,10 @@ impl Client {
                 if status.is_success() {
                     return Ok(response);
                 }
-                self.quiet_until.set(
-                    self.quiet_until
-                        .get()
-                        .max(Instant::now() + self.retry_after(header(RETRY_AFTER))),
-                );
-                return Err(Error::from_http(
-                    status.as_u16(),
+                let asked = Instant::now() + self.retry_after(header(RETRY_AFTER));
+                self.quiet_until.set(asked.max(self.quiet_until.get()));
+                return Err(Error::new(
+                    class_of(status),
                     format!("the service answered HTTP {status}"),
                 ));
             };
@@ -200,7 +213,8 @@ impl Client {
                 if method != Method::GET {
                     bail!(
                         Permanent,
-                        "the service redirects to another host, where the row is not sent; put the final URL in the job"
+                        "the service redirects to another host, where the row is not sent; \
+                         put the final URL in the job"
                     );
                 }
             }
@@ -223,58 +237,62 @@ impl Client {
         });
         let wait = seconds.or_else(|| Duration::try_from(date? - jiff::Timestamp::now()).ok());
         wait.unwrap_or_default()
-            .min(self.site.plan.step().retry_for())
+            .min(self.site.plan.step().retry.retry_for)
     }
 
-    fn last_success(&self, sent: Option<Instant>) -> Option<Instant> {
-        let mut all = self
-            .site
-            .worker
-            .successes
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let key = (self.site.step, self.site.index);
-        let latest = all.get(&key).copied().max(sent)?;
-        if all.insert(key, latest).is_none() {
-            all.retain(|_, time| time.elapsed() < Duration::from_secs(3600));
+    fn last_success(&self) -> Option<Instant> {
+        lock(&self.site.successes.0).get(&self.name).copied()
+    }
+
+    fn note_success(&self, sent: Instant) {
+        let mut all = lock(&self.site.successes.0);
+        if let Some(latest) = all.get_mut(&self.name) {
+            *latest = sent.max(*latest);
+            return;
         }
-        Some(latest)
+        all.retain(|_, time| time.elapsed() < Duration::from_secs(3600));
+        all.insert(self.name.clone(), sent);
     }
 
     /// Tries an exchange until it succeeds, the row proves bad, or an outage outlasts `retry_for`.
-    pub async fn persist<T>(
+    pub async fn retrying<T>(
         &self,
-        tenure: &Tenure,
+        notice: &Notice,
         exchange: impl AsyncFn() -> Result<T>,
     ) -> Result<T> {
+        let policy = self.site.plan.step().retry;
         let mut strikes = 0;
         let mut round = 0;
         let mut first_failure = None;
         loop {
             let permit = self.permits.acquire().await;
             while Instant::now() < self.quiet_until.get() {
-                tokio::time::sleep_until(self.quiet_until.get().into()).await;
+                tokio::time::sleep_until(self.quiet_until.get()).await;
             }
             let sent = Instant::now();
             let cause = match exchange().await {
                 Err(cause) if matches!(cause.class, Class::Outage | Class::Transient) => cause,
                 outcome => {
-                    self.last_success(outcome.is_ok().then_some(sent));
-                    tenure.ticket.notice.set(None);
+                    if outcome.is_ok() {
+                        self.note_success(sent);
+                    }
+                    notice.clear();
                     return outcome;
                 }
             };
             // Only a request sent after this row first failed can show that the service is up.
             let since = *first_failure.get_or_insert_with(Instant::now);
-            if cause.class == Class::Transient || self.last_success(None) > Some(since) {
+            if cause.class == Class::Transient || self.last_success() > Some(since) {
                 strikes += 1;
-            } else if since.elapsed() >= tenure.step().retry_for() {
-                return Err(cause.waited_out(tenure.step().retry_for()));
             } else {
-                tenure.ticket.notice.set(Some(format!(
-                    "an outage of the HTTP service to end: {cause}"
-                )));
+                policy.judge(
+                    &cause,
+                    Record {
+                        outage: since.elapsed(),
+                        ..Record::default()
+                    },
+                )?;
+                notice.set(format!("an outage of the HTTP service to end: {cause}"));
                 // With the permit in hand, so that a service that is down is not flooded.
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cap_std::fs::Dir;
-use partwise_common::job::{self, Params, Template, TemplatePlace};
-use partwise_common::plan::{Plan, Source, Work};
-use partwise_common::tenure::Tenure;
-use partwise_common::{Context, Error, Result, error, work_thread};
+use partwise_base::{Context, Error, Result, error};
+use partwise_job::{self as job, Params, Template, TemplatePlace};
+use partwise_plan::{Input, StepPlan};
+use partwise_protocol::work_thread;
 
-use super::{Stage, fill, judge, off_runtime};
-use crate::Row;
+use super::by_row::{RowWork, fill, judge, off_runtime};
+use super::{Attempt, Row};
 
 const DEFAULT_CONCURRENCY: u16 = 8;
 /// Fewer are not worth a thread.
@@ -47,23 +47,24 @@ pub fn confined(cause: io::Error) -> Error {
 }
 
 impl DeleteFile {
-    pub fn new(job: &job::DeleteFile, plan: &Plan) -> Result<Self> {
-        let root = plan.run.root(job)?;
+    pub fn new(job: &job::DeleteFile, plan: &StepPlan) -> Result<Self> {
+        let root = plan.job.delete_root(job)?;
         let place = || format!("delete_file: the root {}", root.display());
         let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority()).at(place)?;
         let resolved = root.canonicalize().at(place)?;
-        let lists_paths =
-            matches!(&plan.work, Work::Rows(flow) if matches!(flow.source, Source::Paths(_)));
+        let lists_paths = plan
+            .flow()
+            .is_some_and(|flow| matches!(flow.input, Input::Paths(_)));
         Ok(Self(Arc::new(Root {
             dir,
             spellings: [root, resolved],
             start: if lists_paths {
-                plan.run.file.folder().into()
+                plan.job.file.folder().into()
             } else {
                 PathBuf::new()
             },
             path: Template::parse(&job.path).with_environment()?,
-            params: plan.run.params.clone(),
+            params: plan.job.params.clone(),
             prune: job.prune_empty_dirs,
             threads: job.concurrency.unwrap_or(DEFAULT_CONCURRENCY).into(),
         })))
@@ -130,8 +131,8 @@ impl Root {
 }
 
 #[async_trait(?Send)]
-impl Stage for DeleteFile {
-    async fn process(&mut self, rows: &mut Vec<Row>, _: &Tenure) -> Result<()> {
+impl RowWork for DeleteFile {
+    async fn process(&mut self, rows: &mut Vec<Row>, _: Attempt<'_>) -> Result<()> {
         let root = self.0.clone();
         let share = rows.len().div_ceil(root.threads).max(ROWS_PER_THREAD);
         off_runtime(rows, move |rows| {
@@ -148,5 +149,30 @@ impl Stage for DeleteFile {
             })
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use partwise_data::Cell;
+
+    use crate::testing::{Bench, batch};
+
+    #[tokio::test]
+    async fn a_file_is_deleted_only_inside_the_root() {
+        let files = [("nas/old", ""), ("nas/kept", ""), ("outside", "")];
+        let sql = "CREATE TABLE source (id INTEGER PRIMARY KEY, path TEXT)";
+        let job = "read = { table = 'source' }
+                   process = { delete_file = { path = '{path}', root = 'nas' } }";
+        let bench = Bench::with_files(&files, sql, job).await;
+        let mut rows = batch(&["id", "path"], &[]);
+        for (id, path) in [(1, "old"), (2, "../outside"), (3, "gone already")] {
+            rows.push_row([Cell::Int(id), Cell::Text(path)]);
+        }
+        let left = bench.transform(rows).await.unwrap();
+        assert_eq!(left.rows, ["1|old", "3|gone already"]);
+        assert_eq!(left.rejected_places(), ["id = 2"]);
+        let exists = files.map(|(name, _)| bench.folder.path().join(name).exists());
+        assert_eq!(exists, [false, true, true]);
     }
 }

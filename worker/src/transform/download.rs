@@ -2,20 +2,19 @@
 
 use std::io::Write;
 use std::path::{Component, Path};
-use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use cap_std::fs::Dir;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
-use partwise_common::job::{self, Template, TemplatePlace};
-use partwise_common::tenure::Tenure;
-use partwise_common::{Context, Result, bail, error};
+use partwise_base::{Context, Result, bail, error};
+use partwise_files::DraftName;
+use partwise_job::{self as job, Template, TemplatePlace};
 
-use super::client::{Client, DEFAULT_TIMEOUT, Site, failure};
+use super::by_row::{RowWork, fill, judge};
+use super::client::{Client, DEFAULT_TIMEOUT, failure};
 use super::delete_file::confined;
-use super::{Stage, fill, judge};
-use crate::Row;
+use super::{Attempt, Row, Site};
 
 pub struct Download {
     client: Client,
@@ -25,29 +24,21 @@ pub struct Download {
 }
 
 impl Download {
-    pub fn new(job: &job::Download, site: Site) -> Result<Self> {
-        let run = site.plan.run.clone();
-        let column = Template::parse(&job.to)
-            .names()
-            .find(|name| run.params.get(name).is_none())
-            .map(|name| format!("{{{name}}}"));
-        let fixed = column
-            .and_then(|column| job.to.find(&column))
-            .unwrap_or(job.to.len());
-        let (folder, name) = job
-            .to
-            .split_at(job.to[..fixed].rfind('/').map_or(0, |slash| slash + 1));
-        let folder = run.file.folder().join(Template::of_params(
-            folder,
-            TemplatePlace::Path,
-            &run.params,
-        )?);
+    pub fn new(job: &job::Download, site: &Site, index: usize) -> Result<Self> {
+        let (folder, name) = site.plan.job.download_folder(job)?;
         let opened = std::fs::create_dir_all(&folder)
             .and_then(|()| Dir::open_ambient_dir(&folder, cap_std::ambient_authority()));
         // The timeout is on silence, so a large file may take as long as it needs.
         let builder = reqwest::Client::builder()
             .read_timeout(job.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0));
-        let client = Client::new(site, builder, &job.url, job.headers.iter(), job.concurrency)?;
+        let client = Client::new(
+            site,
+            index,
+            builder,
+            &job.url,
+            job.headers.iter(),
+            job.concurrency,
+        )?;
         Ok(Self {
             client,
             folder: opened.at(|| folder.display())?,
@@ -66,8 +57,9 @@ impl Download {
             .map_err(|cause| error!(Transient, "{cause}"))??)
     }
 
-    async fn download(&self, row: &Row, tenure: &Tenure) -> Result<()> {
-        let name = fill(&self.name, TemplatePlace::Path, &tenure.run.params, row)?;
+    async fn download(&self, row: &Row, attempt: Attempt<'_>) -> Result<()> {
+        let job = &self.client.site.plan.job;
+        let name = fill(&self.name, TemplatePlace::Path, &job.params, row)?;
         let path = Path::new(&name);
         if name.is_empty()
             || !path
@@ -80,24 +72,27 @@ impl Download {
             );
         }
         let parent = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
-        let partial =
-            |attempt: i64| parent.join(format!(".{}.{attempt}.partial", self.client.key(row)));
-        (1..tenure.held.attempt).for_each(|earlier| _ = self.folder.remove_file(partial(earlier)));
+        let key = self.client.key(row).to_string();
+        let draft = |name: DraftName<'_>| parent.join(name.of(&key));
+        for earlier in attempt.drafts.earlier() {
+            let _ = self.folder.remove_file(draft(earlier));
+        }
         // A file from before this run is an old one, and is replaced.
-        let created = SystemTime::UNIX_EPOCH + Duration::from_millis(tenure.run.created as u64);
-        if self
+        let modified = self
             .folder
             .metadata(path)
-            .and_then(|found| found.modified())
-            .is_ok_and(|time| time.into_std() >= created)
-        {
+            .and_then(|found| found.modified());
+        let modified = modified
+            .ok()
+            .and_then(|time| jiff::Timestamp::try_from(time.into_std()).ok());
+        if modified.is_some() && modified >= job.created {
             return Ok(());
         }
         self.folder.create_dir_all(&parent).map_err(confined)?;
-        let partial = partial(tenure.held.attempt);
+        let partial = draft(attempt.drafts);
         let fetched = self
             .client
-            .persist(tenure, async || self.fetch(row, &partial).await)
+            .retrying(attempt.notice, async || self.fetch(row, &partial).await)
             .await;
         let placed = fetched.and_then(|()| {
             self.folder
@@ -112,16 +107,43 @@ impl Download {
 }
 
 #[async_trait(?Send)]
-impl Stage for Download {
-    async fn process(&mut self, rows: &mut Vec<Row>, tenure: &Tenure) -> Result<()> {
+impl RowWork for Download {
+    async fn process(&mut self, rows: &mut Vec<Row>, attempt: Attempt<'_>) -> Result<()> {
         let this = &*self;
         let downloads = rows.iter_mut().map(|row| async move {
-            let outcome = this.download(row, tenure).await.at(|| "download");
+            let outcome = this.download(row, attempt).await.at(|| "download");
             judge(row, outcome)
         });
         downloads
             .collect::<FuturesUnordered<_>>()
             .try_collect()
             .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+
+    use crate::testing::{Bench, batch, serve};
+
+    #[tokio::test]
+    async fn a_file_appears_whole_and_a_refusal_leaves_nothing() {
+        let url = serve(axum::Router::new().route("/1", get("the first"))).await;
+        let download = format!("url = '{url}/{{id}}', to = 'got/{{id}}.txt'");
+        let job =
+            format!("read = {{ table = 'source' }}\nprocess = {{ download = {{ {download} }} }}");
+        let bench = Bench::new("CREATE TABLE source (id INTEGER PRIMARY KEY)", &job).await;
+        let left = bench
+            .transform(batch(&["id"], &[&[1], &[2]]))
+            .await
+            .unwrap();
+        assert_eq!(left.rejected_places(), ["id = 2"]);
+        let got = bench.folder.path().join("got");
+        assert_eq!(got.read_dir().unwrap().count(), 1);
+        assert_eq!(
+            std::fs::read_to_string(got.join("1.txt")).unwrap(),
+            "the first"
+        );
     }
 }

@@ -1,20 +1,21 @@
 //! `exec`: a long-lived program that answers one line of JSON with one.
 
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use partwise_common::plan::Plan;
-use partwise_common::tenure::Tenure;
-use partwise_common::{Class, Error, Result, bail, error};
+use partwise_base::{Class, Error, Notice, Result, bail, error};
 use partwise_data::Cell;
+use partwise_plan::StepPlan;
 use serde_json::Value as Json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 
-use super::Stage;
-use crate::Row;
+use tokio::time::Instant;
+
+use super::by_row::RowWork;
+use super::{Attempt, Row};
 use crate::child::Child;
 
 const LONGEST_LINE: u64 = 16 << 20;
@@ -29,10 +30,10 @@ pub struct Exec {
 }
 
 impl Exec {
-    pub fn start(arguments: &[String], plan: &Plan) -> Result<Self> {
+    pub fn start(arguments: &[String], plan: &StepPlan) -> Result<Self> {
         let mut child = Child::start(
-            &plan.arguments(arguments)?,
-            plan.run.file.folder(),
+            &plan.job.arguments(arguments)?,
+            plan.job.file.folder(),
             Stdio::piped(),
             Stdio::piped(),
         )?;
@@ -51,7 +52,7 @@ async fn read_answers(
     output: &mut BufReader<ChildStdout>,
     child: &Child,
     rows: &mut [Row],
-    tenure: &Tenure,
+    notice: &Notice,
 ) -> Result<()> {
     let mut line = Vec::new();
     let began = Instant::now();
@@ -65,20 +66,21 @@ async fn read_answers(
             .is_err()
         {
             looks += 1;
-            tenure.ticket.notice.set(Some(format!(
+            notice.set(format!(
                 "{} to answer; does it flush each line?{}",
                 child.name,
                 child.stderr()
-            )));
+            ));
             if looks == LOOKS_BEFORE_HUNG {
                 bail!(
                     Permanent,
-                    "gave no answer for a minute; it must write and flush one line for each that it reads"
+                    "gave no answer for a minute; it must write and flush \
+                     one line for each that it reads"
                 );
             }
         }
         if looks > 0 {
-            tenure.ticket.notice.set(None);
+            notice.clear();
         }
         match serde_json::from_slice(&line) {
             Ok(Json::Null) => row.filter(),
@@ -103,7 +105,8 @@ async fn read_answers(
             ),
         }
     }
-    // One line too many has shifted every later answer to the wrong row, and the last is still to come.
+    // One line too many has shifted every later answer to the wrong row, and the last is still to
+    // come.
     let patience = (began.elapsed() * 2 / count.max(1)).min(LONGEST_LOOK_FOR_MORE);
     if tokio::time::timeout(patience, output.fill_buf())
         .await
@@ -115,17 +118,18 @@ async fn read_answers(
 }
 
 #[async_trait(?Send)]
-impl Stage for Exec {
-    async fn process(&mut self, rows: &mut Vec<Row>, tenure: &Tenure) -> Result<()> {
+impl RowWork for Exec {
+    async fn process(&mut self, rows: &mut Vec<Row>, attempt: Attempt<'_>) -> Result<()> {
         let lines: String = rows
             .iter()
             .map(|row| row.to_json().to_string() + "\n")
             .collect();
-        // Both at once, or two full pipes would wait for each other. A failed write shows in the answers.
+        // Both at once, or two full pipes would wait for each other. A failed write shows in the
+        // answers.
         let writing = self.input.write_all(lines.as_bytes()).map(Ok::<_, Error>);
         let Err(cause) = tokio::try_join!(
             writing,
-            read_answers(&mut self.output, &self.child, rows, tenure)
+            read_answers(&mut self.output, &self.child, rows, attempt.notice)
         ) else {
             return Ok(());
         };
@@ -149,5 +153,32 @@ impl Stage for Exec {
                 status.unwrap_or_default()
             ),
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{Bench, Emitted, batch};
+
+    async fn answering(script: &str) -> partwise_base::Result<Emitted> {
+        let job = "read = { table = 'source' }\nprocess = { exec = ['sh', 'answer.sh'] }";
+        let sql = "CREATE TABLE source (id INTEGER PRIMARY KEY)";
+        let bench = Bench::with_files(&[("answer.sh", script)], sql, job).await;
+        bench.transform(batch(&["id"], &[&[1], &[2], &[3]])).await
+    }
+
+    #[tokio::test]
+    async fn each_answer_changes_filters_or_rejects_its_row() {
+        let script = r#"read a; echo '{"id": 1, "n": 5}'; read b; echo null
+                        read c; echo '{"$error": "no"}'; read end"#;
+        let left = answering(script).await.unwrap();
+        assert_eq!(left.rows, ["1|5"]);
+        assert_eq!(left.dropped.filtered, 1);
+        assert_eq!(left.rejected_places(), ["id = 3"]);
+    }
+
+    #[tokio::test]
+    async fn a_program_that_ends_early_fails_the_batch() {
+        assert!(answering("read a; echo null").await.is_err());
     }
 }

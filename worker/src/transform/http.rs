@@ -3,14 +3,14 @@
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
-use partwise_common::tenure::Tenure;
-use partwise_common::{Context, Result, bail, error, job};
+use partwise_base::{Context, Notice, Result, bail, error};
+use partwise_job as job;
 use reqwest::Method;
 use serde_json::Value as Json;
 
-use super::client::{Client, DEFAULT_TIMEOUT, Site, failure};
-use super::{Stage, judge};
-use crate::Row;
+use super::by_row::{RowWork, judge};
+use super::client::{Client, DEFAULT_TIMEOUT, failure};
+use super::{Attempt, Row, Site};
 
 const MOST_REPLY_BYTES: usize = 16 << 20;
 
@@ -21,7 +21,7 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(job: &job::Http, site: Site) -> Result<Self> {
+    pub fn new(job: &job::Http, site: &Site, index: usize) -> Result<Self> {
         let method = job
             .method
             .as_deref()
@@ -33,40 +33,32 @@ impl Http {
         let builder =
             reqwest::Client::builder().timeout(job.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0));
         Ok(Self {
-            client: Client::new(site, builder, &job.url, job.headers.iter(), job.concurrency)?,
+            client: Client::new(
+                site,
+                index,
+                builder,
+                &job.url,
+                job.headers.iter(),
+                job.concurrency,
+            )?,
             job: job.clone(),
             method,
         })
     }
 
     fn body(&self, row: &Row) -> Result<Option<String>> {
-        let member = |name: &String| {
-            let cell = self
-                .client
-                .site
-                .plan
-                .run
-                .params
-                .get(name)
-                .or_else(|| row.cell(name));
-            Ok((
-                name.clone(),
-                crate::row::to_json(cell.ok_or_else(|| {
-                    error!(Permanent, "`json`: {name} is no parameter and no column")
-                })?),
-            ))
+        let Some(names) = &self.job.json else {
+            return Ok(None);
         };
-        self.job
-            .json
-            .as_ref()
-            .map(|names| {
-                Ok(names
-                    .iter()
-                    .map(member)
-                    .collect::<Result<Json>>()?
-                    .to_string())
-            })
-            .transpose()
+        let params = &self.client.site.plan.job.params;
+        let mut object = serde_json::Map::new();
+        for name in names {
+            let Some(cell) = params.get(name).or_else(|| row.cell(name)) else {
+                bail!(Permanent, "`json`: {name} is no parameter and no column");
+            };
+            object.insert(name.clone(), super::row::to_json(cell));
+        }
+        Ok(Some(Json::Object(object).to_string()))
     }
 
     async fn exchange(&self, row: &Row) -> Result<Vec<u8>> {
@@ -85,10 +77,10 @@ impl Http {
         Ok(reply)
     }
 
-    async fn call(&self, row: &mut Row, tenure: &Tenure) -> Result<()> {
+    async fn call(&self, row: &mut Row, notice: &Notice) -> Result<()> {
         let reply = self
             .client
-            .persist(tenure, async || self.exchange(row).await)
+            .retrying(notice, async || self.exchange(row).await)
             .await?;
         if self.job.into.is_empty() {
             return Ok(());
@@ -109,13 +101,40 @@ impl Http {
 }
 
 #[async_trait(?Send)]
-impl Stage for Http {
-    async fn process(&mut self, rows: &mut Vec<Row>, tenure: &Tenure) -> Result<()> {
+impl RowWork for Http {
+    async fn process(&mut self, rows: &mut Vec<Row>, attempt: Attempt<'_>) -> Result<()> {
         let this = &*self;
         let calls = rows.iter_mut().map(|row| async move {
-            let outcome = this.call(row, tenure).await.at(|| "http");
+            let outcome = this.call(row, attempt.notice).await.at(|| "http");
             judge(row, outcome)
         });
         calls.collect::<FuturesUnordered<_>>().try_collect().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::extract::Path;
+    use axum::http::StatusCode;
+    use axum::routing::get;
+
+    use crate::testing::{Bench, batch, serve};
+
+    #[tokio::test]
+    async fn a_reply_fills_a_column_and_a_refusal_rejects_its_row() {
+        let square = async |Path(id): Path<i64>| match id {
+            2 => Err(StatusCode::NOT_FOUND),
+            _ => Ok(format!("{{\"square\": {}}}", id * id)),
+        };
+        let url = serve(axum::Router::new().route("/{id}", get(square))).await;
+        let http = format!("url = '{url}/{{id}}', into = {{ n = '/square' }}");
+        let job = format!("read = {{ table = 'source' }}\nprocess = {{ http = {{ {http} }} }}");
+        let bench = Bench::new("CREATE TABLE source (id INTEGER PRIMARY KEY)", &job).await;
+        let left = bench
+            .transform(batch(&["id"], &[&[1], &[2], &[3]]))
+            .await
+            .unwrap();
+        assert_eq!(left.rows, ["1|1", "3|9"]);
+        assert_eq!(left.rejected_places(), ["id = 2"]);
     }
 }

@@ -1,103 +1,72 @@
-//! Processors: what happens to rows between the reader and the writers, outside any transaction.
+//! Transforms: what happens to a batch between the source and the sink, outside any transaction.
 
+mod by_row;
 mod client;
 mod delete_file;
 mod download;
 mod exec;
 mod http;
+mod row;
+mod rust;
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use by_row::ByRow;
 pub use client::Successes;
-use partwise_common::job::{Params, Process, Template, TemplatePlace};
-use partwise_common::plan::Plan;
-use partwise_common::tenure::Tenure;
-use partwise_common::{Class, Result, error, work_thread};
+use partwise_base::{Notice, Result};
+use partwise_data::Batch;
+use partwise_files::DraftName;
+use partwise_job::Process;
+use partwise_plan::StepPlan;
+pub use row::{BoxError, Processor, Row};
 
-use crate::{Processor, Row, Worker};
-
-#[async_trait(?Send)]
-pub trait Stage {
-    async fn process(&mut self, rows: &mut Vec<Row>, tenure: &Tenure) -> Result<()>;
-}
-
-pub fn stage(
-    plan: &Rc<Plan>,
-    index: usize,
-    worker: &Arc<Worker>,
-    step: i64,
-) -> Result<Box<dyn Stage>> {
-    let site = || client::Site {
-        plan: plan.clone(),
-        worker: worker.clone(),
-        step,
-        index,
-    };
-    Ok(match &plan.step().process[index] {
-        Process::Http(http) => Box::new(http::Http::new(http, site())?),
-        Process::Download(download) => Box::new(download::Download::new(download, site())?),
-        Process::DeleteFile(delete) => Box::new(delete_file::DeleteFile::new(delete, plan)?),
-        Process::Exec(arguments) => Box::new(exec::Exec::start(arguments, plan)?),
-        Process::Rust(name) => {
-            let processor = worker
-                .options
-                .processors
-                .get(name)
-                .ok_or_else(|| error!(Permanent, "there is no processor `{name}`"))?;
-            Box::new(Rust {
-                name: name.clone(),
-                processor: processor.clone(),
-            })
-        }
-    })
-}
-
-fn fill(template: &Template, place: TemplatePlace, params: &Params, row: &Row) -> Result<String> {
-    template.fill(place, |name| params.get(name).or_else(|| row.cell(name)))
-}
-
-/// A fault of the row's own rejects it; any other ends the chunk.
-fn judge(row: &mut Row, outcome: Result<()>) -> Result<()> {
-    match outcome {
-        Err(cause) if cause.class == Class::BadRow => row.reject(cause),
-        other => other?,
-    }
-    Ok(())
-}
-
-/// Runs blocking work on the rows off the slot's runtime, which can then still be told to stop.
-async fn off_runtime(
-    rows: &mut Vec<Row>,
-    work: impl FnOnce(&mut [Row]) -> Result<()> + Send + 'static,
-) -> Result<()> {
-    let mut owned = std::mem::take(rows);
-    let joined = tokio::task::spawn_blocking(move || work(&mut owned).map(|()| owned)).await;
-    *rows = joined.map_err(|cause| {
-        cause.try_into_panic().map_or_else(
-            |cause| error!(Transient, "{cause}"),
-            |panic| work_thread::from_panic(&*panic),
-        )
-    })??;
-    Ok(())
-}
-
-struct Rust {
-    name: String,
-    processor: Arc<dyn Processor>,
-}
+use crate::chunk::Dropped;
 
 #[async_trait(?Send)]
-impl Stage for Rust {
-    async fn process(&mut self, rows: &mut Vec<Row>, _: &Tenure) -> Result<()> {
-        let processor = self.processor.clone();
-        let processed = off_runtime(rows, move |rows| {
-            processor
-                .process(rows)
-                .map_err(|cause| error!(Transient, "{cause}"))
+pub trait Transform {
+    /// Leaves the rows that go on in the batch, each with its origin, and returns the others.
+    async fn apply(&mut self, batch: &mut Batch, attempt: Attempt<'_>) -> Result<Dropped>;
+}
+
+/// What a transform may know of the try that it works for.
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    /// Where it says what it is waiting for.
+    pub notice: &'a Notice,
+    pub drafts: DraftName<'a>,
+}
+
+/// Where a transform stands.
+#[derive(Clone)]
+pub struct Site {
+    pub plan: Rc<StepPlan>,
+    /// The run's UUID.
+    pub run: String,
+    pub successes: Arc<Successes>,
+}
+
+/// One for each of the step's `process` entries.
+pub fn open_all(
+    site: &Site,
+    processors: &HashMap<String, Arc<dyn Processor>>,
+) -> Result<Vec<Box<dyn Transform>>> {
+    let plan = &site.plan;
+    let open = |(index, process): (usize, &Process)| {
+        Ok(match process {
+            Process::Http(keys) => ByRow::boxed(http::Http::new(keys, site, index)?),
+            Process::Download(keys) => ByRow::boxed(download::Download::new(keys, site, index)?),
+            Process::DeleteFile(keys) => ByRow::boxed(delete_file::DeleteFile::new(keys, plan)?),
+            Process::Exec(arguments) => ByRow::boxed(exec::Exec::start(arguments, plan)?),
+            Process::Rust(name) => ByRow::boxed(rust::Registered::find(name, processors)?),
         })
-        .await;
-        partwise_common::Context::at(processed, || format!("processor {}", self.name))
-    }
+    };
+    plan.step()
+        .processes()
+        .iter()
+        .enumerate()
+        .map(open)
+        .collect()
 }

@@ -147,12 +147,16 @@ impl Accumulator {
                 {
                     let added = sums.add_integers(groups, values);
                     return added.ok_or_else(|| {
-                        format!("column {}: a value {TOO_LARGE}", batch.names[*column])
+                        format!("column {}: a value {TOO_LARGE}", batch.schema.name(*column))
                     });
                 }
                 for (group, cell) in cells(*column) {
                     sums.add(group, cell).map_err(|why| {
-                        format!("column {}: {} {why}", batch.names[*column], cell.brief())
+                        format!(
+                            "column {}: {} {why}",
+                            batch.schema.name(*column),
+                            cell.brief()
+                        )
                     })?;
                 }
             }

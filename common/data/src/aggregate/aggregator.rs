@@ -1,4 +1,4 @@
-//! The worker's half: groups in memory.
+//! The scan's half: groups in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -69,7 +69,8 @@ impl Aggregator {
         }
     }
 
-    /// The bytes held now. A table that grows, and the sort that drains it, take about as much again.
+    /// The bytes held now. A table that grows, and the sort that drains it, take about as much
+    /// again.
     pub fn memory(&self) -> usize {
         let stream = |stream: &Stream| {
             stream
@@ -95,7 +96,11 @@ impl Aggregator {
                 if !fits(cell) {
                     unfit.insert(
                         row,
-                        format!("column {}: {} {why}", batch.names[column], cell.brief()),
+                        format!(
+                            "column {}: {} {why}",
+                            batch.schema.name(column),
+                            cell.brief()
+                        ),
                     );
                 }
             }
@@ -173,7 +178,7 @@ impl Aggregator {
     }
 
     /// Empties the aggregator into one sorted run for each stream, as (stream, block).
-    pub fn drain(&mut self) -> impl Iterator<Item = (usize, Vec<u8>)> + use<> {
+    pub fn drain(&mut self) -> impl Iterator<Item = (usize, block::Block)> + use<> {
         let empty = Self::new(&self.outputs, self.zone.clone());
         let Self {
             mut dictionaries,
@@ -234,7 +239,7 @@ impl Stream {
         &self,
         groups: &mut impl Iterator<Item = u32>,
         dictionaries: &[Dictionary],
-    ) -> Vec<u8> {
+    ) -> block::Block {
         let mut block = block::Block::default();
         let mut key = Vec::new();
         let mut codes = Vec::new();
@@ -256,6 +261,6 @@ impl Stream {
                 .iter()
                 .for_each(|sums| sums.state(group as usize).encode(&mut block.bytes));
         }
-        block.bytes
+        block
     }
 }

@@ -111,7 +111,7 @@ impl Dictionary {
                 Some(unit) => self.code(unit.truncate(column.get(row), zone).ok_or_else(|| {
                     format!(
                         "column {}: {} is not a date",
-                        batch.names[self.key.column],
+                        batch.schema.name(self.key.column),
                         column.get(row).brief()
                     )
                 })?),

@@ -1,4 +1,4 @@
-//! The coordinator's half: sorted runs joined as a stream.
+//! The merge's half: sorted runs joined as a stream.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
@@ -8,10 +8,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::state::State;
-use super::{Function, Output, block};
+use super::{Function, KeyRange, Output, block};
 use crate::{Batch, Cell, sortkey};
 
-/// SortedRuns open at once, each with one block in memory. More are merged in passes.
+/// Runs open at once, each with one block in memory. More are merged in passes.
 const FAN_IN: usize = 48;
 
 /// The offset and length of each block.
@@ -81,7 +81,7 @@ impl SortedRuns {
                     .states
                     .iter()
                     .for_each(|state| state.encode(&mut block.bytes));
-                if block.is_full() || groups.cursors.is_empty() {
+                if block.is_full() || groups.readers.is_empty() {
                     merged.push_back(self.write(&std::mem::take(&mut block).bytes)?);
                 }
             }
@@ -91,7 +91,7 @@ impl SortedRuns {
     }
 }
 
-struct Cursor {
+struct RunReader {
     run: SortedRun,
     block: Vec<u8>,
     key: Vec<u8>,
@@ -99,7 +99,7 @@ struct Cursor {
     states: usize,
 }
 
-impl Cursor {
+impl RunReader {
     fn key(&self) -> &[u8] {
         &self.key
     }
@@ -125,7 +125,7 @@ impl Cursor {
 struct Groups {
     file: Arc<File>,
     /// Sorted with the least key last.
-    cursors: Vec<Cursor>,
+    readers: Vec<RunReader>,
     parts: Vec<Function>,
     key: Vec<u8>,
     states: Vec<State>,
@@ -140,14 +140,14 @@ impl Groups {
         let states = parts.iter().map(|part| State::empty(*part)).collect();
         let mut groups = Self {
             file,
-            cursors: Vec::new(),
+            readers: Vec::new(),
             parts: parts.to_vec(),
             key: Vec::new(),
             states,
         };
         for run in runs {
             groups.requeue(
-                Cursor {
+                RunReader {
                     run,
                     block: Vec::new(),
                     key: Vec::new(),
@@ -159,22 +159,29 @@ impl Groups {
         Ok(groups)
     }
 
-    fn requeue(&mut self, mut cursor: Cursor, left: usize) -> io::Result<()> {
-        if cursor.seek(left, &self.file)? {
+    fn requeue(&mut self, mut reader: RunReader, left: usize) -> io::Result<()> {
+        if reader.seek(left, &self.file)? {
             let at = self
-                .cursors
-                .partition_point(|other| other.key() >= cursor.key());
-            self.cursors.insert(at, cursor);
+                .readers
+                .partition_point(|other| other.key() >= reader.key());
+            self.readers.insert(at, reader);
         }
         Ok(())
     }
 
     fn peek(&self) -> Option<&[u8]> {
-        self.cursors.last().map(Cursor::key)
+        self.readers.last().map(RunReader::key)
+    }
+
+    fn skip_to(&mut self, from: &[u8]) -> io::Result<()> {
+        while self.peek().is_some_and(|key| key < from) {
+            self.advance()?;
+        }
+        Ok(())
     }
 
     fn advance(&mut self) -> io::Result<bool> {
-        let Some(least) = self.cursors.last() else {
+        let Some(least) = self.readers.last() else {
             return Ok(false);
         };
         self.key.clear();
@@ -183,13 +190,13 @@ impl Groups {
             .iter_mut()
             .zip(&self.parts)
             .for_each(|(state, part)| *state = State::empty(*part));
-        while let Some(cursor) = self.cursors.pop_if(|cursor| cursor.key() == self.key) {
-            let mut rest = &cursor.block[cursor.states..];
+        while let Some(reader) = self.readers.pop_if(|reader| reader.key() == self.key) {
+            let mut rest = &reader.block[reader.states..];
             for (state, part) in self.states.iter_mut().zip(&self.parts) {
                 state.absorb(*part, &mut rest).ok_or_else(damaged)?;
             }
             let left = rest.len();
-            self.requeue(cursor, left)?;
+            self.requeue(reader, left)?;
         }
         Ok(true)
     }
@@ -201,6 +208,7 @@ pub struct Merge {
     groups: Groups,
     distinct: Vec<Groups>,
     places: Vec<Option<u32>>,
+    range: KeyRange,
     /// With no keys there is one row even for no input, as in SQL.
     owes_a_row: bool,
 }
@@ -212,23 +220,39 @@ impl Merge {
         stream: usize,
         output: &Output,
         places: Vec<Option<u32>>,
+        range: KeyRange,
     ) -> io::Result<Self> {
-        let groups = runs.open(stream, &output.parts())?;
-        let distinct = (1..output.streams())
-            .map(|next| runs.open(stream + next, &[]))
-            .collect::<Result<_, _>>()?;
+        let mut groups = runs.open(stream, &output.parts())?;
+        groups.skip_to(&range.from)?;
+        let mut distinct = Vec::new();
+        for next in 1..output.streams() {
+            let mut values = runs.open(stream + next, &[])?;
+            values.skip_to(&range.from)?;
+            distinct.push(values);
+        }
         Ok(Self {
             output: output.clone(),
             groups,
             distinct,
             places,
+            range,
             owes_a_row: output.keys.is_empty(),
         })
     }
 
-    /// Adds rows until the batch is full or none are left.
-    pub fn fill(&mut self, batch: &mut Batch) -> io::Result<()> {
-        while !batch.is_full() && (self.groups.advance()? | std::mem::take(&mut self.owes_a_row)) {
+    /// The sort key of the next group, from which another merge could go on.
+    pub fn next_key(&self) -> Option<&[u8]> {
+        self.groups.peek().filter(|key| self.range.ends_after(key))
+    }
+
+    /// Adds rows until the batch is full, holds `most_rows`, or none are left.
+    pub fn fill(&mut self, batch: &mut Batch, most_rows: usize) -> io::Result<()> {
+        while !batch.is_full() && batch.len() < most_rows {
+            if self.next_key().is_none() && !self.owes_a_row {
+                break;
+            }
+            self.owes_a_row = false;
+            self.groups.advance()?;
             let (keys, figures) = batch.columns.split_at_mut(self.output.keys.len());
             let mut key = &self.groups.key[..];
             keys.iter_mut()

@@ -1,6 +1,7 @@
 //! Aggregation in two halves: workers sum rows into sorted runs, and a merge joins the runs.
 //!
-//! Each output is one *stream* of groups, plus one for each `count(distinct x)`, whose key ends in `x`.
+//! Each output is one *stream* of groups, plus one for each `count(distinct x)`, whose key ends in
+//! `x`.
 
 mod accumulator;
 mod aggregator;
@@ -8,10 +9,13 @@ mod block;
 mod dictionary;
 mod merge;
 mod numbering;
+mod range;
 mod state;
 
 pub use aggregator::Aggregator;
+pub use block::Summary;
 pub use merge::{Merge, SortedRuns};
+pub use range::KeyRange;
 
 use crate::calendar::Unit;
 
@@ -100,7 +104,7 @@ mod tests {
 
     type Row = (Option<i64>, String, Option<i64>);
 
-    fn engine(rows: &[Row], run_length: usize) -> Vec<Vec<Value>> {
+    fn engine(rows: &[Row], run_length: usize, ranges: u64) -> Vec<Vec<Value>> {
         use Function::*;
         let output = Output {
             keys: [0, 1].map(|column| Key { column, unit: None }).into(),
@@ -114,22 +118,44 @@ mod tests {
             ],
         };
         let mut aggregator = Aggregator::new(std::slice::from_ref(&output), TimeZone::UTC);
-        let mut runs = SortedRuns::new().unwrap();
+        let mut blocks = Vec::new();
         for (run, rows) in rows.chunks(run_length).enumerate() {
-            let mut batch = Batch::new(vec![String::new(); 3]);
+            let mut batch = Batch::unnamed(3);
             let int = |value: &Option<i64>| value.map_or(Cell::Null, Cell::Int);
             rows.iter()
                 .for_each(|(a, b, c)| batch.push_row([int(a), Cell::Text(b), int(c)]));
             aggregator.add(&batch).unwrap();
-            aggregator
-                .drain()
-                .for_each(|(stream, block)| runs.append(stream, run as u64, &block).unwrap());
+            for (stream, block) in aggregator.drain() {
+                let (bytes, summary) = block.finish();
+                blocks.push((stream, run as u64, bytes, summary));
+            }
         }
-        let mut merged = Batch::new(vec![String::new(); 8]);
-        Merge::new(&mut runs, 0, &output, vec![None; 6])
-            .unwrap()
-            .fill(&mut merged)
-            .unwrap();
+        let main: Vec<_> = blocks
+            .iter()
+            .filter(|block| block.0 == 0)
+            .map(|block| &block.3)
+            .collect();
+        let mut merged = Batch::unnamed(8);
+        for range in KeyRange::cut(&main, ranges) {
+            // Three groups at a time, each time from nothing but the next key, as after a crash.
+            let mut next = Some(range.from.clone());
+            while let Some(from) = next {
+                let left = KeyRange {
+                    from,
+                    ..range.clone()
+                };
+                let mut runs = SortedRuns::new().unwrap();
+                for (stream, run, bytes, summary) in &blocks {
+                    if summary.may_overlap(&left) {
+                        runs.append(*stream, *run, bytes).unwrap();
+                    }
+                }
+                let mut merge = Merge::new(&mut runs, 0, &output, vec![None; 6], left).unwrap();
+                let most_rows = merged.len() + 3;
+                merge.fill(&mut merged, most_rows).unwrap();
+                next = merge.next_key().map(Vec::from);
+            }
+        }
         (0..merged.len()).map(|row| merged.values(row)).collect()
     }
 
@@ -156,18 +182,15 @@ mod tests {
     }
 
     #[test]
-    fn any_split_into_runs_gives_the_plain_answer() {
+    fn any_split_into_runs_and_ranges_gives_the_plain_answer() {
         let number = prop::option::of(prop_oneof![-2..3i64, Just(i64::MAX), Just(i64::MIN)]);
-        let rows = prop::collection::vec(
-            (number.clone(), "(a long shared prefix)?[aA ]?", number),
-            0..200,
-        );
-        let check = |(rows, run_length): (Vec<Row>, usize)| {
-            prop_assert_eq!(engine(&rows, run_length), plain(&rows));
+        let rows = prop::collection::vec((number.clone(), "(x{150})?[aA ]?", number), 0..200);
+        let check = |(rows, run_length, ranges): (Vec<Row>, usize, u64)| {
+            prop_assert_eq!(engine(&rows, run_length, ranges), plain(&rows));
             Ok(())
         };
         crate::seeded()
-            .run(&(rows, prop_oneof![1..3usize, 3..200usize]), check)
+            .run(&(rows, prop_oneof![1..3usize, 3..200usize], 1..9u64), check)
             .unwrap();
     }
 }

@@ -137,7 +137,8 @@ impl Pairs {
         }
     }
 
-    /// Replaces each row's group with its pair's number. Each slice comes with how many numbers there are.
+    /// Replaces each row's group with its pair's number. Each slice comes with how many numbers
+    /// there are.
     pub fn number(
         &mut self,
         (rows, groups): (&mut [u32], usize),

@@ -3,5 +3,5 @@
 mod scan;
 mod write;
 
-pub use scan::{CellRange, Scanned, Scanner};
+pub use scan::{CellRange, MOST_CELLS, Scanned, Scanner};
 pub use write::{block, split_block, write_row};

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use wide::u8x16;
 
 const BLOCK: usize = 64;
+/// The rest of a wider record is one last field, so a huge line of separators takes no memory.
+pub const MOST_CELLS: usize = 1 << 16;
 
 /// Where a field lies in the text, with its quotes.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +60,10 @@ pub struct Scanner {
 }
 
 impl Scanner {
+    pub fn delimiter(&self) -> u8 {
+        self.delimiter
+    }
+
     pub fn new(delimiter: u8) -> Self {
         Self {
             delimiter,
@@ -135,11 +141,13 @@ impl Scanner {
             let byte = text[at];
             if byte == self.delimiter {
                 if !quoted {
-                    fields.push(CellRange {
-                        start: field,
-                        end: at,
-                    });
-                    field = at + 1;
+                    if fields.len() < MOST_CELLS {
+                        fields.push(CellRange {
+                            start: field,
+                            end: at,
+                        });
+                        field = at + 1;
+                    }
                     opens = at + 1;
                 }
             } else if byte == b'"' {

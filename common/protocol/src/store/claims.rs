@@ -1,124 +1,147 @@
-//! Partitions as their owner sees them. Every write is conditional on the owner's attempt.
+//! Partitions as their owner sees them. Every write is conditional on the owner's token.
 
 use std::time::Duration;
 
-use super::link::{Link, StoreRow, args};
-use super::steps::insert_partitions;
-use super::{Process, Store};
-use crate::progress::{Checkpoint, Counts, Position, Scope};
-use crate::{Error, Result};
+use partwise_base::{Error, Result};
+use partwise_plan::{Cursor, Phase, Scope};
+use partwise_sql::Edge;
+use tokio::time::Instant;
 
+use super::link::{Link, StoreRow, args};
+use super::pacing::{IS_DUE, end_outage, room_beside};
+use super::partitions::{highest_part, insert_partitions, update};
+use super::steps::lock_step;
+use super::{Process, StepRow, Store};
+use crate::states::Transition;
+use crate::{Checkpoint, Counts, Keeper, PartitionId, PartitionState, ProcessId, StepId, Token};
+
+/// A partition that a claim holds.
 #[derive(Clone, Debug)]
 pub struct Held {
-    pub step: i64,
-    pub part: i64,
+    pub step: StepId,
+    pub part: PartitionId,
+    pub token: Token,
+    pub phase: Phase,
+    pub keeper: Keeper,
+    /// Running, unless a stopping step has seized it.
+    pub(super) state: PartitionState,
+    /// Rises with every claim.
     pub attempt: i64,
+    yields: i64,
     pub scope: Scope,
+    /// How many splits the store has made of the scope.
+    pub splits: i64,
     pub checkpoint: Checkpoint,
     /// Tries without progress since the sequence was `tried_from`.
     pub failures: i64,
-    pub tried_from: i64,
-    pub stale: Vec<String>,
+    tried_from: i64,
+    /// Earlier claims whose database sessions may still be open.
+    pub stale: Vec<Token>,
     pub last_error: Option<String>,
 }
 
-/// Partitions of one step, taken together.
-#[derive(Debug)]
-pub struct Claim {
-    pub token: String,
-    pub parts: Vec<Held>,
+/// What a worker asks the store for.
+pub struct Wanted<'a> {
+    /// As the worker saw it. Nothing is granted if it has moved on since.
+    pub step: &'a StepRow,
+    pub keeper: Keeper,
+    pub choice: Choice<'a>,
 }
 
-/// What the store says to an owner between two chunks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Gate {
-    pub open: bool,
-    pub rate: Option<i64>,
-    pub hungry: bool,
+#[derive(Clone, Copy)]
+pub enum Choice<'a> {
+    Offered(&'a [PartitionId]),
+    /// The step's next partition, if no other slot has answered its request for one yet.
+    Requested,
 }
 
-pub enum Ending<'a> {
-    Fail(&'a str),
-    Retry {
-        cause: &'a str,
-        failures: i64,
-        after: Duration,
-    },
+pub struct Finished {
+    pub held: Held,
+    pub began: Instant,
+    pub ended: Instant,
 }
 
-pub(super) fn checkpoint(row: &StoreRow) -> Result<Checkpoint> {
-    let counts = Counts {
+pub enum Ending {
+    Fail,
+    Retry { failures: i64, after: Duration },
+}
+
+/// Matches a partition's row for as long as it is held. Its values are `$1` to `$4`.
+pub(super) const IS_HELD: &str = "step = $1 AND part = $2 AND token = $3 AND state = $4";
+
+macro_rules! held_args {
+    ($held:expr $(, $more:expr)* $(,)?) => {
+        args![$held.step, $held.part, &$held.token, $held.state.word() $(, $more)*]
+    };
+}
+pub(super) use held_args;
+
+pub(super) fn counts(row: &StoreRow) -> Result<Counts> {
+    Ok(Counts {
         read: row.int("rows_read")?,
         filtered: row.int("filtered")?,
         rejected: row.int("rejected")?,
         written: row.int("written")?,
         aggregated: row.int("aggregated")?,
-    };
-    Ok(Checkpoint {
-        sequence: row.int("seq")?,
-        position: row
-            .json::<Option<Position>>("position")?
-            .unwrap_or_default(),
-        counts,
     })
 }
 
-pub(super) fn held(row: &StoreRow) -> Result<Held> {
-    Ok(Held {
-        step: row.int("step")?,
-        part: row.int("part")?,
-        attempt: row.int("attempt")?,
-        scope: row.json("scope")?,
-        checkpoint: checkpoint(row)?,
-        failures: row.int("failures")?,
-        tried_from: row.int("tried_from")?,
-        stale: row
-            .get::<String>("stale")?
-            .split_whitespace()
-            .map(String::from)
-            .collect(),
-        last_error: row.get("error")?,
-    })
+impl Held {
+    pub(super) fn of(row: &StoreRow, keeper: Keeper) -> Result<Self> {
+        let checkpoint = Checkpoint {
+            sequence: row.int("seq")?,
+            cursor: row.json::<Option<Cursor>>("position")?.unwrap_or_default(),
+            counts: counts(row)?,
+            blobs: row.int("blobs")?,
+            ..Checkpoint::default()
+        };
+        Ok(Self {
+            step: StepId(row.int("step")?),
+            part: PartitionId(row.int("part")?),
+            token: Token(row.text("token")?),
+            phase: Phase::from_word(&row.text("phase")?)?,
+            keeper,
+            state: PartitionState::from_word(&row.text("state")?)?,
+            attempt: row.int("attempt")?,
+            yields: row.int("yields")?,
+            scope: row.json("scope")?,
+            splits: row.int("splits")?,
+            checkpoint,
+            failures: row.int("failures")?,
+            tried_from: row.int("tried_from")?,
+            stale: row
+                .text("stale")?
+                .split_whitespace()
+                .map(|token| Token(token.into()))
+                .collect(),
+            last_error: row.get("error")?,
+        })
+    }
+
+    /// The attempt as operators count it: taking turns with other work is no new try.
+    pub fn try_number(&self) -> i64 {
+        self.attempt - self.yields
+    }
 }
 
-/// Keeps new owners out until the transaction ends. Lock the step first, if at all.
+/// Keeps new owners out until the transaction ends.
 pub(super) async fn hold(link: &mut Link, held: &Held) -> Result<()> {
-    let sql = "UPDATE partwise_partition SET ahead = ahead WHERE step = $1 AND part = $2 AND attempt = $3 AND state = 'running'";
-    link.must_change(sql, args![held.step, held.part, held.attempt])
-        .await
+    let sql = format!("UPDATE partwise_partition SET ahead = ahead WHERE {IS_HELD}");
+    link.must_change(&sql, held_args![held]).await
 }
 
-pub(super) async fn lock_step(link: &mut Link, step: i64) -> Result<()> {
-    link.execute(
-        "UPDATE partwise_step SET hungry = hungry WHERE id = $1",
-        args![step],
-    )
-    .await
-    .map(drop)
-}
-
-/// SQL for what `max_running` leaves beside the running partitions `o` that match. Without a limit it is
-/// NULL and counts nothing, or the store's load would grow with the square of the slots.
-fn room_beside(others: &str) -> String {
-    let most = "coalesce(r.max_running, s.max_running)";
-    format!(
-        "CASE WHEN {most} IS NOT NULL THEN {most} -
-         (SELECT count(*) FROM partwise_partition o WHERE o.step = $1 AND o.state = 'running' AND {others}) END"
-    )
-}
-
-async fn save(
+async fn save_checkpoint(
     link: &mut Link,
     held: &Held,
     at: &Checkpoint,
-    ahead: i64,
     condition: &str,
 ) -> Result<()> {
     let sql = format!(
-        "UPDATE partwise_partition SET seq = $4, position = $5, rows_read = $6, filtered = $7, rejected = $8, written = $9,
-         aggregated = $10, ahead = $11 WHERE step = $1 AND part = $2 AND attempt = $3 AND {condition}"
+        "UPDATE partwise_partition SET seq = $5, position = $6, rows_read = $7, filtered = $8,
+             rejected = $9, written = $10, aggregated = $11, blobs = $12, ahead = 0
+         WHERE {IS_HELD} AND {condition}"
     );
-    let position = serde_json::to_string(&at.position)?;
+    let cursor = serde_json::to_string(&at.cursor)?;
     let Counts {
         read,
         filtered,
@@ -126,332 +149,346 @@ async fn save(
         written,
         aggregated,
     } = at.counts;
-    link.must_change(
-        &sql,
-        args![
-            held.step,
-            held.part,
-            held.attempt,
-            at.sequence,
-            &position,
-            read,
-            filtered,
-            rejected,
-            written,
-            aggregated,
-            ahead
-        ],
-    )
-    .await
+    let values = held_args![
+        held,
+        at.sequence,
+        &cursor,
+        read,
+        filtered,
+        rejected,
+        written,
+        aggregated,
+        at.blobs
+    ];
+    link.must_change(&sql, values).await
+}
+
+/// Brings the store's copy of a ledger's checkpoint up to date. The store's own checkpoints are
+/// never copied from memory: if the store had gone back, that would hide the loss of their blobs.
+async fn copy_checkpoint(link: &mut Link, held: &Held) -> Result<()> {
+    match held.keeper {
+        Keeper::Ledger => save_checkpoint(link, held, &held.checkpoint, "1 = 1").await,
+        Keeper::Store => hold(link, held).await,
+    }
+}
+
+/// The step is locked already.
+async fn record_split(
+    link: &mut Link,
+    held: &mut Held,
+    at: &Edge,
+    child: PartitionId,
+) -> Result<()> {
+    let (kept, cut) = held.scope.split_at(at)?;
+    let sql = format!(
+        "UPDATE partwise_partition SET scope = $5, splits = splits + 1 WHERE {IS_HELD} AND splits \
+         = $6"
+    );
+    let scope = serde_json::to_string(&kept)?;
+    link.must_change(&sql, held_args![held, &scope, held.splits])
+        .await?;
+    insert_partitions(link, held.step, held.phase, child, &[cut]).await?;
+    held.scope = kept;
+    held.splits += 1;
+    Ok(())
+}
+
+/// The partitions of the choice that `max_running` leaves room for. The step is locked already.
+async fn claimable(link: &mut Link, wanted: &Wanted<'_>) -> Result<Vec<PartitionId>> {
+    let step = wanted.step;
+    let sql = format!(
+        "SELECT {} AS room, s.wants_slot FROM partwise_step s JOIN partwise_run r ON r.id = s.run
+         WHERE s.id = $1 AND s.state = 'running' AND s.phase = $2 AND s.plan_id = $3
+           AND s.catalogue IS NOT NULL AND r.state = 'running' AND r.revision = $4",
+        room_beside("1 = 1")
+    );
+    let values = args![step.id, step.phase.word(), step.plan_id(), step.revision];
+    let Some(row) = link.rows(&sql, values).await?.pop() else {
+        return Ok(Vec::new());
+    };
+    let mut parts = match wanted.choice {
+        Choice::Offered(parts) => parts.to_vec(),
+        Choice::Requested if row.flag("wants_slot")? => {
+            let sql = format!(
+                "SELECT part FROM partwise_partition
+                 WHERE step = $1 AND state = 'pending' AND {IS_DUE} ORDER BY part LIMIT 1"
+            );
+            let next = link.rows(&sql, args![step.id]).await?;
+            next.iter()
+                .map(|row| row.int("part").map(PartitionId))
+                .collect::<Result<_>>()?
+        }
+        Choice::Requested => Vec::new(),
+    };
+    // Under a limit, partitions are claimed one by one.
+    if let Some(room) = row.get::<Option<i64>>("room")? {
+        parts.truncate(room.clamp(0, 1) as usize);
+    }
+    Ok(parts)
 }
 
 impl Store {
-    /// Takes those of the partitions that are free, as far as `max_running` allows.
+    /// Takes those of the partitions that are free, in order of their numbers.
     pub async fn claim(
         &self,
         process: &Process,
-        token: &str,
-        step: i64,
-        revision: i64,
-        parts: &[i64],
-    ) -> Result<Claim> {
+        token: &Token,
+        wanted: &Wanted<'_>,
+    ) -> Result<Vec<Held>> {
+        let step = wanted.step.id;
         let mut link = self.begin().await?;
         lock_step(&mut link, step).await?;
-        let sql = format!(
-            "SELECT {} AS room FROM partwise_step s JOIN partwise_run r ON r.id = s.run
-             WHERE s.id = $1 AND s.state = 'running' AND r.state = 'running' AND r.revision = $2",
-            room_beside("1 = 1")
+        let parts = claimable(&mut link, wanted).await?;
+        // BETWEEN lets the planner use the index, whatever it believes of the list.
+        let sql = update(
+            Transition::Claim,
+            "attempt = attempt + 1, owner = $3, worker = $4, token = $5,
+             started = {now}, ended = NULL",
+            &format!(
+                "step = $2 AND part BETWEEN $6 AND $7 AND {IS_DUE}
+                 AND part IN (SELECT CAST(CAST(value AS TEXT) AS BIGINT) FROM {{each}}($1))
+                 RETURNING *"
+            ),
         );
-        let room = match link.rows(&sql, args![step, revision]).await?.pop() {
-            Some(row) => row
-                .get::<Option<i64>>("room")?
-                .map_or(parts.len(), |room| room.clamp(0, 1) as usize),
-            None => 0,
-        };
-        let parts = &parts[..room.min(parts.len())];
-        let sql = "UPDATE partwise_partition SET state = 'running', attempt = attempt + 1, owner = $3, worker = $4, token = $5,
-                   started = {now}, ended = NULL
-                   WHERE step = $2 AND part BETWEEN $6 AND $7 AND part IN (SELECT CAST(CAST(value AS TEXT) AS BIGINT) FROM {each}($1))
-                   AND state = 'pending' AND not_before <= {now} RETURNING *";
-        let list = serde_json::to_string(parts)?;
-        let least = parts.iter().min().copied();
-        let most = parts.iter().max().copied();
-        let rows = link
-            .rows(
-                sql,
-                args![&list, step, &process.id, &process.name, token, least, most],
-            )
-            .await?;
+        let list = serde_json::to_string(&parts)?;
+        let least = parts.iter().map(|part| part.0).min();
+        let most = parts.iter().map(|part| part.0).max();
+        let values = args![&list, step, &process.id, &process.name, token, least, most];
+        let rows = link.rows(&sql, values).await?;
         if !rows.is_empty() {
-            link.execute("UPDATE partwise_step SET waiting = NULL WHERE id = $1 AND outage_since IS NULL AND waiting IS NOT NULL", args![step]).await?;
+            let sql = "UPDATE partwise_step SET served = {now}, wants_slot = 0,
+                           waiting = CASE WHEN outage_since IS NOT NULL THEN waiting END
+                       WHERE id = $1";
+            link.execute(sql, args![step]).await?;
         }
         link.commit().await?;
-        let mut parts = rows.iter().map(held).collect::<Result<Vec<_>>>()?;
-        parts.sort_by_key(|held| held.part);
-        Ok(Claim {
-            token: token.into(),
-            parts,
-        })
+        let mut held = rows
+            .iter()
+            .map(|row| Held::of(row, wanted.keeper))
+            .collect::<Result<Vec<_>>>()?;
+        held.sort_by_key(|held| held.part);
+        Ok(held)
     }
 
     /// The partitions that a claim still holds.
-    pub async fn confirm(&self, step: i64, token: &str) -> Result<Vec<i64>> {
-        let sql = "SELECT part FROM partwise_partition WHERE step = $1 AND state = 'running' AND token = $2";
-        self.link()
-            .await?
-            .rows(sql, args![step, token])
-            .await?
-            .iter()
-            .map(|row| row.int("part"))
+    pub async fn confirm(&self, step: StepId, token: &Token) -> Result<Vec<PartitionId>> {
+        let sql = "SELECT part FROM partwise_partition
+                   WHERE step = $1 AND state = 'running' AND token = $2";
+        let rows = self.rows(sql, args![step, token]).await?;
+        rows.iter()
+            .map(|row| row.int("part").map(PartitionId))
             .collect()
     }
 
-    /// Records the true checkpoint of a partition that others had before, and drops what they saved beyond it.
-    pub async fn adopt(&self, held: &Held) -> Result<()> {
+    /// Makes the store agree with a partition's true checkpoint: it learns of the splits that only
+    /// the ledger knows, and drops what earlier owners saved for chunks that never committed.
+    pub async fn adopt(&self, held: &mut Held) -> Result<()> {
+        let sequence = held.checkpoint.sequence;
+        if sequence > held.tried_from {
+            held.failures = 0;
+            held.tried_from = sequence;
+        }
         let mut link = self.begin().await?;
-        let at = &held.checkpoint;
         lock_step(&mut link, held.step).await?;
-        save(&mut link, held, at, 0, "state <> 'completed'").await?;
-        let sql = "UPDATE partwise_partition SET tried_from = seq, stale = '', failures = $3 WHERE step = $1 AND part = $2";
-        link.execute(sql, args![held.step, held.part, held.failures])
-            .await?;
-        let beyond = args![held.step, held.part, at.sequence];
-        link.execute(
-            "DELETE FROM partwise_partial WHERE step = $1 AND part = $2 AND seq > $3",
-            beyond,
-        )
-        .await?;
-        let dropped = link
-            .execute(
-                "DELETE FROM partwise_reject WHERE step = $1 AND part = $2 AND seq > $3",
-                beyond,
-            )
-            .await?;
-        link.execute(
-            "UPDATE partwise_step SET rejects = rejects - $2 WHERE id = $1",
-            args![held.step, dropped as i64],
-        )
-        .await?;
+        copy_checkpoint(&mut link, held).await?;
+        for split in held
+            .checkpoint
+            .splits
+            .clone()
+            .iter()
+            .skip(held.splits as usize)
+        {
+            record_split(&mut link, held, &split.at, split.child).await?;
+        }
+        let sql = format!(
+            "UPDATE partwise_partition SET tried_from = seq, stale = '', failures = $5 WHERE \
+             {IS_HELD}"
+        );
+        link.execute(&sql, held_args![held, held.failures]).await?;
+
+        let beyond = args![held.step, held.part, sequence];
+        let delete =
+            |table| format!("DELETE FROM {table} WHERE step = $1 AND part = $2 AND seq > $3");
+        link.execute(&delete("partwise_partial"), beyond).await?;
+        link.execute(&delete("partwise_seal"), beyond).await?;
+        let rejects = link.execute(&delete("partwise_reject"), beyond).await?;
+        let sql = "UPDATE partwise_step SET rejects = rejects - $2 WHERE id = $1";
+        link.execute(sql, args![held.step, rejects as i64]).await?;
         link.commit().await
     }
 
-    /// The commit of a chunk whose step has no target database.
-    pub async fn checkpoint(&self, held: &Held, next: &Checkpoint) -> Result<()> {
-        save(
-            &mut self.link().await?,
-            held,
-            next,
-            0,
-            "state = 'running' AND seq = $4 - 1",
-        )
-        .await
-    }
-
-    /// Shows an owner's progress, and ends its step's outage.
-    pub async fn show_progress(&self, held: &Held, ahead: i64) -> Result<()> {
+    /// The commit of a chunk whose checkpoint the store keeps. It holds only if the store still has
+    /// all that the owner saved before: the last checkpoint, every split and every blob.
+    pub async fn commit_checkpoint(&self, held: &Held, next: &Checkpoint) -> Result<()> {
+        let condition = format!(
+            "seq = $5 - 1 AND splits = {}
+             AND $12 = (SELECT count(*) FROM partwise_partial b WHERE b.step = $1 AND b.part = $2)",
+            held.splits
+        );
         let mut link = self.link().await?;
-        save(
-            &mut link,
-            held,
-            &held.checkpoint,
-            ahead,
-            "state = 'running'",
-        )
-        .await?;
+        save_checkpoint(&mut link, held, next, &condition).await?;
         end_outage(&mut link, held.step).await
     }
 
-    pub async fn gate(&self, held: &Held, revision: i64) -> Result<Gate> {
-        let sql = format!(
-            "SELECT s.state AS step, r.state AS run, r.revision, coalesce(r.rate, s.rate) AS rate, s.hungry, {} AS room
-             FROM partwise_partition p JOIN partwise_step s ON s.id = p.step JOIN partwise_run r ON r.id = s.run
-             WHERE p.step = $1 AND p.part = $2 AND p.attempt = $3 AND p.state = 'running'",
-            room_beside("o.part < $2 AND o.token <> p.token")
-        );
-        let row = self
-            .link()
-            .await?
-            .row(&sql, args![held.step, held.part, held.attempt])
-            .await?;
-        let running = |column| Ok::<_, Error>(row.get::<String>(column)? == "running");
-        let has_room = row.get::<Option<i64>>("room")?.is_none_or(|room| room > 0);
-        let open =
-            running("step")? && running("run")? && row.int("revision")? == revision && has_room;
-        Ok(Gate {
-            open,
-            rate: row.get("rate")?,
-            hungry: row.int("hungry")? > 0,
-        })
-    }
-
-    /// Books `cost` microseconds of the step's rate, or gives some back. Returns how far off they begin.
-    pub async fn reserve(&self, step: i64, cost: i64) -> Result<Duration> {
-        let sql = "UPDATE partwise_step SET rate_clock = $2 + CASE WHEN rate_clock > {now} * 1000 OR $2 < 0 THEN rate_clock ELSE {now} * 1000 END
-                   WHERE id = $1 RETURNING rate_clock - $2 - {now} * 1000 AS wait";
-        Ok(Duration::from_micros(
-            self.link()
-                .await?
-                .row(sql, args![step, cost])
-                .await?
-                .int("wait")?
-                .max(0) as u64,
-        ))
+    /// `ahead` is how many rows have been read since the checkpoint.
+    pub async fn show_progress(&self, held: &Held, ahead: i64) -> Result<()> {
+        let mut link = self.link().await?;
+        if held.keeper == Keeper::Ledger {
+            copy_checkpoint(&mut link, held).await?;
+            if held.checkpoint.sequence > held.tried_from {
+                end_outage(&mut link, held.step).await?;
+            }
+            return Ok(());
+        }
+        let sql = format!("UPDATE partwise_partition SET ahead = $5 WHERE {IS_HELD}");
+        link.must_change(&sql, held_args![held, ahead]).await
     }
 
     pub async fn show_waiting(
         &self,
-        process: &str,
-        token: &str,
+        process: &ProcessId,
+        token: &Token,
         reason: Option<&str>,
     ) -> Result<()> {
-        let sql = "UPDATE partwise_partition SET waiting = $3 WHERE owner = $1 AND state = 'running' AND token = $2";
-        self.link()
-            .await?
-            .execute(sql, args![process, token, reason])
+        let sql = "UPDATE partwise_partition SET waiting = $3
+                   WHERE owner = $1 AND state = 'running' AND token = $2";
+        self.execute(sql, args![process, token, reason])
             .await
             .map(drop)
     }
 
-    /// Shrinks a partition to `kept` and makes `cut` a new one. False if no slot waits for it any more.
-    pub async fn split(&self, held: &Held, kept: &Scope, cut: Scope) -> Result<bool> {
+    /// Ends a partition at an edge, and makes a new one of the rest. Without a ledger to number
+    /// that, the store does.
+    pub async fn record_split(
+        &self,
+        held: &mut Held,
+        at: &Edge,
+        child: Option<PartitionId>,
+    ) -> Result<()> {
         let mut link = self.begin().await?;
-        let wanted = link
-            .execute(
-                "UPDATE partwise_step SET hungry = hungry - 1 WHERE id = $1 AND hungry > 0",
-                args![held.step],
-            )
-            .await?
-            == 1;
-        if wanted {
-            let sql = "UPDATE partwise_partition SET scope = $4 WHERE step = $1 AND part = $2 AND attempt = $3 AND state = 'running'";
-            link.must_change(
-                sql,
-                args![
-                    held.step,
-                    held.part,
-                    held.attempt,
-                    &serde_json::to_string(kept)?
-                ],
-            )
-            .await?;
-            let next = next_part(&mut link, held.step).await?;
-            insert_partitions(&mut link, held.step, next, &[cut]).await?;
-        }
-        link.commit().await?;
-        Ok(wanted)
+        lock_step(&mut link, held.step).await?;
+        let child = match child {
+            Some(child) => child,
+            None => highest_part(&mut link, held.step).await?.next(),
+        };
+        record_split(&mut link, held, at, child).await?;
+        link.commit().await
     }
 
-    /// Completes partitions, each given with how many milliseconds ago it began and ended.
-    pub async fn complete(&self, parts: &[(Held, u64, u64)]) -> Result<()> {
-        let Some(((first, ..), (last, ..))) = parts.first().zip(parts.last()) else {
-            return Ok(());
+    /// Completes partitions of one claim, and returns those that it could. A store that has lost a
+    /// split, or a checkpoint of its own, completes nothing: the next owner puts that right.
+    pub async fn complete(&self, parts: &[Finished]) -> Result<Vec<PartitionId>> {
+        let (Some(first), Some(last)) = (parts.first(), parts.last()) else {
+            return Ok(Vec::new());
         };
-        let row = |(held, began, ended): &(Held, u64, u64)| {
-            let Checkpoint {
-                sequence,
-                counts: c,
-                ..
-            } = &held.checkpoint;
+        const COLUMNS: [&str; 10] = [
+            "part",
+            "splits",
+            "seq",
+            "read",
+            "filtered",
+            "rejected",
+            "written",
+            "aggregated",
+            "began",
+            "ended",
+        ];
+        let ago = |time: &Instant| time.elapsed().as_millis() as i64;
+        let values = |Finished { held, began, ended }: &Finished| {
+            let Counts {
+                read,
+                filtered,
+                rejected,
+                written,
+                aggregated,
+            } = held.checkpoint.counts;
+            let sequence = held.checkpoint.sequence;
             [
-                held.part,
-                held.attempt,
-                *sequence,
-                c.read,
-                c.filtered,
-                c.rejected,
-                c.written,
-                c.aggregated,
-                *began as i64,
-                *ended as i64,
+                held.part.0,
+                held.splits,
+                sequence,
+                read,
+                filtered,
+                rejected,
+                written,
+                aggregated,
+                ago(began),
+                ago(ended),
             ]
         };
-        let items: String = (0..10)
-            .map(|at| format!(", CAST(value ->> {at} AS BIGINT) AS n{at}"))
-            .collect();
-        let sql = format!(
-            "UPDATE partwise_partition SET state = 'completed', position = $5, seq = n2, rows_read = n3, filtered = n4, rejected = n5,
-             written = n6, aggregated = n7, started = {{now}} - n8, ended = {{now}} - n9, ahead = 0, waiting = NULL
-             FROM (SELECT 0 AS zero{items} FROM {{each}}($1)) AS done
-             WHERE step = $2 AND part BETWEEN $3 AND $4 AND part = n0 AND attempt = n1 AND state = 'running'"
+        let item = |(at, name)| format!("CAST(value ->> {at} AS BIGINT) AS its_{name}");
+        let items: Vec<String> = COLUMNS.iter().enumerate().map(item).collect();
+        let sql = update(
+            Transition::Complete,
+            &format!(
+                "position = $6, seq = its_seq, rows_read = its_read, filtered = its_filtered,
+                 rejected = its_rejected, written = its_written, aggregated = its_aggregated,
+                 started = {{now}} - its_began, ended = {{now}} - its_ended, ahead = 0
+                 FROM (SELECT {} FROM {{each}}($1)) AS finished",
+                items.join(", ")
+            ),
+            "step = $2 AND part BETWEEN $3 AND $4 AND part = its_part AND token = $5
+             AND splits = its_splits AND (seq = its_seq OR $7 = 1) RETURNING part",
         );
-        let rows = serde_json::to_string(&parts.iter().map(row).collect::<Vec<_>>())?;
+        let list = serde_json::to_string(&parts.iter().map(values).collect::<Vec<_>>())?;
+        let done = serde_json::to_string(&Cursor::Done)?;
+        let held = &first.held;
+        let is_a_copy = held.keeper == Keeper::Ledger;
+        let values = args![
+            &list,
+            held.step,
+            held.part,
+            last.held.part,
+            &held.token,
+            &done,
+            is_a_copy
+        ];
         let mut link = self.link().await?;
-        link.execute(
-            &sql,
-            args![
-                &rows,
-                first.step,
-                first.part,
-                last.part,
-                &serde_json::to_string(&Position::Done)?
-            ],
-        )
-        .await?;
-        end_outage(&mut link, first.step).await
+        let rows = link.rows(&sql, values).await?;
+        end_outage(&mut link, held.step).await?;
+        rows.iter()
+            .map(|row| row.int("part").map(PartitionId))
+            .collect()
     }
 
-    pub async fn give_up(&self, held: &Held, ending: Ending<'_>) -> Result<()> {
-        let (state, cause, failures, after) = match ending {
-            Ending::Fail(cause) => ("failed", cause, held.failures + 1, Duration::ZERO),
-            Ending::Retry {
-                cause,
-                failures,
-                after,
-            } => ("pending", cause, failures, after),
+    pub async fn give_up(&self, held: &Held, cause: &Error, ending: Ending) -> Result<()> {
+        let (transition, failures, after) = match ending {
+            Ending::Fail => (Transition::Fail, held.failures + 1, Duration::ZERO),
+            Ending::Retry { failures, after } => (Transition::Release, failures, after),
         };
         let mut link = self.link().await?;
-        save(&mut link, held, &held.checkpoint, 0, "state = 'running'").await?;
-        let sql = "UPDATE partwise_partition SET state = $4, error = $5, failures = $6, tried_from = seq, not_before = {now} + $7,
-                   ended = {now}, waiting = NULL, stale = stale || ' ' || token WHERE step = $1 AND part = $2 AND attempt = $3 AND state = 'running'";
+        copy_checkpoint(&mut link, held).await?;
+        let sql = update(
+            transition,
+            "error = $5, error_code = $6, failures = $7, tried_from = seq, ahead = 0,
+             not_before = {now} + $8, ended = {now}, stale = stale || ' ' || token",
+            IS_HELD,
+        );
         link.must_change(
-            sql,
-            args![
-                held.step,
-                held.part,
-                held.attempt,
-                state,
-                cause,
-                failures,
-                after.as_millis() as i64
-            ],
+            &sql,
+            held_args![held, &cause.message, cause.code.word(), failures, after],
         )
         .await
     }
 
-    /// Frees what is left of a claim, at no cost.
-    pub async fn hand_back(&self, process: &str, token: &str) -> Result<()> {
-        let sql = "UPDATE partwise_partition SET state = 'pending', waiting = NULL, ahead = 0, stale = stale || ' ' || token
-                   WHERE owner = $1 AND state = 'running' AND token = $2";
-        self.link()
-            .await?
-            .execute(sql, args![process, token])
-            .await
-            .map(drop)
+    /// Frees what is left of a claim, at no cost. Its sessions may be in the middle of anything,
+    /// so the next owner ends them.
+    pub async fn release(&self, process: &ProcessId, token: &Token) -> Result<()> {
+        let sql = update(
+            Transition::Release,
+            "ahead = 0, stale = stale || ' ' || token",
+            "owner = $1 AND token = $2",
+        );
+        self.execute(&sql, args![process, token]).await.map(drop)
     }
 
-    /// Holds the step's partitions back for a moment. Returns how long its outage has lasted.
-    pub async fn note_outage(&self, step: i64, reason: &str, rest: Duration) -> Result<Duration> {
-        let sql = "UPDATE partwise_step SET outage_since = coalesce(outage_since, {now}), waiting = $2, not_before = {now} + $3
-                   WHERE id = $1 RETURNING {now} - outage_since AS lasted";
-        let row = self
-            .link()
-            .await?
-            .row(sql, args![step, reason, rest.as_millis() as i64])
-            .await?;
-        Ok(Duration::from_millis(row.int("lasted")?.max(0) as u64))
+    /// The same, for a claim whose sessions are idle and whose checkpoints the store has.
+    pub async fn hand_back(&self, process: &ProcessId, token: &Token) -> Result<()> {
+        let sql = update(
+            Transition::Release,
+            "ahead = 0, yields = yields + 1",
+            "owner = $1 AND token = $2",
+        );
+        self.execute(&sql, args![process, token]).await.map(drop)
     }
-}
-
-async fn end_outage(link: &mut Link, step: i64) -> Result<()> {
-    let sql = "UPDATE partwise_step SET outage_since = NULL, waiting = NULL WHERE id = $1 AND outage_since IS NOT NULL";
-    link.execute(sql, args![step]).await.map(drop)
-}
-
-pub(super) async fn next_part(link: &mut Link, step: i64) -> Result<i64> {
-    link.row(
-        "SELECT coalesce(max(part), 0) + 1 AS next FROM partwise_partition WHERE step = $1",
-        args![step],
-    )
-    .await?
-    .int("next")
 }

@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use partwise_migrations::MIGRATIONS;
 
-use super::link::{Link, Pool, args};
-use crate::{Result, bail};
+use partwise_base::{Result, bail};
+
+use super::link::{Link, args};
+use super::pool::Pool;
 
 const LATEST: i64 = MIGRATIONS.len() as i64;
 
 /// The store's id and version, if it has been made.
 async fn version(link: &mut Link) -> Result<Option<(String, i64)>> {
-    let exists = match link.is_postgres() {
-        true => {
-            "SELECT 1 FROM pg_tables WHERE tablename = 'partwise_store' AND schemaname = ANY (current_schemas(false))"
-        }
-        false => "SELECT 1 FROM sqlite_schema WHERE name = 'partwise_store'",
+    let exists = if link.is_postgres() {
+        "SELECT 1 FROM pg_tables
+         WHERE tablename = 'partwise_store' AND schemaname = ANY (current_schemas(false))"
+    } else {
+        "SELECT 1 FROM sqlite_schema WHERE name = 'partwise_store'"
     };
     if link.rows(exists, &[]).await?.is_empty() {
         return Ok(None);
@@ -28,14 +30,15 @@ async fn version(link: &mut Link) -> Result<Option<(String, i64)>> {
     if version > LATEST {
         bail!(
             Usage,
-            "the state store has format {version}, from a newer Partwise; this one reads up to {LATEST}. Upgrade it"
+            "the state store has format {version}, from a newer Partwise; \
+             this one reads up to {LATEST}. Upgrade it"
         );
     }
     Ok(Some((row.get("id")?, version)))
 }
 
 pub async fn migrate(pool: &Arc<Pool>) -> Result<String> {
-    let mut link = pool.link().await?;
+    let mut link = Link::take(pool).await?;
     if let Some((id, LATEST)) = version(&mut link).await? {
         return Ok(id);
     }
@@ -54,19 +57,19 @@ pub async fn migrate(pool: &Arc<Pool>) -> Result<String> {
         // The switch to WAL does not wait for other connections by itself.
         for tries_left in (0..100).rev() {
             match link.execute("PRAGMA journal_mode = WAL", &[]).await {
-                Err(cause) if cause.passes() && tries_left > 0 => drop(link),
+                Err(cause) if cause.is_temporary() && tries_left > 0 => drop(link),
                 Err(cause) => return Err(cause),
                 Ok(_) => break,
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
-            link = pool.link().await?;
+            link = Link::take(pool).await?;
         }
         link.begin().await?;
         ("INTEGER PRIMARY KEY AUTOINCREMENT", "BLOB")
     };
     let (id, from) = version(&mut link)
         .await?
-        .unwrap_or_else(|| (uuid::Uuid::new_v4().to_string(), 0));
+        .unwrap_or_else(|| (pool.env.random_id().to_string(), 0));
     if from == 0 {
         link.execute(
             "CREATE TABLE partwise_store (id TEXT NOT NULL, version BIGINT NOT NULL)",

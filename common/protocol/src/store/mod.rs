@@ -1,11 +1,18 @@
 //! The state store: the only SQL against the state schema, each query written once.
+//!
+//! A transaction takes its locks in this order: the run, the step, the partition.
 
+mod blobs;
 mod claims;
 mod link;
+mod listings;
 mod migrate;
-mod partials;
+mod pacing;
+mod partitions;
+mod pool;
 mod processes;
 mod rejects;
+mod reopen;
 mod runs;
 mod schedules;
 pub mod status;
@@ -14,14 +21,22 @@ mod steps;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use claims::{Claim, Ending, Gate, Held};
-use link::{Link, Pool};
-pub use processes::Process;
-pub use runs::{Driving, NewRun, Reopening, Run, RunRow, RunState};
+pub use blobs::{BlobRef, NewBlob};
+pub use claims::{Choice, Ending, Finished, Held, Wanted};
+use link::Link;
+pub use pacing::{Gate, Rival, Share};
+pub use partitions::{PossibleCommits, Ready, Unfinished};
+use partwise_base::Result;
+use pool::Pool;
+pub use processes::{Process, Slots};
+pub use rejects::Replayable;
+pub use reopen::{Reopening, Replay};
+pub use runs::{Driving, NewRun, Run, RunRow};
 pub use schedules::Schedule;
-pub use steps::{PossibleCommits, StepRow, StepState, Unfinished};
+pub use steps::StepRow;
 
-use crate::Result;
+use crate::ProcessId;
+use crate::env::Env;
 
 #[derive(Clone)]
 pub struct Store {
@@ -33,8 +48,8 @@ impl Store {
     pub const DEFAULT_FILE: &str = ".partwise/state.db";
 
     /// Opens and migrates it. Connections belong to the runtime that calls this.
-    pub async fn open(url: Option<&str>) -> Result<Self> {
-        let pool = Arc::new(Pool::new(url)?);
+    pub async fn open(url: Option<&str>, env: Arc<dyn Env>) -> Result<Self> {
+        let pool = Arc::new(Pool::new(url, env)?);
         let id = migrate::migrate(&pool).await?.into();
         Ok(Self { pool, id })
     }
@@ -44,18 +59,22 @@ impl Store {
         &self.id
     }
 
+    pub fn env(&self) -> &dyn Env {
+        &*self.pool.env
+    }
+
     fn file(&self) -> Option<&Path> {
         self.pool.file.as_deref()
     }
 
     /// Where processes that share a SQLite store show that they are alive.
-    fn lock_file(&self, process: &str) -> Option<PathBuf> {
+    fn lock_file(&self, process: &ProcessId) -> Option<PathBuf> {
         self.file()
-            .map(|file| file.with_added_extension("locks").join(process))
+            .map(|file| file.with_added_extension("locks").join(&process.0))
     }
 
     async fn link(&self) -> Result<Link> {
-        self.pool.link().await
+        Link::take(&self.pool).await
     }
 
     async fn begin(&self) -> Result<Link> {
@@ -63,26 +82,17 @@ impl Store {
         link.begin().await?;
         Ok(link)
     }
+
+    /// One statement by itself. Returns how many rows it changed.
+    async fn execute(&self, sql: &str, args: &[link::Arg<'_>]) -> Result<u64> {
+        self.link().await?.execute(sql, args).await
+    }
+
+    async fn rows(&self, sql: &str, args: &[link::Arg<'_>]) -> Result<Vec<link::StoreRow>> {
+        self.link().await?.rows(sql, args).await
+    }
+
+    async fn row(&self, sql: &str, args: &[link::Arg<'_>]) -> Result<link::StoreRow> {
+        self.link().await?.row(sql, args).await
+    }
 }
-
-/// An enum that the store and JSON hold as a lower-case word.
-macro_rules! states {
-    ($name:ident { $($state:ident = $word:literal),+ }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name { $($state),+ }
-
-        impl $name {
-            pub fn word(self) -> &'static str {
-                match self { $(Self::$state => $word),+ }
-            }
-
-            fn named(word: String) -> crate::Result<Self> {
-                match word.as_str() {
-                    $($word => Ok(Self::$state),)+
-                    _ => Err(crate::error!(Permanent, "the state {word:?} is from a newer Partwise; upgrade this one")),
-                }
-            }
-        }
-    };
-}
-use states;

@@ -1,48 +1,40 @@
-//! Rows that were set aside.
+//! Rows that were set aside, and the seals of the files that they came from.
 
+use std::collections::BTreeMap;
+
+use partwise_base::Result;
 use partwise_data::Value;
-use serde::Serialize;
 
-use super::claims::{hold, next_part};
+use super::claims::hold;
 use super::link::args;
-use super::steps::insert_partitions;
 use super::{Held, Store};
-use crate::Result;
-use crate::progress::{Reject, Scope};
+use crate::{Reject, StepId};
 
-const REPLAYS_PER_PARTITION: i64 = 500;
+const REJECTS_PER_PAGE: i64 = 5000;
 
-#[derive(Debug, Serialize)]
-pub struct RejectStatus {
-    #[serde(skip)]
-    pub id: i64,
-    pub step: String,
-    pub partition: i64,
-    pub place: String,
-    pub cause: String,
-    pub row: serde_json::Value,
+/// A step's rejects that a replay can find again.
+#[derive(Default)]
+pub struct Replayable {
+    pub origins: Vec<Vec<Value>>,
+    /// The id of the last of them.
+    pub through: i64,
+    /// By file.
+    pub seals: BTreeMap<String, u64>,
 }
 
 impl Store {
     /// Saves rejects for the partition's next chunk, which reserves them against the step's limit.
-    /// If they would pass it, saves none and returns how many there was room for.
-    pub async fn save_rejects(
-        &self,
-        held: &Held,
-        rejects: &[Reject],
-        limit: i64,
-    ) -> Result<Option<usize>> {
-        let row = |reject: &Reject| {
-            Ok([
-                reject.place.clone(),
-                reject.cause.clone(),
-                serde_json::to_string(&reject.origin)?,
-                reject.row.to_string(),
-            ])
-        };
-        let rows = serde_json::to_string(&rejects.iter().map(row).collect::<Result<Vec<_>>>()?)?;
-        let mut link = self.begin().await?;
+    /// Returns how many there is room for. Unless that is all of them, none is saved.
+    pub async fn save_rejects(&self, held: &Held, rejects: &[Reject], limit: i64) -> Result<usize> {
+        let mut rows = Vec::new();
+        for reject in rejects {
+            let origin = serde_json::to_string(&reject.origin)?;
+            rows.push((&reject.place, &reject.cause, origin, reject.row.to_string()));
+        }
+        let rows = serde_json::to_string(&rows)?;
         let count = rejects.len() as i64;
+
+        let mut link = self.begin().await?;
         let sql = "UPDATE partwise_step SET rejects = rejects + $2 WHERE id = $1 RETURNING rejects";
         let total = link
             .row(sql, args![held.step, count])
@@ -50,81 +42,66 @@ impl Store {
             .int("rejects")?;
         hold(&mut link, held).await?;
         if total > limit {
-            return Ok(Some((limit - (total - count)).max(0) as usize));
+            return Ok((limit - (total - count)).max(0) as usize);
         }
         let sql = "INSERT INTO partwise_reject (step, part, seq, place, cause, origin, cells)
-                   SELECT $2, $3, $4, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {each}($1)";
+                   SELECT $2, $3, $4, value ->> 0, value ->> 1, value ->> 2, value ->> 3
+                   FROM {each}($1)";
+        let sequence = held.checkpoint.sequence + 1;
+        link.execute(sql, args![&rows, held.step, held.part, sequence])
+            .await?;
+        link.commit().await?;
+        Ok(rejects.len())
+    }
+
+    /// The seal counts once the partition's next chunk has committed.
+    pub async fn save_seal(&self, held: &Held, file: &str, seal: u64) -> Result<()> {
+        let mut link = self.begin().await?;
+        let sql = "INSERT INTO partwise_seal (step, part, seq, file, seal)
+                   VALUES ($1, $2, $3, $4, $5)";
+        let sequence = held.checkpoint.sequence + 1;
         link.execute(
             sql,
-            args![&rows, held.step, held.part, held.checkpoint.sequence + 1],
+            args![held.step, held.part, sequence, file, seal as i64],
         )
         .await?;
-        link.commit().await?;
-        Ok(None)
+        hold(&mut link, held).await?;
+        link.commit().await
     }
 
-    /// A page of the rejects whose chunks are known to have committed.
-    pub async fn rejects(&self, run: i64, after: i64, limit: i64) -> Result<Vec<RejectStatus>> {
-        let sql = "SELECT j.id, s.name, j.part, j.place, j.cause, j.cells FROM partwise_reject j
-                   JOIN partwise_step s ON s.id = j.step JOIN partwise_partition p ON p.step = j.step AND p.part = j.part
-                   WHERE s.run = $1 AND j.id > $2 AND j.seq <= p.seq ORDER BY j.id LIMIT $3";
-        let rows = self
-            .link()
-            .await?
-            .rows(sql, args![run, after, limit])
-            .await?;
-        let status = |row: &super::link::StoreRow| {
-            let id = row.int("id")?;
-            let step = row.get("name")?;
-            let partition = row.int("part")?;
-            Ok(RejectStatus {
-                id,
-                step,
-                partition,
-                place: row.get("place")?,
-                cause: row.get("cause")?,
-                row: row.json("cells")?,
-            })
-        };
-        rows.iter().map(status).collect()
+    /// How many of the rejects that a step's partitions have counted are not in the store.
+    pub async fn missing_rejects(&self, step: StepId) -> Result<i64> {
+        // A replay reads rows that were counted as rejected once already.
+        let sql = "SELECT (SELECT CAST(coalesce(sum(rejected - rows_read * replay), 0) AS BIGINT)
+                           FROM partwise_partition WHERE step = $1)
+                        - (SELECT count(*) FROM partwise_reject
+                           WHERE step = $1 AND replayed_by IS NULL) AS missing";
+        self.row(sql, args![step]).await?.int("missing")
     }
 
-    /// Turns the rejects of a completed step into new partitions, and reopens it. Returns how many.
-    pub async fn plan_replay(&self, run: i64, step: i64) -> Result<usize> {
-        let mut link = self.begin().await?;
-        // The run is reopened here too, so that a crash cannot leave it completed with work to do.
-        link.must_change(
-            "UPDATE partwise_run SET state = 'running', ended = NULL WHERE id = $1 AND state <> 'cancelled'",
-            args![run],
-        )
-        .await?;
-        link.must_change(
-            "UPDATE partwise_step SET state = 'pending' WHERE id = $1 AND state = 'completed'",
-            args![step],
-        )
-        .await?;
-        let mut total = 0;
-        let mut after = 0;
+    /// For a step that has completed, so that every chunk of it has committed.
+    pub async fn replayable(&self, step: StepId) -> Result<Replayable> {
+        let mut found = Replayable::default();
+        let sql = "SELECT id, origin FROM partwise_reject
+                   WHERE step = $1 AND id > $2 AND origin <> '[]' ORDER BY id LIMIT $3";
         loop {
-            let sql = "SELECT id, origin FROM partwise_reject WHERE step = $1 AND id > $2 AND origin <> '[]' ORDER BY id LIMIT $3";
-            let rows = link
-                .rows(sql, args![step, after, REPLAYS_PER_PARTITION])
+            let rows = self
+                .rows(sql, args![step, found.through, REJECTS_PER_PAGE])
                 .await?;
-            let Some(last) = rows.last().map(|row| row.int("id")).transpose()? else {
+            if rows.is_empty() {
                 break;
-            };
-            let origins = rows
-                .iter()
-                .map(|row| row.json("origin"))
-                .collect::<Result<Vec<Vec<Value>>>>()?;
-            let part = next_part(&mut link, step).await?;
-            insert_partitions(&mut link, step, part, &[Scope::Replay(origins)]).await?;
-            let sql = "UPDATE partwise_reject SET replayed_by = $2 WHERE step = $1 AND id > $3 AND id <= $4 AND origin <> '[]'";
-            link.execute(sql, args![step, part, after, last]).await?;
-            total = total + rows.len();
-            after = last;
+            }
+            for row in rows {
+                found.through = row.int("id")?;
+                found.origins.push(row.json("origin")?);
+            }
         }
-        link.commit().await?;
-        Ok(total)
+        let sql = "SELECT file, seal FROM partwise_seal WHERE step = $1 ORDER BY id";
+        for row in self.rows(sql, args![step]).await? {
+            found
+                .seals
+                .insert(row.text("file")?, row.int("seal")? as u64);
+        }
+        Ok(found)
     }
 }

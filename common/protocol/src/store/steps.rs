@@ -1,133 +1,156 @@
-//! Steps, and their partitions as the coordinator sees them.
+//! Steps: their plans, their phases and their states.
 
-use super::claims::{Held, checkpoint, held};
+use std::time::Duration;
+
+use partwise_base::{Code, Error, Result, environment};
+use partwise_plan::{Catalogue, Layout, Phase, Scope};
+
 use super::link::{Link, StoreRow, args};
-use super::processes::alive;
-use super::{Driving, Store, states};
-use crate::Result;
-use crate::plan::Layout;
-use crate::progress::{Counts, Scope};
-
-states!(StepState {
-    Pending = "pending", Running = "running", Stopping = "stopping", Completed = "completed",
-    Failed = "failed", Skipped = "skipped", Cancelled = "cancelled"
-});
-
-const PARTITIONS_PER_STATEMENT: usize = 5000;
+use super::pacing::IS_DUE;
+use super::partitions::{highest_part, insert_partitions};
+use super::{Driving, Store};
+use crate::{PartitionId, RunId, StepId, StepState};
 
 #[derive(Clone, Debug)]
 pub struct StepRow {
-    pub id: i64,
+    pub id: StepId,
     pub name: String,
+    pub run: RunId,
+    pub run_uuid: String,
+    /// The run's.
+    pub revision: i64,
     pub state: StepState,
+    pub phase: Phase,
     pub layout: Option<Layout>,
+    pub has_catalogue: bool,
+    pub error_code: Option<Code>,
     pub max_running: Option<i64>,
-    pub hungry: i64,
-    /// Whether an outage holds its partitions back just now.
-    pub resting: bool,
-    /// Whether it has failed for an outage that outlasted `retry_for`.
-    pub waited_out: bool,
-    /// Milliseconds since it was last started.
-    pub age: i64,
+    pub idle_slots: i64,
+    pub wants_slot: bool,
+    /// Whether its partitions are held back just now, by an outage or because they would wait.
+    pub is_resting: bool,
+    /// Whether its chunks have booked their rate into the future, so that more slots would wait.
+    pub is_at_its_rate: bool,
+    /// Since it was last started.
+    pub age: Duration,
 }
 
-/// What is left of a running step.
-#[derive(Debug, Default)]
-pub struct Unfinished {
-    /// The first partitions that may be taken now, each with whether it has failed before.
-    pub ready: Vec<(i64, bool)>,
-    pub any_pending: bool,
-    pub running: i64,
-    pub failure: Option<String>,
+/// Matches the step `$1` only as its caller saw it: with the state `$2`, the phase `$3` and the
+/// plan `$4`. A commit that its sender had given up on may have changed any of them since.
+const IS_AS_SEEN: &str =
+    "id = $1 AND state = $2 AND phase = $3 AND coalesce(plan_id, '-') = coalesce($4, '-')";
+const HAS_NOTHING_LEFT: &str = "NOT EXISTS (SELECT 1 FROM partwise_partition p
+    WHERE p.step = $1 AND p.state IN ('pending', 'running', 'failed'))";
+
+macro_rules! seen_args {
+    ($step:expr $(, $more:expr)*) => {
+        args![$step.id, $step.state.word(), $step.phase.word(), $step.plan_id() $(, $more)*]
+    };
 }
 
-fn step_row(row: &StoreRow) -> Result<StepRow> {
-    Ok(StepRow {
-        id: row.int("id")?,
-        name: row.get("name")?,
-        state: StepState::named(row.get("state")?)?,
-        layout: row.json("layout")?,
-        max_running: row.get("most")?,
-        hungry: row.int("hungry")?,
-        resting: row.int("rest")? > 0,
-        waited_out: row
-            .get::<Option<String>>("error")?
-            .is_some_and(|error| error.contains(crate::error::WAITED_OUT)),
-        age: row.int("age")?,
-    })
+pub(super) fn error_code(row: &StoreRow) -> Result<Option<Code>> {
+    let word: Option<String> = row.get("error_code")?;
+    Ok(word.map(|word| Code::from_word(&word).unwrap_or(Code::Other)))
 }
 
-const STEP_ROW: &str = "SELECT s.id, s.run, s.name, s.state, s.layout, s.error, s.hungry, coalesce(r.max_running, s.max_running) AS most, r.revision,
-                        s.not_before - {now} AS rest, coalesce({now} - s.started, 0) AS age
-                        FROM partwise_step s JOIN partwise_run r ON r.id = s.run";
-
-pub(super) async fn insert_partitions(
-    link: &mut Link,
-    step: i64,
-    first: i64,
-    scopes: &[Scope],
-) -> Result<()> {
-    for (index, some) in scopes.chunks(PARTITIONS_PER_STATEMENT).enumerate() {
-        let numbers = first + (index * PARTITIONS_PER_STATEMENT) as i64..;
-        let rows = numbers
-            .zip(some)
-            .map(|(part, scope)| Ok((part, serde_json::to_string(scope)?)));
-        let rows = serde_json::to_string(&rows.collect::<Result<Vec<_>>>()?)?;
-        let sql = "INSERT INTO partwise_partition (step, part, scope, replay)
-                   SELECT $2, CAST(value ->> 0 AS BIGINT), value ->> 1, $3 FROM {each}($1)";
-        link.execute(sql, args![&rows, step, matches!(some[0], Scope::Replay(_))])
-            .await?;
+impl StepRow {
+    fn select(condition: &str) -> String {
+        format!(
+            "SELECT s.id, s.name, s.run, r.uuid, r.revision, s.state, s.phase, s.layout,
+                    s.error_code, s.idle_slots, s.wants_slot,
+                    CAST(CASE WHEN s.catalogue IS NULL THEN 0 ELSE 1 END AS BIGINT) AS compiled,
+                    CAST(CASE WHEN {IS_DUE} THEN 0 ELSE 1 END AS BIGINT) AS resting,
+                    coalesce(r.max_running, s.max_running) AS most,
+                    s.rate_clock - {{now}} * 1000 AS booked, coalesce({{now}} - s.started, 0) AS age
+             FROM partwise_step s JOIN partwise_run r ON r.id = s.run WHERE {condition}"
+        )
     }
-    Ok(())
+
+    fn of(row: &StoreRow) -> Result<Self> {
+        Ok(Self {
+            id: StepId(row.int("id")?),
+            name: row.text("name")?,
+            run: RunId(row.int("run")?),
+            run_uuid: row.text("uuid")?,
+            revision: row.int("revision")?,
+            state: StepState::from_word(&row.text("state")?)?,
+            phase: Phase::from_word(&row.text("phase")?)?,
+            layout: row.json("layout")?,
+            has_catalogue: row.flag("compiled")?,
+            error_code: error_code(row)?,
+            max_running: row.get("most")?,
+            idle_slots: row.int("idle_slots")?,
+            wants_slot: row.flag("wants_slot")?,
+            is_resting: row.flag("resting")?,
+            is_at_its_rate: row.flag("booked")?,
+            age: Duration::from_millis(row.int("age")?.max(0) as u64),
+        })
+    }
+
+    pub fn plan_id(&self) -> Option<&str> {
+        self.layout.as_ref().map(|layout| layout.id.as_str())
+    }
+}
+
+pub(super) async fn lock_step(link: &mut Link, step: StepId) -> Result<()> {
+    let sql = "UPDATE partwise_step SET idle_slots = idle_slots WHERE id = $1";
+    link.execute(sql, args![step]).await.map(drop)
+}
+
+async fn move_step(
+    link: &mut Link,
+    step: &StepRow,
+    to: StepState,
+    cause: Option<&Error>,
+    condition: &str,
+) -> Result<()> {
+    let sql = format!(
+        "UPDATE partwise_step SET state = $5, error = coalesce(error, $6),
+             error_code = coalesce(error_code, $7), waiting = NULL, idle_slots = 0, wants_slot = 0,
+             outage_since = NULL, elapsed = elapsed + coalesce({{now}} - started, 0),
+             started = CASE WHEN $5 IN ('running', 'stopping') THEN {{now}} END
+         WHERE {IS_AS_SEEN} AND {condition}"
+    );
+    let message = cause.map(|cause| cause.message.as_str());
+    let code = cause.map(|cause| cause.code.word());
+    link.must_change(&sql, seen_args![step, to.word(), message, code])
+        .await
 }
 
 impl Store {
     /// In the job's order.
-    pub async fn steps(&self, run: i64) -> Result<Vec<StepRow>> {
-        self.link()
-            .await?
-            .rows(
-                &format!("{STEP_ROW} WHERE s.run = $1 ORDER BY s.place"),
-                args![run],
-            )
-            .await?
-            .iter()
-            .map(step_row)
-            .collect()
+    pub async fn steps(&self, run: RunId) -> Result<Vec<StepRow>> {
+        let rows = self
+            .rows(&StepRow::select("s.run = $1 ORDER BY s.place"), args![run])
+            .await?;
+        rows.iter().map(StepRow::of).collect()
     }
 
-    /// A step with its run's id and revision, unless it has been removed.
-    pub async fn step(&self, id: i64) -> Result<Option<(StepRow, i64, i64)>> {
-        let row = self
-            .link()
-            .await?
-            .rows(&format!("{STEP_ROW} WHERE s.id = $1"), args![id])
-            .await?
-            .pop();
-        row.map(|row| Ok((step_row(&row)?, row.int("run")?, row.int("revision")?)))
-            .transpose()
+    /// Unless it has been removed.
+    pub async fn step(&self, id: StepId) -> Result<Option<StepRow>> {
+        let rows = self.rows(&StepRow::select("s.id = $1"), args![id]).await?;
+        rows.first().map(StepRow::of).transpose()
     }
 
+    /// Fails as superseded if the run has been resumed since the step was seen.
+    pub async fn catalogue(&self, step: &StepRow) -> Result<Catalogue> {
+        let sql = "SELECT s.catalogue FROM partwise_step s JOIN partwise_run r ON r.id = s.run
+                   WHERE s.id = $1 AND r.revision = $2 AND s.catalogue IS NOT NULL";
+        self.row(sql, args![step.id, step.revision])
+            .await?
+            .json("catalogue")
+    }
+
+    /// To any state but completed, which only [`Store::complete_step`] can reach.
     pub async fn move_step(
         &self,
         driving: &Driving,
         step: &StepRow,
         to: StepState,
-        error: Option<&str>,
+        cause: Option<&Error>,
     ) -> Result<()> {
         let mut link = self.drive(driving).await?;
-        let sql = "UPDATE partwise_step SET state = $3, error = coalesce(error, $4), waiting = NULL, hungry = 0, outage_since = NULL,
-                   elapsed = elapsed + coalesce({now} - started, 0), started = CASE WHEN $3 IN ('running', 'stopping') THEN {now} END
-                   WHERE id = $1 AND state = $2";
-        link.must_change(sql, args![step.id, step.state.word(), to.word(), error])
-            .await?;
-        if to == StepState::Completed {
-            link.execute(
-                "DELETE FROM partwise_reject WHERE step = $1 AND replayed_by IS NOT NULL",
-                args![step.id],
-            )
-            .await?;
-        }
+        move_step(&mut link, step, to, cause, "$5 <> 'completed'").await?;
         link.commit().await
     }
 
@@ -135,15 +158,24 @@ impl Store {
     pub async fn save_plan(
         &self,
         driving: &Driving,
-        step: i64,
+        step: &StepRow,
         layout: &Layout,
+        catalogue: &Catalogue,
         scopes: &[Scope],
     ) -> Result<()> {
-        let layout = serde_json::to_string(layout)?;
+        let sql = format!(
+            "UPDATE partwise_step SET plan_id = $5, layout = $6, catalogue = $7, waiting = NULL
+             WHERE {IS_AS_SEEN} AND layout IS NULL"
+        );
+        let stored_layout = serde_json::to_string(layout)?;
+        let catalogue = serde_json::to_string(catalogue)?;
         let mut link = self.drive(driving).await?;
-        let sql = "UPDATE partwise_step SET layout = $2, waiting = NULL, outage_since = NULL WHERE id = $1 AND layout IS NULL AND state = 'running'";
-        link.must_change(sql, args![step, &layout]).await?;
-        insert_partitions(&mut link, step, 1, scopes).await?;
+        link.must_change(
+            &sql,
+            seen_args![step, &layout.id, &stored_layout, &catalogue],
+        )
+        .await?;
+        insert_partitions(&mut link, step.id, Phase::Scan, PartitionId::FIRST, scopes).await?;
         // Statistics from before a large plan would have every claim scan all of it.
         if scopes.len() >= 1000 && link.is_postgres() {
             link.execute("ANALYZE partwise_partition (step, part, state)", &[])
@@ -152,158 +184,85 @@ impl Store {
         link.commit().await
     }
 
-    pub async fn warn(&self, step: i64, warning: &str) -> Result<()> {
-        let sql =
-            "UPDATE partwise_step SET warnings = replace(warnings, $2, '') || $2 WHERE id = $1";
-        let line = crate::environment::scrub(warning.replace('\n', " ")) + "\n";
-        self.link()
-            .await?
-            .execute(sql, args![step, &line])
-            .await
-            .map(drop)
-    }
-
-    pub async fn set_waiting(&self, step: i64, reason: Option<&str>) -> Result<()> {
-        let sql = "UPDATE partwise_step SET waiting = $2 WHERE id = $1 AND coalesce(waiting, '') <> coalesce($2, '')";
-        self.link()
-            .await?
-            .execute(sql, args![step, reason])
-            .await
-            .map(drop)
-    }
-
-    pub async fn set_hungry(&self, step: i64, slots: i64) -> Result<()> {
-        self.link()
-            .await?
-            .execute(
-                "UPDATE partwise_step SET hungry = $2 WHERE id = $1",
-                args![step, slots],
-            )
-            .await
-            .map(drop)
-    }
-
-    pub async fn unfinished(&self, step: i64, most_ready: usize) -> Result<Unfinished> {
-        let mut link = self.link().await?;
-        // One statement, so that a partition which changes its state is seen in one of them.
-        let sql = "SELECT (SELECT count(*) FROM partwise_partition WHERE step = $1 AND state = 'running') AS running,
-                   (SELECT part FROM partwise_partition WHERE step = $1 AND state = 'pending' ORDER BY part LIMIT 1) AS pending,
-                   (SELECT error FROM partwise_partition WHERE step = $1 AND state = 'failed' ORDER BY ended LIMIT 1) AS failure";
-        let row = link.row(sql, args![step]).await?;
-        let any_pending = row.get::<Option<i64>>("pending")?.is_some();
-        let mut left = Unfinished {
-            ready: Vec::new(),
-            any_pending,
-            running: row.int("running")?,
-            failure: row.get("failure")?,
-        };
-        if any_pending {
-            let sql = "SELECT part, failures FROM partwise_partition WHERE step = $1 AND state = 'pending' AND not_before <= {now}
-                       ORDER BY part LIMIT $2";
-            let rows = link.rows(sql, args![step, most_ready as i64]).await?;
-            left.ready = rows
-                .iter()
-                .map(|row| Ok((row.int("part")?, row.int("failures")? > 0)))
-                .collect::<Result<_>>()?;
-        }
-        Ok(left)
-    }
-
-    /// Takes back the partitions of processes whose lease has ended, at the cost of an attempt.
-    pub async fn reclaim(&self, step: i64) -> Result<u64> {
-        let sql = format!(
-            "UPDATE partwise_partition SET state = 'pending', failures = failures + 1, stale = stale || ' ' || token, waiting = NULL,
-             ahead = 0, error = 'its process, ' || worker || ', died or stopped answering'
-             WHERE step = $1 AND state = 'running' AND NOT {}",
-            alive("owner")
-        );
-        self.link().await?.execute(&sql, args![step]).await
-    }
-
-    /// False if the step has its merge already.
-    pub async fn add_merge(&self, step: i64) -> Result<bool> {
-        let sql = "INSERT INTO partwise_partition (step, part, scope) VALUES ($1, 0, $2) ON CONFLICT DO NOTHING";
-        Ok(self
-            .link()
-            .await?
-            .execute(sql, args![step, &serde_json::to_string(&Scope::Merge)?])
-            .await?
-            == 1)
-    }
-
-    /// Takes every begun and unfinished partition from its owner, under a new attempt.
-    pub async fn seize(&self, driving: &Driving, step: i64) -> Result<Vec<Held>> {
-        let mut link = self.drive(driving).await?;
-        let sql = "UPDATE partwise_partition SET attempt = attempt + 1, waiting = NULL, ahead = 0,
-                   stale = CASE WHEN state = 'running' THEN stale || ' ' || token ELSE stale END,
-                   state = CASE WHEN state = 'running' THEN 'pending' ELSE state END
-                   WHERE step = $1 AND attempt > 0 AND state <> 'completed' RETURNING *";
-        let rows = link.rows(sql, args![step]).await?;
-        link.commit().await?;
-        rows.iter().map(held).collect()
-    }
-
-    pub async fn scopes(&self, step: i64) -> Result<Vec<Scope>> {
-        let sql = "SELECT scope FROM partwise_partition WHERE step = $1";
-        self.link()
-            .await?
-            .rows(sql, args![step])
-            .await?
-            .iter()
-            .map(|row| row.json("scope"))
-            .collect()
-    }
-
-    /// Each completed partition's number, scope and counts, for the closing account.
-    pub async fn account(
+    /// For a step that was planned before its run was resumed.
+    pub async fn save_catalogue(
         &self,
-        step: i64,
-        mut each: impl FnMut(i64, Scope, Counts) + Send,
+        driving: &Driving,
+        step: &StepRow,
+        catalogue: &Catalogue,
     ) -> Result<()> {
-        let sql =
-            "SELECT * FROM partwise_partition WHERE step = $1 AND part > $2 ORDER BY part LIMIT $3";
-        let mut after = -1;
-        loop {
-            let rows = self
-                .link()
-                .await?
-                .rows(sql, args![step, after, PARTITIONS_PER_STATEMENT as i64])
-                .await?;
-            for row in &rows {
-                after = row.int("part")?;
-                if row.get::<String>("state")? == "completed" {
-                    each(after, row.json("scope")?, checkpoint(row)?.counts);
-                }
-            }
-            if rows.len() < PARTITIONS_PER_STATEMENT {
-                return Ok(());
-            }
-        }
+        let sql = format!(
+            "UPDATE partwise_step SET catalogue = $5, waiting = NULL
+             WHERE {IS_AS_SEEN} AND catalogue IS NULL"
+        );
+        let catalogue = serde_json::to_string(catalogue)?;
+        let mut link = self.drive(driving).await?;
+        link.must_change(&sql, seen_args![step, &catalogue]).await?;
+        link.commit().await
     }
 
-    /// A partition's sequence here is the truth only once a fence has followed its last owner.
-    pub async fn exposure(&self, step: i64) -> Result<PossibleCommits> {
-        exposure(&mut self.link().await?, step).await
+    /// Moves a step whose tasks are all complete to its next phase, and adds that phase's tasks.
+    pub async fn begin_phase(
+        &self,
+        driving: &Driving,
+        step: &StepRow,
+        phase: Phase,
+        scopes: &[Scope],
+    ) -> Result<()> {
+        let mut link = self.drive(driving).await?;
+        // Locked first, so that the check below sees what any transaction before it has added.
+        lock_step(&mut link, step.id).await?;
+        let sql = format!(
+            "UPDATE partwise_step SET phase = $5 WHERE {IS_AS_SEEN} AND {HAS_NOTHING_LEFT}"
+        );
+        link.must_change(&sql, seen_args![step, phase.word()])
+            .await?;
+        let first = match phase {
+            Phase::Publish => PartitionId::PUBLISH,
+            _ => highest_part(&mut link, step.id).await?.next(),
+        };
+        insert_partitions(&mut link, step.id, phase, first, scopes).await?;
+        link.commit().await
     }
-}
 
-/// What a step may have committed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PossibleCommits {
-    pub partitions: bool,
-    pub merge: bool,
-    /// Rises with every claim.
-    attempts: i64,
-}
+    /// The one statement that completes a step. It must find the step in the phase that the caller
+    /// knows to be its last, and no task unfinished.
+    pub async fn complete_step(&self, driving: &Driving, step: &StepRow) -> Result<()> {
+        let mut link = self.drive(driving).await?;
+        lock_step(&mut link, step.id).await?;
+        move_step(
+            &mut link,
+            step,
+            StepState::Completed,
+            None,
+            HAS_NOTHING_LEFT,
+        )
+        .await?;
+        let sql = "DELETE FROM partwise_reject WHERE step = $1 AND replayed_by IS NOT NULL";
+        link.execute(sql, args![step.id]).await?;
+        link.commit().await
+    }
 
-pub(super) async fn exposure(link: &mut Link, step: i64) -> Result<PossibleCommits> {
-    let sql = "SELECT min(exposed) AS least, max(exposed) AS most, CAST(coalesce(sum(attempt), 0) AS BIGINT) AS attempts FROM (
-                 SELECT attempt, CASE WHEN seq > 0 OR state = 'running' OR stale <> '' THEN part END AS exposed
-                 FROM partwise_partition WHERE step = $1) AS parts";
-    let row = link.row(sql, args![step]).await?;
-    Ok(PossibleCommits {
-        partitions: row.get::<Option<i64>>("most")? > Some(0),
-        merge: row.get::<Option<i64>>("least")? == Some(0),
-        attempts: row.int("attempts")?,
-    })
+    pub async fn warn(&self, step: StepId, warning: &str) -> Result<()> {
+        let sql = "UPDATE partwise_step SET warnings = replace(warnings, $2, '') || $2
+                   WHERE id = $1";
+        let line = environment::scrub(warning.replace('\n', " ")) + "\n";
+        self.execute(sql, args![step, &line]).await.map(drop)
+    }
+
+    /// A warning that resuming the run takes away.
+    pub async fn warn_unfenced(&self, step: StepId, cause: &Error) -> Result<()> {
+        let warning =
+            format!("its ledger could not be fenced, so its counts may be a chunk behind: {cause}");
+        let sql = "UPDATE partwise_step SET unfenced = $2 WHERE id = $1";
+        self.execute(sql, args![step, &warning.replace('\n', " ")])
+            .await
+            .map(drop)
+    }
+
+    pub async fn set_waiting(&self, step: StepId, reason: Option<&str>) -> Result<()> {
+        let sql = "UPDATE partwise_step SET waiting = $2
+                   WHERE id = $1 AND coalesce(waiting, '') <> coalesce($2, '')";
+        self.execute(sql, args![step, reason]).await.map(drop)
+    }
 }

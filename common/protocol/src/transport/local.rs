@@ -1,24 +1,26 @@
 //! The transport of the embedded default.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
 use async_trait::async_trait;
 use futures::FutureExt;
-use tokio::sync::{Mutex, broadcast, mpsc};
+use partwise_base::{Result, lock};
+use tokio::sync::{Notify, broadcast};
 
 use super::{Delivery, Offer, Report, Transport};
-use crate::{Result, error};
 
 pub struct Local {
-    offers: mpsc::UnboundedSender<Offer>,
-    queue: Mutex<mpsc::UnboundedReceiver<Offer>>,
+    offers: Mutex<VecDeque<Offer>>,
+    has_offers: Notify,
     reports: broadcast::Sender<Report>,
 }
 
 impl Default for Local {
     fn default() -> Self {
-        let (offers, queue) = mpsc::unbounded_channel();
         Self {
-            offers,
-            queue: Mutex::new(queue),
+            offers: Mutex::default(),
+            has_offers: Notify::new(),
             reports: broadcast::Sender::new(1024),
         }
     }
@@ -35,24 +37,27 @@ impl Transport for Local {
     }
 
     async fn offer(&self, offers: &[Offer]) -> Result<()> {
-        offers
-            .iter()
-            .for_each(|offer| _ = self.offers.send(offer.clone()));
+        let mut queue = lock(&self.offers);
+        for offer in offers {
+            // Slots that take turns ask for no offer, and each turn would add one more.
+            if !queue.contains(offer) {
+                queue.push_back(offer.clone());
+            }
+        }
+        self.has_offers.notify_one();
         Ok(())
     }
 
     async fn receive(&self) -> Result<Delivery> {
-        let offer = self
-            .queue
-            .lock()
-            .await
-            .recv()
-            .await
-            .ok_or_else(|| error!(Outage, "the queue is closed"))?;
-        Ok(Delivery {
-            offer,
-            acknowledge: async {}.boxed(),
-        })
+        loop {
+            if let Some(offer) = lock(&self.offers).pop_front() {
+                return Ok(Delivery {
+                    offer,
+                    acknowledge: async {}.boxed(),
+                });
+            }
+            self.has_offers.notified().await;
+        }
     }
 
     async fn report(&self, report: Report) -> Result<()> {

@@ -3,7 +3,9 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, bail, error};
+use partwise_base::{Result, bail, error};
+
+use crate::{PartitionId, StepId};
 
 const VERSION: u8 = 1;
 const MOST_BYTES: usize = 16 << 10;
@@ -11,16 +13,16 @@ const MOST_BYTES: usize = 16 << 10;
 /// These partitions are there for the taking.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
-    pub step: i64,
-    pub parts: Vec<i64>,
+    pub step: StepId,
+    pub parts: Vec<PartitionId>,
 }
 
 /// A worker is through with an offer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
-    pub step: i64,
+    pub step: StepId,
     /// The offer's first partition.
-    pub first: i64,
+    pub first: PartitionId,
     pub completed: u32,
     pub micros: u64,
 }
@@ -46,7 +48,8 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
         Some((&VERSION, body)) => body,
         Some((version, _)) => bail!(
             Permanent,
-            "a message has format {version} and this Partwise reads {VERSION}; upgrade it, if the sender is newer"
+            "a message has format {version} and this Partwise reads {VERSION}; \
+             upgrade it, if the sender is newer"
         ),
         None => bail!(Permanent, "a message is empty"),
     };
@@ -67,13 +70,13 @@ mod tests {
     #[test]
     fn format_1_keeps_its_bytes() {
         let offer = Offer {
-            step: 7,
-            parts: vec![1, 300],
+            step: StepId(7),
+            parts: vec![PartitionId(1), PartitionId(300)],
         };
         let offer_bytes = [1, 14, 2, 2, 251, 88, 2];
         let report = Report {
-            step: 7,
-            first: 1,
+            step: StepId(7),
+            first: PartitionId(1),
             completed: 2,
             micros: 1500,
         };

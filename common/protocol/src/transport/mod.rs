@@ -1,4 +1,4 @@
-//! Messages only wake people up: one that is lost, late or repeated changes timing, never the result.
+//! Messages only wake processes up. One that is lost, late or repeated never changes a result.
 
 mod local;
 mod message;
@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 pub use message::{Offer, Report};
 use tokio::sync::broadcast;
 
-use crate::Result;
+use partwise_base::Result;
 
 pub struct Delivery {
     pub offer: Offer,

@@ -13,32 +13,31 @@ use lapin::{
 use tokio::sync::{Mutex, broadcast};
 
 use super::{Delivery, Offer, Report, Transport, message};
-use crate::{Error, Result, bail, error};
+use partwise_base::{Error, Result, bail, error};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// The coordinator offers again what is still due, so an old message is only in the way.
 const EXPIRES_AFTER_MS: &str = "60000";
 
-impl From<lapin::Error> for Error {
-    fn from(cause: lapin::Error) -> Self {
-        let text = cause.to_string();
-        if [
-            "ACCESS-REFUSED",
-            "ACCESS_REFUSED",
-            "NOT-ALLOWED",
-            "NOT_ALLOWED",
-            "certificate",
-        ]
-        .iter()
-        .any(|refusal| text.contains(refusal))
-        {
-            return error!(
-                Permanent,
-                "the broker refuses this process: {text}; check --broker"
-            );
-        }
-        error!(Outage, "the broker is unreachable: {text}")
-    }
+/// AMQP's ACCESS-REFUSED and NOT-ALLOWED.
+const REFUSALS: [u16; 2] = [403, 530];
+
+fn classify(cause: lapin::Error) -> Error {
+    let is_refusal = match cause.kind() {
+        lapin::ErrorKind::ProtocolError(refusal) => REFUSALS.contains(&refusal.get_id()),
+        // TLS reports a certificate that it distrusts as invalid data.
+        lapin::ErrorKind::IOError(failure) => failure.kind() == std::io::ErrorKind::InvalidData,
+        _ => false,
+    };
+    let error = if is_refusal {
+        error!(
+            Permanent,
+            "the broker refuses this process: {cause}; check --broker"
+        )
+    } else {
+        error!(Outage, "the broker is unreachable: {cause}")
+    };
+    error.with_source(cause)
 }
 
 struct Names {
@@ -60,45 +59,38 @@ pub struct Rabbit {
     reports: OnceLock<broadcast::Sender<Report>>,
 }
 
-async fn patiently<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, call)
-        .await
+async fn patiently<T>(call: impl Future<Output = lapin::Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(PATIENCE, call).await;
+    answer
         .map_err(|_| error!(Outage, "the broker is unreachable: no answer"))?
+        .map_err(classify)
 }
 
 impl Names {
-    async fn connect(&self) -> Result<Line> {
-        patiently(async {
-            let connection =
-                Connection::connect(&self.url, ConnectionProperties::default()).await?;
-            let channel = connection.create_channel().await?;
-            let queue = QueueDeclareOptions {
-                durable: true,
-                ..Default::default()
-            };
-            channel
-                .queue_declare(self.offers.as_str().into(), queue, FieldTable::default())
-                .await?;
-            let exchange = ExchangeDeclareOptions {
-                durable: true,
-                ..Default::default()
-            };
-            channel
-                .exchange_declare(
-                    self.reports.as_str().into(),
-                    ExchangeKind::Fanout,
-                    exchange,
-                    FieldTable::default(),
-                )
-                .await?;
-            channel.confirm_select(Default::default()).await?;
-            channel.basic_qos(1, Default::default()).await?;
-            Ok(Line {
-                _connection: connection,
-                channel,
-            })
+    async fn connect(&self) -> lapin::Result<Line> {
+        let connection = Connection::connect(&self.url, ConnectionProperties::default()).await?;
+        let channel = connection.create_channel().await?;
+        let queue = QueueDeclareOptions {
+            durable: true,
+            ..Default::default()
+        };
+        channel
+            .queue_declare(self.offers.as_str().into(), queue, FieldTable::default())
+            .await?;
+        let exchange = ExchangeDeclareOptions {
+            durable: true,
+            ..Default::default()
+        };
+        let name = self.reports.as_str().into();
+        channel
+            .exchange_declare(name, ExchangeKind::Fanout, exchange, FieldTable::default())
+            .await?;
+        channel.confirm_select(Default::default()).await?;
+        channel.basic_qos(1, Default::default()).await?;
+        Ok(Line {
+            _connection: connection,
+            channel,
         })
-        .await
     }
 
     /// Takes a line out of its place. It goes back only after a use that went well.
@@ -108,12 +100,15 @@ impl Names {
             .filter(|line| line.channel.status().connected())
         {
             Some(line) => Ok(line),
-            None => self.connect().await,
+            None => patiently(self.connect()).await,
         }
     }
 
-    async fn forward_reports(&self, to: &broadcast::Sender<Report>) -> Result<()> {
-        let line = self.connect().await?;
+    async fn forward_reports(
+        line: Line,
+        exchange: &str,
+        to: &broadcast::Sender<Report>,
+    ) -> lapin::Result<()> {
         let own = QueueDeclareOptions {
             exclusive: true,
             auto_delete: true,
@@ -126,7 +121,7 @@ impl Names {
         line.channel
             .queue_bind(
                 queue.name().clone(),
-                self.reports.as_str().into(),
+                exchange.into(),
                 "".into(),
                 Default::default(),
                 FieldTable::default(),
@@ -157,22 +152,19 @@ impl Names {
 
 impl Rabbit {
     pub fn new(url: &str, store: &str) -> Result<Self> {
-        if url.parse::<lapin::uri::AMQPUri>().is_err() {
+        let is_valid = url.parse::<lapin::uri::AMQPUri>().is_ok();
+        let Some(mut url) = url::Url::parse(url).ok().filter(|_| is_valid) else {
             bail!(
                 Usage,
                 "--broker is not a URL of the form amqp://user:password@host:5672/vhost"
             );
-        }
-        // Without heartbeats, a dead socket would be waited on for ever.
-        let heartbeat = if url.contains("heartbeat=") {
-            ""
-        } else if url.contains('?') {
-            "&heartbeat=10"
-        } else {
-            "?heartbeat=10"
         };
+        // Without heartbeats, a dead socket would be waited on for ever.
+        if !url.query_pairs().any(|(name, _)| name == "heartbeat") {
+            url.query_pairs_mut().append_pair("heartbeat", "10");
+        }
         let names = Names {
-            url: format!("{url}{heartbeat}"),
+            url: url.into(),
             offers: format!("partwise.{store}.offers"),
             reports: format!("partwise.{store}.reports"),
         };
@@ -191,25 +183,29 @@ impl Rabbit {
             mandatory: !queue.is_empty(),
             ..Default::default()
         };
-        patiently(async {
+        let publishing = async {
             let mut confirms = Vec::new();
             for bytes in messages {
                 let properties =
                     BasicProperties::default().with_expiration(EXPIRES_AFTER_MS.into());
-                confirms.push(
-                    line.channel
-                        .basic_publish(exchange.into(), queue.into(), options, &bytes, properties)
-                        .await?,
+                let sending = line.channel.basic_publish(
+                    exchange.into(),
+                    queue.into(),
+                    options,
+                    &bytes,
+                    properties,
                 );
+                confirms.push(sending.await?);
             }
-            for confirm in confirms {
-                if !matches!(confirm.await?, Confirmation::Ack(None)) {
-                    bail!(Outage, "the broker has lost its queue");
-                }
-            }
-            Ok(())
-        })
-        .await?;
+            futures::future::try_join_all(confirms).await
+        };
+        let answers = patiently(publishing).await?;
+        if !answers
+            .iter()
+            .all(|answer| matches!(answer, Confirmation::Ack(None)))
+        {
+            bail!(Outage, "the broker has lost its queue");
+        }
         *place = Some(line);
         Ok(())
     }
@@ -243,23 +239,22 @@ impl Transport for Rabbit {
             Default::default(),
             FieldTable::default(),
         );
-        let mut consumer = patiently(async { Ok(subscribing.await?) }).await?;
+        let mut consumer = patiently(subscribing).await?;
         loop {
             let delivery = consumer
                 .next()
                 .await
-                .ok_or_else(|| error!(Outage, "the broker has lost its queue"))??;
+                .ok_or_else(|| error!(Outage, "the broker has lost its queue"))?
+                .map_err(classify)?;
             let decoded = message::decode(&delivery.data);
             let acknowledge = async move { _ = delivery.ack(Default::default()).await }.boxed();
             match decoded {
                 Ok(offer) => {
-                    // Until the acknowledgement no second offer comes, so none waits behind a busy slot.
-                    patiently(async {
-                        Ok(line
-                            .channel
-                            .basic_cancel(consumer.tag(), Default::default())
-                            .await?)
-                    })
+                    // No second offer comes before the acknowledgement, so none is left behind.
+                    patiently(
+                        line.channel
+                            .basic_cancel(consumer.tag(), Default::default()),
+                    )
                     .await?;
                     *place = Some(line);
                     return Ok(Delivery { offer, acknowledge });
@@ -283,7 +278,9 @@ impl Transport for Rabbit {
             tokio::spawn(async move {
                 loop {
                     // Without reports the coordinator still looks at the store, only less often.
-                    let _ = names.forward_reports(&to).await;
+                    if let Ok(line) = patiently(names.connect()).await {
+                        let _ = Names::forward_reports(line, &names.reports, &to).await;
+                    }
                     tokio::time::sleep(Duration::from_millis(500)).await;
                 }
             });

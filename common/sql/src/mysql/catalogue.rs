@@ -3,11 +3,11 @@
 use partwise_data::{Kind, Value};
 use sqlx::{AssertSqlSafe, Column, Executor, SqlSafeStr, Statement, TypeInfo};
 
-use super::MySql;
-use crate::Result;
-use crate::database::connection::Connection;
-use crate::database::schema::{split_name, type_size};
-use crate::database::{ColumnInfo, Table};
+use super::{MySql, classify};
+use crate::connection::Connection;
+use crate::schema::{split_name, type_size};
+use crate::{ColumnInfo, Table};
+use partwise_base::Result;
 
 /// `declared` says that the type's name carries its size; a query's columns have none.
 fn column(name: &str, type_name: String, declared: bool) -> ColumnInfo {
@@ -66,20 +66,24 @@ fn column(name: &str, type_name: String, declared: bool) -> ColumnInfo {
 }
 
 pub async fn describe(database: &mut MySql, query: &str) -> Result<Vec<ColumnInfo>> {
-    sqlx::Connection::clear_cached_statements(&mut database.connection).await?;
+    sqlx::Connection::clear_cached_statements(&mut database.connection)
+        .await
+        .map_err(classify)?;
     let statement = database
         .connection
         .prepare(AssertSqlSafe(query).into_sql_str())
-        .await?;
+        .await
+        .map_err(classify)?;
     let described = |info: &sqlx::mysql::MySqlColumn| {
         column(info.name(), info.type_info().name().to_lowercase(), false)
     };
     let mut columns: Vec<ColumnInfo> = statement.columns().iter().map(described).collect();
     // Text with a binary collation is described as bytes; its character set tells it apart.
     for info in columns.iter_mut().filter(|info| info.kind == Kind::Bytes) {
-        let name = database.dialect().quote(&info.name);
+        let name = database.dialect.quote(&info.name);
         let sql = format!(
-            "SELECT CHARSET(q.{name}) FROM (SELECT 1) AS one LEFT JOIN (SELECT * FROM ({query}) AS r LIMIT 0) AS q ON 1"
+            "SELECT CHARSET(q.{name}) FROM (SELECT 1) AS one \
+             LEFT JOIN (SELECT * FROM ({query}) AS r LIMIT 0) AS q ON 1"
         );
         if database.query(&sql).await?[0][0].to_string() != "binary" {
             info.kind = Kind::Text(None);
@@ -89,7 +93,7 @@ pub async fn describe(database: &mut MySql, query: &str) -> Result<Vec<ColumnInf
 }
 
 pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
-    let dialect = database.dialect();
+    let dialect = database.dialect.clone();
     let (schema, bare) = split_name(name);
     let schema = schema.map_or("DATABASE()".into(), |schema| dialect.text(schema));
     let this = format!(
@@ -97,14 +101,16 @@ pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
         dialect.text(bare)
     );
     let sql = format!(
-        "SELECT table_schema, table_name, t.engine, transactions FROM information_schema.tables t \
+        "SELECT table_schema, table_name, t.engine, transactions \
+         FROM information_schema.tables t \
          LEFT JOIN information_schema.engines e ON e.engine = t.engine WHERE {this}"
     );
     let Some(found) = database.query(&sql).await?.pop() else {
         return Ok(None);
     };
     let sql = format!(
-        "SELECT column_name, column_type, is_nullable, column_default, extra, character_set_name, collation_name \
+        "SELECT column_name, column_type, is_nullable, column_default, extra, \
+         character_set_name, collation_name \
          FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"
     );
     let info = |row: &Vec<Value>| {
@@ -126,13 +132,15 @@ pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
             ..column(&row[0].to_string(), row[1].to_string().to_lowercase(), true)
         }
     };
+    let quoted = format!(
+        "{}.{}",
+        dialect.quote(&found[0].to_string()),
+        dialect.quote(&found[1].to_string())
+    );
     let table = Table {
         name: name.into(),
-        sql: format!(
-            "{}.{}",
-            dialect.quote(&found[0].to_string()),
-            dialect.quote(&found[1].to_string())
-        ),
+        identity: quoted.clone(),
+        sql: quoted,
         columns: database.query(&sql).await?.iter().map(info).collect(),
         unsafe_because: (found[3].to_string() == "NO").then(|| {
             format!(
@@ -144,8 +152,9 @@ pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
     };
     // An index on a column's prefix does not give the column's order.
     let sql = format!(
-        "SELECT index_name, IF(sub_part IS NULL, column_name, NULL), non_unique = 0, index_name = 'PRIMARY' \
-         FROM information_schema.statistics WHERE {this} AND index_type <> 'FULLTEXT' ORDER BY index_name, seq_in_index"
+        "SELECT index_name, IF(sub_part IS NULL, column_name, NULL), non_unique = 0, \
+         index_name = 'PRIMARY' FROM information_schema.statistics \
+         WHERE {this} AND index_type <> 'FULLTEXT' ORDER BY index_name, seq_in_index"
     );
     Ok(Some(table.with_indexes(&database.query(&sql).await?)))
 }

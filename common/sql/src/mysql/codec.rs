@@ -5,8 +5,8 @@ use partwise_data::{Cell, Column, Kind, Value};
 use sqlx::mysql::{MySqlArguments, MySqlRow};
 use sqlx::{Arguments, Row};
 
-use crate::database::ColumnInfo;
-use crate::{Result, error};
+use crate::ColumnInfo;
+use partwise_base::{Result, error};
 
 /// What to select, so that the value arrives in a form that [`decode`] reads. Dates come as numbers
 /// and times as text: sqlx 0.9.1 formats an unused error for each one that comes in its own type.
@@ -35,7 +35,8 @@ fn integer(bytes: &[u8], unsigned: bool) -> Option<i64> {
     })
 }
 
-/// A date that no calendar has, such as 0000-00-00, goes on as text, and a date column refuses it by name.
+/// A date that no calendar has, such as 0000-00-00, goes on as text, and a date column refuses it
+/// by name.
 #[inline]
 pub fn decode(
     row: &MySqlRow,

@@ -2,6 +2,12 @@
 
 mod catalogue;
 mod codec;
+mod dialect;
+mod errors;
+mod storable;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
@@ -9,17 +15,26 @@ use partwise_data::{Batch, Value};
 use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, Row};
 
-use super::connection::{Activity, Connection, Rows, hand_on, insert_literals};
+pub(crate) use self::dialect::MySqlDialect;
+use self::errors::classify;
+use super::connection::{Activity, Connection, Join, Rows, first_of, hand_on, insert_literals};
 use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
-use crate::{Result, error};
+use partwise_base::{Result, bail, error};
 
 /// Values in one prepared INSERT. One size a table keeps the server's statements few.
 const VALUES_PER_INSERT: usize = 2048;
 
+/// How long a named lock is waited for. InnoDB waits as long for a row.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(50);
+
 pub struct MySql {
     connection: MySqlConnection,
+    dialect: Arc<dyn Dialect>,
     offset: i32,
     session: i64,
+    lock_timeout: Duration,
+    /// Named locks belong to the session, so the commit has to release them.
+    locks: Vec<String>,
 }
 
 impl MySql {
@@ -28,15 +43,23 @@ impl MySql {
         let minutes = address.offset.abs() / 60;
         let options = address
             .url
-            .parse::<MySqlConnectOptions>()?
+            .parse::<MySqlConnectOptions>()
+            .map_err(classify)?
             .pipes_as_concat(false)
             .charset("utf8mb4");
         let options = options.timezone(format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60));
-        let connection = options.disable_statement_logging().connect().await?;
+        let connection = options
+            .disable_statement_logging()
+            .connect()
+            .await
+            .map_err(classify)?;
         let mut this = Self {
             connection,
             offset: address.offset,
             session: 0,
+            dialect: address.dialect(),
+            lock_timeout: address.lock_timeout.unwrap_or(LOCK_TIMEOUT),
+            locks: Vec::new(),
         };
         let lock_timeout = address.lock_timeout.map(|time| {
             format!(
@@ -46,9 +69,11 @@ impl MySql {
         });
         // Strict, so that nothing is cut; READ COMMITTED, so that neighbouring ranges lock no gaps.
         let setup = format!(
-            "SET SESSION sql_mode = CONCAT(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', 'STRICT_ALL_TABLES'), \
-             ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), autocommit = 1, net_write_timeout = 86400, \
-             max_sort_length = 65536 {}; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT CONNECTION_ID()",
+            "SET SESSION sql_mode = CONCAT(\
+                 REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', 'STRICT_ALL_TABLES'), \
+                 ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), \
+             autocommit = 1, net_write_timeout = 86400, max_sort_length = 65536 {}; \
+             SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT CONNECTION_ID()",
             lock_timeout.unwrap_or_default()
         );
         this.session = this.query(&setup).await?[0][0]
@@ -61,7 +86,9 @@ impl MySql {
 
 fn simple_values(row: &MySqlRow) -> Result<Vec<Value>> {
     let value = |index| {
-        let bytes = row.try_get_unchecked::<Option<Vec<u8>>, _>(index)?;
+        let bytes = row
+            .try_get_unchecked::<Option<Vec<u8>>, _>(index)
+            .map_err(classify)?;
         Ok(bytes.map_or(Value::Null, |bytes| {
             String::from_utf8(bytes)
                 .map_or_else(|binary| Value::Bytes(binary.into_bytes()), Value::Text)
@@ -72,27 +99,21 @@ fn simple_values(row: &MySqlRow) -> Result<Vec<Value>> {
 
 #[async_trait(?Send)]
 impl Connection for MySql {
-    fn dialect(&self) -> Dialect {
-        Dialect::MySql {
-            offset: self.offset,
-        }
-    }
-
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         let results = self.connection.execute_many(AssertSqlSafe(sql));
-        Ok(results
-            .map_ok(|result| result.rows_affected())
-            .try_collect()
-            .await?)
+        let counts = results.map_ok(|result| result.rows_affected());
+        counts.try_collect().await.map_err(classify)
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        self.connection
-            .fetch_all(AssertSqlSafe(sql))
-            .await?
-            .iter()
-            .map(simple_values)
-            .collect()
+        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await;
+        rows.map_err(classify)?.iter().map(simple_values).collect()
+    }
+
+    async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)> {
+        let rows = self.connection.fetch(AssertSqlSafe(sql));
+        let (first, count) = first_of(rows).await.map_err(classify)?;
+        Ok((first.as_ref().map_or(Ok(Vec::new()), simple_values)?, count))
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
@@ -110,6 +131,17 @@ impl Connection for MySql {
         .await
     }
 
+    async fn column_types(&mut self, table: &Table) -> Result<Vec<Vec<Value>>> {
+        self.query(&format!("SHOW COLUMNS FROM {}", table.sql))
+            .await
+    }
+
+    async fn may_create_tables(&mut self) -> Result<bool> {
+        let grants = self.query("SHOW GRANTS").await?;
+        let mut grants = grants.iter().map(|row| row[0].to_string());
+        Ok(grants.any(|grant| grant.contains("ALL PRIVILEGES") || grant.contains("CREATE")))
+    }
+
     async fn scan(
         &mut self,
         select: &Select,
@@ -125,15 +157,15 @@ impl Connection for MySql {
         let mut results = self
             .connection
             .fetch_many(sqlx::query(AssertSqlSafe(sql)).persistent(false));
-        while let Some(result) = results.try_next().await? {
+        while let Some(result) = results.try_next().await.map_err(classify)? {
             let Either::Right(row) = result else { continue };
             for (index, ((_, info), column)) in
                 select.items.iter().zip(&mut batch.columns).enumerate()
             {
                 codec::decode(&row, index, info.kind, self.offset, column).ok_or_else(|| {
                     error!(
-                        Permanent,
-                        "column {} changed its type during the step", info.name
+                        Permanent[TypeChanged],
+                        "column {} changed its type during the step; run again to go on", info.name
                     )
                 })?;
             }
@@ -150,21 +182,24 @@ impl Connection for MySql {
             .max(1)
             .next_power_of_two();
         let row = format!("({})", vec!["?"; rows.columns.len()].join(","));
-        let names = rows.names(self.dialect());
+        let dialect = self.dialect.clone();
+        let names = dialect.column_list(rows.columns);
         let sql = format!(
             "INSERT INTO {} ({names}) VALUES {} {ending}",
             rows.table.sql,
             vec![row; count].join(",")
         );
-        let mut bind = || {
-            let whole = rows.range.len() >= count;
-            let mut values = MySqlArguments::default();
-            for row in rows.range.by_ref().take(if whole { count } else { 0 }) {
-                rows.batch
-                    .row(row)
-                    .try_for_each(|cell| codec::bind(cell, self.offset, &mut values))?;
+        let mut bind = || -> Result<Option<MySqlArguments>> {
+            if rows.range.len() < count {
+                return Ok(None);
             }
-            Result::<_>::Ok(whole.then_some(values))
+            let mut values = MySqlArguments::default();
+            for row in rows.range.by_ref().take(count) {
+                for cell in rows.batch.row(row) {
+                    codec::bind(cell, self.offset, &mut values)?;
+                }
+            }
+            Ok(Some(values))
         };
         let mut next = bind()?;
         while let Some(values) = next {
@@ -173,21 +208,46 @@ impl Connection for MySql {
                 .connection
                 .execute(sqlx::query_with(AssertSqlSafe(&*sql), values));
             let (inserted, bound) = futures::future::join(insert, async { bind() }).await;
-            inserted?;
+            inserted.map_err(classify)?;
             next = bound?;
         }
-        insert_literals(self, rows, ending).await
+        insert_literals(self, &*dialect, rows, ending).await
+    }
+
+    async fn update(&mut self, _: Rows<'_>, _: &Join) -> Result<Option<Vec<usize>>> {
+        Ok(None)
+    }
+
+    async fn lock(&mut self, name: uuid::Uuid) -> Result<()> {
+        let name = self.dialect.text(&format!("partwise {name}"));
+        let seconds = self.lock_timeout.as_secs_f64().ceil();
+        let granted = self
+            .query(&format!("SELECT GET_LOCK({name}, {seconds})"))
+            .await?;
+        if granted[0][0].cell().as_integer() != Some(1) {
+            bail!(Contention, "another chunk holds the lock on the table");
+        }
+        self.locks.push(name);
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        let mut sql = String::from("COMMIT");
+        for name in self.locks.drain(..) {
+            sql += &format!("; DO RELEASE_LOCK({name})");
+        }
+        self.execute(&sql).await.map(drop)
     }
 
     async fn label(&mut self, label: &str) -> Result<()> {
-        let name = self.dialect().text(&format!("partwise {label}"));
+        let name = self.dialect.text(&format!("partwise {label}"));
         self.execute(&format!("DO RELEASE_ALL_LOCKS(); DO GET_LOCK({name}, 0)"))
             .await
             .map(drop)
     }
 
     async fn evict(&mut self, label: &str) -> Result<()> {
-        let name = self.dialect().text(&format!("partwise {label}"));
+        let name = self.dialect.text(&format!("partwise {label}"));
         let holder = self.query(&format!("SELECT IS_USED_LOCK({name})")).await?;
         if let Some(session) = holder[0][0].cell().as_integer() {
             self.execute(&format!("KILL CONNECTION {session}")).await?;
@@ -196,7 +256,9 @@ impl Connection for MySql {
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        Ok(sqlx::Connection::close(self.connection).await?)
+        sqlx::Connection::close(self.connection)
+            .await
+            .map_err(classify)
     }
 
     fn session(&self) -> i64 {
@@ -224,7 +286,8 @@ impl Connection for MySql {
             format!(
                 "SELECT b.trx_mysql_thread_id FROM information_schema.innodb_lock_waits w \
                  JOIN information_schema.innodb_trx r ON r.trx_id = w.requesting_trx_id \
-                 JOIN information_schema.innodb_trx b ON b.trx_id = w.blocking_trx_id WHERE r.trx_mysql_thread_id = {session}"
+                 JOIN information_schema.innodb_trx b ON b.trx_id = w.blocking_trx_id \
+                 WHERE r.trx_mysql_thread_id = {session}"
             ),
             format!("SELECT blocking_pid FROM sys.innodb_lock_waits WHERE waiting_pid = {session}"),
         ];

@@ -6,10 +6,10 @@ use sqlx::postgres::{PgColumn, PgTypeKind};
 use sqlx::{Column, TypeInfo};
 
 use super::{Postgres, SQL};
-use crate::Result;
-use crate::database::connection::Connection;
-use crate::database::schema::{split_name, type_size};
-use crate::database::{ColumnInfo, Table};
+use crate::connection::Connection;
+use crate::schema::{split_name, type_size};
+use crate::{ColumnInfo, Table};
+use partwise_base::Result;
 
 const JSON: u32 = 114;
 
@@ -74,8 +74,10 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
         .collect::<Vec<_>>()
         .join(".");
     let sql = format!(
-        "SELECT oid, oid::regclass::text, relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules, relkind = 'f'
-         FROM pg_class WHERE oid = coalesce(to_regclass({}), to_regclass({})) AND relkind IN ('r', 'p', 'v', 'm', 'f')",
+        "SELECT oid, oid::regclass::text,
+                relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules, relkind = 'f'
+         FROM pg_class WHERE oid = coalesce(to_regclass({}), to_regclass({}))
+           AND relkind IN ('r', 'p', 'v', 'm', 'f')",
         SQL.text(&exact),
         SQL.text(&exact.to_lowercase())
     );
@@ -86,12 +88,15 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
     let yes = Value::Bool(true);
     let sql = format!(
         "SELECT attname, CASE typtype WHEN 'd' THEN typbasetype ELSE atttypid END,
-                CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END,
-                format_type(atttypid, -1), attnotnull, atthasdef OR attidentity <> '' OR typdefault IS NOT NULL,
+                CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod)
+                     ELSE format_type(atttypid, atttypmod) END,
+                format_type(atttypid, -1), attnotnull,
+                atthasdef OR attidentity <> '' OR typdefault IS NOT NULL,
                 attgenerated <> '',
                 CASE WHEN typname = 'citext' OR NOT collisdeterministic THEN 'lower({{}})'
                      WHEN typname = 'bpchar' THEN 'rtrim({{}})' END
-         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_collation c ON c.oid = attcollation
+         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+         LEFT JOIN pg_collation c ON c.oid = attcollation
          WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
     );
     let info = |row: &Vec<Value>| ColumnInfo {
@@ -109,6 +114,7 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
     let table = Table {
         name: name.into(),
         sql: found[1].to_string(),
+        identity: oid.to_string(),
         columns: database.query(&sql).await?.iter().map(info).collect(),
         indexes: Vec::new(),
         takes_copy: found[2] == yes,
@@ -120,7 +126,8 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
          FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am m ON m.oid = relam
          CROSS JOIN unnest(indkey) WITH ORDINALITY AS k(number, place)
          LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = number
-         WHERE indrelid = {oid} AND indisvalid AND indpred IS NULL AND amname = 'btree' AND place <= indnkeyatts
+         WHERE indrelid = {oid} AND indisvalid AND indpred IS NULL
+           AND amname = 'btree' AND place <= indnkeyatts
          ORDER BY indexrelid, place"
     );
     Ok(Some(table.with_indexes(&database.query(&sql).await?)))

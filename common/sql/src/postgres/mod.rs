@@ -1,6 +1,8 @@
 //! PostgreSQL: binary COPY both ways.
 
 mod catalogue;
+mod dialect;
+mod errors;
 
 use std::fmt::Write;
 
@@ -11,13 +13,15 @@ use partwise_data::{Batch, Value};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
 
-use super::connection::{Activity, Connection, Join, Rows, hand_on};
+pub(crate) use self::dialect::PostgresDialect;
+pub use self::errors::classify;
+use super::connection::{Activity, Connection, Join, Rows, first_of, hand_on};
 use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
-use crate::{Result, bail, error};
+use partwise_base::{Result, bail, error};
 
-const SQL: Dialect = Dialect::Postgres;
+const SQL: &dyn Dialect = &PostgresDialect;
 
-pub struct Postgres {
+pub(crate) struct Postgres {
     connection: PgConnection,
     session: i64,
     buffer: Vec<u8>,
@@ -27,9 +31,14 @@ impl Postgres {
     pub async fn connect(address: &Address) -> Result<Self> {
         let options = address
             .url
-            .parse::<PgConnectOptions>()?
+            .parse::<PgConnectOptions>()
+            .map_err(classify)?
             .application_name("partwise");
-        let connection = options.disable_statement_logging().connect().await?;
+        let connection = options
+            .disable_statement_logging()
+            .connect()
+            .await
+            .map_err(classify)?;
         let mut this = Self {
             connection,
             session: 0,
@@ -39,8 +48,9 @@ impl Postgres {
             .lock_timeout
             .map(|time| format!("SET lock_timeout = {};", time.as_millis().max(1)));
         let setup = format!(
-            "SET TIME ZONE {}; SET standard_conforming_strings = on; SET IntervalStyle = postgres; \
-             SET default_transaction_isolation = 'read committed'; SET jit = off; {} SELECT pg_backend_pid()",
+            "SET TIME ZONE {}; SET standard_conforming_strings = on; \
+             SET IntervalStyle = postgres; SET default_transaction_isolation = 'read committed'; \
+             SET jit = off; {} SELECT pg_backend_pid()",
             SQL.text(&address.zone),
             lock_timeout.unwrap_or_default()
         );
@@ -54,7 +64,10 @@ impl Postgres {
 
 fn simple_values(row: &PgRow) -> Result<Vec<Value>> {
     let value = |column: &sqlx::postgres::PgColumn| {
-        let Some(text) = row.try_get_unchecked::<Option<&str>, _>(column.ordinal())? else {
+        let Some(text) = row
+            .try_get_unchecked::<Option<&str>, _>(column.ordinal())
+            .map_err(classify)?
+        else {
             return Ok(Value::Null);
         };
         Ok(
@@ -77,14 +90,13 @@ fn as_table(rows: &Rows<'_>) -> Result<String> {
         for cell in rows.range.clone().map(|row| column.get(row)) {
             text.clear();
             let _ = write!(text, "{cell}");
-            match cell.is_null() {
-                true => array += "NULL,",
-                false if !text.contains(['"', '\\']) => array.extend(["\"", &text, "\","]),
-                false => array.extend([
-                    "\"",
-                    &text.replace('\\', "\\\\").replace('"', "\\\""),
-                    "\",",
-                ]),
+            if cell.is_null() {
+                array += "NULL,";
+            } else if text.contains(['"', '\\']) {
+                let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
+                array.extend(["\"", &escaped, "\","]);
+            } else {
+                array.extend(["\"", &text, "\","]);
             }
         }
         if array.contains('\0') {
@@ -108,40 +120,40 @@ fn as_table(rows: &Rows<'_>) -> Result<String> {
     let items = items.join(", ");
     let arrays = arrays.join(", ");
     Ok(format!(
-        "(SELECT {items}, partwise_row FROM ROWS FROM ({arrays}) WITH ORDINALITY AS a({names}partwise_row)) AS new"
+        "(SELECT {items}, partwise_row \
+         FROM ROWS FROM ({arrays}) WITH ORDINALITY AS a({names}partwise_row)) AS new"
     ))
 }
 
 #[async_trait(?Send)]
 impl Connection for Postgres {
-    fn dialect(&self) -> Dialect {
-        SQL
-    }
-
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         let results = self.connection.execute_many(AssertSqlSafe(sql));
-        Ok(results
-            .map_ok(|result| result.rows_affected())
-            .try_collect()
-            .await?)
+        let counts = results.map_ok(|result| result.rows_affected());
+        counts.try_collect().await.map_err(classify)
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        self.connection
-            .fetch_all(AssertSqlSafe(sql))
-            .await?
-            .iter()
-            .map(simple_values)
-            .collect()
+        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await;
+        rows.map_err(classify)?.iter().map(simple_values).collect()
+    }
+
+    async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)> {
+        let rows = self.connection.fetch(AssertSqlSafe(sql));
+        let (first, count) = first_of(rows).await.map_err(classify)?;
+        Ok((first.as_ref().map_or(Ok(Vec::new()), simple_values)?, count))
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
         // A cached statement would describe the tables as they once were.
-        sqlx::Connection::clear_cached_statements(&mut self.connection).await?;
+        sqlx::Connection::clear_cached_statements(&mut self.connection)
+            .await
+            .map_err(classify)?;
         let statement = self
             .connection
             .prepare(AssertSqlSafe(query).into_sql_str())
-            .await?;
+            .await
+            .map_err(classify)?;
         Ok(statement
             .columns()
             .iter()
@@ -154,7 +166,27 @@ impl Connection for Postgres {
     }
 
     async fn table_names(&mut self) -> Result<Vec<Vec<Value>>> {
-        self.query("SELECT table_name FROM information_schema.tables WHERE table_schema = ANY (current_schemas(false))").await
+        let sql = "SELECT table_name FROM information_schema.tables
+                   WHERE table_schema = ANY (current_schemas(false))";
+        self.query(sql).await
+    }
+
+    async fn column_types(&mut self, table: &Table) -> Result<Vec<Vec<Value>>> {
+        // Prepared, since planning it would cost more than running it.
+        let sql = "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
+                   WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
+        let rows = self
+            .connection
+            .fetch_all(sqlx::query(sql).bind(&table.sql))
+            .await;
+        rows.map_err(classify)?.iter().map(simple_values).collect()
+    }
+
+    async fn may_create_tables(&mut self) -> Result<bool> {
+        let rows = self
+            .query("SELECT has_schema_privilege(current_schema(), 'CREATE')")
+            .await?;
+        Ok(rows == [[Value::Bool(true)]])
     }
 
     async fn scan(
@@ -178,12 +210,16 @@ impl Connection for Postgres {
             "COPY (SELECT {items} {}) TO STDOUT (FORMAT binary)",
             select.rest
         );
-        let mut messages = self.connection.copy_out_raw(&copy).await?;
-        while let Some(message) = messages.try_next().await? {
+        let mut messages = self
+            .connection
+            .copy_out_raw(&copy)
+            .await
+            .map_err(classify)?;
+        while let Some(message) = messages.try_next().await.map_err(classify)? {
             pgcopy::decode_message(&message, &wires, batch).ok_or_else(|| {
                 error!(
-                    Permanent,
-                    "a column's type changed during the step; start it again"
+                    Permanent[TypeChanged],
+                    "a column's type changed during the step; run again to go on"
                 )
             })?;
             if batch.is_full() {
@@ -195,11 +231,12 @@ impl Connection for Postgres {
 
     async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
         let table = &rows.table.sql;
-        let names = rows.names(SQL);
+        let names = SQL.column_list(rows.columns);
         if !ending.is_empty() || !rows.table.takes_copy {
             let new = as_table(&rows)?;
             let sql = format!(
-                "INSERT INTO {table} AS old ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {new} {ending}"
+                "INSERT INTO {table} AS old ({names}) OVERRIDING SYSTEM VALUE \
+                 SELECT {names} FROM {new} {ending}"
             );
             return self.execute(&sql).await.map(drop);
         }
@@ -210,14 +247,10 @@ impl Connection for Postgres {
             Some(wires) => pgcopy::encode(rows.batch, rows.range, wires, &mut self.buffer),
             None => pgcopy::encode_text(rows.batch, rows.range, &mut self.buffer),
         }
-        let mut copy = self
-            .connection
-            .copy_in_raw(&format!(
-                "COPY {table} ({names}) FROM STDIN (FORMAT {format})"
-            ))
-            .await?;
-        copy.send(&self.buffer[..]).await?;
-        copy.finish().await?;
+        let sql = format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})");
+        let mut copy = self.connection.copy_in_raw(&sql).await.map_err(classify)?;
+        copy.send(&self.buffer[..]).await.map_err(classify)?;
+        copy.finish().await.map_err(classify)?;
         Ok(())
     }
 
@@ -226,7 +259,8 @@ impl Connection for Postgres {
         let new = as_table(&rows)?;
         let Join { set, matching, .. } = join;
         let sql = format!(
-            "WITH found AS (UPDATE {table} AS old SET {set} FROM {new} WHERE {matching} RETURNING new.partwise_row) \
+            "WITH found AS (UPDATE {table} AS old SET {set} FROM {new} WHERE {matching} \
+             RETURNING new.partwise_row) \
              SELECT generate_series(1, {}) EXCEPT SELECT * FROM found ORDER BY 1",
             rows.range.len()
         );
@@ -243,6 +277,17 @@ impl Connection for Postgres {
         Ok(Some(
             self.query(&sql).await?.iter().filter_map(number).collect(),
         ))
+    }
+
+    async fn lock(&mut self, name: uuid::Uuid) -> Result<()> {
+        let number = name.as_u64_pair().0 >> 1;
+        self.execute(&format!("SELECT pg_advisory_xact_lock({number})"))
+            .await
+            .map(drop)
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.execute("COMMIT").await.map(drop)
     }
 
     async fn label(&mut self, label: &str) -> Result<()> {
@@ -263,7 +308,9 @@ impl Connection for Postgres {
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        Ok(sqlx::Connection::close(self.connection).await?)
+        sqlx::Connection::close(self.connection)
+            .await
+            .map_err(classify)
     }
 
     fn session(&self) -> i64 {
@@ -274,7 +321,8 @@ impl Connection for Postgres {
         // The holder's statement is left out: it may hold other people's data.
         let sql = format!(
             "SELECT coalesce(wait_event_type = 'Client', false), (
-                 SELECT string_agg(concat('session ', pid, ' (', concat_ws(', ', usename, nullif(application_name, ''), state), ')'), ' and ')
+                 SELECT string_agg(concat('session ', pid, ' (', 
+                    concat_ws(', ', usename, nullif(application_name, ''), state), ')'), ' and ')
                  FROM pg_stat_activity WHERE pid = ANY (pg_blocking_pids({session})))
              FROM pg_stat_activity WHERE pid = {session}"
         );

@@ -1,6 +1,8 @@
 //! SQLite, where types belong to values and one connection writes at a time.
 
 mod catalogue;
+mod dialect;
+mod errors;
 
 use std::time::Duration;
 
@@ -10,21 +12,25 @@ use partwise_data::{Batch, Cell, Column, Kind, Value, decimal};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Decode, Executor, Row, TypeInfo, ValueRef};
 
-use super::connection::{Activity, Connection, hand_on};
+pub(crate) use self::dialect::SqliteDialect;
+pub use self::errors::classify;
+use super::connection::{Activity, Connection, Join, Rows, first_of, hand_on, insert_literals};
 use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
-use crate::{Result, bail, error};
+use partwise_base::{Class, Result, bail, error};
+
+const SQL: &dyn Dialect = &SqliteDialect;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Sqlite {
+pub(crate) struct Sqlite {
     connection: SqliteConnection,
     address: Address,
 }
 
 impl Sqlite {
     pub async fn connect(address: &Address) -> Result<Self> {
-        let options: SqliteConnectOptions = address.url.parse()?;
-        let file = address.file().unwrap_or_default();
+        let options: SqliteConnectOptions = address.url.parse().map_err(classify)?;
+        let file = address.folder.join(options.get_filename());
         if address.url.contains(":memory:") || address.url.contains("mode=memory") {
             bail!(
                 Usage,
@@ -32,7 +38,11 @@ impl Sqlite {
             );
         }
         if !address.create && !file.exists() {
-            bail!(Permanent, "there is no file {}", file.display());
+            bail!(
+                Permanent[MissingObject],
+                "there is no file {}",
+                file.display()
+            );
         }
         let options = options
             .filename(file)
@@ -42,14 +52,18 @@ impl Sqlite {
             .busy_timeout(address.lock_timeout.unwrap_or(BUSY_TIMEOUT))
             .statement_cache_capacity(0);
         Ok(Self {
-            connection: options.disable_statement_logging().connect().await?,
+            connection: options
+                .disable_statement_logging()
+                .connect()
+                .await
+                .map_err(classify)?,
             address: address.clone(),
         })
     }
 }
 
 fn decode(row: &SqliteRow, index: usize, kind: Kind, into: &mut Column) -> Result<()> {
-    let raw = row.try_get_raw(index)?;
+    let raw = row.try_get_raw(index).map_err(classify)?;
     let class = raw
         .type_info()
         .name()
@@ -68,7 +82,8 @@ fn decode(row: &SqliteRow, index: usize, kind: Kind, into: &mut Column) -> Resul
         cell.map_err(|cause| error!(Permanent, "a value cannot be read: {cause}"))?,
         kind,
     ) {
-        // A float in a DECIMAL column stands for the shortest digits that give it, so sums are exact.
+        // A float in a DECIMAL column stands for the shortest digits that give it, so sums are
+        // exact.
         (Cell::Float(value), Kind::Numeric(_))
             if value.is_finite() && decimal::is_plain(&value.to_string()) =>
         {
@@ -79,45 +94,42 @@ fn decode(row: &SqliteRow, index: usize, kind: Kind, into: &mut Column) -> Resul
     Ok(())
 }
 
+fn simple_values(row: &SqliteRow) -> Result<Vec<Value>> {
+    let mut cells = Column::default();
+    for index in 0..row.len() {
+        decode(row, index, Kind::Any, &mut cells)?;
+    }
+    Ok((0..row.len())
+        .map(|index| cells.get(index).to_value())
+        .collect())
+}
+
 #[async_trait(?Send)]
 impl Connection for Sqlite {
-    fn dialect(&self) -> Dialect {
-        Dialect::Sqlite
-    }
-
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         let results = self.connection.execute_many(AssertSqlSafe(sql));
-        let counts = results
-            .map_ok(|result| result.rows_affected())
-            .try_collect()
-            .await;
-        counts
-            .map_err(crate::Error::from)
-            .map_err(|cause| match cause.class {
-                crate::Class::Contention => {
-                    error!(
-                        Contention,
-                        "another connection holds the lock on database {}", self.address.name
-                    )
-                }
-                _ => cause,
-            })
+        let counts = results.map_ok(|result| result.rows_affected());
+        let name = &self.address.name;
+        match counts.try_collect().await.map_err(classify) {
+            Err(cause) if cause.class == Class::Contention => {
+                bail!(
+                    Contention,
+                    "another connection holds the lock on database {name}"
+                )
+            }
+            outcome => outcome,
+        }
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        let values = |row: &SqliteRow| {
-            let mut cells = Column::default();
-            (0..row.len()).try_for_each(|index| decode(row, index, Kind::Any, &mut cells))?;
-            Ok((0..row.len())
-                .map(|index| cells.get(index).to_value())
-                .collect())
-        };
-        self.connection
-            .fetch_all(AssertSqlSafe(sql))
-            .await?
-            .iter()
-            .map(values)
-            .collect()
+        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await;
+        rows.map_err(classify)?.iter().map(simple_values).collect()
+    }
+
+    async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)> {
+        let rows = self.connection.fetch(AssertSqlSafe(sql));
+        let (first, count) = first_of(rows).await.map_err(classify)?;
+        Ok((first.as_ref().map_or(Ok(Vec::new()), simple_values)?, count))
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
@@ -131,6 +143,18 @@ impl Connection for Sqlite {
     async fn table_names(&mut self) -> Result<Vec<Vec<Value>>> {
         self.query("SELECT name FROM sqlite_schema WHERE type IN ('table', 'view')")
             .await
+    }
+
+    async fn column_types(&mut self, table: &Table) -> Result<Vec<Vec<Value>>> {
+        let name = SQL.text(&table.identity);
+        self.query(&format!(
+            "SELECT name, type FROM pragma_table_xinfo({name})"
+        ))
+        .await
+    }
+
+    async fn may_create_tables(&mut self) -> Result<bool> {
+        Ok(true)
     }
 
     async fn scan(
@@ -148,7 +172,7 @@ impl Connection for Sqlite {
         let mut rows = self
             .connection
             .fetch(AssertSqlSafe(format!("SELECT {items} {}", select.rest)));
-        while let Some(row) = rows.try_next().await? {
+        while let Some(row) = rows.try_next().await.map_err(classify)? {
             for (index, ((_, info), column)) in
                 select.items.iter().zip(&mut batch.columns).enumerate()
             {
@@ -162,6 +186,23 @@ impl Connection for Sqlite {
         Ok(())
     }
 
+    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
+        insert_literals(self, SQL, rows, ending).await
+    }
+
+    async fn update(&mut self, _: Rows<'_>, _: &Join) -> Result<Option<Vec<usize>>> {
+        Ok(None)
+    }
+
+    /// The open transaction has the whole database to itself already.
+    async fn lock(&mut self, _: uuid::Uuid) -> Result<()> {
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.execute("COMMIT").await.map(drop)
+    }
+
     /// There are no sessions to label or to end: a lock goes only with its process.
     async fn label(&mut self, _label: &str) -> Result<()> {
         Ok(())
@@ -172,7 +213,9 @@ impl Connection for Sqlite {
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        Ok(sqlx::Connection::close(self.connection).await?)
+        sqlx::Connection::close(self.connection)
+            .await
+            .map_err(classify)
     }
 
     fn session(&self) -> i64 {

@@ -1,0 +1,227 @@
+//! Finds a file's header, which also tells its separator and where each wanted column is.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use partwise_base::{Result, bail, suggest};
+use partwise_data::csv::{CellRange, Scanned, Scanner};
+use partwise_data::spelling::same_name;
+use partwise_job::{FileField, FileRead, HeaderPlace};
+
+use super::records::{Records, trimmed};
+
+pub const ROWS_SEARCHED: usize = 200;
+/// No column's name is longer, so no more of a cell is kept in the search.
+const LONGEST_NAME: usize = 4096;
+
+pub struct Header {
+    /// Each field's place in a record.
+    pub places: Vec<usize>,
+    /// A record has at least this many cells.
+    pub least: usize,
+    /// A record has nothing in cells past this many.
+    pub most: usize,
+}
+
+/// One way to read a row near the top of a file.
+struct Candidate {
+    delimiter: u8,
+    /// Records up to and with this one.
+    records: usize,
+    cells: Vec<String>,
+}
+
+fn spellings(field: &FileField) -> &[String] {
+    match &field.column.from {
+        Some(HeaderPlace::Names(names)) => names.list(),
+        _ => std::slice::from_ref(&field.name),
+    }
+}
+
+/// From 0, for a field that the job gives by its position.
+fn fixed_place(field: &FileField) -> Option<usize> {
+    match field.column.from {
+        Some(HeaderPlace::Position(position)) => Some(usize::from(position.get()) - 1),
+        _ => None,
+    }
+}
+
+/// The cells that could be a field's. An exact name wins over one in another case.
+fn places(field: &FileField, cells: &[String]) -> Vec<usize> {
+    if let Some(place) = fixed_place(field) {
+        return if place < cells.len() {
+            vec![place]
+        } else {
+            Vec::new()
+        };
+    }
+    for name in spellings(field) {
+        for equal in [|a: &str, b: &str| a == b, same_name] {
+            let found: Vec<usize> = (0..cells.len())
+                .filter(|&at| equal(&cells[at], name))
+                .collect();
+            if !found.is_empty() {
+                return found;
+            }
+        }
+    }
+    Vec::new()
+}
+
+impl Candidate {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+}
+
+/// The rows that are not empty, under each separator that the file may have, likeliest first.
+fn candidates(records: &mut Records, path: &Path, read: &FileRead) -> Result<Vec<Candidate>> {
+    let delimiters = match read.delimiter {
+        Some(delimiter) => vec![delimiter as u8],
+        None if super::is_tsv(path) => b"\t,;|".into(),
+        None if read.decimal == Some(',') => b";\t|,".into(),
+        None => b",;\t|".into(),
+    };
+    let (text, whole) = records.head()?;
+    let mut found = Vec::new();
+    let mut fields = Vec::new();
+    for delimiter in delimiters {
+        let mut scanner = Scanner::new(delimiter);
+        let mut start = 0;
+        for records in 1..=ROWS_SEARCHED {
+            let Scanned::Record { end, .. } =
+                scanner.record(text.as_bytes(), start, whole, &mut fields)
+            else {
+                break;
+            };
+            let cell = |(index, field): (usize, &CellRange)| {
+                let cell = field.text(text);
+                let name = trimmed(&cell, index, delimiter);
+                name[..name.floor_char_boundary(LONGEST_NAME)].to_owned()
+            };
+            let cells = fields.iter().enumerate().map(cell).collect();
+            let row = Candidate {
+                delimiter,
+                records,
+                cells,
+            };
+            if row.filled() > 0 {
+                found.push(row);
+            }
+            start = end;
+        }
+    }
+    Ok(found)
+}
+
+/// With no names to go by: the first row that is no title, under the separator that cuts the most
+/// rows alike.
+fn widest(rows: &[Candidate]) -> Option<&Candidate> {
+    let shape = |row: &Candidate| (row.delimiter, row.cells.len());
+    let mut alike = BTreeMap::new();
+    rows.iter()
+        .for_each(|row| *alike.entry(shape(row)).or_insert(0) += 1);
+    let usual = rows
+        .iter()
+        .rev()
+        .max_by_key(|row| (row.cells.len() > 1, alike[&shape(row)]))?;
+    let mut same = rows.iter().filter(|row| row.delimiter == usual.delimiter);
+    let fullest = same.clone().map(Candidate::filled).max()?;
+    same.find(|row| row.filled() * 2 > fullest)
+}
+
+/// The names in the row that holds the most of `expected`, or else in the likeliest header.
+pub fn guess_names(
+    records: &mut Records,
+    path: &Path,
+    read: &FileRead,
+    expected: &[String],
+) -> Result<Vec<String>> {
+    let rows = candidates(records, path, read)?;
+    let known = |row: &&Candidate| {
+        expected
+            .iter()
+            .filter(|name| row.cells.iter().any(|cell| same_name(cell, name)))
+            .count()
+    };
+    let best = rows
+        .iter()
+        .rev()
+        .max_by_key(|row| (known(row), std::cmp::Reverse(row.records), row.cells.len()))
+        .filter(|row| known(row) > 0);
+    Ok(best
+        .or(widest(&rows))
+        .iter()
+        .flat_map(|row| &row.cells)
+        .filter(|cell| !cell.is_empty())
+        .cloned()
+        .collect())
+}
+
+impl Header {
+    /// Leaves `records` before the first row of data. `None` if its first rows are empty.
+    pub fn find(
+        records: &mut Records,
+        path: &Path,
+        read: &FileRead,
+        fields: &[FileField],
+    ) -> Result<Option<Self>> {
+        let rows = candidates(records, path, read)?;
+        let Some(plainest) = widest(&rows) else {
+            return Ok(None);
+        };
+        let positions: Option<Vec<usize>> = fields.iter().map(fixed_place).collect();
+        if let Some(places) = positions.clone().filter(|_| !read.header) {
+            records.set_delimiter(plainest.delimiter);
+            return Ok(Some(Self {
+                least: places.iter().max().map_or(0, |last| last + 1),
+                most: usize::MAX,
+                places,
+            }));
+        }
+        let found = |row: &Candidate| {
+            fields
+                .iter()
+                .filter(|field| !places(field, &row.cells).is_empty())
+                .count()
+        };
+        let best = rows
+            .iter()
+            .rev()
+            .max_by_key(|row| (found(row), std::cmp::Reverse(row.records), row.cells.len()));
+        let header = best
+            .filter(|row| positions.is_none() && found(row) > 0)
+            .unwrap_or(plainest);
+        let mut chosen = Vec::new();
+        for field in fields {
+            let name = spellings(field).join("` or `");
+            match places(field, &header.cells)[..] {
+                [place] => chosen.push(place),
+                [] => bail!(
+                    Permanent,
+                    "the header has no column `{name}`; {}. \
+                     If it should be there, check `encoding` and `delimiter`",
+                    suggest(&name, header.cells.iter().map(String::as_str))
+                ),
+                _ => bail!(
+                    Permanent,
+                    "the header has `{name}` twice; give `from` as a position"
+                ),
+            }
+        }
+        records.set_delimiter(header.delimiter);
+        for _ in 0..header.records {
+            records.advance()?;
+        }
+        let named = header
+            .cells
+            .iter()
+            .rposition(|cell| !cell.is_empty())
+            .map_or(0, |last| last + 1);
+        Ok(Some(Self {
+            places: chosen,
+            least: named,
+            most: header.cells.len(),
+        }))
+    }
+}

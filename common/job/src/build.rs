@@ -1,0 +1,332 @@
+//! From keys that have passed the checks to the model: fills in defaults, and resolves names.
+
+use std::path::Path;
+use std::time::Duration;
+
+use encoding_rs::Encoding;
+use jiff::tz::TimeZone;
+use partwise_base::retry::RetryPolicy;
+use partwise_base::{Result, error};
+use partwise_data::calendar::Unit;
+
+use crate::keys::{
+    Every, JobKeys, Names, PartitionKeys, PauseWhile, ReadKeys, StepKeys, WriteKeys, listed,
+};
+use crate::model::*;
+use crate::{Grouping, OnMissing};
+
+const DEFAULT_RETRY_FOR: Duration = Duration::from_secs(600);
+
+impl JobKeys {
+    pub fn zone(&self) -> Result<TimeZone> {
+        let Some(name) = &self.timezone else {
+            return Ok(TimeZone::UTC);
+        };
+        TimeZone::get(name).map_err(|_| {
+            error!(
+                Usage,
+                "{name:?} is not a time zone; use a name like Asia/Seoul"
+            )
+        })
+    }
+
+    pub fn position(&self, step: &str) -> Option<usize> {
+        self.steps.iter().position(|other| other.name == step)
+    }
+
+    /// The steps that one waits for directly.
+    pub fn after(&self, step: usize) -> Vec<usize> {
+        match &self.steps[step].after {
+            Some(names) => names
+                .list()
+                .iter()
+                .filter_map(|name| self.position(name))
+                .collect(),
+            None => step.checked_sub(1).into_iter().collect(),
+        }
+    }
+
+    /// The steps, each after those that it waits for; or else a step that waits for itself.
+    pub fn order(&self) -> Result<Vec<usize>, usize> {
+        let count = self.steps.len();
+        let mut followers = vec![Vec::new(); count];
+        let mut waits = vec![0; count];
+        for (step, waits) in waits.iter_mut().enumerate() {
+            for earlier in self.after(step) {
+                followers[earlier].push(step);
+                *waits += 1;
+            }
+        }
+        let mut ready: Vec<usize> = (0..count).filter(|&step| waits[step] == 0).collect();
+        let mut order = Vec::new();
+        while let Some(step) = ready.pop() {
+            order.push(step);
+            for &follower in &followers[step] {
+                waits[follower] -= 1;
+                if waits[follower] == 0 {
+                    ready.push(follower);
+                }
+            }
+        }
+        let Some(mut stuck) = (0..count).find(|&step| waits[step] > 0) else {
+            return Ok(order);
+        };
+        // That step may only follow a circle. Going back far enough leads into it.
+        for _ in 0..count {
+            stuck = self
+                .after(stuck)
+                .into_iter()
+                .find(|&step| waits[step] > 0)
+                .unwrap_or(stuck);
+        }
+        Err(stuck)
+    }
+
+    /// The database that a part of a step means: its own, the step's, or the job's only one.
+    pub fn database<'a>(&'a self, step: &'a StepKeys, own: &'a Option<String>) -> Option<&'a str> {
+        let only = self
+            .databases
+            .keys()
+            .next()
+            .filter(|_| self.databases.len() == 1);
+        own.as_ref()
+            .or(step.database.as_ref())
+            .or(only)
+            .map(String::as_str)
+    }
+
+    /// The database of `read`, `sql` or `assert`.
+    pub fn source<'a>(&'a self, step: &'a StepKeys) -> Option<&'a str> {
+        match &step.read {
+            Some(read) if read.pattern().is_some() => None,
+            Some(read) => self.database(step, &read.database),
+            None => self.database(step, &None),
+        }
+    }
+
+    /// The database of the writers.
+    pub fn target<'a>(&'a self, step: &'a StepKeys) -> Option<&'a str> {
+        let write = step.write.iter().find(|write| write.file.is_none())?;
+        self.database(step, &write.database)
+    }
+
+    /// The database and the query of `pause_while`.
+    pub fn pause_while<'a>(&'a self, step: &'a StepKeys) -> Option<(Option<&'a str>, &'a str)> {
+        let (own, sql) = match step.pause_while.as_ref()? {
+            PauseWhile::Query(sql) => (None, sql),
+            PauseWhile::In { database, sql } => (database.as_deref(), sql),
+        };
+        let usual = self
+            .target(step)
+            .or(self.source(step))
+            .or(self.database(step, &None));
+        Some((own.or(usual), sql))
+    }
+}
+
+impl ReadKeys {
+    pub fn pattern(&self) -> Option<&str> {
+        self.files.as_deref().or(self.paths.as_deref())
+    }
+
+    pub fn encoding(&self) -> Result<&'static Encoding> {
+        let stated = self.encoding.as_deref().unwrap_or("utf-8");
+        let label = match stated.to_lowercase().replace('_', "-").as_str() {
+            "cp949" | "ms949" => "euc-kr",
+            "cp932" => "shift_jis",
+            "cp936" => "gbk",
+            "latin-1" => "latin1",
+            "utf-8-sig" => "utf-8",
+            _ => stated,
+        };
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+            let advice = "use a name like utf-8, euc-kr, windows-1252 or utf-16";
+            error!(Usage, "{stated:?} is not an encoding; {advice}")
+        })
+    }
+}
+
+impl WriteKeys {
+    pub fn aggregates(&self) -> bool {
+        self.group_by.is_some() || !self.aggregate.is_empty()
+    }
+}
+
+/// For what the checks have made sure of. Only a store that was edited lacks it.
+fn required(value: Option<&str>) -> Result<String> {
+    value
+        .map(String::from)
+        .ok_or_else(|| error!(Permanent, "the stored job lacks a key"))
+}
+
+fn list(names: &Option<Names>) -> Option<Vec<String>> {
+    names.as_ref().map(|names| names.list().to_vec())
+}
+
+pub fn job(keys: &JobKeys, path: &Path) -> Result<Job> {
+    let stem = || {
+        path.file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    let steps = (0..keys.steps.len()).map(|position| step(keys, position));
+    Ok(Job {
+        name: keys.name.clone().unwrap_or_else(stem),
+        zone: keys.zone()?,
+        timeout: keys.timeout,
+        overlap: keys.overlap,
+        params: keys.params.clone(),
+        databases: keys.databases.clone(),
+        steps: steps.collect::<Result<_>>()?,
+        order: keys
+            .order()
+            .map_err(|_| error!(Permanent, "a stored step waits for itself"))?,
+    })
+}
+
+fn step(job: &JobKeys, position: usize) -> Result<Step> {
+    let keys = &job.steps[position];
+    let pause_while = match job.pause_while(keys) {
+        Some((database, sql)) => Some(Query {
+            database: required(database)?,
+            sql: sql.into(),
+        }),
+        None => None,
+    };
+    // A command is not known to be safe to repeat.
+    let default_attempts = if keys.command.is_some() { 1 } else { 3 };
+    Ok(Step {
+        name: keys.name.clone(),
+        after: job.after(position),
+        when: keys.when,
+        work: work(job, keys)?,
+        chunk: keys.chunk,
+        retry: RetryPolicy {
+            attempts: keys.attempts.unwrap_or(default_attempts).into(),
+            retry_for: keys.retry_for.map_or(DEFAULT_RETRY_FOR, |span| span.0),
+        },
+        skip_limit: keys.skip_limit,
+        max_running: keys.max_running,
+        rate: keys.rate,
+        lock_timeout: keys.lock_timeout.map(|span| span.0),
+        pause_while,
+        timeout: keys.timeout,
+    })
+}
+
+fn work(job: &JobKeys, step: &StepKeys) -> Result<Work> {
+    if let Some(command) = &step.command {
+        return Ok(Work::Command(command.clone()));
+    }
+    if let Some(keys) = &step.read {
+        return Ok(Work::Rows(Box::new(RowsWork {
+            read: read(keys, job.source(step))?,
+            partitioning: partitioning(&step.partition.clone().unwrap_or_default()),
+            processes: step.process.clone(),
+            writes: step.write.iter().map(write).collect::<Result<_>>()?,
+            target: job.target(step).map(String::from),
+            merge: step.merge.unwrap_or_default(),
+        })));
+    }
+    let database = required(job.source(step))?;
+    if let Some(sql) = &step.assert {
+        return Ok(Work::Assert(Query {
+            database,
+            sql: sql.clone(),
+        }));
+    }
+    let partitioned = match &step.partition {
+        Some(keys) => Some(PartitionedTable {
+            table: required(keys.table.as_deref())?,
+            filter: keys.filter.clone(),
+            partitioning: partitioning(keys),
+        }),
+        None => None,
+    };
+    Ok(Work::Sql(SqlWork {
+        database,
+        statements: listed(&step.sql).to_vec(),
+        partitioned,
+    }))
+}
+
+fn partitioning(keys: &PartitionKeys) -> Partitioning {
+    let cut = match (keys.size, keys.every) {
+        (Some(width), _) => Cut::Width(width),
+        (_, Some(Every::Hour)) => Cut::Period(Unit::Hour),
+        (_, Some(Every::Day)) => Cut::Period(Unit::Day),
+        (_, Some(Every::Week)) => Cut::Period(Unit::Week),
+        (_, Some(Every::Month)) => Cut::Period(Unit::Month),
+        (_, Some(Every::Year)) => Cut::Period(Unit::Year),
+        (None, None) => Cut::Even { count: keys.count },
+    };
+    Partitioning {
+        by: listed(&keys.by).to_vec(),
+        cut,
+    }
+}
+
+fn read(keys: &ReadKeys, database: Option<&str>) -> Result<Read> {
+    let Some(pattern) = keys.pattern() else {
+        let database = required(database)?;
+        return Ok(match &keys.query {
+            Some(sql) => Read::Query(Query {
+                database,
+                sql: sql.clone(),
+            }),
+            None => Read::Table(TableRead {
+                database,
+                table: required(keys.table.as_deref())?,
+                select: list(&keys.select),
+                filter: keys.filter.clone(),
+            }),
+        });
+    };
+    let files = FileSet {
+        pattern: pattern.into(),
+        allow_empty: keys.allow_empty,
+    };
+    if keys.paths.is_some() {
+        return Ok(Read::Paths(files));
+    }
+    let fields = keys
+        .columns
+        .clone()
+        .into_iter()
+        .map(|(name, column)| FileField { name, column });
+    Ok(Read::Files(FileRead {
+        files,
+        encoding: keys.encoding()?,
+        delimiter: keys.delimiter,
+        decimal: keys.decimal,
+        trim: keys.trim.unwrap_or(true),
+        header: keys.header.unwrap_or(true),
+        fields: fields.collect(),
+    }))
+}
+
+fn write(keys: &WriteKeys) -> Result<Write> {
+    let target = match (&keys.file, &keys.sql) {
+        (Some(path), _) => Target::File(FileWrite {
+            path: path.clone(),
+            delimiter: keys.delimiter,
+            escape_formulas: keys.escape_formulas.unwrap_or(true),
+        }),
+        (_, Some(sql)) => Target::Sql(sql.clone()),
+        (None, None) => Target::Table(TableWrite {
+            table: required(keys.table.as_deref())?,
+            mode: keys.mode,
+            key: list(&keys.key),
+            on_missing: keys.on_missing.clone().unwrap_or(OnMissing::Reject),
+            filter: keys.filter.clone(),
+            allow_empty: keys.allow_empty,
+        }),
+    };
+    let grouping = keys.aggregates().then(|| Grouping::of(keys)).transpose();
+    Ok(Write {
+        target,
+        columns: listed(&keys.columns).to_vec(),
+        grouping: grouping.map_err(|why| error!(Permanent, "{why}"))?,
+    })
+}

@@ -1,0 +1,306 @@
+//! What can be known to be wrong from the job file alone.
+
+/// Each named key of a table, and whether it is present.
+macro_rules! keys {
+    ($table:expr; $($key:ident),+) => { &[$((stringify!($key), $table.$key.is_some())),+] };
+}
+
+mod read;
+mod write;
+
+use partwise_base::{environment, suggest};
+use partwise_syntax::{Engine, Statement};
+
+use crate::keys::{JobKeys, StepKeys, listed};
+use crate::{Process, Template, When, params};
+
+const MISPLACED_RANGE: &str = ":range belongs in a partitioned `sql` step";
+
+pub struct Fault {
+    pub key: Vec<String>,
+    pub cause: String,
+}
+
+type Checked = Result<(), Fault>;
+
+/// The path to a key, for finding its line.
+#[derive(Clone)]
+struct At(Vec<String>);
+
+impl At {
+    fn key(&self, key: impl ToString) -> Self {
+        Self([&self.0[..], &[key.to_string()]].concat())
+    }
+
+    fn fault(&self, cause: impl ToString) -> Fault {
+        Fault {
+            key: self.0.clone(),
+            cause: cause.to_string(),
+        }
+    }
+
+    fn refuse_if(&self, wrong: bool, cause: impl ToString) -> Checked {
+        if wrong {
+            Err(self.fault(cause))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Refuses the first of some keys that is present.
+    fn none_of(&self, keys: &[(&str, bool)], why: &str) -> Checked {
+        match keys.iter().find(|(_, present)| *present) {
+            Some((key, _)) => Err(self.key(key).fault(format!("`{key}` {why}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn one_of(&self, what: &str, keys: &[(&str, bool)]) -> Checked {
+        let names: Vec<String> = keys.iter().map(|(key, _)| format!("`{key}`")).collect();
+        let present = keys.iter().filter(|(_, present)| *present).count();
+        self.refuse_if(
+            present != 1,
+            format!("{what} needs exactly one of {}", names.join(", ")),
+        )
+    }
+}
+
+pub fn check(job: &JobKeys) -> Checked {
+    let top = At(Vec::new());
+    let zone = job
+        .zone()
+        .map_err(|error| top.key("timezone").fault(error))?;
+    top.refuse_if(job.steps.is_empty(), "the job has no step; add a [[step]]")?;
+    for (name, param) in &job.params {
+        let at = top.key("params").key(name);
+        at.refuse_if(name == "range", "`range` is taken; rename it")?;
+        if let Some(default) = param.default.as_ref().map(ToString::to_string) {
+            params::parse(param.kind, &default, jiff::Timestamp::UNIX_EPOCH, &zone)
+                .map_err(|why| at.fault(format!("the default {default:?} {why}")))?;
+        }
+    }
+    for (position, step) in job.steps.iter().enumerate() {
+        let at = top.key("step").key(position);
+        check_place(job, position, &at)?;
+        check_step(job, step, &at)?;
+    }
+    job.order().map(drop).map_err(|position| {
+        top.key("step")
+            .key(position)
+            .key("after")
+            .fault("this step would wait for itself")
+    })
+}
+
+/// A step's name, and the steps that it follows.
+fn check_place(job: &JobKeys, position: usize, at: &At) -> Checked {
+    let step = &job.steps[position];
+    let is_second = job.position(&step.name) != Some(position);
+    at.key("name")
+        .refuse_if(is_second, "another step has this name")?;
+    let fits = (1..=100).contains(&step.name.chars().count());
+    at.key("name")
+        .refuse_if(!fits, "a name has 1 to 100 characters")?;
+    if let Some(name) = listed(&step.after)
+        .iter()
+        .find(|name| job.position(name).is_none())
+    {
+        let advice = suggest(name, job.steps.iter().map(|step| &step.name));
+        return Err(at
+            .key("after")
+            .fault(format!("there is no step `{name}`; {advice}")));
+    }
+    let is_alone = step.when == When::Failure && job.after(position).is_empty();
+    at.key("when").refuse_if(
+        is_alone,
+        "this step follows no other, so it would never run",
+    )
+}
+
+fn check_step(job: &JobKeys, step: &StepKeys, at: &At) -> Checked {
+    at.one_of("a step", keys!(step; read, sql, assert, command))?;
+    let numbers = [
+        ("attempts", step.attempts),
+        ("max_running", step.max_running),
+        ("rate", step.rate),
+    ];
+    at.none_of(
+        &numbers.map(|(key, number)| (key, number == Some(0))),
+        "must be at least 1",
+    )?;
+    let is_outside = step.chunk.is_some_and(|rows| !(1..1 << 40).contains(&rows));
+    at.key("chunk")
+        .refuse_if(is_outside, "`chunk` is 1 to 2^40")?;
+
+    let handles_rows = [
+        ("process", !step.process.is_empty()),
+        ("write", !step.write.is_empty()),
+    ];
+    if let Some(read) = &step.read {
+        read::check_read(job, step, read, &at.key("read"))?;
+        let goes_nowhere = step.process.is_empty() && step.write.is_empty();
+        at.refuse_if(goes_nowhere, "the rows go nowhere; add [[step.write]]")?;
+    } else if let Some(command) = &step.command {
+        at.none_of(&handles_rows, "needs `read`")?;
+        check_arguments(job, command, &at.key("command"))?;
+    } else {
+        at.none_of(&handles_rows, "needs `read`")?;
+        check_database(job, job.source(step), at)?;
+    }
+    if let Some(sql) = &step.sql {
+        check_script(job, step, sql.list(), &at.key("sql"))?;
+    }
+    if let Some(query) = &step.assert {
+        check_query(job, job.source(step), query, &at.key("assert"))?;
+    }
+    if let Some((database, query)) = job.pause_while(step) {
+        check_database(job, database, &at.key("pause_while"))?;
+        check_query(job, database, query, &at.key("pause_while"))?;
+    }
+    if let Some(partition) = &step.partition {
+        read::check_partition(job, step, partition, &at.key("partition"))?;
+    }
+    for (index, process) in step.process.iter().enumerate() {
+        check_process(job, process, &at.key("process").key(index))?;
+    }
+    write::check_writes(job, step, at)
+}
+
+fn check_database(job: &JobKeys, name: Option<&str>, at: &At) -> Checked {
+    let known: Vec<&str> = job.databases.keys().map(String::as_str).collect();
+    let cause = match name {
+        Some(name) if known.contains(&name) => return Ok(()),
+        _ if known.is_empty() => "the job has no database; add one under [databases]".into(),
+        Some(name) => format!("there is no database `{name}`; {}", suggest(name, known)),
+        None => format!("say which `database`: {}", known.join(" or ")),
+    };
+    Err(at.key("database").fault(cause))
+}
+
+fn engine_of(job: &JobKeys, database: Option<&str>) -> Option<Engine> {
+    Engine::of_url(&environment::expand(job.databases.get(database?)?).ok()?)
+}
+
+/// Quoting differs by engine. Where the URL is not known here, the step's start checks again.
+fn statements(
+    job: &JobKeys,
+    database: Option<&str>,
+    texts: &[String],
+    at: &At,
+) -> Result<Vec<Statement>, Fault> {
+    let mut statements = Vec::new();
+    for text in texts {
+        let split = match engine_of(job, database) {
+            Some(engine) => Statement::split(text, engine),
+            None => Statement::split(text, Engine::Postgres)
+                .or_else(|_| Statement::split(text, Engine::MySql))
+                .or_else(|_| Statement::split(text, Engine::Sqlite)),
+        };
+        statements.extend(split.map_err(|cause| at.fault(cause))?);
+    }
+    at.refuse_if(statements.is_empty(), "there is no statement here")?;
+    at.refuse_if(
+        statements.iter().any(Statement::controls_transaction),
+        crate::OWN_TRANSACTION,
+    )?;
+    Ok(statements)
+}
+
+/// The same, for SQL in which every `:name` must be a parameter.
+fn statements_of_params(
+    job: &JobKeys,
+    database: Option<&str>,
+    texts: &[String],
+    at: &At,
+) -> Result<Vec<Statement>, Fault> {
+    let statements = statements(job, database, texts, at)?;
+    let unknown = statements
+        .iter()
+        .flat_map(Statement::names)
+        .find(|name| !job.params.contains_key(*name));
+    if let Some(name) = unknown
+        && engine_of(job, database).is_some()
+    {
+        return Err(at.fault(format!(
+            ":{name} is no parameter; {}",
+            suggest(name, job.params.keys())
+        )));
+    }
+    Ok(statements)
+}
+
+fn check_script(job: &JobKeys, step: &StepKeys, texts: &[String], at: &At) -> Checked {
+    let statements = statements_of_params(job, job.source(step), texts, at)?;
+    match (
+        statements.iter().any(Statement::uses_range),
+        &step.partition,
+    ) {
+        (true, None) => Err(at.fault(":range needs `partition = { table = … }`")),
+        (false, Some(_)) => Err(at.fault(
+            "no statement uses :range, so each chunk would repeat the whole work; add WHERE :range",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn check_query(job: &JobKeys, database: Option<&str>, text: &str, at: &At) -> Checked {
+    let statements = statements_of_params(job, database, &[text.into()], at)?;
+    at.refuse_if(
+        statements.iter().any(Statement::uses_range),
+        MISPLACED_RANGE,
+    )
+}
+
+fn check_arguments(job: &JobKeys, arguments: &[String], at: &At) -> Checked {
+    at.refuse_if(
+        arguments.is_empty(),
+        "name a program, as in [\"python3\", \"tidy.py\"]",
+    )?;
+    arguments
+        .iter()
+        .try_for_each(|text| check_template(job, text, at))
+}
+
+/// For a template in which every `{name}` must be a parameter.
+fn check_template(job: &JobKeys, text: &str, at: &At) -> Checked {
+    match Template::parse(text)
+        .names()
+        .find(|name| !job.params.contains_key(*name))
+    {
+        Some(name) => Err(at.fault(format!(
+            "{{{name}}} is no parameter; write {{{{{name}}}}} for the braces themselves"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_delimiter(delimiter: Option<char>, at: &At) -> Checked {
+    let is_unfit =
+        |mark: char| !mark.is_ascii() || mark.is_alphanumeric() || "\"\r\n\0".contains(mark);
+    let cause = "`delimiter` is one ASCII mark other than a quote or a line end";
+    at.key("delimiter")
+        .refuse_if(delimiter.is_some_and(is_unfit), cause)
+}
+
+fn check_process(job: &JobKeys, process: &Process, at: &At) -> Checked {
+    let concurrency = match process {
+        Process::Exec(arguments) => return check_arguments(job, arguments, at),
+        Process::Rust(_) => None,
+        Process::Download(download) => download.concurrency,
+        Process::DeleteFile(delete) => {
+            check_template(job, &delete.root, at)?;
+            delete.concurrency
+        }
+        Process::Http(http) => {
+            let method = http.method.as_deref().unwrap_or("GET");
+            let is_word = !method.is_empty() && method.bytes().all(|b| b.is_ascii_alphabetic());
+            at.refuse_if(!is_word, "`method` is no HTTP method")?;
+            let is_rooted = |pointer: &String| pointer.is_empty() || pointer.starts_with('/');
+            let cause = "a JSON pointer in `into` starts with a slash, as in \"/data/rate\"";
+            at.refuse_if(!http.into.values().all(is_rooted), cause)?;
+            http.concurrency
+        }
+    };
+    let is_outside = concurrency.is_some_and(|count| !(1..=1024).contains(&count));
+    at.refuse_if(is_outside, "`concurrency` is 1 to 1024")
+}

@@ -1,0 +1,324 @@
+//! A checked job. Defaults are filled in, and keys that exclude each other are enums.
+
+use std::time::Duration;
+
+use encoding_rs::Encoding;
+use indexmap::IndexMap;
+use jiff::tz::TimeZone;
+use partwise_base::retry::RetryPolicy;
+use partwise_data::calendar::Unit;
+use serde::{Deserialize, Serialize};
+
+use crate::keys::Param;
+use crate::{FileColumn, Grouping, MergeMode, Mode, OnMissing, Process, Span, When};
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub name: String,
+    pub zone: TimeZone,
+    pub timeout: Option<Span>,
+    pub overlap: bool,
+    pub params: IndexMap<String, Param>,
+    /// URLs by name, with their `${VARIABLES}` not filled in.
+    pub databases: IndexMap<String, String>,
+    pub steps: Vec<Step>,
+    /// The steps' positions, each after those of the steps that it waits for.
+    pub order: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub name: String,
+    /// The positions of the steps that it waits for directly.
+    pub after: Vec<usize>,
+    pub when: When,
+    pub work: Work,
+    pub chunk: Option<u64>,
+    pub retry: RetryPolicy,
+    pub skip_limit: u32,
+    pub max_running: Option<u32>,
+    pub rate: Option<u32>,
+    pub lock_timeout: Option<Duration>,
+    pub pause_while: Option<Query>,
+    pub timeout: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    Rows(Box<RowsWork>),
+    Sql(SqlWork),
+    Assert(Query),
+    Command(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query {
+    pub database: String,
+    pub sql: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SqlWork {
+    pub database: String,
+    pub statements: Vec<String>,
+    /// Without it, the statements run once.
+    pub partitioned: Option<PartitionedTable>,
+}
+
+/// The table whose key `:range` is a condition on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PartitionedTable {
+    pub table: String,
+    pub filter: Option<String>,
+    pub partitioning: Partitioning,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Partitioning {
+    /// Empty for the primary key, and for files.
+    pub by: Vec<String>,
+    pub cut: Cut,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cut {
+    /// Partitions of about equal size.
+    Even {
+        count: Option<u64>,
+    },
+    Width(u64),
+    Period(Unit),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RowsWork {
+    pub read: Read,
+    pub partitioning: Partitioning,
+    pub processes: Vec<Process>,
+    pub writes: Vec<Write>,
+    /// The database of all the writers, unless they write files or there are none.
+    pub target: Option<String>,
+    pub merge: MergeMode,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Read {
+    Table(TableRead),
+    Query(Query),
+    Files(FileRead),
+    Paths(FileSet),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableRead {
+    pub database: String,
+    pub table: String,
+    pub select: Option<Vec<String>>,
+    pub filter: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSet {
+    pub pattern: String,
+    pub allow_empty: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileRead {
+    pub files: FileSet,
+    pub encoding: &'static Encoding,
+    pub delimiter: Option<char>,
+    pub decimal: Option<char>,
+    pub trim: bool,
+    pub header: bool,
+    /// Empty if the header is to be matched to the target's columns.
+    pub fields: Vec<FileField>,
+}
+
+/// A column to read from files. Its JSON is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileField {
+    pub name: String,
+    pub column: FileColumn,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub target: Target,
+    /// Empty for all that fit.
+    pub columns: Vec<String>,
+    /// Without it, the rows themselves are written.
+    pub grouping: Option<Grouping>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Table(TableWrite),
+    /// Statements to run for each row.
+    Sql(String),
+    File(FileWrite),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableWrite {
+    pub table: String,
+    pub mode: Mode,
+    pub key: Option<Vec<String>>,
+    pub on_missing: OnMissing,
+    /// For `replace`: the rows to delete, if not all.
+    pub filter: Option<String>,
+    pub allow_empty: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileWrite {
+    pub path: String,
+    pub delimiter: Option<char>,
+    pub escape_formulas: bool,
+}
+
+impl Job {
+    pub fn position(&self, step: &str) -> Option<usize> {
+        self.steps.iter().position(|other| other.name == step)
+    }
+
+    pub fn step_names(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().map(|step| step.name.as_str())
+    }
+
+    pub fn zone_name(&self) -> &str {
+        self.zone.iana_name().unwrap_or("UTC")
+    }
+
+    /// For each step, whether it follows one that passes a test, however far back.
+    pub fn follows(&self, test: impl Fn(usize) -> bool) -> Vec<bool> {
+        let mut follows = vec![false; self.steps.len()];
+        for &position in &self.order {
+            let before = &self.steps[position].after;
+            follows[position] = before
+                .iter()
+                .any(|&earlier| test(earlier) || follows[earlier]);
+        }
+        follows
+    }
+
+    /// How long to wait for a server that all steps need.
+    pub fn longest_retry_for(&self) -> Duration {
+        self.steps
+            .iter()
+            .map(|step| step.retry.retry_for)
+            .max()
+            .unwrap_or_default()
+    }
+}
+
+impl Step {
+    pub fn rows(&self) -> Option<&RowsWork> {
+        match &self.work {
+            Work::Rows(rows) => Some(rows),
+            _ => None,
+        }
+    }
+
+    /// The database that it reads on a connection of its own.
+    pub fn source(&self) -> Option<&str> {
+        match &self.work {
+            Work::Assert(query) => Some(&query.database),
+            Work::Rows(rows) => match &rows.read {
+                Read::Table(table) => Some(&table.database),
+                Read::Query(query) => Some(&query.database),
+                Read::Files(_) | Read::Paths(_) => None,
+            },
+            Work::Sql(_) | Work::Command(_) => None,
+        }
+    }
+
+    /// The database that it writes to, which holds its ledger.
+    pub fn target(&self) -> Option<&str> {
+        match &self.work {
+            Work::Rows(rows) => rows.target.as_deref(),
+            Work::Sql(sql) => Some(&sql.database),
+            Work::Assert(_) | Work::Command(_) => None,
+        }
+    }
+
+    pub fn databases(&self) -> impl Iterator<Item = &str> {
+        self.source().into_iter().chain(self.target())
+    }
+
+    pub fn partitioning(&self) -> Option<&Partitioning> {
+        match &self.work {
+            Work::Rows(rows) => Some(&rows.partitioning),
+            Work::Sql(sql) => sql.partitioned.as_ref().map(|table| &table.partitioning),
+            Work::Assert(_) | Work::Command(_) => None,
+        }
+    }
+
+    pub fn processes(&self) -> &[Process] {
+        self.rows().map_or(&[], |rows| &rows.processes)
+    }
+
+    pub fn writes(&self) -> &[Write] {
+        self.rows().map_or(&[], |rows| &rows.writes)
+    }
+
+    pub fn aggregates(&self) -> bool {
+        self.writes().iter().any(|write| write.grouping.is_some())
+    }
+
+    pub fn writes_files(&self) -> bool {
+        self.writes()
+            .iter()
+            .any(|write| matches!(write.target, Target::File(_)))
+    }
+
+    /// Whether its scan only leaves blobs in the store, for a later phase to write.
+    pub fn scans_to_blobs(&self) -> bool {
+        self.aggregates() || self.writes_files()
+    }
+
+    pub fn runs_programs(&self) -> bool {
+        let is_program = |process: &Process| matches!(process, Process::Exec(_));
+        matches!(self.work, Work::Command(_)) || self.processes().iter().any(is_program)
+    }
+
+    /// Whether a processor may use or add any column, so that the plan cannot know them.
+    pub fn has_free_columns(&self) -> bool {
+        let is_free = |process: &Process| matches!(process, Process::Exec(_) | Process::Rust(_));
+        self.processes().iter().any(is_free)
+    }
+}
+
+impl Read {
+    pub fn files(&self) -> Option<&FileSet> {
+        match self {
+            Self::Files(read) => Some(&read.files),
+            Self::Paths(files) => Some(files),
+            Self::Table(_) | Self::Query(_) => None,
+        }
+    }
+}
+
+impl Process {
+    /// The templates that are filled for each row.
+    pub fn templates(&self) -> Vec<&String> {
+        match self {
+            Self::Http(http) => http.headers.values().chain([&http.url]).collect(),
+            Self::Download(download) => download
+                .headers
+                .values()
+                .chain([&download.url, &download.to])
+                .collect(),
+            Self::DeleteFile(delete) => vec![&delete.path],
+            Self::Exec(_) | Self::Rust(_) => vec![],
+        }
+    }
+
+    /// The columns that it is known to add.
+    pub fn added_columns(&self) -> Vec<&String> {
+        match self {
+            Self::Http(http) => http.into.keys().collect(),
+            _ => vec![],
+        }
+    }
+}

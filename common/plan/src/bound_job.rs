@@ -1,0 +1,157 @@
+//! A job with its parameters' values: all that is needed to find its databases and its files.
+
+use std::path::{Path, PathBuf};
+
+use partwise_base::{Context, Result, bail, environment, error};
+use partwise_job::{
+    DeleteFile, Download, FileWrite, Job, JobFile, Params, Process, Step, Target, Template,
+    TemplatePlace, Work,
+};
+use partwise_sql::Address;
+
+use crate::Phase;
+
+pub fn load_job(path: &Path) -> Result<JobFile> {
+    let text = std::fs::read_to_string(path).map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::InvalidData => {
+            error!(Usage, "{} is not UTF-8; save it as UTF-8", path.display())
+        }
+        _ => error!(
+            Usage,
+            "cannot read the job file {}: {cause}",
+            path.display()
+        ),
+    })?;
+    JobFile::parse(&text, path, std::path::absolute(path)?)
+}
+
+#[derive(Clone, Debug)]
+pub struct BoundJob {
+    pub file: JobFile,
+    pub params: Params,
+    /// When its run was created. `None` for a job that is only looked at, and must make nothing.
+    pub created: Option<jiff::Timestamp>,
+}
+
+impl BoundJob {
+    pub fn job(&self) -> &Job {
+        &self.file.job
+    }
+
+    pub fn step(&self, position: usize) -> &Step {
+        &self.file.job.steps[position]
+    }
+
+    /// The distance of the job's zone from UTC in seconds, which is fixed for a run.
+    pub fn offset(&self) -> i32 {
+        let time = self.created.unwrap_or_else(jiff::Timestamp::now);
+        self.job().zone.to_offset(time).seconds()
+    }
+
+    pub fn address(&self, database: &str) -> Result<Address> {
+        let Some(url) = self.job().databases.get(database) else {
+            bail!(Usage, "there is no database `{database}`");
+        };
+        let url = environment::expand(url).at(|| format!("database {database}"))?;
+        let mut address = Address::new(database, url, self.file.folder().into())?;
+        address.zone = self.job().zone_name().into();
+        address.offset = self.offset();
+        Ok(address)
+    }
+
+    /// The address for a step's own work.
+    pub fn address_for(&self, database: &str, step: &Step) -> Result<Address> {
+        let mut address = self.address(database)?;
+        address.lock_timeout = step.lock_timeout;
+        // Only SQL can fill a new file.
+        address.create = self.created.is_some() && matches!(step.work, Work::Sql(_));
+        Ok(address)
+    }
+
+    fn path(&self, template: &str) -> Result<PathBuf> {
+        let path = Template::of_params(template, TemplatePlace::Path, &self.params)?;
+        Ok(self.file.folder().join(path))
+    }
+
+    pub fn output_path(&self, write: &FileWrite) -> Result<PathBuf> {
+        self.path(&write.path)
+    }
+
+    pub fn output_paths(&self, step: &Step) -> Result<Vec<PathBuf>> {
+        let files = step
+            .writes()
+            .iter()
+            .filter_map(|write| match &write.target {
+                Target::File(file) => Some(self.output_path(file)),
+                _ => None,
+            });
+        files.collect()
+    }
+
+    pub fn delete_root(&self, delete: &DeleteFile) -> Result<PathBuf> {
+        self.path(&delete.root)
+    }
+
+    /// The folders of `to` that no column has a say in, and the template for the rest of it.
+    pub fn download_folder<'a>(&self, download: &'a Download) -> Result<(PathBuf, &'a str)> {
+        let to = &download.to;
+        let template = Template::parse(to);
+        let column = template
+            .names()
+            .find(|name| self.params.get(name).is_none());
+        let fixed = column
+            .and_then(|name| to.find(&format!("{{{name}}}")))
+            .unwrap_or(to.len());
+        let (folder, rest) = to.split_at(to[..fixed].rfind('/').map_or(0, |slash| slash + 1));
+        Ok((self.path(folder)?, rest))
+    }
+
+    /// A program's arguments, with parameters and variables in place.
+    pub fn arguments(&self, templates: &[String]) -> Result<Vec<String>> {
+        let fill = |text: &String| Template::of_params(text, TemplatePlace::Argument, &self.params);
+        templates.iter().map(fill).collect()
+    }
+
+    /// Whether a phase uses files that only a process which sees the job's folder can.
+    pub fn needs_folder(&self, step: &Step, phase: Phase) -> bool {
+        let is_a_file = |name| self.address(name).is_ok_and(|address| address.is_a_file());
+        if phase == Phase::Scan {
+            let uses_files = |process: &Process| {
+                matches!(process, Process::Download(_) | Process::DeleteFile(_))
+            };
+            return step.rows().is_some_and(|rows| rows.read.files().is_some())
+                || step.processes().iter().any(uses_files)
+                || step.databases().any(is_a_file);
+        }
+        // Making the folder anew would hide a volume that is not mounted.
+        let paths = self.output_paths(step).unwrap_or_default();
+        let writes_there = paths
+            .iter()
+            .any(|path| path.starts_with(self.file.folder()));
+        step.target().is_some_and(is_a_file) || phase == Phase::Publish && writes_there
+    }
+
+    /// Removes the half-written files that a step's killed tries have left.
+    pub fn discard_drafts(&self, step: &Step, run: &str) -> Result<()> {
+        let mut folders = Vec::new();
+        for path in self.output_paths(step)? {
+            folders.extend(path.parent().map(|folder| (folder.to_owned(), 0)));
+        }
+        for process in step.processes() {
+            if let Process::Download(download) = process {
+                let (folder, rest) = self.download_folder(download)?;
+                // A placeholder that stands alone may hold a whole path.
+                let depth = if Template::parse(rest).is_whole() {
+                    usize::MAX
+                } else {
+                    rest.matches('/').count()
+                };
+                folders.push((folder, depth));
+            }
+        }
+        for (folder, depth) in folders {
+            partwise_files::storage(&folder).discard_drafts(&folder, depth, run)?;
+        }
+        Ok(())
+    }
+}

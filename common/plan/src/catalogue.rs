@@ -1,0 +1,153 @@
+//! What a step's databases said when it was compiled.
+
+use std::collections::BTreeMap;
+
+use partwise_base::{Error, Result, error};
+use partwise_sql::{ColumnInfo, Database, Table};
+use partwise_syntax::Engine;
+use serde::{Deserialize, Serialize};
+
+use crate::{Sessions, TypePin};
+
+/// Its JSON is stored, but is asked for anew whenever a run is resumed or the store is migrated.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Catalogue {
+    source: Option<Answers>,
+    target: Option<Answers>,
+    /// Whether the source and the target have one URL.
+    same_url: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Answers {
+    engine: Engine,
+    /// By the name that was asked for.
+    tables: BTreeMap<String, Option<Table>>,
+    /// The types of each table's columns, by the table's identity.
+    types: BTreeMap<String, Vec<(String, String)>>,
+    queries: BTreeMap<String, Vec<ColumnInfo>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    Source,
+    Target,
+}
+
+/// Answers the compiler's questions: from the catalogue, or else from a database if it has one.
+pub struct Lookup<'a> {
+    catalogue: Catalogue,
+    sessions: Option<&'a mut Sessions>,
+}
+
+fn not_stored() -> Error {
+    error!(
+        Permanent,
+        "the step was planned by another release of Partwise; run again to go on"
+    )
+}
+
+impl<'a> Lookup<'a> {
+    pub fn live(sessions: &'a mut Sessions) -> Self {
+        let nothing_yet = |database: &Database| Answers {
+            engine: database.address().engine,
+            tables: BTreeMap::new(),
+            types: BTreeMap::new(),
+            queries: BTreeMap::new(),
+        };
+        let both = sessions.source.as_ref().zip(sessions.target.as_ref());
+        let catalogue = Catalogue {
+            source: sessions.source.as_ref().map(nothing_yet),
+            target: sessions.target.as_ref().map(nothing_yet),
+            same_url: both
+                .is_some_and(|(source, target)| source.address().url == target.address().url),
+        };
+        Self {
+            catalogue,
+            sessions: Some(sessions),
+        }
+    }
+
+    pub fn stored(catalogue: Catalogue) -> Self {
+        Self {
+            catalogue,
+            sessions: None,
+        }
+    }
+
+    pub fn finish(self) -> Catalogue {
+        self.catalogue
+    }
+
+    pub fn has_one_database(&self) -> bool {
+        self.catalogue.same_url
+    }
+
+    fn answers(&mut self, side: Side) -> Result<&mut Answers> {
+        let answers = match side {
+            Side::Source => &mut self.catalogue.source,
+            Side::Target => &mut self.catalogue.target,
+        };
+        answers.as_mut().ok_or_else(not_stored)
+    }
+
+    fn database(&mut self, side: Side) -> Result<&mut Database> {
+        let sessions = self.sessions.as_mut().ok_or_else(not_stored)?;
+        let database = match side {
+            Side::Source => &mut sessions.source,
+            Side::Target => &mut sessions.target,
+        };
+        database.as_mut().ok_or_else(not_stored)
+    }
+
+    pub fn engine(&mut self, side: Side) -> Result<Engine> {
+        Ok(self.answers(side)?.engine)
+    }
+
+    pub async fn find_table(&mut self, side: Side, name: &str) -> Result<Option<Table>> {
+        if let Some(known) = self.answers(side)?.tables.get(name) {
+            return Ok(known.clone());
+        }
+        let found = self.database(side)?.find_table(name).await?;
+        self.answers(side)?
+            .tables
+            .insert(name.into(), found.clone());
+        Ok(found)
+    }
+
+    pub async fn table(&mut self, side: Side, name: &str) -> Result<Table> {
+        match self.find_table(side, name).await? {
+            Some(table) => Ok(table),
+            None => Err(self.database(side)?.no_such_table(name).await),
+        }
+    }
+
+    /// A table whose values pass through Partwise, with the pin on its columns' types.
+    pub async fn pinned_table(&mut self, side: Side, name: &str) -> Result<(Table, TypePin)> {
+        let mut table = self.table(side, name).await?;
+        if !self.answers(side)?.types.contains_key(&table.identity) {
+            let types = self.database(side)?.column_types(&table).await?;
+            self.answers(side)?
+                .types
+                .insert(table.identity.clone(), types);
+            // Asked again, or a change between the two questions would be pinned and not planned
+            // for.
+            self.answers(side)?.tables.remove(name);
+            table = self.table(side, name).await?;
+        }
+        let types = self.answers(side)?.types.get(&table.identity).cloned();
+        let types = types.ok_or_else(|| error!(Transient, "table {name} was replaced just now"))?;
+        Ok((table.clone(), TypePin::Table { table, types }))
+    }
+
+    pub async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
+        if let Some(known) = self.answers(Side::Source)?.queries.get(query) {
+            return Ok(known.clone());
+        }
+        let columns = self.database(Side::Source)?.describe(query).await?;
+        self.answers(Side::Source)?
+            .queries
+            .insert(query.into(), columns.clone());
+        Ok(columns)
+    }
+}

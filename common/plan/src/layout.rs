@@ -1,0 +1,93 @@
+//! What planning decided, and holds for as long as the step's partitions do.
+
+use partwise_base::{Result, bail};
+use partwise_data::Kind;
+use partwise_job::FileField;
+use partwise_sql::Edge;
+use serde::{Deserialize, Serialize};
+
+use crate::{Input, Operation, StepPlan};
+
+/// Its JSON is a stored format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Layout {
+    /// Tells this plan from any other of the same step. Empty in format 1.
+    pub id: String,
+    /// The run's revision when the step was planned.
+    pub revision: i64,
+    /// The sum of the partitions' `Scope::tiling`.
+    pub tiling: u32,
+    /// An estimate.
+    pub rows: Option<u64>,
+    /// For a SQL step: how many of its statements count each row as written.
+    pub writes: u64,
+    /// Whether integer keys are so even that a width can stand for a count.
+    pub dense: bool,
+    /// Whether a partition is read with one statement, and so cannot give its slot to another run.
+    pub keeps_slot: bool,
+    /// After the greatest key.
+    pub ceiling: Option<Edge>,
+    /// The key, the order and the primary key that cursors hold values of.
+    pub columns: Option<[Vec<String>; 3]>,
+    /// The columns that rejects are found again by.
+    pub origin: Option<Vec<String>>,
+    /// The columns of files whose job names none.
+    pub fields: Vec<FileField>,
+    /// The types of the columns that are summed or grouped by.
+    pub kinds: Vec<(String, Kind)>,
+}
+
+impl Layout {
+    /// The part that follows from the plan alone. Cutting the partitions fills in the rest.
+    pub fn of(plan: &StepPlan) -> Self {
+        let mut layout = Self {
+            keeps_slot: true,
+            ..Self::default()
+        };
+        match &plan.operation {
+            Operation::Sql(sql) => {
+                if let Some(keyset) = &sql.keyset {
+                    let changes = sql.statements.iter().filter(|it| it.changes_rows());
+                    layout.writes = changes.count() as u64;
+                    layout.columns = Some(crate::table_source::key_names(keyset));
+                    layout.keeps_slot = !keyset.indexed && plan.step().chunk.is_none();
+                }
+            }
+            Operation::Rows(flow) => {
+                layout.keeps_slot = false;
+                layout.kinds = flow.aggregated_kinds();
+                match &flow.input {
+                    Input::Table(table) => {
+                        layout.columns = Some(table.key_names.clone());
+                        layout.origin = Some(table.origin_names.clone());
+                        layout.keeps_slot = !table.keyset.indexed;
+                    }
+                    Input::Files(files) => layout.fields.clone_from(&files.fields),
+                    Input::Paths(_) => {}
+                }
+            }
+            Operation::Assert(_) | Operation::Command(_) => {}
+        }
+        layout
+    }
+
+    /// Sums of one type would not merge with those of another: 7 and "7" would be two groups.
+    pub fn check_kinds(&self, plan: &StepPlan) -> Result<()> {
+        for now in Self::of(plan).kinds {
+            if self
+                .kinds
+                .iter()
+                .any(|(name, kind)| *name == now.0 && *kind != now.1)
+            {
+                bail!(
+                    Permanent[TypeChanged],
+                    "{} has another type than when the step began to sum it; run again to sum it \
+                     anew, with --fresh if the step has processors",
+                    now.0
+                );
+            }
+        }
+        Ok(())
+    }
+}

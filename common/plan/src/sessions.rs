@@ -1,0 +1,70 @@
+//! A step's connections.
+
+use partwise_base::{Notice, Result, error};
+use partwise_job::Step;
+use partwise_sql::Database;
+
+use crate::BoundJob;
+
+/// A step that reads and writes one database has two connections to it.
+#[derive(Default)]
+pub struct Sessions {
+    pub source: Option<Database>,
+    pub target: Option<Database>,
+}
+
+impl Sessions {
+    pub async fn open(job: &BoundJob, step: &Step, notice: &Notice) -> Result<Self> {
+        let mut sessions = Self::default();
+        sessions.open_source(job, step, notice).await?;
+        sessions.open_target(job, step, notice).await?;
+        Ok(sessions)
+    }
+
+    pub async fn open_source(
+        &mut self,
+        job: &BoundJob,
+        step: &Step,
+        notice: &Notice,
+    ) -> Result<()> {
+        open_if_needed(&mut self.source, step.source(), job, step, notice).await
+    }
+
+    pub async fn open_target(
+        &mut self,
+        job: &BoundJob,
+        step: &Step,
+        notice: &Notice,
+    ) -> Result<()> {
+        open_if_needed(&mut self.target, step.target(), job, step, notice).await
+    }
+
+    pub async fn close(self) {
+        for database in self.source.into_iter().chain(self.target) {
+            database.close().await;
+        }
+    }
+
+    /// The connection to the table that the step is partitioned by.
+    pub fn partitioned(&mut self) -> Result<&mut Database> {
+        let database = self.source.as_mut().or(self.target.as_mut());
+        database.ok_or_else(|| error!(Permanent, "the step has no database"))
+    }
+}
+
+async fn open_if_needed(
+    session: &mut Option<Database>,
+    name: Option<&str>,
+    job: &BoundJob,
+    step: &Step,
+    notice: &Notice,
+) -> Result<()> {
+    match (session.as_mut(), name) {
+        (Some(open), _) => open.report_to(notice),
+        (None, Some(name)) => {
+            *session = Some(Database::open(&job.address_for(name, step)?, notice).await?)
+        }
+        (None, None) => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,330 @@
+//! What the ledger's rows mean, and how they are held against the state store.
+//!
+//! The two are different databases, and either may be restored from a backup or fail over to a
+//! standby that is behind. The ledger commits with the rows, so where the two differ it is right.
+//! What the store has lost is taken from the ledger if it can be, and otherwise the step fails.
+
+use std::collections::BTreeSet;
+
+use partwise_base::{Error, Result, bail, error};
+use partwise_sql::Database;
+use partwise_sql::ledger::{self, LedgerRow, TABLE};
+use serde::{Deserialize, Serialize};
+
+use crate::store::{Held, Run};
+use crate::{Checkpoint, PartitionId, StepId, Token};
+
+/// A step's own row. Planning writes it, and it stays until `prune`. Its JSON is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+struct Mark {
+    step: String,
+    /// Partitions up to this one have ended for good, and their rows have been removed.
+    closed: Option<PartitionId>,
+}
+
+impl Mark {
+    /// A mark of format 1 holds nothing.
+    fn of(row: &LedgerRow) -> Result<Self> {
+        Ok(row
+            .progress
+            .as_deref()
+            .map(serde_json::from_str)
+            .transpose()?
+            .unwrap_or_default())
+    }
+}
+
+/// Below every partition's number.
+const NO_PARTITION: PartitionId = PartitionId(-1);
+
+/// `evidence` says what shows it.
+pub fn store_behind(evidence: impl std::fmt::Display, step: &str) -> Error {
+    error!(
+        Permanent[StoreBehind],
+        "the state store has gone back in time, as after a restore or a failover: {evidence}. \
+         Check what step {step} has written. If that is whole, go on with --skip {step}; if not, \
+         undo it and start over with --fresh"
+    )
+}
+
+fn unknown_work(target: &Database, step: &str) -> Error {
+    let name = &target.address().name;
+    store_behind(
+        format!("database {name} holds work that it does not know of"),
+        step,
+    )
+}
+
+/// One step's rows, in its target.
+pub struct StepLedger<'a> {
+    pub target: &'a mut Database,
+    pub run: &'a Run,
+    pub step: StepId,
+    pub name: &'a str,
+}
+
+impl StepLedger<'_> {
+    async fn mark(&mut self) -> Result<Option<Mark>> {
+        let row = self.run.ledger().mark(self.target, self.step.0).await?;
+        row.as_ref().map(Mark::of).transpose()
+    }
+
+    async fn set_mark(&mut self, closed: Option<PartitionId>) -> Result<()> {
+        let mark = serde_json::to_string(&Mark {
+            step: self.name.into(),
+            closed,
+        })?;
+        self.run
+            .ledger()
+            .set_mark(self.target, self.step.0, &mark)
+            .await
+    }
+
+    /// Before planning: refuses to begin what the ledger shows to be begun already.
+    ///
+    /// `steps` are the run's, as the store knows them. `known_until` is when the last other run of
+    /// this job and these parameters was created, of those that the store knows or has pruned.
+    pub async fn check_not_begun(&mut self, steps: &[StepId], known_until: i64) -> Result<()> {
+        ledger::create_if_missing(self.target).await?;
+        let rows = self.run.ledger();
+        let database = self.target.address().name.clone();
+        if let Some(other) = rows.unfinished_run_of_another_store(self.target).await? {
+            bail!(
+                Permanent,
+                "database {database} holds work of an unfinished run of this job, with these \
+                 parameters, from another state store; starting over would repeat it. Point \
+                 --state at that store and go on there. If it is lost, undo that work, then run: \
+                 DELETE FROM {TABLE} WHERE run = '{other}';"
+            );
+        }
+        if rows
+            .other_run_since(self.target, known_until)
+            .await?
+            .is_some()
+        {
+            let evidence = format!(
+                "database {database} has seen a run of this job, with these parameters, that it \
+                 does not know of"
+            );
+            return Err(store_behind(evidence, self.name));
+        }
+        self.check_nothing_done().await?;
+
+        // A step that is planned anew gets a new id, and leaves its old one in the ledger.
+        let steps: Vec<i64> = steps.iter().map(|step| step.0).collect();
+        for row in rows.other_marks(self.target, &steps).await? {
+            let mark = Mark::of(&row)?;
+            // In format 1, a scan that only summed had ledger rows too.
+            if row.progress.is_none() || self.run.skip.contains(&mark.step) {
+                continue;
+            }
+            let mut other = StepLedger {
+                target: self.target,
+                run: self.run,
+                step: StepId(row.step),
+                name: &mark.step,
+            };
+            other.check_nothing_done().await?;
+            // Should the store go back to that plan, its workers will find no mark, and stop.
+            if row.step < self.step.0 {
+                rows.delete_step(self.target, row.step).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn check_nothing_done(&mut self) -> Result<()> {
+        self.check_nothing_above(NO_PARTITION).await
+    }
+
+    /// Before new partitions are numbered: fails if any above `known` has committed something.
+    pub async fn check_nothing_above(&mut self, known: PartitionId) -> Result<()> {
+        let rows = self
+            .run
+            .ledger()
+            .work_above(self.target, self.step.0, known.0)
+            .await?;
+        // After the rows, since the clean-up that removes them closes the mark as it does so.
+        let closed = self.mark().await?.and_then(|mark| mark.closed);
+        if rows > 0 || closed > Some(known) {
+            return Err(unknown_work(self.target, self.name));
+        }
+        Ok(())
+    }
+
+    /// Shows later processes that this is the database which the step was planned in.
+    pub async fn open(&mut self) -> Result<()> {
+        if self.mark().await?.is_none() {
+            self.set_mark(None).await?;
+            self.target.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// After a fence: makes sure that an empty row really means that nothing has been done.
+    pub async fn check_open(&mut self, parts: &[Held]) -> Result<()> {
+        match self.mark().await? {
+            // Format 1 removed a completed run's marks, and its rejects may still be replayed.
+            None if parts.iter().all(|held| held.scope.is_replay()) => Ok(()),
+            None => bail!(
+                Permanent,
+                "database {} is not the one that the step was planned in; check its URL, or start \
+                 over with --fresh",
+                self.target.address().name
+            ),
+            Some(mark) if parts.iter().any(|held| Some(held.part) <= mark.closed) => {
+                Err(unknown_work(self.target, self.name))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Shuts earlier owners out of partitions, and reads the checkpoints that they really reached.
+    /// Partitions that a later attempt has taken meanwhile are left out.
+    pub async fn fence(&mut self, plan_id: &str, parts: Vec<Held>) -> Result<Vec<Held>> {
+        let numbers: Vec<_> = parts
+            .iter()
+            .map(|held| (held.part.0, fence_number(held)))
+            .collect();
+        let rows = self
+            .run
+            .ledger()
+            .fence(self.target, self.step.0, &numbers)
+            .await?;
+        let mut fenced = Vec::new();
+        for mut held in parts {
+            let is_ours =
+                |row: &&LedgerRow| row.part == held.part.0 && row.attempt == fence_number(&held);
+            let Some(row) = rows.iter().find(is_ours) else {
+                continue;
+            };
+            let checkpoint: Checkpoint = row
+                .progress
+                .as_deref()
+                .map(serde_json::from_str)
+                .transpose()?
+                .unwrap_or_default();
+            let is_of_other_work =
+                |(plan, scope): &(String, u32)| plan != plan_id || *scope != held.scope.digest();
+            if checkpoint.plan.as_ref().is_some_and(is_of_other_work) {
+                return Err(unknown_work(self.target, self.name));
+            }
+            if checkpoint.sequence < held.checkpoint.sequence
+                || (checkpoint.splits.len() as i64) < held.splits
+            {
+                // A closed mark has removed the row, and is the better explanation.
+                if self
+                    .mark()
+                    .await?
+                    .is_some_and(|mark| Some(held.part) <= mark.closed)
+                {
+                    fenced.push(held);
+                    continue;
+                }
+                bail!(
+                    Permanent[TargetBehind],
+                    "{TABLE} in database {} is behind the state store. Was the database restored \
+                     or replaced? Check what it holds, then start over with --fresh",
+                    self.target.address().name
+                );
+            }
+            held.checkpoint = checkpoint;
+            fenced.push(held);
+        }
+        Ok(fenced)
+    }
+
+    /// Commits the open transaction and the checkpoint as one.
+    pub async fn commit(&mut self, held: &Held, next: &Checkpoint) -> Result<()> {
+        let row = LedgerRow {
+            step: self.step.0,
+            part: held.part.0,
+            attempt: fence_number(held),
+            progress: Some(serde_json::to_string(next)?),
+        };
+        self.run
+            .ledger()
+            .commit(self.target, &row, next.sequence)
+            .await
+    }
+
+    /// Takes a number for a split's new partition, in the open transaction.
+    pub async fn reserve_number(&mut self, highest_known: PartitionId) -> Result<PartitionId> {
+        let reserved = self
+            .run
+            .ledger()
+            .reserve_part(self.target, self.step.0, highest_known.0)
+            .await;
+        reserved.map(PartitionId)
+    }
+
+    /// Before a step completes: its partitions must all have ended in this one database.
+    pub async fn check_all_done(&mut self, completed: i64) -> Result<()> {
+        let done = self
+            .run
+            .ledger()
+            .count_with(self.target, self.step.0, r#""position":"done""#)
+            .await?;
+        // The clean-up comes only after every step has ended, so the store has lost this one's end.
+        let is_closed = self.mark().await?.is_some_and(|mark| mark.closed.is_some());
+        if done < completed && is_closed {
+            return Err(unknown_work(self.target, self.name));
+        }
+        if done < completed {
+            bail!(
+                Permanent[TargetBehind],
+                "database {} holds the work of only {done} of {completed} partitions. Was it \
+                 restored, or is its URL not the same for every process and try? Check what it \
+                 holds, then start over with --fresh",
+                self.target.address().name
+            );
+        }
+        Ok(())
+    }
+
+    /// Once the run has ended for good: one closed mark takes the place of all the step's rows.
+    pub async fn close(&mut self, highest_known: PartitionId) -> Result<()> {
+        let rows = self.run.ledger();
+        let highest = PartitionId(rows.highest_part(self.target, self.step.0).await?);
+        let closed = self.mark().await?.and_then(|mark| mark.closed);
+        self.set_mark(closed.max(Some(highest.max(highest_known))))
+            .await?;
+        rows.delete_partitions(self.target, self.step.0).await?;
+        self.target.commit().await
+    }
+}
+
+/// What a claim writes to the ledger's `attempt`. A store that has gone back gives out an
+/// attempt's number a second time, so bits of the token keep the two owners apart.
+fn fence_number(held: &Held) -> i64 {
+    held.attempt << 32 | i64::from(crc32fast::hash(held.token.0.as_bytes()))
+}
+
+/// The claims whose sessions may still be open, and hold locks.
+fn stale_tokens<'a>(parts: impl IntoIterator<Item = &'a Held>) -> BTreeSet<&'a Token> {
+    parts.into_iter().flat_map(|held| &held.stale).collect()
+}
+
+/// Which of a claim's two sessions a label names.
+#[derive(Clone, Copy)]
+pub enum Session {
+    Source,
+    Target,
+}
+
+impl Session {
+    pub fn label(self, token: &Token) -> String {
+        match self {
+            Self::Source => format!("{token} read"),
+            Self::Target => token.0.clone(),
+        }
+    }
+
+    /// Ends these sessions of the partitions' earlier owners.
+    pub async fn evict_earlier(self, database: &mut Database, parts: &[Held]) -> Result<()> {
+        for token in stale_tokens(parts) {
+            database.evict(&self.label(token)).await?;
+        }
+        Ok(())
+    }
+}

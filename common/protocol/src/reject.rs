@@ -1,0 +1,64 @@
+//! A row that is set aside.
+
+use partwise_base::environment::scrub;
+use partwise_data::{Batch, Cell, Origin, Value};
+
+/// A long value is cut, since the reject says where the whole is.
+const LONGEST_VALUE: usize = 1000;
+const LONGEST_CAUSE: usize = 2000;
+
+#[derive(Clone, Debug)]
+pub struct Reject {
+    pub place: String,
+    pub cause: String,
+    /// What a replay finds the row by; nothing, if that might find one that was written.
+    pub origin: Vec<Value>,
+    pub row: serde_json::Value,
+}
+
+fn shown(cell: Cell<'_>) -> serde_json::Value {
+    match cell {
+        Cell::Null => serde_json::Value::Null,
+        Cell::Int(value) => value.into(),
+        _ => cell
+            .to_string()
+            .chars()
+            .take(LONGEST_VALUE)
+            .collect::<String>()
+            .into(),
+    }
+}
+
+impl Reject {
+    pub fn of(batch: &Batch, row: usize, cause: &str) -> Self {
+        let mut place = Vec::new();
+        let mut origin = Vec::new();
+        let mut is_shared = false;
+        for &(column, role) in &batch.schema.origin {
+            let cell = batch.columns[column].get(row);
+            match role {
+                Origin::Key => {
+                    place.push(format!("{} = {}", batch.schema.name(column), cell.brief()))
+                }
+                Origin::File => place.push(cell.to_string()),
+                Origin::Line => place.push(format!("line {cell}")),
+                Origin::SharedKey => is_shared = cell.as_integer() == Some(1),
+                Origin::Checksum | Origin::Contents => {}
+            }
+            if !matches!(role, Origin::SharedKey | Origin::Contents) {
+                origin.push(cell.to_value());
+            }
+        }
+        let names = batch
+            .schema
+            .visible_fields()
+            .iter()
+            .map(|field| field.name.clone());
+        Self {
+            place: scrub(place.join(", ")),
+            cause: scrub(cause.chars().take(LONGEST_CAUSE).collect()),
+            origin: if is_shared { Vec::new() } else { origin },
+            row: names.zip(batch.row(row).map(shown)).collect(),
+        }
+    }
+}

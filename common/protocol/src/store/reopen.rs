@@ -1,0 +1,125 @@
+//! Setting a run going again: after a failure, a pause or a crash, or to replay its rejects.
+
+use partwise_base::{Error, Result};
+use partwise_job::JobFile;
+use partwise_plan::{Phase, Scope};
+
+use super::link::{Link, args};
+use super::partitions::{highest_part, insert_partitions, possible_commits, update};
+use super::processes::alive;
+use super::runs::save_steps;
+use super::steps::lock_step;
+use super::{PossibleCommits, RunRow, Store};
+use crate::states::Transition;
+use crate::{RunId, StepId};
+
+pub struct Reopening<'a> {
+    pub file: &'a JobFile,
+    pub skip: &'a [String],
+    /// Steps to plan anew, each with what showed that this repeats nothing.
+    pub discard: &'a [(StepId, PossibleCommits)],
+    pub replays: &'a [Replay],
+}
+
+/// New partitions for a completed step, which read its rejects again.
+pub struct Replay {
+    pub step: StepId,
+    pub scopes: Vec<Scope>,
+    /// The id of the last reject that they cover.
+    pub through: i64,
+}
+
+async fn discard(link: &mut Link, step: StepId, seen: PossibleCommits) -> Result<()> {
+    // A worker may have claimed since then, under the revision that ends here.
+    lock_step(link, step).await?;
+    if possible_commits(link, step).await? != seen {
+        return Err(Error::superseded());
+    }
+    link.execute("DELETE FROM partwise_step WHERE id = $1", args![step])
+        .await
+        .map(drop)
+}
+
+async fn add_replay(link: &mut Link, replay: &Replay) -> Result<()> {
+    let sql = "UPDATE partwise_step SET state = 'pending' WHERE id = $1 AND state = 'completed'";
+    link.must_change(sql, args![replay.step]).await?;
+    let first = highest_part(link, replay.step).await?.next();
+    insert_partitions(link, replay.step, Phase::Scan, first, &replay.scopes).await?;
+    let sql = "UPDATE partwise_reject SET replayed_by = $2
+               WHERE step = $1 AND id <= $3 AND origin <> '[]'";
+    link.execute(sql, args![replay.step, first, replay.through])
+        .await
+        .map(drop)
+}
+
+async fn reopen_steps(link: &mut Link, run: RunId) -> Result<()> {
+    // The time for which nothing drove the run is not the step's.
+    let driven_until =
+        "coalesce((SELECT seen FROM partwise_process q WHERE q.id = r.owner), r.touched)";
+    // Without a catalogue the step is compiled anew, and so sees tables that have been mended.
+    let sql = format!(
+        "UPDATE partwise_step SET state = 'pending', catalogue = NULL, error = NULL,
+             error_code = NULL, unfenced = NULL, waiting = NULL, outage_since = NULL,
+             not_before = 0, wants_slot = 0, started = NULL,
+             elapsed = elapsed + coalesce((
+                 SELECT {driven_until} - partwise_step.started FROM partwise_run r
+                 WHERE r.id = $1 AND {driven_until} > partwise_step.started), 0)
+         WHERE run = $1 AND state <> 'completed'"
+    );
+    link.execute(&sql, args![run]).await.map(drop)
+}
+
+/// Gives every partition its attempts back, except those that a live process still works on.
+async fn reopen_partitions(link: &mut Link, run: RunId) -> Result<()> {
+    let of_run = "step IN (SELECT id FROM partwise_step WHERE run = $1 AND state = 'pending')";
+    let abandoned = format!("{of_run} AND NOT {}", alive("owner"));
+    for sql in [
+        update(
+            Transition::Release,
+            "ahead = 0, stale = stale || ' ' || token",
+            &abandoned,
+        ),
+        update(Transition::Reopen, "ahead = 0", of_run),
+        format!(
+            "UPDATE partwise_partition SET failures = 0, not_before = 0
+             WHERE {of_run} AND state = 'pending' AND attempt > 0"
+        ),
+    ] {
+        link.execute(&sql, args![run]).await?;
+    }
+    Ok(())
+}
+
+impl Store {
+    /// One transaction, which holds only if the run is still as it was seen. Whatever has completed
+    /// stays so, but for the steps that are replayed.
+    pub async fn reopen(&self, seen: &RunRow, with: Reopening<'_>) -> Result<()> {
+        let definition = with.file.to_stored()?;
+        let skip = serde_json::to_string(with.skip)?;
+        let is_solitary = !with.file.job.overlap;
+        let mut link = self.begin().await?;
+        let sql = "UPDATE partwise_run SET state = 'running', ended = NULL, started = NULL,
+                       cleared = 0, revision = revision + 1, definition = $4, skip = $5,
+                       solitary = $6, admitted = admitted * solitary
+                   WHERE id = $1 AND revision = $2 AND state = $3";
+        let values = args![
+            seen.id,
+            seen.revision,
+            seen.state.word(),
+            &definition,
+            &skip,
+            is_solitary
+        ];
+        link.must_change(sql, values).await?;
+        for &(step, commits) in with.discard {
+            discard(&mut link, step, commits).await?;
+        }
+        for replay in with.replays {
+            add_replay(&mut link, replay).await?;
+        }
+        save_steps(&mut link, seen.id, with.file).await?;
+        reopen_steps(&mut link, seen.id).await?;
+        reopen_partitions(&mut link, seen.id).await?;
+        link.commit().await
+    }
+}

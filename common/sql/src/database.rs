@@ -1,0 +1,256 @@
+//! One session with a database.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use partwise_base::{Class, Context, Notice, Result, bail, error, suggest};
+use partwise_data::{Batch, Value, spelling};
+use uuid::Uuid;
+
+use crate::connection::{self, Connection, Join, Rows};
+use crate::watchdog::Watchdog;
+use crate::{Address, ColumnInfo, Consumer, Dialect, Select, Table, ledger};
+
+/// Every call is watched, so none waits in silence.
+pub struct Database {
+    connection: Box<dyn Connection>,
+    dialect: Arc<dyn Dialect>,
+    watchdog: Watchdog,
+    in_transaction: bool,
+    /// The named locks that the open transaction holds.
+    locks: Vec<String>,
+}
+
+/// The answer to an `assert` or a `pause_while`.
+pub struct Truth {
+    pub holds: bool,
+    /// The value, for a message.
+    pub shown: String,
+}
+
+struct Gather(Vec<Vec<Value>>);
+
+#[async_trait(?Send)]
+impl Consumer for Gather {
+    async fn take(&mut self, batch: &Batch) -> Result<()> {
+        self.0.extend((0..batch.len()).map(|row| batch.values(row)));
+        Ok(())
+    }
+}
+
+impl Database {
+    pub async fn open(address: &Address, notice: &Notice) -> Result<Self> {
+        let connection = address.connect().await?;
+        let watchdog = Watchdog::new(address.clone(), connection.session(), notice.clone());
+        Ok(Self {
+            connection,
+            dialect: address.dialect(),
+            watchdog,
+            in_transaction: false,
+            locks: Vec::new(),
+        })
+    }
+
+    /// Says goodbye, which keeps the server's log clean. Dropping a session ends it just as surely.
+    pub async fn close(self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.connection.close()).await;
+    }
+
+    pub fn report_to(&mut self, notice: &Notice) {
+        self.watchdog.notice = notice.clone();
+    }
+
+    /// Has a wait for a lock looked into early, until the next commit.
+    pub fn expect_a_lock(&mut self) {
+        self.watchdog.look_early();
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.watchdog.address
+    }
+
+    pub fn dialect(&self) -> Arc<dyn Dialect> {
+        self.dialect.clone()
+    }
+
+    /// Runs statements, and returns how many rows each matched.
+    pub async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
+        self.watchdog.watch(self.connection.execute(sql)).await
+    }
+
+    /// Runs statements in the transaction, which begins with them if it has not yet.
+    pub async fn transact(&mut self, sql: &str) -> Result<Vec<u64>> {
+        if self.in_transaction {
+            return self.execute(sql).await;
+        }
+        self.in_transaction = true;
+        let begin = self.dialect.traits().begin;
+        let counts = self.execute(&format!("{begin}; {sql}")).await?;
+        Ok(counts.into_iter().skip(begin.split(';').count()).collect())
+    }
+
+    /// Makes every other transaction that locks this name wait until this one ends.
+    /// Lock before writing: MySQL finds no deadlock between a named lock and a row's.
+    pub async fn lock(&mut self, name: &str) -> Result<()> {
+        if self.locks.iter().any(|held| held == name) {
+            return Ok(());
+        }
+        if !self.in_transaction {
+            self.in_transaction = true;
+            self.execute(self.dialect.traits().begin).await?;
+        }
+        let id = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes());
+        self.watchdog.watch(self.connection.lock(id)).await?;
+        self.locks.push(name.into());
+        Ok(())
+    }
+
+    pub async fn commit(&mut self) -> Result<()> {
+        self.in_transaction = false;
+        self.locks.clear();
+        self.watchdog.look_as_usual();
+        self.watchdog.watch(self.connection.commit()).await
+    }
+
+    /// For small results of simple types.
+    pub async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
+        self.watchdog.watch(self.connection.query(sql)).await
+    }
+
+    /// The answer to a query that gives one whole number.
+    pub async fn integer(&mut self, sql: &str) -> Result<i64> {
+        let rows = self.query(sql).await?;
+        let number = rows.first().and_then(|row| row[0].cell().as_integer());
+        number
+            .map(|number| number as i64)
+            .ok_or_else(|| error!(Transient, "a count gave no number"))
+    }
+
+    pub async fn truth(&mut self, query: &str) -> Result<Truth> {
+        let (row, count) = self
+            .watchdog
+            .watch(self.connection.first_row(query))
+            .await?;
+        let value = match (count, &row[..]) {
+            (0, _) => {
+                return Ok(Truth {
+                    holds: false,
+                    shown: "no row".into(),
+                });
+            }
+            (1, [value]) => value.cell(),
+            _ => bail!(
+                Permanent,
+                "the query must give one value, but gave {count} rows of {}",
+                row.len()
+            ),
+        };
+        let holds = match value.as_integer() {
+            Some(number) => number != 0,
+            None => spelling::boolean(&value.to_string()).unwrap_or(false),
+        };
+        Ok(Truth {
+            holds,
+            shown: value.brief(),
+        })
+    }
+
+    pub async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
+        self.watchdog.watch(self.connection.describe(query)).await
+    }
+
+    pub async fn find_table(&mut self, name: &str) -> Result<Option<Table>> {
+        self.watchdog.watch(self.connection.table(name)).await
+    }
+
+    /// The error for a table that is not there, with the nearest name that is.
+    pub async fn no_such_table(&mut self, name: &str) -> partwise_base::Error {
+        let known = match self.watchdog.watch(self.connection.table_names()).await {
+            Ok(known) => known,
+            Err(cause) => return cause,
+        };
+        let known = known.iter().map(|row| row[0].to_string());
+        let advice = suggest(name, known.filter(|name| name != ledger::TABLE));
+        let database = &self.address().name;
+        error!(
+            Permanent[MissingObject],
+            "database {database} has no table `{name}` that this account can see; {advice}"
+        )
+    }
+
+    /// Each column's name and its type in the database's words, as they are now.
+    pub async fn column_types(&mut self, table: &Table) -> Result<Vec<(String, String)>> {
+        let rows = self
+            .watchdog
+            .watch(self.connection.column_types(table))
+            .await?;
+        Ok(rows
+            .iter()
+            .map(|row| (row[0].to_string(), row[1].to_string()))
+            .collect())
+    }
+
+    pub async fn may_create_tables(&mut self) -> Result<bool> {
+        self.watchdog
+            .watch(self.connection.may_create_tables())
+            .await
+    }
+
+    /// Reads into the batch, and hands it on whenever it is full and at the end.
+    pub async fn scan(
+        &mut self,
+        select: &Select,
+        batch: &mut Batch,
+        to: &mut dyn Consumer,
+    ) -> Result<()> {
+        {
+            let mut watched = self.watchdog.pausing(to);
+            let scan = self.connection.scan(select, batch, &mut watched);
+            self.watchdog.watch(scan).await?;
+        }
+        if !batch.is_empty() {
+            connection::hand_on(batch, to).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn rows(&mut self, select: &Select) -> Result<Vec<Vec<Value>>> {
+        let mut all = Gather(Vec::new());
+        let mut batch = Batch::unnamed(select.items.len());
+        self.scan(select, &mut batch, &mut all).await?;
+        Ok(all.0)
+    }
+
+    /// Marks the session, so that a successor can end it.
+    pub async fn label(&mut self, label: &str) -> Result<()> {
+        self.watchdog.watch(self.connection.label(label)).await
+    }
+
+    /// Ends the sessions of earlier owners, and with them their locks.
+    pub async fn evict(&mut self, label: &str) -> Result<()> {
+        let evicted = self.watchdog.watch(self.connection.evict(label)).await;
+        match evicted.at(|| "ending an earlier owner's session") {
+            // The ledger keeps that session from committing. Only its locks stay.
+            Err(error) if error.class == Class::Permanent => tracing::warn!("{error}"),
+            other => other?,
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
+        self.watchdog
+            .watch(self.connection.insert(rows, ending))
+            .await
+    }
+
+    pub(crate) async fn update(
+        &mut self,
+        rows: Rows<'_>,
+        join: &Join,
+    ) -> Result<Option<Vec<usize>>> {
+        self.watchdog
+            .watch(self.connection.update(rows, join))
+            .await
+    }
+}

@@ -1,0 +1,94 @@
+//! PostgreSQL's SQL.
+
+use std::fmt::Write;
+
+use partwise_data::{Cell, Kind, decimal};
+use partwise_syntax::Engine;
+
+use crate::dialect::{escape_text, is_plain_text, quote_with, standard_on_conflict};
+use crate::{ColumnInfo, Dialect, Traits};
+
+#[derive(Debug)]
+pub(crate) struct PostgresDialect;
+
+fn push_text(text: &str, sql: &mut String) {
+    if is_plain_text(text) {
+        sql.extend(["'", text, "'"]);
+    } else {
+        sql.extend(["E'", &escape_text(text, "\\000"), "'"]);
+    }
+}
+
+impl Dialect for PostgresDialect {
+    fn traits(&self) -> &'static Traits {
+        &Traits {
+            engine: Engine::Postgres,
+            is_a_file: false,
+            has_loose_types: false,
+            reads_block_writes: false,
+            indexes_row_comparisons: true,
+            indexes_end_in_primary_key: false,
+            upserts_on_any_index: false,
+            // A deferred constraint would fail at the commit, where no row can be blamed.
+            begin: "BEGIN; SET CONSTRAINTS ALL IMMEDIATE",
+            update_alias: " AS old",
+            overriding: "OVERRIDING SYSTEM VALUE",
+            long_text: "TEXT",
+            table_options: "",
+        }
+    }
+
+    fn quote(&self, name: &str) -> String {
+        quote_with("\"", name)
+    }
+
+    fn push_literal(&self, cell: Cell<'_>, sql: &mut String) {
+        let cast = |sql: &mut String, type_name: &str| {
+            push_text(&cell.to_string(), sql);
+            sql.extend(["::", type_name]);
+        };
+        match cell {
+            Cell::Null => sql.push_str("NULL"),
+            Cell::Bool(_) | Cell::Int(0..) => _ = write!(sql, "{cell}"),
+            // In brackets, or `1-:x` would begin a comment.
+            Cell::Int(_) => _ = write!(sql, "({cell})"),
+            Cell::Decimal(digits) if decimal::is_plain(digits) => sql.extend(["(", digits, ")"]),
+            Cell::Text(text) => push_text(text, sql),
+            Cell::Decimal(_) => cast(sql, "numeric"),
+            Cell::Float(_) => cast(sql, "float8"),
+            Cell::Bytes(_) => cast(sql, "bytea"),
+            Cell::Date(_) => cast(sql, "date"),
+            Cell::Timestamp(_) => cast(sql, "timestamp"),
+            Cell::Instant(_) => cast(sql, "timestamptz"),
+        }
+    }
+
+    /// Without a type of its own, a literal takes the column's.
+    fn comparand(&self, cell: Cell<'_>) -> String {
+        if cell.is_null() {
+            "NULL".into()
+        } else {
+            super::SQL.text(&cell.to_string())
+        }
+    }
+
+    fn on_conflict(&self, key: &[String], assignments: &[String]) -> String {
+        standard_on_conflict(key, assignments)
+    }
+
+    fn existing(&self, column: &str) -> String {
+        format!("old.{column}")
+    }
+
+    fn proposed(&self, column: &str) -> String {
+        format!("excluded.{column}")
+    }
+
+    fn add(&self, left: &str, right: &str, _: Kind) -> String {
+        format!("{left} + {right}")
+    }
+
+    fn would_change(&self, _: Cell<'_>, _: &ColumnInfo) -> Option<&'static str> {
+        None
+    }
+}

@@ -1,0 +1,45 @@
+//! Users' SQL, as `sqlparser` reads it: its statements, their placeholders and what they change.
+//!
+//! Internal. Only the `partwise` crate is API.
+
+mod collations;
+mod effects;
+mod statement;
+mod term;
+mod tokens;
+
+pub use collations::column_collations;
+pub use effects::{Effects, TableEffect};
+use serde::{Deserialize, Serialize};
+pub use statement::{Placeholder, Statement};
+pub use term::{Argument, Term};
+
+/// A kind of database. MariaDB counts as MySQL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    Postgres,
+    MySql,
+    Sqlite,
+}
+
+impl Engine {
+    pub fn of_url(url: &str) -> Option<Self> {
+        // The scheme alone, since the path of a SQLite file need not make a valid URL.
+        let scheme = url.split_inclusive(':').next()?;
+        match url::Url::parse(scheme).ok()?.scheme() {
+            "postgres" | "postgresql" => Some(Self::Postgres),
+            "mysql" | "mariadb" => Some(Self::MySql),
+            "sqlite" => Some(Self::Sqlite),
+            _ => None,
+        }
+    }
+
+    fn grammar(self) -> &'static dyn sqlparser::dialect::Dialect {
+        match self {
+            Self::Postgres => &sqlparser::dialect::PostgreSqlDialect {},
+            Self::MySql => &sqlparser::dialect::MySqlDialect {},
+            Self::Sqlite => &sqlparser::dialect::SQLiteDialect {},
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! `rejects --replay`: new partitions that read a run's rejected rows again.
+//! Everything that can be checked is checked first, so a replay that cannot start changes nothing.
+
+use std::collections::BTreeMap;
+
+use partwise_base::{Class, Context, Notice, Result, bail};
+use partwise_data::Value;
+use partwise_files::seal;
+use partwise_plan::{FileSource, Input, Scope, Sessions, StepPlan};
+use partwise_protocol::ledger::StepLedger;
+use partwise_protocol::store::{Reopening, Replay, Replayable, Run, StepRow, Store};
+use partwise_protocol::{RunId, RunState, StepState};
+
+const KEYS_PER_PARTITION: usize = 500;
+
+#[derive(Default)]
+pub struct Replaying {
+    /// How many rows will be tried. With none, the run is as it was.
+    pub rows: i64,
+    /// How many cannot be found again for sure.
+    pub left_out: i64,
+    pub warnings: Vec<String>,
+}
+
+pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
+    let row = store.run_row(id).await?;
+    if !matches!(row.state, RunState::Completed | RunState::Failed) {
+        bail!(
+            Usage,
+            "run {id} is {}; only the rejects of a completed or failed run can be replayed",
+            row.state
+        );
+    }
+    let run = store.run(id).await?.with_secrets()?;
+    let status = store.status(id).await?;
+    let mut replaying = Replaying::default();
+    let mut replays = Vec::new();
+    for (position, (step, shown)) in store.steps(id).await?.iter().zip(&status.steps).enumerate() {
+        if shown.counts.rejected <= 0 {
+            continue;
+        }
+        let name = &step.name;
+        if run.job.step(position).scans_to_blobs() {
+            bail!(
+                Usage,
+                "step {name} writes aggregates or a file, which a replay cannot add to; mend the \
+                 rows and use `run --again`"
+            );
+        }
+        if step.state != StepState::Completed {
+            bail!(
+                Usage,
+                "step {name} has not completed; `partwise resume {id}` first"
+            );
+        }
+        let rejects = store.replayable(step.id).await?;
+        replaying.rows += rejects.origins.len() as i64;
+        replaying.left_out += shown.counts.rejected - rejects.origins.len() as i64;
+        if !rejects.origins.is_empty() {
+            let through = rejects.through;
+            let scopes = prepare(
+                store,
+                &run,
+                position,
+                step,
+                rejects,
+                &mut replaying.warnings,
+            )
+            .await;
+            replays.push(Replay {
+                step: step.id,
+                scopes: scopes.at(|| format!("step {name}"))?,
+                through,
+            });
+        }
+    }
+    if !replays.is_empty() {
+        let reopening = Reopening {
+            file: &run.job.file,
+            skip: &run.skip,
+            discard: &[],
+            replays: &replays,
+        };
+        match store.reopen(&row, reopening).await {
+            Err(cause) if cause.class == Class::Superseded => {
+                bail!(
+                    Usage,
+                    "run {id} was resumed or replayed meanwhile; try again when it has ended"
+                )
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(replaying)
+}
+
+async fn prepare(
+    store: &Store,
+    run: &Run,
+    position: usize,
+    row: &StepRow,
+    rejects: Replayable,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Scope>> {
+    let mut sessions = Sessions::open(&run.job, run.job.step(position), &Notice::default()).await?;
+    let (plan, _) =
+        StepPlan::compile(&run.job, position, row.layout.as_ref(), &mut sessions).await?;
+    if let Some(target) = &mut sessions.target {
+        let highest = store.highest_part(row.id).await?;
+        let mut ledger = StepLedger {
+            target,
+            run,
+            step: row.id,
+            name: &row.name,
+        };
+        ledger.check_nothing_above(highest).await?;
+    }
+    sessions.close().await;
+
+    let Some(Input::Files(source)) = plan.flow().map(|flow| &flow.input) else {
+        let groups = rejects.origins.chunks(KEYS_PER_PARTITION);
+        return Ok(groups
+            .map(|origins| Scope::Replay(origins.to_vec()))
+            .collect());
+    };
+    let scopes = by_file(rejects);
+    for scope in &scopes {
+        for (name, lines) in FileSource::rejected_lines(scope)? {
+            let verifying = async { lines.verify(&mut *source.open(&name)?).await };
+            verifying.await.at(|| &name)?;
+            if lines.seal_of_rest.is_none() {
+                warnings.push(format!(
+                    "{name} was loaded without a seal, so only the line before each rejected one \
+                     shows that no line has moved"
+                ));
+            }
+        }
+    }
+    Ok(scopes)
+}
+
+/// One partition for each file, so that each is read a fixed number of times.
+fn by_file(rejects: Replayable) -> Vec<Scope> {
+    let mut files = BTreeMap::<String, Vec<Vec<Value>>>::new();
+    for origin in rejects.origins {
+        files.entry(origin[0].to_string()).or_default().push(origin);
+    }
+    let scope = |(file, origins): (String, Vec<Vec<Value>>)| {
+        let sealed = rejects
+            .seals
+            .get(&file)
+            .and_then(|seal| sealed(file, *seal, &origins));
+        sealed.unwrap_or(Scope::Replay(origins))
+    };
+    files.into_iter().map(scope).collect()
+}
+
+/// `None` if a reject is of format 1, which kept no checksum of the row itself.
+fn sealed(file: String, mut seal_of_rest: u64, origins: &[Vec<Value>]) -> Option<Scope> {
+    let mut lines = Vec::new();
+    for origin in origins {
+        let [_, Value::Int(line), _, Value::Int(checksum)] = origin[..] else {
+            return None;
+        };
+        seal_of_rest = seal_of_rest.wrapping_sub(seal::share(line as u64, checksum as u32));
+        lines.push(line as u64);
+    }
+    Some(Scope::Lines {
+        file,
+        lines,
+        seal_of_rest,
+    })
+}

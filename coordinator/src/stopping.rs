@@ -1,0 +1,67 @@
+//! A step has failed, or is cancelled, only once none of its chunks can commit any more.
+
+use std::time::Duration;
+
+use partwise_base::{Class, Code, Result, failpoint};
+use partwise_protocol::ledger::Session;
+use partwise_protocol::store::Held;
+use partwise_protocol::{Keeper, StepState};
+use tokio::time::Instant;
+
+use crate::step_task::StepTask;
+
+/// How long the owners of a stopping step's partitions get to end their chunks by themselves.
+const GRACE: Duration = Duration::from_secs(1);
+const FENCED_AT_ONCE: usize = 500;
+
+/// Takes over the step's partitions as a new owner would, and then does no work.
+pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
+    let store = task.store();
+    let step = task.row.id;
+    let began = Instant::now();
+    while began.elapsed() < GRACE && store.unfinished(step, 0).await?.running > 0 {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let keeper = Keeper::of(task.step(), task.row.phase);
+    let seized = store.seize(&task.driving, step, keeper).await?;
+    failpoint::reach("before-seal")?;
+    for parts in seized.chunks(FENCED_AT_ONCE) {
+        // A step that has failed for an outage has waited long enough.
+        let fenced = if task.row.error_code == Some(Code::WaitedOut) {
+            fence(&task, keeper, parts.to_vec()).await
+        } else {
+            task.retrying(async || fence(&task, keeper, parts.to_vec()).await)
+                .await
+        };
+        match fenced {
+            Ok(()) => {}
+            Err(cause) if cause.class == Class::Superseded => return Err(cause),
+            Err(cause) => {
+                store.warn_unfenced(step, &cause).await?;
+                break;
+            }
+        }
+    }
+    task.move_to(state, None).await
+}
+
+async fn fence(task: &StepTask, keeper: Keeper, mut parts: Vec<Held>) -> Result<()> {
+    if let Some(name) = task.step().target().filter(|_| keeper == Keeper::Ledger) {
+        let mut target = task.connect(name).await?;
+        Session::Target.evict_earlier(&mut target, &parts).await?;
+        let plan_id = task.row.plan_id().unwrap_or_default();
+        parts = task.ledger(&mut target).fence(plan_id, parts).await?;
+        target.close().await;
+    }
+    // A read can commit nothing, so a source that is out of reach holds nothing up.
+    if let Some(name) = task.step().source()
+        && let Ok(mut source) = task.connect(name).await
+    {
+        Session::Source.evict_earlier(&mut source, &parts).await?;
+        source.close().await;
+    }
+    for held in &mut parts {
+        task.store().adopt(held).await?;
+    }
+    Ok(())
+}

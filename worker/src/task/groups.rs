@@ -1,0 +1,108 @@
+//! From a scan's blobs to the finished groups of one aggregate.
+
+use std::collections::BTreeMap;
+
+use partwise_base::{Result, error};
+use partwise_data::aggregate::{KeyRange, Merge, SortedRuns};
+use partwise_data::{Batch, Kind, Origin, Schema};
+use partwise_plan::{Aggregate, Destination};
+use partwise_protocol::store::BlobRef;
+use partwise_sql::ColumnInfo;
+use tokio::sync::mpsc;
+
+use crate::chunk::Chunk;
+
+/// The places of a mean whose column declares none.
+const FREE_PLACES: u32 = 16;
+
+/// The list of a step's blobs. It cannot change once the scan is complete, so a slot asks once.
+#[derive(Default)]
+pub struct Blobs(Option<Vec<BlobRef>>);
+
+impl Blobs {
+    pub async fn list(&mut self, chunk: &Chunk<'_>) -> Result<&[BlobRef]> {
+        let blobs = match self.0.take() {
+            Some(blobs) => blobs,
+            None => chunk.proven_blobs().await?,
+        };
+        Ok(self.0.insert(blobs))
+    }
+
+    /// Fetches the blobs that may hold groups of the range, and begins to merge them.
+    pub async fn merge(
+        &mut self,
+        aggregate: &Aggregate,
+        to: &Destination,
+        range: KeyRange,
+        chunk: &Chunk<'_>,
+    ) -> Result<Merge> {
+        let streams = aggregate.stream..aggregate.stream + aggregate.output.streams();
+        let mut runs = SortedRuns::new()?;
+        let mut numbers = BTreeMap::new();
+        for blob in self.list(chunk).await? {
+            if streams.contains(&blob.stream) && blob.summary.may_overlap(&range) {
+                let unused = numbers.len() as u64;
+                let number = *numbers.entry(blob.sorted_run).or_insert(unused);
+                runs.append(blob.stream, number, &chunk.read_blob(blob).await?)?;
+            }
+        }
+        let output = aggregate.output.clone();
+        let figures = &aggregate.columns[output.keys.len()..];
+        let places = figures.iter().map(|column| places(to, column)).collect();
+        // Very many runs are first merged in passes, and the slot must stay able to stop meanwhile.
+        let opening = move || Merge::new(&mut runs, streams.start, &output, places, range);
+        Ok(tokio::task::spawn_blocking(opening)
+            .await
+            .map_err(|_| ended_early())??)
+    }
+}
+
+/// A mean is the one figure that is rounded: to its column's places, unless that is a float.
+fn places(to: &Destination, figure: &ColumnInfo) -> Option<u32> {
+    let stored = to.table.as_ref().and_then(|table| table.find(&figure.name));
+    match stored.map(|column| column.kind) {
+        Some(Kind::Decimal(Some((_, places))) | Kind::Numeric(Some(places))) => Some(places),
+        Some(Kind::Int { .. }) => Some(0),
+        Some(Kind::Float32 | Kind::Float64 | Kind::Numeric(None) | Kind::Any) => None,
+        _ => Some(FREE_PLACES),
+    }
+}
+
+/// For an aggregate's finished rows. A reject names its group by the keys.
+pub fn empty_batch(aggregate: &Aggregate) -> Batch {
+    let mut schema = Schema::new(aggregate.columns.iter().map(ColumnInfo::field));
+    schema.origin = (0..aggregate.output.keys.len())
+        .map(|key| (key, Origin::Key))
+        .collect();
+    Batch::new(schema)
+}
+
+fn ended_early() -> partwise_base::Error {
+    error!(Transient, "the merge's thread ended early")
+}
+
+/// Batches of groups, merged on another thread while this one waits for the target.
+pub struct MergedAhead(mpsc::Receiver<std::io::Result<Batch>>);
+
+impl MergedAhead {
+    pub fn new(mut merge: Merge, aggregate: &Aggregate) -> Self {
+        let empty = empty_batch(aggregate);
+        let (sender, receiver) = mpsc::channel(2);
+        tokio::task::spawn_blocking(move || {
+            loop {
+                let mut batch = empty.clone();
+                let filled = merge.fill(&mut batch, usize::MAX).map(|()| batch);
+                if sender.blocking_send(filled).is_err() {
+                    return;
+                }
+            }
+        });
+        Self(receiver)
+    }
+
+    /// An empty batch ends the groups, so that a thread which dies cannot pass for a finished one.
+    pub async fn next(&mut self) -> Result<Option<Batch>> {
+        let batch = self.0.recv().await.ok_or_else(ended_early)??;
+        Ok((!batch.is_empty()).then_some(batch))
+    }
+}

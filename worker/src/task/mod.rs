@@ -1,0 +1,170 @@
+//! Tasks: what one chunk of a partition does, for each kind of step and each phase.
+
+mod check;
+mod clash;
+mod groups;
+mod merge;
+mod publish;
+mod scan;
+mod single;
+mod sql;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use partwise_base::Result;
+use partwise_plan::{Cursor, Layout, Operation, Phase, Scope, StepPlan};
+use partwise_protocol::store::Run;
+use partwise_sql::{Database, Edge, Range};
+
+use crate::chunk::Chunk;
+use crate::pipeline::Pipeline;
+use crate::source::{self, Changes};
+use crate::transform::{self, Site};
+use crate::{Worker, sink};
+
+/// The chunk that is wanted.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub scope: &'a Scope,
+    pub from: &'a Cursor,
+    /// About so many.
+    pub rows: u64,
+    /// Whether a rate holds the step back.
+    pub is_limited: bool,
+}
+
+/// What a chunk has done.
+pub struct Advance {
+    pub cursor: Cursor,
+    /// The rows that it is paced by.
+    pub rows: u64,
+}
+
+impl Advance {
+    const DONE: Self = Self {
+        cursor: Cursor::Done,
+        rows: 0,
+    };
+}
+
+/// One partition's work.
+#[async_trait(?Send)]
+pub trait Task {
+    async fn run_chunk(&mut self, request: Request<'_>, chunk: &mut Chunk<'_>) -> Result<Advance>;
+
+    /// Whether to commit now. Sums stay in memory over many chunks.
+    fn is_due(&self) -> bool {
+        true
+    }
+
+    /// Comes before each commit. Afterwards nothing of the chunk is left in memory.
+    async fn flush(&mut self, _chunk: &mut Chunk<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where to split what is left, if the task can be split and has at least so many rows left.
+    async fn middle(
+        &mut self,
+        _left: &Range,
+        _least_rows: u64,
+        _target: Option<&mut Database>,
+    ) -> Result<Option<Edge>> {
+        Ok(None)
+    }
+
+    /// Whether a new owner would have to repeat much work.
+    fn keeps_slot(&self) -> bool {
+        false
+    }
+}
+
+/// What the tasks of one phase share in a slot: programs, HTTP connections, the list of blobs.
+pub struct Equipment {
+    plan: Rc<StepPlan>,
+    phase: Phase,
+    file_changes: Changes,
+    run: Arc<Run>,
+    worker: Arc<Worker>,
+    /// Made with the first task that has rows to read.
+    pipeline: Option<Pipeline>,
+    blobs: groups::Blobs,
+}
+
+impl Equipment {
+    pub fn new(
+        plan: Rc<StepPlan>,
+        layout: &Layout,
+        phase: Phase,
+        run: &Arc<Run>,
+        worker: &Arc<Worker>,
+    ) -> Self {
+        let was_resumed = layout.revision != run.revision;
+        Self {
+            plan,
+            phase,
+            file_changes: if was_resumed {
+                Changes::InUnreadRows
+            } else {
+                Changes::None
+            },
+            run: run.clone(),
+            worker: worker.clone(),
+            pipeline: None,
+            blobs: groups::Blobs::default(),
+        }
+    }
+
+    pub fn task<'a>(
+        &'a mut self,
+        scope: &Scope,
+        source: Option<&'a mut Database>,
+    ) -> Result<Box<dyn Task + 'a>> {
+        let plan = &*self.plan;
+        let flow = match &plan.operation {
+            Operation::Rows(flow) => flow,
+            Operation::Sql(sql) => return Ok(Box::new(sql::Statements { plan, sql })),
+            Operation::Command(arguments) => {
+                return Ok(Box::new(single::Command { plan, arguments }));
+            }
+            Operation::Assert(query) => {
+                let database = source.ok_or_else(Scope::misfit)?;
+                return Ok(Box::new(single::Assertion {
+                    plan,
+                    query,
+                    database,
+                }));
+            }
+        };
+        let blobs = &mut self.blobs;
+        Ok(match self.phase {
+            Phase::Check => Box::new(check::Check { plan, flow, blobs }),
+            Phase::Merge => Box::new(merge::MergeRange::new(plan, flow, blobs)),
+            Phase::Publish => Box::new(publish::Publish { plan, flow, blobs }),
+            Phase::Scan => {
+                let worker = &self.worker;
+                let pipeline = match self.pipeline.take() {
+                    Some(pipeline) => pipeline,
+                    None => {
+                        let site = Site {
+                            plan: self.plan.clone(),
+                            run: self.run.uuid.clone(),
+                            successes: worker.successes.clone(),
+                        };
+                        let memory = worker.options.memory / worker.heartbeat.process.slots;
+                        Pipeline {
+                            transforms: transform::open_all(&site, &worker.options.processors)?,
+                            sink: sink::open(&self.plan, flow, memory),
+                        }
+                    }
+                };
+                let source = source::open(plan, flow, scope, source, self.file_changes)?;
+                Box::new(scan::Scan {
+                    source,
+                    pipeline: self.pipeline.insert(pipeline),
+                })
+            }
+        })
+    }
+}
