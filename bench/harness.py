@@ -83,6 +83,15 @@ def partwise(job: str, db: Database, *flags: str, **env: str) -> Sample:
     return measure([PARTWISE, "run", str(BENCH / f"jobs/{job}.toml"), *flags], {"APP_URL": db.url, **env})[0]
 
 
+def partwise_merging_in_parallel(job: str, db: Database) -> Sample:
+    """The same job file, with one more line in each step."""
+    text = (BENCH / f"jobs/{job}.toml").read_text()
+    with tempfile.TemporaryDirectory() as folder:
+        changed = Path(folder, f"{job}.toml")
+        changed.write_text(text.replace("[[step]]\n", '[[step]]\nmerge = "parallel"\n'))
+        return measure([PARTWISE, "run", str(changed)], {"APP_URL": db.url})[0]
+
+
 def peer(script: str, *arguments: str, line: int = -1) -> Sample:
     """A peer times itself, which leaves out Python's start and its imports."""
     sample, output = measure([sys.executable, str(BENCH / f"peers/{script}.py"), *arguments], {})

@@ -20,6 +20,7 @@ USUAL: dict[str, Callable[[int], float | None]] = {
     "http": waiting.http,
     "scaling": waiting.scaling,
     "straggler": waiting.straggler,
+    "turns": waiting.turns,
     "backfill": waiting.backfill,
     "store": store_costs.costs,
 }

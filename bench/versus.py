@@ -18,6 +18,7 @@ from harness import (
     load,
     make_tasks,
     partwise,
+    partwise_merging_in_parallel,
     peer,
     ratio,
     scratch,
@@ -53,6 +54,7 @@ def access(rounds: int, *, mysql: bool) -> float:
         checked = checked_statistics(db)
         entrants = {
             "Partwise": lambda: checked(lambda: partwise("access", db)),
+            "Partwise, parallel merge": lambda: checked(lambda: partwise_merging_in_parallel("access", db)),
             "plain SQL": lambda: checked(lambda: peer("access_sql", db.url)),
             "ConnectorX and DuckDB": lambda: checked(lambda: peer("access_duckdb", db.url)),
         }
@@ -61,6 +63,7 @@ def access(rounds: int, *, mysql: bool) -> float:
         results = alternate(rounds, entrants)
     if not mysql:
         ratio(results, "Partwise", "floor")
+    ratio(results, "Partwise, parallel merge", "plain SQL", "ConnectorX and DuckDB")
     return ratio(results, "Partwise", "plain SQL", "ConnectorX and DuckDB")
 
 

@@ -1,4 +1,4 @@
-"""Work that waits: on a service, on a slow function, on a straggler, on other traffic."""
+"""Work that waits: on a service, on a slow function, on a straggler, on a slot, on other traffic."""
 
 import asyncio
 import random
@@ -6,6 +6,7 @@ import statistics
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 from harness import (
@@ -97,6 +98,26 @@ def straggler(rounds: int) -> None:
             "even": lambda: run(db, "0.015"),
         }
         ratio(alternate(rounds, entrants), "80% in one partition", "even")
+
+
+def turns(rounds: int) -> None:
+    """How long a one-statement job takes on a worker whose slots a long run holds."""
+
+    def run(db: Database, rows_of_the_long_run: int) -> Sample:
+        make_tasks(db, rows_of_the_long_run, "0.01")
+        db.execute("TRUNCATE arrival")
+        with cluster(db, 1, "--slots", str(SLOTS)) as env, ThreadPoolExecutor() as pool:
+            long_run = pool.submit(partwise, "waiting", db, **env)
+            time.sleep(2)
+            sample = partwise("one-statement", db, **env)
+            long_run.result()
+        expect_tasks_done(db, "turns")
+        expect(db.execute("SELECT count(*) FROM arrival"), [(1,)], "turns")
+        return sample
+
+    with scratch("turns") as db:
+        db.execute("CREATE TABLE arrival (at timestamptz)")
+        alternate(rounds, {"beside a long run": lambda: run(db, 1600), "alone": lambda: run(db, 1)})
 
 
 def backfill(rounds: int) -> None:
