@@ -52,6 +52,87 @@ fn a_frozen_worker_loses_its_locks_and_commits_nothing() {
 }
 
 #[test]
+fn a_step_that_is_skipped_under_a_frozen_worker_commits_nothing_more() {
+    for db in [Kind::Postgres, Kind::MySql].map(Db::new) {
+        let site = Site::new(db.with_source(100), &increment_step(ONE)).clustered();
+        let run = site.start("run job.toml");
+        let sleeper = frozen_at(&site, "before-commit", 3);
+        drop(run);
+        site.partwise("run job.toml --skip work").exits(0);
+        wake_and_drain(sleeper);
+        assert_eq!(db.one("SELECT sum(n) FROM source"), "30");
+    }
+}
+
+/// The store goes back, so both workers are on the first try of the same task.
+#[test]
+fn a_woken_worker_leaves_its_successors_draft_alone() {
+    let db = Db::new(Kind::Sqlite);
+    let export = "read = { table = \"source\", select = \"id\" }\nwrite = { file = \"out.csv\" }";
+    let site = Site::new(db.with_source(3), &step(export)).clustered();
+    site.partwise("run job.toml --detach").exits(0);
+    site.store().back_up();
+    let coordinator = site.coordinator();
+    let sleeper = frozen_at(&site, "while-merging", 0);
+    drop(coordinator);
+    site.store().restore();
+
+    let site = site.with("PARTWISE_LEASE", "60s");
+    let run = site.start("run job.toml");
+    let successor = site
+        .start_failing("worker", "while-merging=1*return(freeze)")
+        .once_frozen();
+    wake_and_drain(sleeper);
+    successor.signal(Signal::CONT);
+    run.wait().exits(0);
+    assert_eq!(site.read("out.csv"), "id\n1\n2\n3\n");
+    let mode = |name| site.path(name).metadata().unwrap().permissions();
+    assert_eq!(mode("out.csv"), mode("job.toml"));
+}
+
+/// A job that sets one row aside, until the constraint `picky` is dropped.
+fn with_a_reject(db: &Db) -> Site {
+    db.with_source(3)
+        .run("ALTER TABLE copy ADD CONSTRAINT picky CHECK (id <> 2)");
+    Site::new(db, &copy_step("skip_limit = 1")).with_postgres_store()
+}
+
+#[test]
+fn a_clean_up_that_slept_past_its_run_spares_a_replays_checkpoint() {
+    for point in ["before-clean-up", "before-ledger-closes"] {
+        let db = Db::new(Kind::Postgres);
+        let site = with_a_reject(&db);
+        let setting = format!("{point}=1*return(freeze)");
+        let sleeper = site.start_failing("run job.toml", &setting).once_frozen();
+        site.run();
+        db.run("ALTER TABLE copy DROP CONSTRAINT picky");
+        let replay = site
+            .start_failing("rejects 1 --replay", "after-commit=return(freeze)")
+            .once_frozen();
+        drop(replay);
+        sleeper.signal(Signal::CONT);
+        sleeper.wait().exits(0);
+        db.assert_copied_once();
+    }
+}
+
+#[test]
+fn a_run_that_is_being_pruned_cannot_be_replayed() {
+    let db = Db::new(Kind::Postgres);
+    let site = with_a_reject(&db);
+    site.run();
+    db.run("ALTER TABLE copy DROP CONSTRAINT picky");
+    site.start_failing("prune --older-than 0s", "while-pruning=return(kill)")
+        .wait();
+    site.partwise("rejects 1 --replay")
+        .exits(2)
+        .says("has begun to remove run 1");
+    assert_eq!(db.count("copy"), 2);
+    site.partwise("prune --older-than 0s").says("removed 1");
+    assert_eq!(db.count("partwise_checkpoint"), 0);
+}
+
+#[test]
 fn a_worker_frozen_inside_copy_loses_its_session() {
     let db = Db::new(Kind::Postgres);
     db.with_source(0).run(

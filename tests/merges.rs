@@ -116,6 +116,9 @@ fn a_merge_that_the_store_has_lost_is_not_made_again(db: &Db) {
     for _ in 0..2 {
         site.refuses(1, "the state store has gone back in time");
     }
+    site.store().restore();
+    site.edit("merge = \"parallel\"", "merge = \"atomic\"");
+    site.refuses(1, "the state store has gone back in time");
     assert_eq!(db.count("totals"), written);
 }
 on_each_database!(a_merge_that_the_store_has_lost_is_not_made_again);

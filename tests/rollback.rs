@@ -150,6 +150,55 @@ fn rejects_that_the_store_lost_fail_the_step() {
     assert_eq!(db.count("copy"), 99);
 }
 
+/// The store goes back to a try that set row 3 aside and died. The next try had written that row,
+/// under a new rule for the table.
+fn bring_back_a_dead_trys_reject(db: &Db, new_rule: &str) -> Site {
+    db.with_source(10)
+        .run("ALTER TABLE copy ADD CONSTRAINT picky CHECK (id <> 3)");
+    let site = site(db, &copy_step("partition = { count = 1 }\nskip_limit = 1"));
+    site.start_failing("run job.toml", "after-rejects=return(kill)")
+        .wait();
+    site.store().back_up();
+    db.run(&format!(
+        "ALTER TABLE copy DROP CONSTRAINT picky, ADD CHECK ({new_rule})"
+    ));
+    site.start_failing("run job.toml", "before-step-ends=return(kill)")
+        .wait();
+    site.store().restore();
+    assert_eq!(site.store().count("partwise_reject"), 1);
+    site
+}
+
+#[test]
+fn a_reject_that_the_store_brings_back_is_dropped() {
+    let db = Db::new(Kind::Postgres);
+    let site = bring_back_a_dead_trys_reject(&db, "true");
+    assert_eq!(site.run()["rejected"], 0);
+    assert_eq!(site.store().count("partwise_reject"), 0);
+    db.assert_copied_once();
+}
+
+#[test]
+fn a_reject_that_the_store_brings_back_does_not_stand_in_for_a_lost_one() {
+    let db = Db::new(Kind::Postgres);
+    bring_back_a_dead_trys_reject(&db, "id <> 8").refuses(1, GONE_BACK);
+}
+
+#[test]
+fn a_scan_that_has_lost_a_blob_fails_and_can_start_over() {
+    let db = Db::new(Kind::Postgres);
+    let export = "read = { table = \"source\" }\npartition = { count = 1 }\nchunk = 10\n\
+                  write = { file = \"out.csv\" }";
+    let site = site(db.with_source(100), &step(export));
+    site.start_failing("run job.toml", "after-commit=2*off->return(kill)")
+        .wait();
+    site.store()
+        .run("DELETE FROM partwise_partial WHERE seq = 1");
+    site.refuses(1, "lost some of the results of partition 1");
+    site.run();
+    assert_eq!(site.read("out.csv").lines().count(), 101);
+}
+
 #[test]
 fn a_replay_that_the_store_lost_is_not_repeated() {
     let db = Db::new(Kind::Postgres);

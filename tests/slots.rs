@@ -105,6 +105,27 @@ fn two_runs_take_turns_on_one_slot_and_repeat_nothing() {
 }
 
 #[test]
+fn two_runs_that_are_slow_to_start_both_finish_on_one_slot() {
+    let databases = [Kind::Postgres; 2].map(Db::new);
+    let site = Site::empty().with("PARTWISE_SLOTS", "1");
+    let keys = "partition = { count = 1 }\nchunk = 4";
+    for (name, db) in ["a.toml", "b.toml"].iter().zip(&databases) {
+        db.with_source(10);
+        site.write(name, copy_step(keys).replace("${APP_URL}", &db.url));
+        site.partwise(&format!("run {name} --detach")).exits(0);
+    }
+    let slow_start = "after-confirm=sleep(1200)";
+    let _coordinator = site.start_failing("coordinator --listen 127.0.0.1:0", slow_start);
+    until("both ends", || {
+        let runs = site.list("status");
+        runs.iter().all(|run| run["state"] == "completed")
+    });
+    for db in &databases {
+        db.assert_copied_once();
+    }
+}
+
+#[test]
 fn a_run_with_no_free_slot_says_who_holds_them() {
     let site = Site::empty().with("PARTWISE_SLOTS", "1");
     site.write(
@@ -154,7 +175,7 @@ fn write_at_once(db: &Db, mode: &str) {
         "{{ table = \"copy\", group_by = \"n\", aggregate = {{ id = \"sum(id)\" }}, {mode} }}"
     );
     let job = step(&format!("read = {{ table = \"source\" }}\nwrite = {write}"));
-    let sites = [Site::new(db, &job), Site::new(db, &job)];
+    let sites = ["first", "second"].map(|name| Site::new(db, &format!("name = \"{name}\"\n{job}")));
     let first = sites[0]
         .start_failing("run job.toml", "while-merging=1*return(freeze)")
         .once_frozen();

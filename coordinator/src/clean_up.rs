@@ -26,13 +26,18 @@ async fn close_ledgers(task: &StepTask, rows: &[StepRow]) -> Result<()> {
         let mut target = task.connect(name).await?;
         if ledger::exists(&mut target).await? {
             for row in steps {
-                let highest = task.store().highest_part(row.id).await?;
+                let highest_known = task.store().highest_part(row.id).await?;
                 let mut ledger = StepLedger {
                     target: &mut target,
                     run: &task.run,
                     step: row.id,
                     name: &row.name,
                 };
+                let highest = ledger.highest_part().await?.max(highest_known);
+                // After the number is read, never before. A coordinator that slept while the run
+                // was replayed would remove the replay's checkpoints.
+                task.store().touch(&task.driving).await?;
+                failpoint::reach("before-ledger-closes")?;
                 ledger.close(highest).await?;
                 failpoint::reach("while-cleaning-up")?;
             }
@@ -143,7 +148,8 @@ async fn delete_ledger_rows(run: &Run, rows: &[StepRow]) -> Result<()> {
 /// If only its closed marks could not be removed, it goes all the same, and this returns why.
 pub async fn prune(store: &Store, id: RunId) -> Result<Option<Error>> {
     // First, so that nobody resumes a run whose ledger is going.
-    store.cancel_ended(id).await?;
+    store.begin_pruning(id).await?;
+    failpoint::reach("while-pruning")?;
     let run = store.run(id).await?;
     let rows = store.steps(id).await?;
     let is_cleared = store.run_row(id).await?.is_cleared;

@@ -5,11 +5,20 @@ use std::time::Duration;
 use partwise_job::{Job, Span, Step, When};
 use partwise_protocol::{RunState, StepState};
 
-/// The state of a run or a step, and the time since it was last started.
 #[derive(Clone, Copy)]
-pub struct Seen<State> {
-    pub state: State,
+pub struct SeenRun {
+    pub state: RunState,
+    /// Since it was last started.
     pub age: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub struct SeenStep {
+    pub state: StepState,
+    /// Since it was last started.
+    pub age: Duration,
+    /// If so, it may have owners even while it is pending, from before its run was resumed.
+    pub is_planned: bool,
 }
 
 /// Steps are named by their place in the job.
@@ -37,12 +46,7 @@ fn timed_out(job: &Job, step: &Step, run_age: Duration, step_age: Duration) -> O
     passed(job_timeout, run_age, "job").or_else(|| passed(step.timeout, step_age, "step"))
 }
 
-pub fn decide(
-    job: &Job,
-    skip: &[String],
-    run: Seen<RunState>,
-    steps: &[Seen<StepState>],
-) -> Vec<Action> {
+pub fn decide(job: &Job, skip: &[String], run: SeenRun, steps: &[SeenStep]) -> Vec<Action> {
     use StepState::{Cancelled, Failed, Pending, Running, Skipped, Stopping};
 
     if steps.iter().all(|step| step.state.has_ended()) {
@@ -57,24 +61,25 @@ pub fn decide(
     let follows_a_failure = job.follows(|earlier| steps[earlier].state == Failed);
     let mut actions = Vec::new();
     for (position, (step, seen)) in job.steps.iter().zip(steps).enumerate() {
+        let is_due = match step.when {
+            When::Success => !follows_a_failure[position],
+            When::Failure => follows_a_failure[position],
+            When::Always => true,
+        };
+        let is_left_out = !is_due || skip.contains(&step.name);
         actions.push(match (seen.state, run.state) {
             (Stopping, RunState::Cancelled) => Action::Stop(position, Cancelled),
+            (Stopping, _) if is_left_out => Action::Stop(position, Skipped),
             (Stopping, _) => Action::Stop(position, Failed),
-            // A step that was resumed is pending, but may have owners still.
             (Pending | Running, RunState::Cancelled) => Action::Move(position, Stopping),
             (Running, RunState::Running) => match timed_out(job, step, run.age, seen.age) {
                 Some(reason) => Action::TimeOut(position, reason),
                 None => Action::Advance(position),
             },
-            (Pending, RunState::Running) if !must_wait[position] => {
-                let is_due = match step.when {
-                    When::Success => !follows_a_failure[position],
-                    When::Failure => follows_a_failure[position],
-                    When::Always => true,
-                };
-                let runs = is_due && !skip.contains(&step.name);
-                Action::Move(position, if runs { Running } else { Skipped })
-            }
+            (Pending, RunState::Running) if must_wait[position] => continue,
+            (Pending, RunState::Running) if !is_left_out => Action::Move(position, Running),
+            (Pending, RunState::Running) if seen.is_planned => Action::Move(position, Stopping),
+            (Pending, RunState::Running) => Action::Move(position, Skipped),
             _ => continue,
         });
     }
@@ -103,7 +108,7 @@ mod tests {
     }
 
     fn actions(skip: &[String], run_seconds: u64, steps: [StepState; 4]) -> Vec<Action> {
-        let run = Seen {
+        let run = SeenRun {
             state: RunState::Running,
             age: Duration::from_secs(run_seconds),
         };
@@ -111,8 +116,9 @@ mod tests {
             &job(),
             skip,
             run,
-            &steps.map(|state| Seen {
+            &steps.map(|state| SeenStep {
                 state,
+                is_planned: false,
                 age: Duration::ZERO,
             }),
         )

@@ -17,7 +17,7 @@ use partwise_protocol::{RunId, RunState, StepId, StepState, work_thread};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use crate::decide::{Action, Seen, decide};
+use crate::decide::{Action, SeenRun, SeenStep, decide};
 use crate::dispatch::Dispatcher;
 use crate::step_task::StepTask;
 use crate::{Coordinator, clean_up, closing, planning, stopping};
@@ -295,12 +295,13 @@ impl Driver {
                 .await;
         }
         let fresh = known.refresh(self.coordinator.store()).await?;
-        let seen = |row: &StepRow| Seen {
+        let seen = |row: &StepRow| SeenStep {
             state: row.state,
+            is_planned: row.layout.is_some(),
             age: row.age,
         };
         let steps: Vec<_> = known.rows.iter().map(seen).collect();
-        let run_seen = Seen {
+        let run_seen = SeenRun {
             state: row.state,
             age: row.age,
         };

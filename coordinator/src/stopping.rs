@@ -1,4 +1,4 @@
-//! A step has failed, or is cancelled, only once none of its chunks can commit any more.
+//! A step has failed, or is cancelled or skipped, only once none of its chunks can commit any more.
 
 use std::time::Duration;
 
@@ -25,9 +25,11 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
     let keeper = Keeper::of(task.step(), task.row.phase);
     let seized = store.seize(&task.driving, step, keeper).await?;
     failpoint::reach("before-seal")?;
+    // A step that has failed for an outage has waited long enough, and one may be skipped just
+    // because its database is down.
+    let tries_once = task.row.error_code == Some(Code::WaitedOut) || state == StepState::Skipped;
     for parts in seized.chunks(FENCED_AT_ONCE) {
-        // A step that has failed for an outage has waited long enough.
-        let fenced = if task.row.error_code == Some(Code::WaitedOut) {
+        let fenced = if tries_once {
             fence(&task, keeper, parts.to_vec()).await
         } else {
             task.retrying(async || fence(&task, keeper, parts.to_vec()).await)

@@ -12,6 +12,9 @@ WHERE ended IS NOT NULL AND state <> 'failed' AND skip = '[]' AND NOT EXISTS (
     SELECT 1 FROM partwise_step s
     WHERE s.run = partwise_run.id AND s.warnings LIKE '%partwise_checkpoint%');
 
+-- Whether `prune` has begun on it. Its ledger rows may be gone, so it never runs again.
+ALTER TABLE partwise_run ADD COLUMN pruning BIGINT NOT NULL DEFAULT 0;
+
 -- Every claim of format 1 names this column, so a process that was not upgraded gets no work.
 ALTER TABLE partwise_step RENAME COLUMN hungry TO idle_slots;
 ALTER TABLE partwise_step ADD COLUMN phase TEXT NOT NULL DEFAULT 'scan';
@@ -70,6 +73,8 @@ CREATE TABLE partwise_seal (
 );
 CREATE INDEX partwise_seals_by_partition ON partwise_seal (step, part, seq);
 
+-- A checksum of `place`. A checkpoint has their sum. In format 1 both are 0.
+ALTER TABLE partwise_reject ADD COLUMN digest BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX partwise_rejects_in_order ON partwise_reject (step, id);
 
 -- For autoscalers: the partitions that are running, or that a free slot could take now.

@@ -327,6 +327,7 @@ impl Pace {
         time: Duration,
         cursor: &Cursor,
     ) -> Result<()> {
+        turns.chunk_took(time);
         let is_last = *cursor == Cursor::Done;
         // A partition's short last chunk says little about the speed of a full one.
         if rows > 0 && (!is_last || rows >= self.tuner.rows) {

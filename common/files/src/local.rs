@@ -1,7 +1,8 @@
 //! Files on a disk that this process has mounted.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
@@ -71,15 +72,24 @@ impl Storage for LocalDisk {
         ))))
     }
 
-    fn draft(&self, path: &Path, name: DraftName<'_>) -> Result<Box<dyn Draft>> {
+    fn draft(&self, path: &Path, run: &str) -> Result<Box<dyn Draft>> {
+        let folder = folder_of(path);
+        std::fs::create_dir_all(folder)?;
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-        let hidden = |name: DraftName<'_>| path.with_file_name(name.of(&file_name));
-        for earlier in name.earlier() {
-            let _ = std::fs::remove_file(hidden(earlier));
-        }
-        std::fs::create_dir_all(folder_of(path))?;
-        let file = File::create(hidden(name))?;
-        let hidden = TempPath::try_from_path(hidden(name))?;
+        let start = DraftName::start(&file_name, run);
+        // A drop folder may allow no listing.
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        let earlier = entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&start))
+            .map(|entry| entry.path())
+            .collect();
+        let (file, hidden) = tempfile::Builder::new()
+            .prefix(&start)
+            .suffix(DraftName::END)
+            // As for any new file, less the umask. A temporary one would be private.
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?
+            .into_parts();
         let output = if is_gzip(path) {
             Output::Gzip(Box::new(GzEncoder::new(
                 file,
@@ -92,6 +102,7 @@ impl Storage for LocalDisk {
             output,
             hidden,
             path: path.into(),
+            earlier,
         }))
     }
 
@@ -122,6 +133,7 @@ struct LocalDraft {
     output: Output,
     hidden: TempPath,
     path: PathBuf,
+    earlier: Vec<PathBuf>,
 }
 
 impl LocalDraft {
@@ -144,6 +156,12 @@ impl Write for LocalDraft {
 }
 
 impl Draft for LocalDraft {
+    fn discard_earlier(&mut self) {
+        for path in self.earlier.drain(..) {
+            // Its writer may be removing it at this moment.
+            let _ = std::fs::remove_file(path);
+        }
+    }
     fn finish(&mut self) -> Result<()> {
         let file = match &mut self.output {
             Output::Plain(file) => file.flush().map(|()| file.get_ref()),

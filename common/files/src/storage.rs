@@ -24,21 +24,24 @@ pub trait Storage: Send + Sync {
     fn list(&self, pattern: &Pattern) -> Result<Vec<FileEntry>>;
     fn stat(&self, folder: &Path, name: &str) -> Result<FileEntry>;
     fn read(&self, path: &Path) -> Result<Box<dyn Read>>;
-    /// Begins a file that nobody sees until it is published. Earlier tries' drafts are removed.
-    fn draft(&self, path: &Path, name: DraftName<'_>) -> Result<Box<dyn Draft>>;
+    /// Begins a file that nobody sees until it is published. No two drafts ever share a name, so
+    /// that a frozen worker can neither write into its successor's nor publish it.
+    fn draft(&self, path: &Path, run: &str) -> Result<Box<dyn Draft>>;
     /// Removes the drafts that a run has left in a folder, and in those up to `depth` below it.
     fn discard_drafts(&self, folder: &Path, depth: usize, run: &str) -> Result<()>;
 }
 
 /// Dropped before it is published, it removes itself.
 pub trait Draft: Write {
+    /// Removes the run's drafts of this file that were there when this one began.
+    fn discard_earlier(&mut self);
     /// Ends the writing and makes it durable, so that publishing has little left that can fail.
     fn finish(&mut self) -> Result<()>;
     /// Replaces any file of that name, whole or not at all.
     fn publish(self: Box<Self>) -> Result<()>;
 }
 
-/// Each try has a draft of its own, so that a frozen worker cannot write into its successor's.
+/// Names a download's draft by its try, so that the next can remove it with no look at the folder.
 #[derive(Clone, Copy)]
 pub struct DraftName<'a> {
     /// The run's UUID.
@@ -48,16 +51,20 @@ pub struct DraftName<'a> {
 }
 
 impl DraftName<'_> {
+    pub(crate) const END: &'static str = ".partial";
+
     fn tag(run: &str) -> &str {
         run.get(..8).unwrap_or(run)
     }
 
+    /// How the names of all of a run's drafts of one file begin.
+    pub(crate) fn start(file: &str, run: &str) -> String {
+        format!(".{file}.{}.", Self::tag(run))
+    }
+
     pub fn of(self, file: &str) -> String {
-        format!(
-            ".{file}.{}.{}.partial",
-            Self::tag(self.run),
-            self.try_number
-        )
+        let start = Self::start(file, self.run);
+        format!("{start}{}{}", self.try_number, Self::END)
     }
 
     pub fn earlier(self) -> impl Iterator<Item = Self> {

@@ -32,6 +32,8 @@ pub struct Checkpoint {
     #[serde(rename = "position")]
     pub cursor: Cursor,
     pub counts: Counts,
+    /// The sum of their rejects' digests, which says which rows those are.
+    pub reject_digests: i64,
     /// How many blobs those chunks have left in the store.
     #[serde(skip)]
     pub blobs: i64,

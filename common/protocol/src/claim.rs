@@ -32,13 +32,20 @@ pub struct Claim {
     pub counts: Counts,
     /// What the open chunk has saved to the store: how many blobs, and which rejects.
     open_blobs: i64,
-    open_rejects: Vec<(String, String)>,
+    open_rejects: Vec<OpenReject>,
     began: Instant,
     waiting: VecDeque<Held>,
     finished: Vec<Finished>,
     /// How many partitions the store granted.
     granted: usize,
     has_ended_cleanly: bool,
+}
+
+/// What the commit still needs of a reject. Its row, which may be large, is in the store.
+struct OpenReject {
+    place: String,
+    cause: String,
+    digest: i64,
 }
 
 /// How a claim that had no error ends.
@@ -213,11 +220,13 @@ impl Claim {
             );
         }
         self.counts.rejected += rejects.len() as i64;
-        self.open_rejects.extend(
-            rejects
-                .into_iter()
-                .map(|reject| (reject.place, reject.cause)),
-        );
+        for reject in rejects {
+            self.open_rejects.push(OpenReject {
+                digest: reject.digest(),
+                place: reject.place,
+                cause: reject.cause,
+            });
+        }
         failpoint::reach("after-rejects")
     }
 
@@ -235,10 +244,12 @@ impl Claim {
 
     fn next_checkpoint(&self, cursor: Cursor) -> Checkpoint {
         let last = &self.held.checkpoint;
+        let open_digests: i64 = self.open_rejects.iter().map(|reject| reject.digest).sum();
         Checkpoint {
             sequence: last.sequence + 1,
             cursor,
             counts: self.counts,
+            reject_digests: last.reject_digests + open_digests,
             blobs: last.blobs + self.open_blobs,
             plan: Some((self.plan_id.clone(), self.held.scope.digest())),
             splits: last.splits.clone(),
@@ -257,7 +268,7 @@ impl Claim {
         self.held.checkpoint = next;
         self.held.failures = 0;
         self.open_blobs = 0;
-        for (place, cause) in std::mem::take(&mut self.open_rejects) {
+        for OpenReject { place, cause, .. } in std::mem::take(&mut self.open_rejects) {
             self.listeners
                 .reject(self.run.id, &self.step().name, &place, &cause)
                 .await;

@@ -282,14 +282,20 @@ impl StepLedger<'_> {
         Ok(())
     }
 
-    /// Once the run has ended for good: one closed mark takes the place of all the step's rows.
-    pub async fn close(&mut self, highest_known: PartitionId) -> Result<()> {
+    /// The highest partition that has a row.
+    pub async fn highest_part(&mut self) -> Result<PartitionId> {
         let rows = self.run.ledger();
-        let highest = PartitionId(rows.highest_part(self.target, self.step.0).await?);
+        let highest = rows.highest_part(self.target, self.step.0).await?;
+        Ok(PartitionId(highest))
+    }
+
+    /// Once the run has ended: one closed mark takes the place of the rows up to a partition.
+    pub async fn close(&mut self, highest: PartitionId) -> Result<()> {
         let closed = self.mark().await?.and_then(|mark| mark.closed);
-        self.set_mark(closed.max(Some(highest.max(highest_known))))
+        self.set_mark(closed.max(Some(highest))).await?;
+        let rows = self.run.ledger();
+        rows.delete_partitions(self.target, self.step.0, highest.0)
             .await?;
-        rows.delete_partitions(self.target, self.step.0).await?;
         self.target.commit().await
     }
 }

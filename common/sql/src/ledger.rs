@@ -292,10 +292,15 @@ impl Ledger<'_> {
         database.integer(&sql).await.at(|| TABLE)
     }
 
-    /// Leaves only the step's mark. Joins the open transaction.
-    pub async fn delete_partitions(&self, database: &mut Database, step: i64) -> Result<()> {
+    /// Leaves the step's mark, and the partitions above `highest`. Joins the open transaction.
+    pub async fn delete_partitions(
+        &self,
+        database: &mut Database,
+        step: i64,
+        highest: i64,
+    ) -> Result<()> {
         let sql = format!(
-            "DELETE FROM {TABLE} WHERE {} AND part > {MARK}",
+            "DELETE FROM {TABLE} WHERE {} AND part > {MARK} AND part <= {highest}",
             self.of_step(step)
         );
         database.transact(&sql).await.map(drop).at(|| TABLE)

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use partwise_base::Result;
 use partwise_data::aggregate::{KeyRange, Summary};
 use partwise_plan::{Flow, Phase, Scope, StepPlan};
+use partwise_protocol::PartitionId;
 use partwise_protocol::store::BlobRef;
 
 use crate::step_task::StepTask;
@@ -18,7 +19,10 @@ const BLOCKS_PER_RANGE: u64 = 4;
 pub async fn later_phase(task: &StepTask, plan: &StepPlan, phase: Phase) -> Result<Vec<Scope>> {
     let aggregates = plan.flow().map_or(&[][..], Flow::aggregates);
     match phase {
-        Phase::Scan | Phase::Publish => Ok(vec![Scope::Publish]),
+        Phase::Scan | Phase::Publish => {
+            check_no_parallel_merge(task).await?;
+            Ok(vec![Scope::Publish])
+        }
         Phase::Check => {
             let loose = (0..aggregates.len())
                 .filter(|&output| aggregates[output].first_loose_key.is_some());
@@ -52,6 +56,17 @@ pub async fn later_phase(task: &StepTask, plan: &StepPlan, phase: Phase) -> Resu
             Ok(scopes)
         }
     }
+}
+
+/// If the store has lost a parallel merge, the job may since have been changed to an atomic one.
+async fn check_no_parallel_merge(task: &StepTask) -> Result<()> {
+    let known = match task.row.plan_id() {
+        // In format 1, a scan that only summed had ledger rows too.
+        Some("") => task.store().highest_part(task.row.id).await?,
+        _ => PartitionId::PUBLISH,
+    };
+    task.check_ledger(async |ledger| ledger.check_nothing_above(known).await)
+        .await
 }
 
 fn cut(blobs: &[&BlobRef], slots: u64, fewest_groups: u64) -> Vec<KeyRange> {

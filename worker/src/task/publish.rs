@@ -132,6 +132,9 @@ impl Publish<'_> {
                 continue;
             };
             let mut file = self.draft(write, chunk)?;
+            // Between the listing and the removal, or a woken worker would remove its successor's.
+            chunk.check_still_wanted().await?;
+            file.draft.discard_earlier();
             match flow.aggregates().get(output) {
                 Some(aggregate) => self.write_groups(&mut file, aggregate, to, chunk).await?,
                 None => self.join_pieces(&mut file, output, chunk).await?,
@@ -159,7 +162,7 @@ impl Publish<'_> {
                 home.display()
             );
         }
-        let draft = partwise_files::storage(&path).draft(&path, chunk.attempt().drafts);
+        let draft = partwise_files::storage(&path).draft(&path, chunk.attempt().drafts.run);
         Ok(OutputFile {
             draft: draft.at(|| path.display())?,
             encoder: partwise_files::encoder(write),

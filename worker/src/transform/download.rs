@@ -48,6 +48,9 @@ impl Download {
 
     async fn fetch(&self, row: &Row, partial: &Path) -> Result<()> {
         let mut response = self.client.send(row, reqwest::Method::GET, None).await?;
+        // A step that is planned anew counts its tries from 1, and a frozen worker may still have
+        // the old file open.
+        let _ = self.folder.remove_file(partial);
         let mut file = self.folder.create(partial).map_err(confined)?;
         while let Some(bytes) = response.chunk().await.map_err(failure)? {
             file.write_all(&bytes)?;

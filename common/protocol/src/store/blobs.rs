@@ -1,13 +1,14 @@
 //! Blobs: what a scan leaves in the store for a later phase. Each is a block of a sorted run of
 //! groups, or a piece of a file.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use partwise_base::{Error, Result, error};
 use partwise_data::aggregate::Summary;
 
 use super::claims::hold;
-use super::link::{StoreRow, args};
+use super::link::{Link, StoreRow, args};
 use super::{Held, Store};
 use crate::{PartitionId, RunId, StepId};
 
@@ -60,6 +61,21 @@ fn lacks_input(part: PartitionId, what: &str) -> Error {
     )
 }
 
+fn compare_counts(part: PartitionId, found: i64, counted: i64) -> Result<()> {
+    match found.cmp(&counted) {
+        Ordering::Less => Err(lacks_input(part, "lost some of")),
+        Ordering::Equal => Ok(()),
+        Ordering::Greater => Err(lacks_input(part, "more than")),
+    }
+}
+
+/// Fails unless a partition has just the blobs that its checkpoint counts.
+pub(super) async fn check_blob_count(link: &mut Link, held: &Held) -> Result<()> {
+    let sql = "SELECT count(*) AS found FROM partwise_partial WHERE step = $1 AND part = $2";
+    let row = link.row(sql, args![held.step, held.part]).await?;
+    compare_counts(held.part, row.int("found")?, held.checkpoint.blobs)
+}
+
 impl Store {
     /// The blob counts once the partition's next chunk has committed.
     pub async fn save_blob(&self, held: &Held, blob: &NewBlob) -> Result<()> {
@@ -106,12 +122,10 @@ impl Store {
         for row in self.rows(sql, args![step]).await? {
             let part = PartitionId(row.int("part")?);
             let count = found.remove(&part).unwrap_or(0) as i64;
-            if row.text("state")? != "completed" || count < row.int("blobs")? {
+            if row.text("state")? != "completed" {
                 return Err(lacks_input(part, "lost some of"));
             }
-            if count > row.int("blobs")? {
-                return Err(lacks_input(part, "more than"));
-            }
+            compare_counts(part, count, row.int("blobs")?)?;
         }
         match found.into_keys().next() {
             Some(part) => Err(lacks_input(part, "more than")),

@@ -7,9 +7,11 @@ use partwise_plan::{Cursor, Phase, Scope};
 use partwise_sql::Edge;
 use tokio::time::Instant;
 
+use super::blobs::check_blob_count;
 use super::link::{Link, StoreRow, args};
 use super::pacing::{IS_DUE, end_outage, room_beside};
 use super::partitions::{highest_part, insert_partitions, update};
+use super::rejects::drop_unproven_rejects;
 use super::steps::lock_step;
 use super::{Process, StepRow, Store};
 use crate::states::Transition;
@@ -181,8 +183,8 @@ async fn record_split(
 ) -> Result<()> {
     let (kept, cut) = held.scope.split_at(at)?;
     let sql = format!(
-        "UPDATE partwise_partition SET scope = $5, splits = splits + 1 WHERE {IS_HELD} AND splits \
-         = $6"
+        "UPDATE partwise_partition SET scope = $5, splits = splits + 1
+         WHERE {IS_HELD} AND splits = $6"
     );
     let scope = serde_json::to_string(&kept)?;
     link.must_change(&sql, held_args![held, &scope, held.splits])
@@ -290,6 +292,7 @@ impl Store {
         }
         let mut link = self.begin().await?;
         lock_step(&mut link, held.step).await?;
+        drop_unproven_rejects(&mut link, held).await?;
         copy_checkpoint(&mut link, held).await?;
         for split in held
             .checkpoint
@@ -301,8 +304,8 @@ impl Store {
             record_split(&mut link, held, &split.at, split.child).await?;
         }
         let sql = format!(
-            "UPDATE partwise_partition SET tried_from = seq, stale = '', failures = $5 WHERE \
-             {IS_HELD}"
+            "UPDATE partwise_partition SET tried_from = seq, stale = '', failures = $5
+             WHERE {IS_HELD}"
         );
         link.execute(&sql, held_args![held, held.failures]).await?;
 
@@ -311,9 +314,10 @@ impl Store {
             |table| format!("DELETE FROM {table} WHERE step = $1 AND part = $2 AND seq > $3");
         link.execute(&delete("partwise_partial"), beyond).await?;
         link.execute(&delete("partwise_seal"), beyond).await?;
-        let rejects = link.execute(&delete("partwise_reject"), beyond).await?;
-        let sql = "UPDATE partwise_step SET rejects = rejects - $2 WHERE id = $1";
-        link.execute(sql, args![held.step, rejects as i64]).await?;
+        // With a blob gone, no chunk of the partition could ever commit.
+        if held.keeper == Keeper::Store && held.state == PartitionState::Running {
+            check_blob_count(&mut link, held).await?;
+        }
         link.commit().await
     }
 

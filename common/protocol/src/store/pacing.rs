@@ -114,9 +114,8 @@ impl Store {
              FROM partwise_step s JOIN partwise_run r ON r.id = s.run
              JOIN partwise_process q ON q.id = r.owner
              WHERE s.wants_slot = 1 AND s.id <> $1 AND s.state = 'running' AND r.state = 'running'
-               AND {IS_DUE} AND q.lease_until > {{now}} AND (q.id = $2 OR $2 IS NULL AND q.slots \
-               = 0)
-               AND s.run <> coalesce($3, 0)
+               AND {IS_DUE} AND q.lease_until > {{now}}
+               AND (q.id = $2 OR $2 IS NULL AND q.slots = 0) AND s.run <> coalesce($3, 0)
              ORDER BY run_slots, s.served LIMIT 8",
             slots_of("o.run = s.run")
         );

@@ -6,7 +6,7 @@ use partwise_base::Result;
 use partwise_data::Value;
 
 use super::claims::hold;
-use super::link::args;
+use super::link::{Link, args};
 use super::{Held, Store};
 use crate::{Reject, StepId};
 
@@ -22,6 +22,30 @@ pub struct Replayable {
     pub seals: BTreeMap<String, u64>,
 }
 
+/// Drops the rejects of chunks that never committed. The store's copy of the checkpoint must not
+/// have been brought up to date yet.
+///
+/// A store that has gone back may hold a dead try's rejects under a sequence number that a later
+/// try committed, and a replay would write those rows twice. So the rejects beyond the store's copy
+/// stay only if their digests add up. If true ones go with them, the step fails as it closes.
+pub(super) async fn drop_unproven_rejects(link: &mut Link, held: &Held) -> Result<()> {
+    let sql = "DELETE FROM partwise_reject WHERE step = $1 AND part = $2
+               AND seq > (SELECT seq FROM partwise_partition WHERE step = $1 AND part = $2)
+               AND (seq > $3 OR $4 <> (SELECT coalesce(sum(digest), 0) FROM partwise_reject
+                                       WHERE step = $1 AND part = $2 AND seq <= $3))";
+    let checkpoint = &held.checkpoint;
+    let values = args![
+        held.step,
+        held.part,
+        checkpoint.sequence,
+        checkpoint.reject_digests
+    ];
+    let dropped = link.execute(sql, values).await?;
+    let sql = "UPDATE partwise_step SET rejects = rejects - $2 WHERE id = $1";
+    link.execute(sql, args![held.step, dropped as i64]).await?;
+    Ok(())
+}
+
 impl Store {
     /// Saves rejects for the partition's next chunk, which reserves them against the step's limit.
     /// Returns how many there is room for. Unless that is all of them, none is saved.
@@ -29,7 +53,8 @@ impl Store {
         let mut rows = Vec::new();
         for reject in rejects {
             let origin = serde_json::to_string(&reject.origin)?;
-            rows.push((&reject.place, &reject.cause, origin, reject.row.to_string()));
+            let cells = reject.row.to_string();
+            rows.push((&reject.place, &reject.cause, origin, cells, reject.digest()));
         }
         let rows = serde_json::to_string(&rows)?;
         let count = rejects.len() as i64;
@@ -44,8 +69,10 @@ impl Store {
         if total > limit {
             return Ok((limit - (total - count)).max(0) as usize);
         }
-        let sql = "INSERT INTO partwise_reject (step, part, seq, place, cause, origin, cells)
-                   SELECT $2, $3, $4, value ->> 0, value ->> 1, value ->> 2, value ->> 3
+        let sql = "INSERT INTO partwise_reject
+                       (step, part, seq, place, cause, origin, cells, digest)
+                   SELECT $2, $3, $4, value ->> 0, value ->> 1, value ->> 2, value ->> 3,
+                          CAST(value ->> 4 AS BIGINT)
                    FROM {each}($1)";
         let sequence = held.checkpoint.sequence + 1;
         link.execute(sql, args![&rows, held.step, held.part, sequence])

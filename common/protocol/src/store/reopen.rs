@@ -1,6 +1,6 @@
 //! Setting a run going again: after a failure, a pause or a crash, or to replay its rejects.
 
-use partwise_base::{Error, Result};
+use partwise_base::{Error, Result, bail};
 use partwise_job::JobFile;
 use partwise_plan::{Phase, Scope};
 
@@ -101,7 +101,7 @@ impl Store {
         let sql = "UPDATE partwise_run SET state = 'running', ended = NULL, started = NULL,
                        cleared = 0, revision = revision + 1, definition = $4, skip = $5,
                        solitary = $6, admitted = admitted * solitary
-                   WHERE id = $1 AND revision = $2 AND state = $3";
+                   WHERE id = $1 AND revision = $2 AND state = $3 RETURNING pruning";
         let values = args![
             seen.id,
             seen.revision,
@@ -110,7 +110,14 @@ impl Store {
             &skip,
             is_solitary
         ];
-        link.must_change(sql, values).await?;
+        if link.row(sql, values).await?.flag("pruning")? {
+            bail!(
+                Usage,
+                "`partwise prune` has begun to remove run {}, so it cannot go on; start a new run \
+                 with `run --again`",
+                seen.id
+            );
+        }
         for &(step, commits) in with.discard {
             discard(&mut link, step, commits).await?;
         }

@@ -296,10 +296,10 @@ impl Store {
         self.drive(driving).await?.commit().await
     }
 
-    /// Makes sure that an ended run is never resumed.
-    pub async fn cancel_ended(&self, run: RunId) -> Result<()> {
+    /// Makes sure that an ended run is never resumed or replayed.
+    pub async fn begin_pruning(&self, run: RunId) -> Result<()> {
         let sql = "UPDATE partwise_run
-                   SET state = CASE state WHEN 'failed' THEN 'cancelled' ELSE state END
+                   SET pruning = 1, state = CASE state WHEN 'failed' THEN 'cancelled' ELSE state END
                    WHERE id = $1 AND ended IS NOT NULL";
         self.link().await?.must_change(sql, args![run]).await
     }
