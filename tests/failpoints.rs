@@ -169,7 +169,7 @@ fn before_a_failed_step_is_fenced(db: &Db) {
     let site = prepare(db);
     site.edit("skip_limit = 1", "skip_limit = 0");
     assert_eq!(
-        site.start_failing("run job.toml", "before-seal=return(kill)")
+        site.start_failing("run job.toml", "after-seize=return(kill)")
             .wait()
             .code,
         None

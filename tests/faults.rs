@@ -386,9 +386,9 @@ fn a_commit_that_no_fence_has_followed_is_not_taken_for_nothing() {
     let site = Site::new(&db, &job).with("APP_URL", &proxy.url);
     let run = site.start_failing(
         "run job.toml",
-        "after-commit=return(outage);before-seal=1*return(freeze)",
+        "after-commit=return(outage);after-seize=1*return(freeze)",
     );
-    let run = run.once_it_says("failpoint before-seal");
+    let run = run.once_it_says("failpoint after-seize");
     proxy.set_down(true);
     until("the run's end", || {
         run.signal(Signal::CONT);

@@ -111,7 +111,7 @@ async fn examine(
     }
     rehearse(&plan, &mut sessions).await?;
 
-    let (layout, scopes) = crate::planning::scan(&plan, &mut sessions, slots).await?;
+    let (layout, scopes) = crate::planning::cut_scan(&plan, &mut sessions, slots).await?;
     let is_huge_and_even = layout.dense && layout.rows > Some(1_000_000);
     for scope in scopes.iter().take(SHOWN) {
         let mut shown = RangePreview {

@@ -24,7 +24,7 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
     }
     let keeper = Keeper::of(task.step(), task.row.phase);
     let seized = store.seize(&task.driving, step, keeper).await?;
-    failpoint::reach("before-seal")?;
+    failpoint::reach("after-seize")?;
     // A step that has failed for an outage has waited long enough, and one may be skipped just
     // because its database is down.
     let tries_once = task.row.error_code == Some(Code::WaitedOut) || state == StepState::Skipped;

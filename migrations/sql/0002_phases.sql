@@ -31,8 +31,8 @@ ALTER TABLE partwise_step ADD COLUMN served BIGINT NOT NULL DEFAULT 0;
 -- When `rate_clock` last moved. A time in the future shows that the store's clock stepped back.
 ALTER TABLE partwise_step ADD COLUMN rate_booked BIGINT NOT NULL DEFAULT 0;
 -- After a deadlock its chunks write one at a time, for a span that doubles with each.
-ALTER TABLE partwise_step ADD COLUMN turns_span BIGINT NOT NULL DEFAULT 15000;
-ALTER TABLE partwise_step ADD COLUMN turns_until BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE partwise_step ADD COLUMN serial_span BIGINT NOT NULL DEFAULT 15000;
+ALTER TABLE partwise_step ADD COLUMN serial_until BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX partwise_steps_that_want_a_slot ON partwise_step (run) WHERE wants_slot = 1;
 
 UPDATE partwise_step SET plan_id = '' WHERE layout IS NOT NULL;

@@ -128,7 +128,7 @@ impl Output for Chunk<'_> {
     async fn target(&mut self) -> Result<&mut Database> {
         if self.writing == Writing::OneAtATime {
             let name = format!(
-                "turns of {} {}",
+                "serial writes of {} {}",
                 self.claim.run().uuid,
                 self.claim.held().step
             );

@@ -153,7 +153,7 @@ impl Pace {
     }
 
     pub fn writing(&self) -> Writing {
-        if self.gate.takes_turns {
+        if self.gate.is_serial {
             Writing::OneAtATime
         } else {
             Writing::SideBySide

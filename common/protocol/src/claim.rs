@@ -346,7 +346,7 @@ impl Claim {
         match outcome {
             Ok(parting) if completed.len() == self.finished.len() => {
                 if completed.len() < self.granted {
-                    self.part(parting).await?;
+                    self.hand_back(parting).await?;
                 }
                 self.has_ended_cleanly = true;
             }
@@ -365,7 +365,7 @@ impl Claim {
     }
 
     /// Hands back between two chunks, when no transaction is open and the sessions can stay.
-    async fn part(&self, parting: Parting) -> Result<()> {
+    async fn hand_back(&self, parting: Parting) -> Result<()> {
         let store = self.store();
         failpoint::reach("before-hand-back")?;
         let is_in_hand = self

@@ -59,7 +59,7 @@ pub async fn plan(task: StepTask) -> Result<()> {
                 .await?;
         }
         failpoint::reach("while-planning")?;
-        let (layout, scopes) = scan(&plan, &mut sessions, slots).await?;
+        let (layout, scopes) = cut_scan(&plan, &mut sessions, slots).await?;
         if let Some(target) = &mut sessions.target {
             task.ledger(target).open().await?;
         }
@@ -110,7 +110,7 @@ pub async fn compile_again(task: StepTask) -> Result<()> {
 }
 
 /// The partitions of a step's scan. It reads, and writes nothing.
-pub async fn scan(
+pub async fn cut_scan(
     plan: &StepPlan,
     sessions: &mut Sessions,
     slots: usize,

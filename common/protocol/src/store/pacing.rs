@@ -28,7 +28,7 @@ pub struct Gate {
     /// Whether any other step asks for a slot.
     pub has_rivals: bool,
     /// Whether the step's chunks must write one at a time.
-    pub takes_turns: bool,
+    pub is_serial: bool,
 }
 
 /// A step that asks for a slot.
@@ -79,7 +79,7 @@ impl Store {
     pub async fn gate(&self, held: &Held, revision: i64) -> Result<Gate> {
         let sql = format!(
             "SELECT s.state AS step, r.state AS run, r.revision, coalesce(r.rate, s.rate) AS rate,
-                    s.idle_slots, s.turns_until - {{now}} AS turns_left, {} AS room,
+                    s.idle_slots, s.serial_until - {{now}} AS serial_for, {} AS room,
                     (SELECT count(*) FROM partwise_step o
                      WHERE o.wants_slot = 1 AND o.id <> $1) AS rivals
              FROM partwise_partition p JOIN partwise_step s ON s.id = p.step
@@ -95,7 +95,7 @@ impl Store {
             rate: row.get("rate")?,
             has_idle_slot: row.flag("idle_slots")?,
             has_rivals: row.flag("rivals")?,
-            takes_turns: row.flag("turns_left")?,
+            is_serial: row.flag("serial_for")?,
         })
     }
 
@@ -206,9 +206,9 @@ impl Store {
 
     /// Chunks that deadlock once will do so again, and each time costs a second and their work.
     pub async fn note_deadlock(&self, step: StepId) -> Result<()> {
-        let sql = "UPDATE partwise_step SET turns_span = turns_span * 2,
-                       turns_until = {now} + turns_span * 2
-                   WHERE id = $1 AND turns_until <= {now}";
+        let sql = "UPDATE partwise_step SET serial_span = serial_span * 2,
+                       serial_until = {now} + serial_span * 2
+                   WHERE id = $1 AND serial_until <= {now}";
         self.execute(sql, args![step]).await.map(drop)
     }
 
