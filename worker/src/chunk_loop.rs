@@ -19,7 +19,7 @@ pub async fn run(
     pace: &mut Pace,
     turns: &mut Turns,
 ) -> Result<Option<Parting>> {
-    // It runs ahead of the checkpoint while a task holds its rows' sums in memory.
+    // The cursor runs ahead of the checkpoint while a task holds its rows' sums in memory.
     let mut cursor = claim.held().checkpoint.cursor.clone();
     if cursor == Cursor::Done {
         return Ok(None);

@@ -25,6 +25,7 @@ pub struct Layout {
     /// Whether integer keys are so even that a width can stand for a count.
     pub dense: bool,
     /// Whether a partition is read with one statement, and so cannot give its slot to another run.
+    /// Only `status` reads this. The slot itself asks its task.
     pub keeps_slot: bool,
     /// After the greatest key.
     pub ceiling: Option<Edge>,

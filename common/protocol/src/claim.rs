@@ -354,6 +354,8 @@ impl Claim {
                 self.retry_or_fail(error).await?;
                 self.store().release(process, &self.lease.token).await?;
             }
+            // The claim was superseded, or the store would not complete what it has finished.
+            // Either way the next owner's fence finds the truth.
             _ => self.store().release(process, &self.lease.token).await?,
         }
         Ok(completed.len())
