@@ -153,6 +153,7 @@ gaps! {
     after_the_merge_phase_begins: "after-phase" after 1,
     in_an_atomic_merge: "while-merging" after 0,
     in_a_parallel_merge: "while-merging" after 3,
+    before_a_file_is_renamed: "before-rename" after 0,
     after_a_file_is_renamed: "after-rename" after 0,
     before_complete: "before-complete" after 1,
     after_complete: "after-complete" after 1,

@@ -90,6 +90,33 @@ fn a_woken_worker_leaves_its_successors_draft_alone() {
     assert_eq!(mode("out.csv"), mode("job.toml"));
 }
 
+#[test]
+fn an_export_that_is_skipped_under_a_frozen_worker_publishes_nothing() {
+    let db = Db::new(Kind::Sqlite);
+    let export = "read = { table = \"source\" }\nwrite = { file = \"out/rows.csv\" }";
+    let site = Site::new(db.with_source(3), &step(export)).clustered();
+    let run = site.start("run job.toml");
+    let sleeper = frozen_at(&site, "before-rename", 0);
+    drop(run);
+    site.partwise("run job.toml --skip work").exits(0);
+    wake_and_drain(sleeper);
+    assert_eq!(site.path("out").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_completed_step_that_skip_has_named_is_replayed_all_the_same() {
+    let db = Db::new(Kind::Postgres);
+    let site = with_a_reject(&db);
+    let later = "\n[[step]]\nname = \"later\"\ncommand = [\"test\", \"-e\", \"ready\"]";
+    site.write("job.toml", site.read("job.toml") + later);
+    site.partwise("run job.toml").exits(1);
+    site.write("ready", "");
+    site.partwise("run job.toml --skip work").exits(0);
+    db.run("ALTER TABLE copy DROP CONSTRAINT picky");
+    site.partwise("rejects 1 --replay").exits(0);
+    db.assert_copied_once();
+}
+
 /// A job that sets one row aside, until the constraint `picky` is dropped.
 fn with_a_reject(db: &Db) -> Site {
     db.with_source(3)

@@ -283,3 +283,27 @@ fn a_download_is_whole_or_absent_and_is_fetched_once() {
         1
     );
 }
+
+/// The store goes back, so the two tries that die have the same number.
+#[test]
+fn no_two_tries_share_a_downloads_draft_and_none_is_left() {
+    let db = Db::new(Kind::Sqlite);
+    let service = Service::start(|_, _| Reply::new(200, "", "whole"));
+    let job = "read = { table = \"source\" }\n\
+               process = { download = { url = \"${SERVICE}/{id}\", to = \"got/{id}.txt\" } }";
+    let site = Site::new(db.with_source(1), &step(job))
+        .with("SERVICE", &service.url)
+        .with_postgres_store();
+    let files = || site.path("got").read_dir().unwrap().count();
+    site.partwise("run job.toml --detach").exits(0);
+    site.store().back_up();
+    for drafts in [1, 2] {
+        site.store().restore();
+        site.start_failing("run job.toml", "before-rename=return(kill)")
+            .wait();
+        assert_eq!(files(), drafts);
+    }
+    site.run();
+    assert_eq!(files(), 1);
+    assert_eq!(site.read("got/1.txt"), "whole");
+}

@@ -150,38 +150,26 @@ fn rejects_that_the_store_lost_fail_the_step() {
     assert_eq!(db.count("copy"), 99);
 }
 
-/// The store goes back to a try that set row 3 aside and died. The next try had written that row,
-/// under a new rule for the table.
-fn bring_back_a_dead_trys_reject(db: &Db, new_rule: &str) -> Site {
-    db.with_source(10)
-        .run("ALTER TABLE copy ADD CONSTRAINT picky CHECK (id <> 3)");
-    let site = site(db, &copy_step("partition = { count = 1 }\nskip_limit = 1"));
-    site.start_failing("run job.toml", "after-rejects=return(kill)")
-        .wait();
-    site.store().back_up();
-    db.run(&format!(
-        "ALTER TABLE copy DROP CONSTRAINT picky, ADD CHECK ({new_rule})"
-    ));
-    site.start_failing("run job.toml", "before-step-ends=return(kill)")
-        .wait();
-    site.store().restore();
-    assert_eq!(site.store().count("partwise_reject"), 1);
-    site
-}
-
+/// The store goes back to a try that set row 3 aside and died. The next try has written that row
+/// under a new rule, so a replay would write it again. One rule leaves the count of rejects right.
 #[test]
-fn a_reject_that_the_store_brings_back_is_dropped() {
-    let db = Db::new(Kind::Postgres);
-    let site = bring_back_a_dead_trys_reject(&db, "true");
-    assert_eq!(site.run()["rejected"], 0);
-    assert_eq!(site.store().count("partwise_reject"), 0);
-    db.assert_copied_once();
-}
-
-#[test]
-fn a_reject_that_the_store_brings_back_does_not_stand_in_for_a_lost_one() {
-    let db = Db::new(Kind::Postgres);
-    bring_back_a_dead_trys_reject(&db, "id <> 8").refuses(1, GONE_BACK);
+fn a_dead_trys_reject_that_the_store_brings_back_fails_the_step() {
+    for new_rule in ["true", "id <> 8"] {
+        let db = Db::new(Kind::Postgres);
+        db.with_source(10)
+            .run("ALTER TABLE copy ADD CONSTRAINT picky CHECK (id <> 3)");
+        let site = site(&db, &copy_step("partition = { count = 1 }\nskip_limit = 1"));
+        site.start_failing("run job.toml", "after-rejects=return(kill)")
+            .wait();
+        site.store().back_up();
+        db.run(&format!(
+            "ALTER TABLE copy DROP CONSTRAINT picky, ADD CHECK ({new_rule})"
+        ));
+        site.start_failing("run job.toml", "before-step-ends=return(kill)")
+            .wait();
+        site.store().restore();
+        site.refuses(1, GONE_BACK);
+    }
 }
 
 #[test]
@@ -211,6 +199,11 @@ fn a_replay_that_the_store_lost_is_not_repeated() {
     site.partwise("rejects 1 --replay").exits(0);
     site.store().restore();
     site.partwise("rejects 1 --replay").exits(1).says(GONE_BACK);
+    site.partwise("prune --older-than 0s").exits(0);
+    site.store().restore();
+    site.partwise("rejects 1 --replay")
+        .exits(1)
+        .says("has no row of this step");
     db.assert_copied_once();
 }
 

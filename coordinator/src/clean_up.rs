@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use partwise_base::{Error, Notice, Result, failpoint};
+use partwise_base::{Class, Error, Notice, Result, failpoint};
 use partwise_protocol::ledger::StepLedger;
 use partwise_protocol::store::{Run, StepRow, Store};
 use partwise_protocol::{RunId, RunState, StepState};
@@ -48,10 +48,12 @@ async fn close_ledgers(task: &StepTask, rows: &[StepRow]) -> Result<()> {
 }
 
 /// What cannot be removed does no harm, so it is only logged.
-fn discard_drafts(run: &Run, rows: &[StepRow]) {
+async fn discard_drafts(store: &Store, run: &Run, rows: &[StepRow]) -> Result<()> {
     for (step, row) in run.job.job().steps.iter().zip(rows) {
-        // A step that completed has removed its downloads' drafts, and their folder may be huge.
-        let may_have_drafts = step.writes_files() || row.state != StepState::Completed;
+        // A folder of downloads may be huge, so it is searched only if a try has been cut off.
+        let may_have_drafts = step.writes_files()
+            || row.state != StepState::Completed
+            || step.downloads() && store.was_retried(row.id).await?;
         if row.layout.is_some()
             && may_have_drafts
             && let Err(cause) = run.job.discard_drafts(step, &run.uuid)
@@ -63,6 +65,7 @@ fn discard_drafts(run: &Run, rows: &[StepRow]) {
             );
         }
     }
+    Ok(())
 }
 
 async fn free_space(store: &Store) {
@@ -100,6 +103,7 @@ pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()>
         };
         match closed {
             Ok(()) => store.note_cleared(&task.driving).await?,
+            Err(cause) if cause.class == Class::Superseded => return Err(cause),
             Err(cause) => {
                 let warning = format!(
                     "the run's rows are still in {}; `partwise prune` removes them: {cause}",
@@ -108,7 +112,7 @@ pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()>
                 store.warn(task.row.id, &warning).await?;
             }
         }
-        discard_drafts(&task.run, &rows);
+        discard_drafts(store, &task.run, &rows).await?;
         failpoint::reach("after-clean-up")?;
     }
     if task
@@ -158,7 +162,7 @@ pub async fn prune(store: &Store, id: RunId) -> Result<Option<Error>> {
         outcome => outcome.err(),
     };
     if !is_cleared {
-        discard_drafts(&run, &rows);
+        discard_drafts(store, &run, &rows).await?;
     }
     store.delete_run(&run).await?;
     free_space(store).await;

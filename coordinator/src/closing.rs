@@ -31,9 +31,8 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
         return failpoint::reach("after-phase");
     }
 
-    let missing = store.missing_rejects(task.row.id).await?;
-    if missing > 0 {
-        let evidence = format!("it has lost {missing} of the rows that were set aside");
+    if !store.has_true_rejects(task.row.id).await? {
+        let evidence = "its rejects are not the rows that were set aside";
         return Err(store_behind(evidence, &task.row.name));
     }
     warn_of_late_rows(&task, &plan, layout).await?;

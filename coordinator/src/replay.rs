@@ -35,6 +35,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
     let status = store.status(id).await?;
     let mut replaying = Replaying::default();
     let mut replays = Vec::new();
+    let mut skip = run.skip.clone();
     for (position, (step, shown)) in store.steps(id).await?.iter().zip(&status.steps).enumerate() {
         if shown.counts.rejected <= 0 {
             continue;
@@ -67,6 +68,8 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
                 &mut replaying.warnings,
             )
             .await;
+            // It had completed before --skip named it, and would now be skipped in earnest.
+            skip.retain(|skipped| skipped != name);
             replays.push(Replay {
                 step: step.id,
                 scopes: scopes.at(|| format!("step {name}"))?,
@@ -77,7 +80,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
     if !replays.is_empty() {
         let reopening = Reopening {
             file: &run.job.file,
-            skip: &run.skip,
+            skip: &skip,
             discard: &[],
             replays: &replays,
         };
@@ -113,7 +116,8 @@ async fn prepare(
             step: row.id,
             name: &row.name,
         };
-        ledger.check_nothing_above(highest).await?;
+        let plan_id = row.plan_id().unwrap_or_default();
+        ledger.check_replayable(plan_id, highest).await?;
     }
     sessions.close().await;
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use partwise_base::{Class, Code, Result, failpoint};
+use partwise_base::{Class, Code, Result, bail, failpoint};
+use partwise_plan::Phase;
 use partwise_protocol::ledger::Session;
 use partwise_protocol::store::Held;
 use partwise_protocol::{Keeper, StepState};
@@ -44,10 +45,25 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
             }
         }
     }
+    if let Err(cause) = discard_output_drafts(&task) {
+        let warning = format!("a worker that was frozen might still publish its file: {cause}");
+        store.warn(step, &warning).await?;
+    }
     task.move_to(state, None).await
 }
 
+/// A file has no ledger. A worker that is past its last check is stopped by the loss of its draft.
+fn discard_output_drafts(task: &StepTask) -> Result<()> {
+    if task.row.phase == Phase::Publish {
+        for path in task.run.job.output_paths(task.step())? {
+            partwise_files::storage(&path).discard_drafts_of(&path, &task.run.uuid)?;
+        }
+    }
+    Ok(())
+}
+
 async fn fence(task: &StepTask, keeper: Keeper, mut parts: Vec<Held>) -> Result<()> {
+    let seized = parts.len();
     if let Some(name) = task.step().target().filter(|_| keeper == Keeper::Ledger) {
         let mut target = task.connect(name).await?;
         Session::Target.evict_earlier(&mut target, &parts).await?;
@@ -64,6 +80,12 @@ async fn fence(task: &StepTask, keeper: Keeper, mut parts: Vec<Held>) -> Result<
     }
     for held in &mut parts {
         task.store().adopt(held).await?;
+    }
+    if parts.len() < seized {
+        bail!(
+            Permanent[StoreBehind],
+            "it has an owner that the state store does not know of"
+        );
     }
     Ok(())
 }

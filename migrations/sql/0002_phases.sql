@@ -73,7 +73,8 @@ CREATE TABLE partwise_seal (
 );
 CREATE INDEX partwise_seals_by_partition ON partwise_seal (step, part, seq);
 
--- A checksum of `place`. A checkpoint has their sum. In format 1 both are 0.
+-- A checksum of the row's place, and the sum of those that a checkpoint counts. 0 in format 1.
+ALTER TABLE partwise_partition ADD COLUMN reject_digests BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE partwise_reject ADD COLUMN digest BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX partwise_rejects_in_order ON partwise_reject (step, id);
 

@@ -88,11 +88,12 @@ impl<'a> Chunk<'a> {
     pub fn attempt(&self) -> Attempt<'_> {
         let drafts = DraftName {
             run: &self.claim.run().uuid,
-            try_number: self.claim.held().try_number(),
+            writer: &self.claim.held().token.0,
         };
         Attempt {
             notice: self.claim.notice(),
             drafts,
+            earlier_writers: &self.claim.held().stale,
         }
     }
 

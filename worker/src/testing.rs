@@ -146,8 +146,9 @@ impl Bench {
             notice: &notice,
             drafts: DraftName {
                 run: &site.run,
-                try_number: 1,
+                writer: "the try's id",
             },
+            earlier_writers: &[],
         };
         let mut emitted = Emitted::default();
         for mut transform in transform::open_all(&site, &self.processors)? {

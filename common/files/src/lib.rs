@@ -14,7 +14,7 @@ use std::path::Path;
 pub use format::{Bookmark, Encoder, Format, Parsed, Reader, Seek};
 use partwise_job::{FileRead, FileWrite};
 pub use pattern::Pattern;
-pub use storage::{Draft, DraftName, FileEntry, Storage};
+pub use storage::{Draft, DraftName, FileEntry, Storage, draft_is_gone};
 
 /// The storage that a path lies in.
 pub fn storage(_path: &Path) -> &'static dyn Storage {

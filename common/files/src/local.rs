@@ -1,8 +1,7 @@
 //! Files on a disk that this process has mounted.
 
-use std::fs::{File, Permissions};
+use std::fs::{DirEntry, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
@@ -11,7 +10,7 @@ use partwise_base::{Context, Result, error};
 use partwise_data::calendar;
 use tempfile::TempPath;
 
-use crate::{Draft, DraftName, FileEntry, Pattern, Storage, is_gzip};
+use crate::{Draft, DraftName, FileEntry, Pattern, Storage, draft_is_gone, is_gzip};
 
 const PACKED_READ_BYTES: usize = 256 << 10;
 
@@ -28,6 +27,40 @@ fn entry(name: &str, metadata: &std::fs::Metadata) -> Result<FileEntry> {
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("."))
+}
+
+fn file_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+/// A folder that is not there has none.
+fn entries(folder: &Path) -> Result<impl Iterator<Item = io::Result<DirEntry>>> {
+    let entries = match folder.read_dir() {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
+        entries => Some(entries.at(|| folder.display())?),
+    };
+    Ok(entries.into_iter().flatten())
+}
+
+fn drafts_of(path: &Path, run: &str) -> Result<Vec<PathBuf>> {
+    let start = DraftName::start(&file_name(path), run);
+    let mut drafts = Vec::new();
+    for entry in entries(folder_of(path))? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(&start) {
+            drafts.push(entry.path());
+        }
+    }
+    Ok(drafts)
+}
+
+fn discard(draft: &Path) -> Result<()> {
+    match std::fs::remove_file(draft) {
+        // Its writer may have removed it at this moment.
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.at(|| draft.display()),
+    }
 }
 
 impl Storage for LocalDisk {
@@ -72,24 +105,12 @@ impl Storage for LocalDisk {
         ))))
     }
 
-    fn draft(&self, path: &Path, run: &str) -> Result<Box<dyn Draft>> {
-        let folder = folder_of(path);
-        std::fs::create_dir_all(folder)?;
-        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-        let start = DraftName::start(&file_name, run);
-        // A drop folder may allow no listing.
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        let earlier = entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&start))
-            .map(|entry| entry.path())
-            .collect();
-        let (file, hidden) = tempfile::Builder::new()
-            .prefix(&start)
-            .suffix(DraftName::END)
-            // As for any new file, less the umask. A temporary one would be private.
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?
-            .into_parts();
+    fn draft(&self, path: &Path, name: DraftName<'_>) -> Result<Box<dyn Draft>> {
+        std::fs::create_dir_all(folder_of(path))?;
+        let earlier = drafts_of(path, name.run)?;
+        let hidden = path.with_file_name(name.of(&file_name(path)));
+        let file = File::create_new(&hidden)?;
+        let hidden = TempPath::try_from_path(hidden)?;
         let output = if is_gzip(path) {
             Output::Gzip(Box::new(GzEncoder::new(
                 file,
@@ -106,16 +127,17 @@ impl Storage for LocalDisk {
         }))
     }
 
+    fn discard_drafts_of(&self, path: &Path, run: &str) -> Result<()> {
+        drafts_of(path, run)?
+            .iter()
+            .try_for_each(|draft| discard(draft))
+    }
+
     fn discard_drafts(&self, folder: &Path, depth: usize, run: &str) -> Result<()> {
-        let entries = match folder.read_dir() {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
-            entries => entries.at(|| folder.display())?,
-        };
-        for entry in entries {
+        for entry in entries(folder)? {
             let entry = entry?;
             if DraftName::is_of_run(&entry.file_name().to_string_lossy(), run) {
-                // Its writer may be removing it at this moment.
-                let _ = std::fs::remove_file(entry.path());
+                discard(&entry.path())?;
             } else if depth > 0 && entry.file_type()?.is_dir() {
                 self.discard_drafts(&entry.path(), depth - 1, run)?;
             }
@@ -156,11 +178,8 @@ impl Write for LocalDraft {
 }
 
 impl Draft for LocalDraft {
-    fn discard_earlier(&mut self) {
-        for path in self.earlier.drain(..) {
-            // Its writer may be removing it at this moment.
-            let _ = std::fs::remove_file(path);
-        }
+    fn discard_earlier(&mut self) -> Result<()> {
+        self.earlier.drain(..).try_for_each(|draft| discard(&draft))
     }
     fn finish(&mut self) -> Result<()> {
         let file = match &mut self.output {
@@ -173,7 +192,10 @@ impl Draft for LocalDraft {
     fn publish(self: Box<Self>) -> Result<()> {
         self.hidden
             .persist(&self.path)
-            .map_err(|failed| failed.error)?;
+            .map_err(|failed| match failed.error.kind() {
+                io::ErrorKind::NotFound => draft_is_gone(),
+                _ => failed.error.into(),
+            })?;
         // The new name is durable only once its folder is.
         Ok(File::open(folder_of(&self.path))?.sync_all()?)
     }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::path::Path;
 
-use partwise_base::Result;
+use partwise_base::{Error, Result, error};
 use serde::{Deserialize, Serialize};
 
 use crate::Pattern;
@@ -24,9 +24,10 @@ pub trait Storage: Send + Sync {
     fn list(&self, pattern: &Pattern) -> Result<Vec<FileEntry>>;
     fn stat(&self, folder: &Path, name: &str) -> Result<FileEntry>;
     fn read(&self, path: &Path) -> Result<Box<dyn Read>>;
-    /// Begins a file that nobody sees until it is published. No two drafts ever share a name, so
-    /// that a frozen worker can neither write into its successor's nor publish it.
-    fn draft(&self, path: &Path, run: &str) -> Result<Box<dyn Draft>>;
+    /// Begins a file that nobody sees until it is published.
+    fn draft(&self, path: &Path, name: DraftName<'_>) -> Result<Box<dyn Draft>>;
+    /// Removes a run's drafts of one file, after which their writers cannot publish them.
+    fn discard_drafts_of(&self, path: &Path, run: &str) -> Result<()>;
     /// Removes the drafts that a run has left in a folder, and in those up to `depth` below it.
     fn discard_drafts(&self, folder: &Path, depth: usize, run: &str) -> Result<()>;
 }
@@ -34,27 +35,31 @@ pub trait Storage: Send + Sync {
 /// Dropped before it is published, it removes itself.
 pub trait Draft: Write {
     /// Removes the run's drafts of this file that were there when this one began.
-    fn discard_earlier(&mut self);
+    fn discard_earlier(&mut self) -> Result<()>;
     /// Ends the writing and makes it durable, so that publishing has little left that can fail.
     fn finish(&mut self) -> Result<()>;
     /// Replaces any file of that name, whole or not at all.
     fn publish(self: Box<Self>) -> Result<()>;
 }
 
-/// Names a download's draft by its try, so that the next can remove it with no look at the folder.
+/// A late clean-up may remove a live draft. The next try makes it anew.
+pub fn draft_is_gone() -> Error {
+    error!(Transient, "its hidden draft has been removed")
+}
+
+/// No two writers share a draft's name, so a frozen one can neither write into its successor's
+/// draft nor publish it.
 #[derive(Clone, Copy)]
 pub struct DraftName<'a> {
     /// The run's UUID.
     pub run: &'a str,
-    /// From 1.
-    pub try_number: i64,
+    /// A random id, which is new for every try.
+    pub writer: &'a str,
 }
 
 impl DraftName<'_> {
-    pub(crate) const END: &'static str = ".partial";
-
-    fn tag(run: &str) -> &str {
-        run.get(..8).unwrap_or(run)
+    fn tag(id: &str) -> &str {
+        id.get(..8).unwrap_or(id)
     }
 
     /// How the names of all of a run's drafts of one file begin.
@@ -64,11 +69,7 @@ impl DraftName<'_> {
 
     pub fn of(self, file: &str) -> String {
         let start = Self::start(file, self.run);
-        format!("{start}{}{}", self.try_number, Self::END)
-    }
-
-    pub fn earlier(self) -> impl Iterator<Item = Self> {
-        (1..self.try_number).map(move |try_number| Self { try_number, ..self })
+        format!("{start}{}.partial", Self::tag(self.writer))
     }
 
     pub(crate) fn is_of_run(name: &str, run: &str) -> bool {

@@ -272,6 +272,11 @@ impl Step {
             .any(|write| matches!(write.target, Target::File(_)))
     }
 
+    pub fn downloads(&self) -> bool {
+        let mut processes = self.processes().iter();
+        processes.any(|process| matches!(process, Process::Download(_)))
+    }
+
     /// Whether its scan only leaves blobs in the store, for a later phase to write.
     pub fn scans_to_blobs(&self) -> bool {
         self.aggregates() || self.writes_files()

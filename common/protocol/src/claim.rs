@@ -140,8 +140,8 @@ impl Claim {
         }
         if self.target.is_some() {
             failpoint::reach("before-fence")?;
+            let plan_id = self.plan_id.clone();
             if self.held.keeper == Keeper::Ledger {
-                let plan_id = self.plan_id.clone();
                 parts = self.ledger()?.fence(&plan_id, parts).await?;
             }
             failpoint::reach("after-fence")?;
@@ -152,7 +152,7 @@ impl Claim {
                 .confirm(self.held.step, &self.lease.token)
                 .await?;
             parts.retain(|held| confirmed.contains(&held.part));
-            self.ledger()?.check_open(&parts).await?;
+            self.ledger()?.check_open(&plan_id, &parts).await?;
             if parts.iter().any(|held| held.last_error.is_some()) {
                 self.target()?.expect_a_lock();
             }

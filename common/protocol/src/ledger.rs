@@ -152,6 +152,21 @@ impl StepLedger<'_> {
         Ok(())
     }
 
+    /// Before a replay: the ledger must show that the rejects have not been replayed already.
+    pub async fn check_replayable(&mut self, plan_id: &str, known: PartitionId) -> Result<()> {
+        self.check_nothing_above(known).await?;
+        if !plan_id.is_empty() && self.mark().await?.is_none() {
+            bail!(
+                Permanent,
+                "{TABLE} in database {} has no row of this step, so nothing shows whether its \
+                 rejects have been replayed. Check the database's URL; if the run was pruned and \
+                 the state store restored, load those rows with a job of their own",
+                self.target.address().name
+            );
+        }
+        Ok(())
+    }
+
     /// Shows later processes that this is the database which the step was planned in.
     pub async fn open(&mut self) -> Result<()> {
         if self.mark().await?.is_none() {
@@ -162,10 +177,12 @@ impl StepLedger<'_> {
     }
 
     /// After a fence: makes sure that an empty row really means that nothing has been done.
-    pub async fn check_open(&mut self, parts: &[Held]) -> Result<()> {
+    pub async fn check_open(&mut self, plan_id: &str, parts: &[Held]) -> Result<()> {
         match self.mark().await? {
             // Format 1 removed a completed run's marks, and its rejects may still be replayed.
-            None if parts.iter().all(|held| held.scope.is_replay()) => Ok(()),
+            None if plan_id.is_empty() && parts.iter().all(|held| held.scope.is_replay()) => Ok(()),
+            // The claim has been lost, and the run may have been pruned since.
+            None if parts.is_empty() => Ok(()),
             None => bail!(
                 Permanent,
                 "database {} is not the one that the step was planned in; check its URL, or start \
@@ -291,6 +308,9 @@ impl StepLedger<'_> {
 
     /// Once the run has ended: one closed mark takes the place of the rows up to a partition.
     pub async fn close(&mut self, highest: PartitionId) -> Result<()> {
+        // Or a coordinator that slept between the read and the write would lower the mark.
+        let name = format!("mark of {} {}", self.run.uuid, self.step);
+        self.target.lock(&name).await?;
         let closed = self.mark().await?.and_then(|mark| mark.closed);
         self.set_mark(closed.max(Some(highest))).await?;
         let rows = self.run.ledger();

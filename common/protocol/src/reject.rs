@@ -32,7 +32,9 @@ fn shown(cell: Cell<'_>) -> serde_json::Value {
 impl Reject {
     /// Tells it from other rows. Stored checkpoints hold sums of these.
     pub fn digest(&self) -> i64 {
-        crc32fast::hash(self.place.as_bytes()).into()
+        // `place` cuts long keys short, and `origin` may be empty.
+        let both = format!("{} {:?}", self.place, self.origin);
+        crc32fast::hash(both.as_bytes()).into()
     }
     pub fn of(batch: &Batch, row: usize, cause: &str) -> Self {
         let mut place = Vec::new();

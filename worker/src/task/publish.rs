@@ -134,7 +134,7 @@ impl Publish<'_> {
             let mut file = self.draft(write, chunk)?;
             // Between the listing and the removal, or a woken worker would remove its successor's.
             chunk.check_still_wanted().await?;
-            file.draft.discard_earlier();
+            file.draft.discard_earlier()?;
             match flow.aggregates().get(output) {
                 Some(aggregate) => self.write_groups(&mut file, aggregate, to, chunk).await?,
                 None => self.join_pieces(&mut file, output, chunk).await?,
@@ -144,6 +144,7 @@ impl Publish<'_> {
         }
         failpoint::reach("while-merging")?;
         chunk.check_still_wanted().await?;
+        failpoint::reach("before-rename")?;
         for file in files {
             file.draft.publish().at(|| file.path.display())?;
             failpoint::reach("after-rename")?;
@@ -162,7 +163,7 @@ impl Publish<'_> {
                 home.display()
             );
         }
-        let draft = partwise_files::storage(&path).draft(&path, chunk.attempt().drafts.run);
+        let draft = partwise_files::storage(&path).draft(&path, chunk.attempt().drafts);
         Ok(OutputFile {
             draft: draft.at(|| path.display())?,
             encoder: partwise_files::encoder(write),

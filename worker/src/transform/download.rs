@@ -1,14 +1,14 @@
 //! `download`: one file for each row, which appears whole or not at all.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Component, Path};
 
 use async_trait::async_trait;
 use cap_std::fs::Dir;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
-use partwise_base::{Context, Result, bail, error};
-use partwise_files::DraftName;
+use partwise_base::{Context, Result, bail, error, failpoint};
+use partwise_files::{DraftName, draft_is_gone};
 use partwise_job::{self as job, Template, TemplatePlace};
 
 use super::by_row::{RowWork, fill, judge};
@@ -48,9 +48,6 @@ impl Download {
 
     async fn fetch(&self, row: &Row, partial: &Path) -> Result<()> {
         let mut response = self.client.send(row, reqwest::Method::GET, None).await?;
-        // A step that is planned anew counts its tries from 1, and a frozen worker may still have
-        // the old file open.
-        let _ = self.folder.remove_file(partial);
         let mut file = self.folder.create(partial).map_err(confined)?;
         while let Some(bytes) = response.chunk().await.map_err(failure)? {
             file.write_all(&bytes)?;
@@ -77,7 +74,11 @@ impl Download {
         let parent = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
         let key = self.client.key(row).to_string();
         let draft = |name: DraftName<'_>| parent.join(name.of(&key));
-        for earlier in attempt.drafts.earlier() {
+        for writer in attempt.earlier_writers {
+            let earlier = DraftName {
+                writer: &writer.0,
+                ..attempt.drafts
+            };
             let _ = self.folder.remove_file(draft(earlier));
         }
         // A file from before this run is an old one, and is replaced.
@@ -97,10 +98,14 @@ impl Download {
             .client
             .retrying(attempt.notice, async || self.fetch(row, &partial).await)
             .await;
+        failpoint::reach("before-rename")?;
         let placed = fetched.and_then(|()| {
             self.folder
                 .rename(&partial, &self.folder, path)
-                .map_err(confined)
+                .map_err(|cause| match cause.kind() {
+                    ErrorKind::NotFound => draft_is_gone(),
+                    _ => confined(cause),
+                })
         });
         placed
             .inspect_err(|_| _ = self.folder.remove_file(&partial))

@@ -21,6 +21,7 @@ use partwise_data::Batch;
 use partwise_files::DraftName;
 use partwise_job::Process;
 use partwise_plan::StepPlan;
+use partwise_protocol::Token;
 pub use row::{BoxError, Processor, Row};
 
 use crate::chunk::Dropped;
@@ -37,6 +38,8 @@ pub struct Attempt<'a> {
     /// Where it says what it is waiting for.
     pub notice: &'a Notice,
     pub drafts: DraftName<'a>,
+    /// The tries that were cut off just before this one, and may have left drafts.
+    pub earlier_writers: &'a [Token],
 }
 
 /// Where a transform stands.

@@ -11,7 +11,6 @@ use super::blobs::check_blob_count;
 use super::link::{Link, StoreRow, args};
 use super::pacing::{IS_DUE, end_outage, room_beside};
 use super::partitions::{highest_part, insert_partitions, update};
-use super::rejects::drop_unproven_rejects;
 use super::steps::lock_step;
 use super::{Process, StepRow, Store};
 use crate::states::Transition;
@@ -94,6 +93,7 @@ impl Held {
             sequence: row.int("seq")?,
             cursor: row.json::<Option<Cursor>>("position")?.unwrap_or_default(),
             counts: counts(row)?,
+            reject_digests: row.int("reject_digests")?,
             blobs: row.int("blobs")?,
             ..Checkpoint::default()
         };
@@ -140,7 +140,8 @@ async fn save_checkpoint(
 ) -> Result<()> {
     let sql = format!(
         "UPDATE partwise_partition SET seq = $5, position = $6, rows_read = $7, filtered = $8,
-             rejected = $9, written = $10, aggregated = $11, blobs = $12, ahead = 0
+             rejected = $9, written = $10, aggregated = $11, blobs = $12, reject_digests = $13,
+             ahead = 0
          WHERE {IS_HELD} AND {condition}"
     );
     let cursor = serde_json::to_string(&at.cursor)?;
@@ -160,7 +161,8 @@ async fn save_checkpoint(
         rejected,
         written,
         aggregated,
-        at.blobs
+        at.blobs,
+        at.reject_digests
     ];
     link.must_change(&sql, values).await
 }
@@ -292,7 +294,6 @@ impl Store {
         }
         let mut link = self.begin().await?;
         lock_step(&mut link, held.step).await?;
-        drop_unproven_rejects(&mut link, held).await?;
         copy_checkpoint(&mut link, held).await?;
         for split in held
             .checkpoint
@@ -314,6 +315,9 @@ impl Store {
             |table| format!("DELETE FROM {table} WHERE step = $1 AND part = $2 AND seq > $3");
         link.execute(&delete("partwise_partial"), beyond).await?;
         link.execute(&delete("partwise_seal"), beyond).await?;
+        let rejects = link.execute(&delete("partwise_reject"), beyond).await?;
+        let sql = "UPDATE partwise_step SET rejects = rejects - $2 WHERE id = $1";
+        link.execute(sql, args![held.step, rejects as i64]).await?;
         // With a blob gone, no chunk of the partition could ever commit.
         if held.keeper == Keeper::Store && held.state == PartitionState::Running {
             check_blob_count(&mut link, held).await?;
@@ -385,7 +389,7 @@ impl Store {
         let (Some(first), Some(last)) = (parts.first(), parts.last()) else {
             return Ok(Vec::new());
         };
-        const COLUMNS: [&str; 10] = [
+        const COLUMNS: [&str; 11] = [
             "part",
             "splits",
             "seq",
@@ -394,6 +398,7 @@ impl Store {
             "rejected",
             "written",
             "aggregated",
+            "digests",
             "began",
             "ended",
         ];
@@ -416,6 +421,7 @@ impl Store {
                 rejected,
                 written,
                 aggregated,
+                held.checkpoint.reject_digests,
                 ago(began),
                 ago(ended),
             ]
@@ -427,6 +433,7 @@ impl Store {
             &format!(
                 "position = $6, seq = its_seq, rows_read = its_read, filtered = its_filtered,
                  rejected = its_rejected, written = its_written, aggregated = its_aggregated,
+                 reject_digests = its_digests,
                  started = {{now}} - its_began, ended = {{now}} - its_ended, ahead = 0
                  FROM (SELECT {} FROM {{each}}($1)) AS finished",
                 items.join(", ")

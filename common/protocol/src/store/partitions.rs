@@ -175,6 +175,13 @@ impl Store {
         rows.iter().map(|row| Held::of(row, keeper)).collect()
     }
 
+    /// Whether any partition of the step has needed a second try.
+    pub async fn was_retried(&self, step: StepId) -> Result<bool> {
+        let sql = "SELECT part FROM partwise_partition
+                   WHERE step = $1 AND attempt - yields > 1 LIMIT 1";
+        Ok(!self.rows(sql, args![step]).await?.is_empty())
+    }
+
     pub async fn scopes(&self, step: StepId) -> Result<Vec<Scope>> {
         let rows = self
             .rows(

@@ -6,7 +6,7 @@ use partwise_base::Result;
 use partwise_data::Value;
 
 use super::claims::hold;
-use super::link::{Link, args};
+use super::link::args;
 use super::{Held, Store};
 use crate::{Reject, StepId};
 
@@ -20,30 +20,6 @@ pub struct Replayable {
     pub through: i64,
     /// By file.
     pub seals: BTreeMap<String, u64>,
-}
-
-/// Drops the rejects of chunks that never committed. The store's copy of the checkpoint must not
-/// have been brought up to date yet.
-///
-/// A store that has gone back may hold a dead try's rejects under a sequence number that a later
-/// try committed, and a replay would write those rows twice. So the rejects beyond the store's copy
-/// stay only if their digests add up. If true ones go with them, the step fails as it closes.
-pub(super) async fn drop_unproven_rejects(link: &mut Link, held: &Held) -> Result<()> {
-    let sql = "DELETE FROM partwise_reject WHERE step = $1 AND part = $2
-               AND seq > (SELECT seq FROM partwise_partition WHERE step = $1 AND part = $2)
-               AND (seq > $3 OR $4 <> (SELECT coalesce(sum(digest), 0) FROM partwise_reject
-                                       WHERE step = $1 AND part = $2 AND seq <= $3))";
-    let checkpoint = &held.checkpoint;
-    let values = args![
-        held.step,
-        held.part,
-        checkpoint.sequence,
-        checkpoint.reject_digests
-    ];
-    let dropped = link.execute(sql, values).await?;
-    let sql = "UPDATE partwise_step SET rejects = rejects - $2 WHERE id = $1";
-    link.execute(sql, args![held.step, dropped as i64]).await?;
-    Ok(())
 }
 
 impl Store {
@@ -96,14 +72,25 @@ impl Store {
         link.commit().await
     }
 
-    /// How many of the rejects that a step's partitions have counted are not in the store.
-    pub async fn missing_rejects(&self, step: StepId) -> Result<i64> {
-        // A replay reads rows that were counted as rejected once already.
-        let sql = "SELECT (SELECT CAST(coalesce(sum(rejected - rows_read * replay), 0) AS BIGINT)
-                           FROM partwise_partition WHERE step = $1)
-                        - (SELECT count(*) FROM partwise_reject
-                           WHERE step = $1 AND replayed_by IS NULL) AS missing";
-        self.row(sql, args![step]).await?.int("missing")
+    /// Whether the step's rejects are just those that its checkpoints count. A store that has gone
+    /// back may have lost some. It may also hold a dead try's again, whose rows a later try wrote.
+    pub async fn has_true_rejects(&self, step: StepId) -> Result<bool> {
+        // Earlier partitions than a replay's were checked before it, and their rejects are going.
+        let sql = "SELECT coalesce(max(replayed_by), 0) AS first FROM partwise_reject
+                   WHERE step = $1";
+        let first = self.row(sql, args![step]).await?.int("first")?;
+        let totals = async |count: &str, digests: &str, table: &str| -> Result<(i64, i64)> {
+            let sql = format!(
+                "SELECT CAST(coalesce(sum({count}), 0) AS BIGINT) AS rejects,
+                        CAST(coalesce(sum({digests}), 0) AS BIGINT) AS digests
+                 FROM {table} WHERE step = $1 AND part >= $2"
+            );
+            let row = self.row(&sql, args![step, first]).await?;
+            Ok((row.int("rejects")?, row.int("digests")?))
+        };
+        let counted = totals("rejected", "reject_digests", "partwise_partition").await?;
+        let stored = totals("1", "digest", "partwise_reject").await?;
+        Ok(counted == stored)
     }
 
     /// For a step that has completed, so that every chunk of it has committed.
