@@ -39,6 +39,19 @@ fn a_file_whose_lines_have_shifted_is_refused() {
 }
 
 #[test]
+fn a_file_whose_header_has_changed_is_refused() {
+    let db = Db::new(Kind::Sqlite);
+    let site = load(&db, "id,other\n1,10\nx,20\n");
+    site.write("in.csv", "other,id\n1,10\n2,20\n");
+    site.partwise("rejects 1 --replay")
+        .exits(1)
+        .says("in place");
+    site.write("in.csv", "\u{feff}id,other\n1,10\n2,20\n");
+    site.partwise("rejects 1 --replay").exits(0);
+    assert_eq!(ids(&db), "1,2");
+}
+
+#[test]
 fn a_file_is_mended_over_several_replays() {
     let db = Db::new(Kind::Sqlite);
     let site = load(&db, "id\nx\ny\n3\nz\n");

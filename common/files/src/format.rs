@@ -21,7 +21,8 @@ pub trait Reader {
     fn is_blank(&self) -> bool;
     /// Where the record begins, from 1.
     fn line(&self) -> u64;
-    /// Of the record, without its line's end. Zero for none, as after a seek.
+    /// Of the record, without its line's end; before the first, of the header. Zero for none, as
+    /// after a seek.
     fn checksum(&self) -> u32;
     /// Pushes a cell for each field. Unless the answer is a row, the caller discards them.
     fn parse(&self, into: &mut Batch) -> Parsed;

@@ -33,11 +33,17 @@ pub fn share(line: u64, checksum: u32) -> u64 {
     mixed ^ (mixed >> 31)
 }
 
+/// The seal before a file's first record. The header is in it, since a change there would give the
+/// rejected lines' cells to other columns.
+pub fn of_header(reader: &dyn Reader) -> u64 {
+    share(0, reader.checksum())
+}
+
 impl RejectedLines {
     /// Reads the whole file, and fails unless the lines are where they were.
     pub async fn verify(&self, reader: &mut dyn Reader) -> Result<()> {
         let mut wanted = self.lines.iter().peekable();
-        let mut seal = 0u64;
+        let mut seal = of_header(reader);
         // Unknown after a rejected record, which may have been mended.
         let mut previous = Some(reader.checksum());
         let mut records = 0;

@@ -36,6 +36,15 @@ struct Assigned {
 
 impl Statement {
     pub fn effects(&self) -> Effects {
+        let mut effects = self.visible_effects();
+        if self.has_code_in_comment {
+            let cause = "it has a comment that the server may run";
+            effects.unparsed.get_or_insert_with(|| cause.into());
+        }
+        effects
+    }
+
+    fn visible_effects(&self) -> Effects {
         if !self.changes_rows() {
             return Effects::default();
         }

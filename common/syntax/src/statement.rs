@@ -16,6 +16,8 @@ pub struct Statement {
     /// Without space and comments.
     pub(crate) tokens: Vec<Located>,
     placeholders: Vec<(Placeholder, Range<usize>)>,
+    /// Whether it has a comment that the server runs, as MySQL does `/*! */` and MariaDB `/*M! */`.
+    pub(crate) has_code_in_comment: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +65,7 @@ impl Statement {
             text: String::new(),
             tokens: vec![],
             placeholders: vec![],
+            has_code_in_comment: false,
         };
         let mut statements = Vec::new();
         let mut current = empty();
@@ -74,9 +77,16 @@ impl Statement {
                     statements.push(std::mem::replace(&mut current, empty()));
                     blocks = Blocks::default();
                 }
-                // An optimiser's hint, or MySQL's code in a comment.
                 Token::Whitespace(Whitespace::MultiLineComment(inside))
-                    if inside.starts_with(['+', '!']) =>
+                    if engine == Engine::MySql
+                        && (inside.starts_with('!') || inside.starts_with("M!")) =>
+                {
+                    current.has_code_in_comment = true;
+                    current.text += text;
+                }
+                // An optimiser's hint.
+                Token::Whitespace(Whitespace::MultiLineComment(inside))
+                    if inside.starts_with('+') =>
                 {
                     current.text += text
                 }
@@ -91,7 +101,8 @@ impl Statement {
             }
         }
         statements.push(current);
-        statements.retain(|statement| !statement.tokens.is_empty());
+        statements
+            .retain(|statement| !statement.tokens.is_empty() || statement.has_code_in_comment);
         for statement in &mut statements {
             let found = (0..statement.tokens.len()).filter_map(|at| statement.placeholder_at(at));
             statement.placeholders = found.collect();
@@ -269,6 +280,18 @@ mod tests {
             rendered.unwrap().replace("  ", " ").replace(" \n", " "),
             "SELECT /*+ hint */ 'é\r\n''',/*! x */ `a``b`, 1.e3 FROM t WHERE R"
         );
+    }
+
+    #[test]
+    fn code_in_a_comment_is_sent_and_is_not_taken_for_understood() {
+        for sql in [
+            "DELETE FROM t WHERE a /*M! AND b */",
+            "/*!40101 DELETE FROM t */",
+        ] {
+            let statement = Statement::split(sql, Engine::MySql).unwrap().remove(0);
+            assert_eq!(statement.render(|_| unreachable!()).unwrap(), sql);
+            assert!(statement.effects().unparsed.is_some());
+        }
     }
 
     #[test]

@@ -176,7 +176,7 @@ impl<'a> FileReader<'a> {
             lines.verify(&mut *self.source.open(name)?).await?;
         }
         let reader = self.source.open(name)?;
-        let seal = self.is_traced.then_some(0);
+        let seal = self.is_traced.then(|| seal::of_header(&*reader));
         let mut file = OpenFile {
             index,
             entry,
