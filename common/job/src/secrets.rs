@@ -38,8 +38,8 @@ pub(crate) fn names_a_secret(text: &str) -> bool {
 }
 
 /// A variable's default is in the file too, so only a variable without one keeps a secret out.
-fn spells_a_secret(name: &str, value: &str) -> bool {
-    let is_filled_in = value.contains('{') || value.contains(VARIABLE);
+fn header_spells_a_secret(name: &str, value: &str) -> bool {
+    let is_filled_in = value.contains('{');
     names_a_secret(name) && (!is_filled_in || value.contains(":-"))
 }
 
@@ -67,7 +67,7 @@ fn url_spells_a_secret(template: &str) -> bool {
     let mut options = url.query_pairs();
     has_password
         || has_misread_password
-        || options.any(|(name, value)| spells_a_secret(&name, &value))
+        || options.any(|(name, value)| names_a_secret(&name) && !value.contains(VARIABLE))
 }
 
 fn sensitive(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
@@ -98,7 +98,7 @@ fn sensitive(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
                 let place = format!("{name} in {processor}");
                 found.push(Sensitive {
                     place,
-                    is_secret: spells_a_secret(name, value),
+                    is_secret: header_spells_a_secret(name, value),
                     value,
                 });
             }
@@ -159,6 +159,7 @@ mod tests {
             "${URL:-mysql://app:hunter2@db/app}",
             "${SCHEME}://app:hunter2@db/app",
             "${BASE}/rates/{id}?api_key=hunter2",
+            "postgres://db/app?password=hunter%7B2%7D",
         ] {
             assert!(url_spells_a_secret(url), "{url}");
         }
