@@ -172,8 +172,8 @@ async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -
 
 pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Consequences> {
     // Compared as stored, so that a secret which was withheld is no difference.
-    let old_job = run.job.job();
-    let new_job = JobFile::from_stored(&file.to_stored()?)?.job;
+    let old_job = JobFile::from_stored(&run.job.file.without_secrets()?)?.job;
+    let new_job = JobFile::from_stored(&file.without_secrets()?)?.job;
     let mut consequences = Consequences::default();
     for (row, old) in store.steps(run.id).await?.iter().zip(&old_job.steps) {
         let new = new_job

@@ -6,6 +6,7 @@ use partwise_protocol::store::{NewRun, Reopening, RunRow, Store};
 use partwise_protocol::{RunId, RunState};
 use uuid::Uuid;
 
+use crate::databases::{self, OtherSource};
 use crate::job_changes;
 
 pub struct Request<'a> {
@@ -69,6 +70,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
             Some((run, RunState::Completed))
                 if has_lost_a_race || repeat == Repeat::No && !always_repeats =>
             {
+                databases::check_same(store, run.id, Some(file), OtherSource::Refuse).await?;
                 return Ok(Launch::AlreadyCompleted(run.id));
             }
             Some((run, RunState::Cancelled)) if key.is_some() && repeat == Repeat::No => {
@@ -108,6 +110,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
 }
 
 async fn go_on(store: &Store, row: &RunRow, request: &Request<'_>) -> Result<Launch> {
+    databases::check_same(store, row.id, Some(request.file), OtherSource::Refuse).await?;
     let mut warnings = reopen(store, row, Some(request.file), request.skip).await?;
     let run = store.run(row.id).await?;
     if run.job.params != *request.params {
@@ -130,7 +133,8 @@ async fn reopen(
     store.bury_dead().await?;
     let run = store.run(row.id).await?;
     let file = file.unwrap_or(&run.job.file);
-    let is_unchanged = file.to_stored()? == run.job.file.to_stored()? && skip == run.skip;
+    let is_unchanged =
+        file.without_secrets()? == run.job.file.without_secrets()? && skip == run.skip;
     if is_unchanged && row.state == RunState::Running && store.is_driven(row.id).await? {
         return Ok(Vec::new());
     }
@@ -168,15 +172,16 @@ pub async fn resume(store: &Store, id: RunId, file: Option<&JobFile>) -> Result<
             "run {id} is of the job {name}, and that file is another"
         );
     }
+    if row.state == RunState::Cancelled {
+        return Ok(Launch::Stopped(id));
+    }
+    let mut warnings = databases::check_same(store, id, file, OtherSource::Accept).await?;
     let skip: &[String] = match row.state {
-        RunState::Cancelled => return Ok(Launch::Stopped(id)),
         RunState::Completed if run.skip.is_empty() => return Ok(Launch::AlreadyCompleted(id)),
         // What --skip left out is for after the run has completed.
         RunState::Completed => &[],
         _ => &run.skip,
     };
-    Ok(Launch::Continued(
-        id,
-        reopen(store, &row, file, skip).await?,
-    ))
+    warnings.extend(reopen(store, &row, file, skip).await?);
+    Ok(Launch::Continued(id, warnings))
 }

@@ -4,6 +4,8 @@
 
 mod clean_up;
 mod closing;
+mod cron;
+pub mod databases;
 mod decide;
 mod dispatch;
 mod driver;
@@ -11,6 +13,7 @@ mod job_changes;
 pub mod launch;
 mod planning;
 pub mod preview;
+mod programs;
 pub mod replay;
 pub mod schedule;
 mod step_task;

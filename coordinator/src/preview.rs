@@ -11,6 +11,8 @@ use partwise_sql::{ColumnInfo, Database, Dialect, Range, Writer, ledger};
 use partwise_syntax::{Placeholder, Statement};
 use serde::Serialize;
 
+use crate::programs::check_programs;
+
 /// Partitions whose rows are counted and shown.
 const SHOWN: usize = 20;
 
@@ -33,7 +35,13 @@ pub struct RangePreview {
     pub bytes: Option<u64>,
 }
 
-pub async fn preview(file: JobFile, params: Params, slots: usize) -> Result<Vec<StepPreview>> {
+/// `runs_here` says that the workers would be this process's own.
+pub async fn preview(
+    file: JobFile,
+    params: Params,
+    slots: usize,
+    runs_here: bool,
+) -> Result<Vec<StepPreview>> {
     let job = Arc::new(BoundJob {
         file,
         params,
@@ -73,6 +81,16 @@ pub async fn preview(file: JobFile, params: Params, slots: usize) -> Result<Vec<
                 .push(format!("unless an earlier step sees to it: {cause}")),
             Err(cause) => preview.error = Some(cause.message),
         }
+        match check_programs(&job, step).at(|| job.file.place(position)) {
+            Ok(()) => {}
+            Err(cause) if !runs_here => preview
+                .warnings
+                .push(format!("unless the workers have it: {cause}")),
+            Err(cause) if follows_new_files[position] => preview
+                .warnings
+                .push(format!("unless an earlier step sees to it: {cause}")),
+            Err(cause) => _ = preview.error.get_or_insert(cause.message),
+        }
         previews.push(preview);
     }
     Ok(previews)
@@ -81,7 +99,7 @@ pub async fn preview(file: JobFile, params: Params, slots: usize) -> Result<Vec<
 /// Whether a step could make a table or a column.
 fn may_define(job: &BoundJob, step: &Step) -> bool {
     let Work::Sql(sql) = &step.work else {
-        return step.runs_programs();
+        return matches!(step.work, Work::Command(_));
     };
     let Ok(address) = job.address(&sql.database) else {
         return false;
@@ -155,12 +173,12 @@ async fn check_ledger(target: &mut Database) -> Result<()> {
         return explain(target, &format!("UPDATE {} SET seq = seq", ledger::TABLE)).await;
     }
     if !target.may_create_tables().await? {
+        let setup = ledger::setup(target).await?;
         bail!(
             Permanent,
-            "this account may not create {} in database {}. Ask an administrator to run:\n{};",
+            "this account may not create {} in database {}. Ask an administrator to run:\n{setup}",
             ledger::TABLE,
-            target.address().name,
-            ledger::definition(&*target.dialect())
+            target.address().name
         );
     }
     Ok(())
@@ -177,7 +195,7 @@ async fn rehearse(plan: &StepPlan, sessions: &mut Sessions) -> Result<()> {
             let dialect = &*database.dialect();
             // Any other statement may make what the later ones need.
             for statement in sql.statements.iter().take_while(|it| it.changes_rows()) {
-                let text = sql.render(statement, &Range::default(), dialect, &plan.job.params)?;
+                let text = sql.render(statement, &Range::default(), dialect, &plan.job)?;
                 explain(database, &text).await?;
             }
             Ok(())
@@ -208,7 +226,7 @@ async fn rehearse_flow(plan: &StepPlan, flow: &Flow, sessions: &mut Sessions) ->
             .aggregates()
             .get(output)
             .map_or(&flow.columns, |it| &it.columns);
-        for sql in writer_statements(to, columns, &*target.dialect(), &plan.job.params)? {
+        for sql in writer_statements(to, columns, &*target.dialect(), &plan.job)? {
             match explain(target, &sql).await {
                 // The NULLs that stand in for values are at fault.
                 Err(cause) if cause.class == Class::BadRow => {}
@@ -224,15 +242,16 @@ fn writer_statements(
     to: &Destination,
     columns: &[ColumnInfo],
     dialect: &dyn Dialect,
-    params: &Params,
+    job: &BoundJob,
 ) -> Result<Vec<String>> {
-    let change = match to.bind(columns, params)? {
+    let change = match to.bind(columns, &job.params)? {
         Writer::Table(target) => target.change,
-        Writer::Sql(statements, _) => {
+        Writer::Sql(sql) => {
             let fill = |placeholder: &Placeholder| {
-                parameter(placeholder, dialect, params).or(Ok("NULL".into()))
+                parameter(placeholder, dialect, job).or(Ok("NULL".into()))
             };
-            let changes = statements
+            let changes = sql
+                .statements
                 .iter()
                 .filter(|statement| statement.changes_rows());
             return changes.map(|statement| statement.render(fill)).collect();
@@ -255,7 +274,7 @@ fn writer_statements(
         ));
     }
     if let Some(write) = to.table_write().filter(|write| write.mode == Mode::Replace) {
-        let filter = fragment(write.filter.as_deref().unwrap_or("1 = 0"), dialect, params)?;
+        let filter = fragment(write.filter.as_deref().unwrap_or("1 = 0"), dialect, job)?;
         statements.push(format!("DELETE FROM {table} WHERE {filter}"));
     }
     Ok(statements)

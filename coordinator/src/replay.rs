@@ -11,6 +11,8 @@ use partwise_protocol::ledger::StepLedger;
 use partwise_protocol::store::{Reopening, Replay, Replayable, Run, StepRow, Store};
 use partwise_protocol::{RunId, RunState, StepState};
 
+use crate::databases::{self, OtherSource};
+
 const KEYS_PER_PARTITION: usize = 500;
 
 #[derive(Default)]
@@ -32,6 +34,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
         );
     }
     let run = store.run(id).await?.with_secrets()?;
+    databases::check_same(store, id, None, OtherSource::Refuse).await?;
     let status = store.status(id).await?;
     let mut replaying = Replaying::default();
     let mut replays = Vec::new();

@@ -45,9 +45,15 @@ fn show(step: &StepPreview) {
 
 pub async fn plan(settings: &Settings, job: JobArguments, format: Format) -> Result<Exit> {
     let file = load_job(&job.job)?;
-    let params = Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?;
+    let params = Params::of_command_line(&file.job, &job.params, jiff::Timestamp::now())?;
     running::check_databases(&file)?;
-    let steps = preview(file, params, node::slots(settings)).await?;
+    let steps = preview(
+        file,
+        params,
+        node::slots(settings),
+        settings.broker.is_none(),
+    )
+    .await?;
     if format.json {
         output::json(&steps);
     } else {

@@ -93,7 +93,7 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
         format,
     } = arguments;
     let file = load_job(&job.job)?;
-    let params = Params::resolve(&file.job, &job.params, jiff::Timestamp::now())?;
+    let params = Params::of_command_line(&file.job, &job.params, jiff::Timestamp::now())?;
     if !detach {
         check_here(&file, settings, &options)?;
     }

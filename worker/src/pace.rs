@@ -306,7 +306,7 @@ impl Pace {
         };
         let database = self.watched.insert(database);
         database.report_to(notice);
-        let query = fragment(&pause_while.sql, &*database.dialect(), &job.params)?;
+        let query = fragment(&pause_while.sql, &*database.dialect(), job)?;
         if !database.truth(&query).await.at(|| "pause_while")?.holds {
             notice.clear();
             return Ok(None);

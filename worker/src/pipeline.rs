@@ -61,6 +61,10 @@ impl Emit for Feed<'_, '_> {
         self.chunk.save_seal(name, seal).await
     }
 
+    async fn warn(&mut self, warning: &str) -> Result<()> {
+        self.chunk.warn(warning).await
+    }
+
     fn spare_rejects(&self) -> usize {
         self.chunk.spare_rejects()
     }

@@ -232,6 +232,10 @@ impl Emit for Emitted {
         Ok(())
     }
 
+    async fn warn(&mut self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn end_file(&mut self, _: &str, seal: u64) -> Result<()> {
         self.seals.push(seal);
         Ok(())

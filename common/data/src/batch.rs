@@ -194,6 +194,15 @@ impl Batch {
         selected
     }
 
+    /// A copy of some rows, in this order.
+    pub fn reordered(&self, rows: &[usize]) -> Self {
+        let mut copy = Self::new(self.schema.clone());
+        for &row in rows {
+            copy.push_row(self.row(row));
+        }
+        copy
+    }
+
     pub fn len(&self) -> usize {
         self.rows
     }
@@ -202,13 +211,18 @@ impl Batch {
         self.rows == 0
     }
 
+    /// Of its text and its bytes.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        let columns = self.columns.iter();
+        columns
+            .map(|column| column.text.len() + column.bytes.len())
+            .sum()
+    }
+
     #[inline]
     pub fn is_full(&self) -> bool {
-        let bytes = self
-            .columns
-            .iter()
-            .map(|column| column.text.len() + column.bytes.len());
-        self.rows >= FULL_ROWS || bytes.sum::<usize>() >= FULL_BYTES
+        self.rows >= FULL_ROWS || self.bytes() >= FULL_BYTES
     }
 
     #[inline]

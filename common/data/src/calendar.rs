@@ -4,14 +4,14 @@ use std::fmt;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
+use jiff::tz::{AmbiguousOffset, TimeZone};
 
-use crate::Cell;
+use crate::{Cell, clock};
 
 pub const SECOND: i64 = 1_000_000;
 pub const HOUR: i64 = 3600 * SECOND;
 pub const DAY: i64 = 24 * HOUR;
-const UNIX_TO_2000: i64 = 946_684_800 * SECOND;
+pub const UNIX_TO_2000: i64 = 946_684_800 * SECOND;
 const DAYS_IN_400_YEARS: i64 = 146_097;
 
 /// Years are counted from March, which puts the leap day last.
@@ -124,6 +124,9 @@ pub fn from_civil(time: DateTime) -> i64 {
 
 /// What the clocks of a zone show at an instant.
 pub fn to_local(instant: i64, zone: &TimeZone) -> i64 {
+    if is_infinite(instant) {
+        return instant;
+    }
     let offset = to_instant(instant).map_or(0, |instant| zone.to_offset(instant).seconds());
     instant.saturating_add(i64::from(offset) * SECOND)
 }
@@ -136,65 +139,88 @@ pub fn from_local(local: i64, zone: &TimeZone) -> i64 {
         .map_or(local, from_instant)
 }
 
-/// Reads ISO 8601 as databases write it: a date, a timestamp, or an instant if it has an offset.
-pub fn parse_iso(text: &str) -> Option<Cell<'static>> {
-    let number = |text: &str, at: usize, len: usize| {
-        text.get(at..at + len)
-            .filter(|d| d.bytes().all(|b| b.is_ascii_digit()))?
-            .parse::<i64>()
-            .ok()
-    };
-    if text.get(4..5)? != "-" || text.get(7..8)? != "-" {
-        return None;
-    }
-    let date = checked_days(
-        number(text, 0, 4)?,
-        number(text, 5, 2)?,
-        number(text, 8, 2)?,
-    )?;
-    if text.len() == 10 {
-        return Some(Cell::Date(date));
-    }
-    let rest = text[10..].strip_prefix([' ', 'T', 't'])?;
-    let (clock, zone) = rest.split_at(rest.find(['+', '-', 'Z', 'z']).unwrap_or(rest.len()));
-    let time = i64::from(date) * DAY + parse_clock(clock.trim_end())?;
-    if zone.is_empty() {
-        return Some(Cell::Timestamp(time));
-    }
-    let digits = zone[1..].replace(':', "");
-    let minutes = match (zone.starts_with(['+', '-']), digits.len()) {
-        (false, 0) => 0,
-        (true, 2) => number(&digits, 0, 2)? * 60,
-        (true, 4) => number(&digits, 0, 2)? * 60 + number(&digits, 2, 2)?,
-        _ => return None,
-    };
-    Some(Cell::Instant(
-        time + minutes
-            * 60
-            * if zone.starts_with('-') {
-                SECOND
-            } else {
-                -SECOND
-            },
-    ))
+/// Whether the clocks of a zone show a time twice, as they go back.
+pub fn is_repeated(local: i64, zone: &TimeZone) -> bool {
+    to_instant(local).is_some_and(|time| {
+        let offset = zone
+            .to_ambiguous_timestamp(TimeZone::UTC.to_datetime(time))
+            .offset();
+        matches!(offset, AmbiguousOffset::Fold { .. })
+    })
 }
 
-/// `H:MM`, `H:MM:SS` or `H:MM:SS.ffffff`. Finer fractions would be cut, so they are not read.
-pub(crate) fn parse_clock(text: &str) -> Option<i64> {
-    let (clock, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let fraction = fraction.trim_end_matches('0');
-    let mut parts = clock
-        .split(':')
-        .map(|part| part.parse::<u8>().ok().map(i64::from));
-    let hour = parts.next()??;
-    let minute = parts.next()??;
-    let second = parts.next().unwrap_or(Some(0))?;
-    let digits = fraction.len() <= 6 && fraction.bytes().all(|b| b.is_ascii_digit());
-    if hour > 23 || minute > 59 || second > 59 || parts.next().is_some() || !digits {
+/// The distance of a zone from UTC, in microseconds, unless it has summer time.
+pub fn steady_offset(zone: &TimeZone) -> Option<i64> {
+    // Far enough ahead that only the zone's standing rule applies.
+    let [winter, summer] = [1, 7].map(|month| {
+        let instant = days(2200, month, 1) * DAY;
+        to_local(instant, zone) - instant
+    });
+    (winter == summer).then_some(winter)
+}
+
+fn number_at(text: &str, at: usize, len: usize) -> Option<i64> {
+    let digits = text.get(at..at + len)?;
+    let is_plain = digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse().ok().filter(|_| is_plain)
+}
+
+/// Reads ISO 8601 as databases write it: a date, a timestamp, or an instant if it has an offset.
+#[inline]
+pub fn parse_iso(text: &str) -> Option<Cell<'static>> {
+    parse_after_year(number_at(text, 0, 4)?, &text[4..])
+}
+
+fn parse_after_year(year: i64, text: &str) -> Option<Cell<'static>> {
+    if text.get(..1)? != "-" || text.get(3..4)? != "-" {
         return None;
     }
-    let micros = fraction.parse::<i64>().unwrap_or(0) * 10i64.pow(6 - fraction.len() as u32);
-    Some(((hour * 60 + minute) * 60 + second) * SECOND + micros)
+    let date = checked_days(year, number_at(text, 1, 2)?, number_at(text, 4, 2)?)?;
+    match &text[6..] {
+        "" => Some(Cell::Date(date)),
+        rest => at_time(date, rest.strip_prefix([' ', 'T', 't'])?),
+    }
+}
+
+/// A date at a time of day, which may end in a zone.
+pub(crate) fn at_time(date: i32, time: &str) -> Option<Cell<'static>> {
+    let (time, offset) = clock::split_offset(time)?;
+    let local = midnight(date)?.checked_add(clock::parse_clock(time.trim_end())?)?;
+    Some(match offset {
+        Some(offset) => Cell::Instant(local.checked_sub(offset)?),
+        None => Cell::Timestamp(local),
+    })
+}
+
+/// Reads all that a date or a timestamp prints as: also `infinity`, long years, and years BC.
+pub fn parse_printed(text: &str) -> Option<Cell<'static>> {
+    match text {
+        "infinity" => return Some(Cell::Date(i32::MAX)),
+        "-infinity" => return Some(Cell::Date(i32::MIN)),
+        _ => {}
+    }
+    let year_digits = text.find('-').filter(|digits| (4..=7).contains(digits))?;
+    let year = number_at(text, 0, year_digits)?;
+    let rest = &text[year_digits..];
+    match rest.strip_suffix(" BC") {
+        Some(rest) => parse_after_year(1 - year, rest),
+        None => parse_after_year(year, rest),
+    }
+}
+
+/// For one of MySQL's dates with a zero for its year, month or day: its time of day.
+pub fn time_of_zero_date(text: &str) -> Option<i64> {
+    let parts = [(0, 4), (5, 2), (8, 2)].map(|(at, len)| number_at(text, at, len));
+    let [Some(year), Some(month @ 0..=12), Some(day @ 0..=31)] = parts else {
+        return None;
+    };
+    if year * month * day != 0 || text.get(4..5)? != "-" || text.get(7..8)? != "-" {
+        return None;
+    }
+    match &text[10..] {
+        "" => Some(0),
+        rest => clock::parse_clock(rest.strip_prefix(' ')?),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! Decimals as text, which has no limit on width, and as 128-bit integers for sums.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
 /// Whether the number is negative, and its digits before and after the point.
@@ -21,7 +22,28 @@ pub fn is_plain(text: &str) -> bool {
     parts(text).is_some()
 }
 
-/// Drops the zeros that end a fraction, so that 1.50 and 1.5 are one group.
+/// The values of a PostgreSQL numeric that have no digits.
+pub fn is_special(text: &str) -> bool {
+    matches!(text, "NaN" | "Infinity" | "-Infinity")
+}
+
+/// The one spelling of a number, so that `7`, `07` and `+7.0` are one group.
+pub fn canonical(text: &str) -> Cow<'_, str> {
+    let Some((negative, whole, fraction)) = parts(text) else {
+        return text.into();
+    };
+    if whole.starts_with(|digit| digit != '0') && !text.starts_with('+') {
+        return normalize(text).into();
+    }
+    let whole = whole.trim_start_matches('0');
+    let fraction = fraction.trim_end_matches('0');
+    let is_zero = whole.is_empty() && fraction.is_empty();
+    let sign = if negative && !is_zero { "-" } else { "" };
+    let point = if fraction.is_empty() { "" } else { "." };
+    format!("{sign}{whole:0>1}{point}{fraction}").into()
+}
+
+/// Drops the zeros that end a fraction.
 pub fn normalize(text: &str) -> &str {
     if !text.contains('.') {
         return text;

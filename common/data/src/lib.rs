@@ -3,9 +3,13 @@
 pub mod aggregate;
 mod batch;
 pub mod calendar;
+pub mod clock;
 mod coerce;
+mod conversion;
 pub mod csv;
 pub mod decimal;
+mod kind;
+mod order;
 pub mod pgcopy;
 mod schema;
 pub mod sortkey;
@@ -14,7 +18,10 @@ mod spool;
 mod value;
 
 pub use batch::{Batch, Column};
-pub use coerce::Kind;
+pub use coerce::as_printed;
+pub use conversion::Conversion;
+pub use kind::{Family, Kind};
+pub use order::Order;
 pub use schema::{Field, Origin, Schema};
 pub use spool::Spool;
 pub use value::{Cell, Value};

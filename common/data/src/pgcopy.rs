@@ -17,6 +17,7 @@ pub enum Wire {
     Int2,
     Int4,
     Int8,
+    Oid,
     Float4,
     Float8,
     Numeric,
@@ -37,6 +38,7 @@ impl Wire {
             21 => Self::Int2,
             23 => Self::Int4,
             19 | 25 | 114 | 1042 | 1043 => Self::Text,
+            26 => Self::Oid,
             700 => Self::Float4,
             701 => Self::Float8,
             1082 => Self::Date,
@@ -55,6 +57,7 @@ impl Wire {
             Self::Int2 => into.push(Cell::Int(i16::from_be_bytes(bytes.try_into().ok()?).into())),
             Self::Int4 => into.push(Cell::Int(i32::from_be_bytes(bytes.try_into().ok()?).into())),
             Self::Int8 => into.push(Cell::Int(i64::from_be_bytes(bytes.try_into().ok()?))),
+            Self::Oid => into.push(Cell::Int(u32::from_be_bytes(bytes.try_into().ok()?).into())),
             Self::Float4 => into.push(Cell::Float(
                 f32::from_be_bytes(bytes.try_into().ok()?).into(),
             )),
@@ -79,7 +82,7 @@ impl Wire {
             (Cell::Null, _) => {}
             (Cell::Bool(v), _) => out.push(v.into()),
             (Cell::Int(v), Self::Int2) => out.extend((v as i16).to_be_bytes()),
-            (Cell::Int(v), Self::Int4) => out.extend((v as i32).to_be_bytes()),
+            (Cell::Int(v), Self::Int4 | Self::Oid) => out.extend((v as i32).to_be_bytes()),
             (Cell::Int(v) | Cell::Timestamp(v) | Cell::Instant(v), _) => {
                 out.extend(v.to_be_bytes())
             }

@@ -1,6 +1,6 @@
 //! What a file holds: how records are read from it, and how rows are written to it.
 
-use std::ops::Range;
+use std::borrow::Cow;
 use std::path::Path;
 
 use partwise_base::Result;
@@ -26,6 +26,8 @@ pub trait Reader {
     fn checksum(&self) -> u32;
     /// Pushes a cell for each field. Unless the answer is a row, the caller discards them.
     fn parse(&self, into: &mut Batch) -> Parsed;
+    /// What may have been misread since the last call. Each kind of doubt comes once for a file.
+    fn take_warnings(&mut self) -> Vec<String>;
     /// Pushes the cells as they stand, for a reject to show.
     fn push_raw(&self, into: &mut Batch);
     /// The place after the record.
@@ -60,5 +62,13 @@ pub enum Seek {
 /// A file is its header and then its rows, which any number of workers may encode apart.
 pub trait Encoder {
     fn header(&self, names: &[&str]) -> String;
-    fn push_rows(&self, batch: &Batch, columns: &[usize], rows: Range<usize>, out: &mut String);
+    /// Fails if the file cannot hold these names.
+    fn check_names(&self, names: &[&str]) -> Result<()>;
+    /// Why the file cannot hold some columns of a row.
+    fn refusal(&self, batch: &Batch, columns: &[usize], row: usize) -> Option<String>;
+    fn push_row(&self, batch: &Batch, columns: &[usize], row: usize, out: &mut String);
+    /// The bytes that come before the rows, which may leave the header out.
+    fn start(&self, header: &str) -> Vec<u8>;
+    /// The bytes for some rows, none of which it has refused.
+    fn bytes<'t>(&self, text: &'t str) -> Cow<'t, [u8]>;
 }

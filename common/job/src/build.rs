@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 use partwise_base::retry::RetryPolicy;
 use partwise_base::{Result, error};
@@ -13,7 +12,7 @@ use crate::keys::{
     Every, JobKeys, Names, PartitionKeys, PauseWhile, ReadKeys, StepKeys, WriteKeys, listed,
 };
 use crate::model::*;
-use crate::{Grouping, OnMissing};
+use crate::{Charset, Grouping, OnMissing};
 
 const DEFAULT_RETRY_FOR: Duration = Duration::from_secs(600);
 
@@ -127,22 +126,6 @@ impl JobKeys {
 impl ReadKeys {
     pub fn pattern(&self) -> Option<&str> {
         self.files.as_deref().or(self.paths.as_deref())
-    }
-
-    pub fn encoding(&self) -> Result<&'static Encoding> {
-        let stated = self.encoding.as_deref().unwrap_or("utf-8");
-        let label = match stated.to_lowercase().replace('_', "-").as_str() {
-            "cp949" | "ms949" => "euc-kr",
-            "cp932" => "shift_jis",
-            "cp936" => "gbk",
-            "latin-1" => "latin1",
-            "utf-8-sig" => "utf-8",
-            _ => stated,
-        };
-        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-            let advice = "use a name like utf-8, euc-kr, windows-1252 or utf-16";
-            error!(Usage, "{stated:?} is not an encoding; {advice}")
-        })
     }
 }
 
@@ -294,14 +277,22 @@ fn read(keys: &ReadKeys, database: Option<&str>) -> Result<Read> {
         .columns
         .clone()
         .into_iter()
-        .map(|(name, column)| FileField { name, column });
+        .map(|(name, column)| FileField {
+            name,
+            column,
+            target: None,
+        });
     Ok(Read::Files(FileRead {
         files,
-        encoding: keys.encoding()?,
+        encoding: Charset::named(keys.encoding.as_deref())?.encoding,
         delimiter: keys.delimiter,
         decimal: keys.decimal,
         trim: keys.trim.unwrap_or(true),
         header: keys.header.unwrap_or(true),
+        null: list(&keys.null),
+        quote: keys.quote,
+        escape: keys.escape,
+        lines: keys.lines.clone(),
         fields: fields.collect(),
     }))
 }
@@ -312,8 +303,14 @@ fn write(keys: &WriteKeys) -> Result<Write> {
             path: path.clone(),
             delimiter: keys.delimiter,
             escape_formulas: keys.escape_formulas.unwrap_or(true),
+            null: keys.null.clone().unwrap_or_default(),
+            header: keys.header.unwrap_or(true),
+            charset: Charset::named(keys.encoding.as_deref())?,
         }),
-        (_, Some(sql)) => Target::Sql(sql.clone()),
+        (_, Some(sql)) => Target::Sql(SqlWrite {
+            sql: sql.clone(),
+            rejects_missing: keys.on_missing == Some(OnMissing::Reject),
+        }),
         (None, None) => Target::Table(TableWrite {
             table: required(keys.table.as_deref())?,
             mode: keys.mode,

@@ -164,6 +164,14 @@ tables! {
         pub decimal: Option<char>,
         pub trim: Option<bool>,
         pub header: Option<bool>,
+        /// The words that mean NULL, such as "NA". Default: an empty cell.
+        pub null: Option<Names>,
+        /// With false, a quote is an ordinary character.
+        pub quote: Option<bool>,
+        /// The character that takes the meaning from the next, usually a backslash.
+        pub escape: Option<char>,
+        /// A pattern. A record in which it is not found is filtered.
+        pub lines: Option<String>,
         #[serde(default)]
         pub allow_empty: bool,
         #[serde(default)]
@@ -254,6 +262,12 @@ tables! {
         pub delimiter: Option<char>,
         /// For a file: keeps spreadsheets from running text as a formula. Default: true.
         pub escape_formulas: Option<bool>,
+        /// For a file: what NULL is written as. Default: an empty cell.
+        pub null: Option<String>,
+        /// For a file: whether it begins with the columns' names. Default: true.
+        pub header: Option<bool>,
+        /// For a file. Default: UTF-8.
+        pub encoding: Option<String>,
     }
 
     #[derive(Copy, Default)]

@@ -3,10 +3,12 @@
 //! Internal. Only the `partwise` crate is API.
 
 mod build;
+mod charset;
 mod check;
 mod grouping;
 mod keys;
 mod model;
+mod now;
 mod params;
 mod parse;
 mod secrets;
@@ -15,6 +17,7 @@ mod template;
 
 use std::path::{Path, PathBuf};
 
+pub use charset::Charset;
 pub use grouping::{GroupKey, Grouping};
 use keys::JobKeys;
 pub use keys::{
@@ -22,6 +25,7 @@ pub use keys::{
     When,
 };
 pub use model::*;
+pub use now::{Firings, Moment, Now};
 pub use params::Params;
 use partwise_base::Result;
 use serde::{Deserialize, Serialize};
@@ -42,6 +46,8 @@ pub struct JobFile {
     keys: JobKeys,
     /// Where each step begins.
     lines: Vec<usize>,
+    /// How the store has it, if it came from there.
+    stored: Option<String>,
 }
 
 /// A job in the store. Its JSON is a stored format.
@@ -54,12 +60,14 @@ struct StoredJob {
 
 impl JobFile {
     fn new(keys: JobKeys, path: PathBuf, lines: Vec<usize>) -> Result<Self> {
+        secrets::hide(&keys);
         let job = build::job(&keys, &path)?;
         Ok(Self {
             job,
             path,
             keys,
             lines,
+            stored: None,
         })
     }
 
@@ -77,8 +85,16 @@ impl JobFile {
         )
     }
 
-    /// Without the secrets that the file may spell out.
+    /// A job that came from the store goes back as it was. An earlier release may have kept a value
+    /// that this one would withhold, and its file may be gone.
     pub fn to_stored(&self) -> Result<String> {
+        self.stored
+            .clone()
+            .map_or_else(|| self.without_secrets(), Ok)
+    }
+
+    /// The stored form, without the secrets that the file may spell out.
+    pub fn without_secrets(&self) -> Result<String> {
         let job = secrets::withhold(self.keys.clone());
         let stored = StoredJob {
             job,
@@ -91,7 +107,10 @@ impl JobFile {
     /// The checks are not made again: a later release may have more, and a run must still go on.
     pub fn from_stored(text: &str) -> Result<Self> {
         let StoredJob { job, path, lines } = serde_json::from_str(text)?;
-        Self::new(job, path, lines)
+        Ok(Self {
+            stored: Some(text.into()),
+            ..Self::new(job, path, lines)?
+        })
     }
 }
 

@@ -6,11 +6,12 @@ use encoding_rs::Encoding;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use partwise_base::retry::RetryPolicy;
+use partwise_data::Kind;
 use partwise_data::calendar::Unit;
 use serde::{Deserialize, Serialize};
 
 use crate::keys::Param;
-use crate::{FileColumn, Grouping, MergeMode, Mode, OnMissing, Process, Span, When};
+use crate::{Charset, FileColumn, Grouping, MergeMode, Mode, OnMissing, Process, Span, When};
 
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -131,6 +132,12 @@ pub struct FileRead {
     pub decimal: Option<char>,
     pub trim: bool,
     pub header: bool,
+    /// The words for NULL, if the job gives any.
+    pub null: Option<Vec<String>>,
+    /// Unless the job says so, a quote that may be data is warned of.
+    pub quote: Option<bool>,
+    pub escape: Option<char>,
+    pub lines: Option<String>,
     /// Empty if the header is to be matched to the target's columns.
     pub fields: Vec<FileField>,
 }
@@ -140,6 +147,9 @@ pub struct FileRead {
 pub struct FileField {
     pub name: String,
     pub column: FileColumn,
+    /// The kind of the table's column that it goes to, which planning fills in.
+    #[serde(skip)]
+    pub target: Option<Kind>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -154,9 +164,16 @@ pub struct Write {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
     Table(TableWrite),
-    /// Statements to run for each row.
-    Sql(String),
+    Sql(SqlWrite),
     File(FileWrite),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SqlWrite {
+    /// Statements to run for each row.
+    pub sql: String,
+    /// Whether a row for which they change nothing is rejected, rather than filtered.
+    pub rejects_missing: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -175,6 +192,9 @@ pub struct FileWrite {
     pub path: String,
     pub delimiter: Option<char>,
     pub escape_formulas: bool,
+    pub null: String,
+    pub header: bool,
+    pub charset: Charset,
 }
 
 impl Job {

@@ -2,21 +2,41 @@
 
 use std::collections::BTreeMap;
 
-use jiff::ToSpan;
-use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use partwise_base::{Result, bail, environment, error, suggest};
 use partwise_data::{Cell, Value, calendar, spelling};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::Scalar;
-use crate::{Job, Type};
+use crate::now::Resolved;
+use crate::{Job, Now, Type};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Params(pub BTreeMap<String, Value>);
 
 impl Params {
-    /// `now` is on the clocks of the job's zone.
-    pub fn resolve(job: &Job, given: &[(String, String)], now: jiff::Timestamp) -> Result<Self> {
+    /// For values that a user has just typed.
+    pub fn of_command_line(
+        job: &Job,
+        given: &[(String, String)],
+        now: jiff::Timestamp,
+    ) -> Result<Self> {
+        for (at, (name, value)) in given.iter().enumerate() {
+            if let Some((_, other)) = given[..at]
+                .iter()
+                .find(|it| it.0 == *name && it.1 != *value)
+            {
+                bail!(
+                    Usage,
+                    "the parameter `{name}` is given twice, as {other:?} and as {value:?}; a run \
+                     has one value, so start a run for each"
+                );
+            }
+        }
+        Self::resolve(job, given, Now::at(now, &job.zone))
+    }
+
+    pub fn resolve(job: &Job, given: &[(String, String)], now: Now<'_>) -> Result<Self> {
         if let Some((name, _)) = given
             .iter()
             .find(|(name, _)| !job.params.contains_key(name))
@@ -46,6 +66,17 @@ impl Params {
                 name.clone(),
                 value.map_err(|why| error!(Usage, "parameter `{name}`: {text:?} {why}"))?,
             );
+        }
+        // Beside an instant, the other times must not be read at its offset.
+        if values
+            .values()
+            .any(|value| matches!(value, Value::Instant(_)))
+        {
+            for value in values.values_mut() {
+                if let Value::Timestamp(local) = *value {
+                    *value = Value::Instant(calendar::from_local(local, &job.zone));
+                }
+            }
         }
         Ok(Self(values))
     }
@@ -80,8 +111,8 @@ impl std::fmt::Display for Scalar {
 pub(crate) fn parse(
     kind: Type,
     text: &str,
-    now: jiff::Timestamp,
-    zone: &jiff::tz::TimeZone,
+    now: Now<'_>,
+    zone: &TimeZone,
 ) -> Result<Value, String> {
     Ok(match kind {
         Type::Text => Value::Text(text.into()),
@@ -89,51 +120,34 @@ pub(crate) fn parse(
         Type::Decimal => Value::Decimal(spelling::number(text.trim(), Some('.'), false)?.into()),
         Type::Float => Value::Float(text.trim().parse().map_err(|_| "is not a number")?),
         Type::Boolean => Value::Bool(spelling::boolean(text.trim()).ok_or("is not true or false")?),
-        Type::Date | Type::Timestamp => {
-            const FORMS: &str = "is not a date; write 2024-05-31, or now, today, week_start, \
-                month_start or year_start, plus or minus a span such as 1 day";
-            let time = match (
-                relative(text.trim(), zone.to_datetime(now)),
-                spelling::moment(text.trim(), None),
-            ) {
-                (Some(time), _) => calendar::from_civil(time),
-                (_, Ok(Cell::Date(date))) => calendar::midnight(date).ok_or(FORMS)?,
-                (_, Ok(Cell::Instant(instant))) => calendar::to_local(instant, zone),
-                (_, Ok(Cell::Timestamp(time))) => time,
-                _ => return Err(FORMS.into()),
-            };
-            if kind == Type::Date {
-                Value::Date(calendar::date_of(time))
-            } else {
-                Value::Timestamp(time)
-            }
-        }
+        Type::Date | Type::Timestamp => time(kind, text.trim(), now, zone).ok_or(
+            "is not a date; write 2024-05-31, or now, today, week_start, month_start or year_start, \
+             plus or minus a span such as 1 day",
+        )?,
     })
 }
 
-fn relative(text: &str, now: DateTime) -> Option<DateTime> {
-    let (anchor, mut rest) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
-    let today = now.date();
-    let mut time = match anchor.trim().to_lowercase().as_str() {
-        "now" => now.with().subsec_nanosecond(0).build().ok()?,
-        "today" => today.into(),
-        "week_start" => today
-            .checked_sub(today.weekday().to_monday_zero_offset().days())
-            .ok()?
-            .into(),
-        "month_start" => today.first_of_month().into(),
-        "year_start" => today.first_of_year().into(),
+/// A timestamp is on the job's clocks. Only where they show it twice does it keep its offset.
+fn time(kind: Type, text: &str, now: Now<'_>, zone: &TimeZone) -> Option<Value> {
+    let cell = match now.resolve(text, zone) {
+        Some(Resolved::Exact(moment)) if kind == Type::Timestamp => {
+            Cell::Instant(calendar::from_instant(moment.instant))
+        }
+        Some(Resolved::Exact(moment)) => Cell::Timestamp(calendar::from_civil(moment.planned)),
+        Some(Resolved::Local(time)) => Cell::Timestamp(calendar::from_civil(time)),
+        None => spelling::moment(text, None).ok()?,
+    };
+    let local = match cell {
+        Cell::Date(date) => calendar::midnight(date)?,
+        Cell::Timestamp(local) => local,
+        Cell::Instant(instant) => calendar::to_local(instant, zone),
         _ => return None,
     };
-    while let Some((sign, tail)) = rest.split_at_checked(1) {
-        let (span, tail) = tail.split_at(tail.find(['+', '-']).unwrap_or(tail.len()));
-        let span: jiff::Span = span.trim().parse().ok()?;
-        time = time
-            .checked_add(if sign == "-" { -span } else { span })
-            .ok()?;
-        rest = tail;
-    }
-    Some(time)
+    Some(match cell {
+        _ if kind == Type::Date => Value::Date(calendar::date_of(local)),
+        Cell::Instant(instant) if calendar::is_repeated(local, zone) => Value::Instant(instant),
+        _ => Value::Timestamp(local),
+    })
 }
 
 #[cfg(test)]
@@ -144,7 +158,9 @@ mod tests {
     fn relative_dates_follow_the_zone() {
         let now = "2024-03-31T16:30:00Z".parse().unwrap();
         let seoul = jiff::tz::TimeZone::get("Asia/Seoul").unwrap();
-        let date = |text| parse(Type::Date, text, now, &seoul).map(|value| value.to_string());
+        let date = |text| {
+            parse(Type::Date, text, Now::at(now, &seoul), &seoul).map(|value| value.to_string())
+        };
         assert_eq!(date("today").unwrap(), "2024-04-01");
         assert_eq!(date("today - 1 day").unwrap(), "2024-03-31");
         assert_eq!(date("month_start - 2 months + 1d").unwrap(), "2024-02-02");

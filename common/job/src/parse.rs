@@ -62,8 +62,14 @@ fn show(path: &Path, text: &str, offset: usize, cause: &str) -> String {
         .count();
     let line = text.lines().nth(number - 1).unwrap_or_default().trim();
     // A line that may hold a secret is named but not repeated.
-    let private =
-        line.contains("://") && line.contains('@') || crate::secrets::names_a_secret(line);
+    let above = text
+        .lines()
+        .take(number)
+        .filter(|line| line.trim_start().starts_with('['));
+    let is_in_headers =
+        line.contains("headers") || above.last().is_some_and(|table| table.contains("headers"));
+    let has_url = line.contains("://") || line.contains("${") && line.contains('?');
+    let private = has_url || is_in_headers || crate::secrets::names_a_secret(line);
     let line: String = if private {
         "…".into()
     } else {

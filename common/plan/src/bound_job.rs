@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use partwise_base::{Context, Result, bail, environment, error};
+use partwise_data::{Value, calendar};
 use partwise_job::{
     DeleteFile, Download, FileWrite, Job, JobFile, Params, Process, Step, Target, Template,
     TemplatePlace, Work,
 };
-use partwise_sql::Address;
+use partwise_sql::{Address, Clock};
 
 use crate::Phase;
 
@@ -42,10 +43,20 @@ impl BoundJob {
         &self.file.job.steps[position]
     }
 
-    /// The distance of the job's zone from UTC in seconds, which is fixed for a run.
-    pub fn offset(&self) -> i32 {
-        let time = self.created.unwrap_or_else(jiff::Timestamp::now);
-        self.job().zone.to_offset(time).seconds()
+    pub fn clock(&self) -> Clock {
+        let zone = self.job().zone.clone();
+        // A parameter is an instant only where the clocks repeat an hour.
+        let instant = |value: &Value| match value {
+            Value::Instant(time) => calendar::to_instant(*time),
+            _ => None,
+        };
+        let latest = self.params.0.values().filter_map(instant).max();
+        let time = latest.or(self.created).unwrap_or_else(jiff::Timestamp::now);
+        Clock {
+            offset: zone.to_offset(time).seconds(),
+            keeps_offset: latest.is_some(),
+            zone,
+        }
     }
 
     pub fn address(&self, database: &str) -> Result<Address> {
@@ -54,8 +65,7 @@ impl BoundJob {
         };
         let url = environment::expand(url).at(|| format!("database {database}"))?;
         let mut address = Address::new(database, url, self.file.folder().into())?;
-        address.zone = self.job().zone_name().into();
-        address.offset = self.offset();
+        address.clock = self.clock();
         Ok(address)
     }
 

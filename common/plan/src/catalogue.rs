@@ -14,13 +14,15 @@ use crate::{Sessions, TypePin};
 pub struct Catalogue {
     source: Option<Answers>,
     target: Option<Answers>,
-    /// Whether the source and the target have one URL.
-    same_url: bool,
+    /// Whether the source and the target are one database, under any two URLs.
+    is_one_database: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Answers {
     engine: Engine,
+    /// How the session differs from what the job asks for.
+    doubt: Option<String>,
     /// By the name that was asked for.
     tables: BTreeMap<String, Option<Table>>,
     /// The types of each table's columns, by the table's identity.
@@ -48,24 +50,23 @@ fn not_stored() -> Error {
 }
 
 impl<'a> Lookup<'a> {
-    pub fn live(sessions: &'a mut Sessions) -> Self {
+    pub async fn live(sessions: &'a mut Sessions) -> Result<Self> {
         let nothing_yet = |database: &Database| Answers {
             engine: database.address().engine,
+            doubt: database.doubt(),
             tables: BTreeMap::new(),
             types: BTreeMap::new(),
             queries: BTreeMap::new(),
         };
-        let both = sessions.source.as_ref().zip(sessions.target.as_ref());
         let catalogue = Catalogue {
             source: sessions.source.as_ref().map(nothing_yet),
             target: sessions.target.as_ref().map(nothing_yet),
-            same_url: both
-                .is_some_and(|(source, target)| source.address().url == target.address().url),
+            is_one_database: sessions.are_one_database().await?,
         };
-        Self {
+        Ok(Self {
             catalogue,
             sessions: Some(sessions),
-        }
+        })
     }
 
     pub fn stored(catalogue: Catalogue) -> Self {
@@ -80,7 +81,17 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn has_one_database(&self) -> bool {
-        self.catalogue.same_url
+        self.catalogue.is_one_database
+    }
+
+    pub fn doubt(&mut self, side: Side) -> Result<Option<String>> {
+        Ok(self.answers(side)?.doubt.clone())
+    }
+
+    /// One of the tables that were asked about, if a crash of their server would empty it.
+    pub fn unlogged_table(&mut self, side: Side) -> Option<String> {
+        let mut tables = self.answers(side).ok()?.tables.values().flatten();
+        Some(tables.find(|table| table.is_unlogged)?.name.clone())
     }
 
     fn answers(&mut self, side: Side) -> Result<&mut Answers> {
@@ -137,7 +148,13 @@ impl<'a> Lookup<'a> {
         }
         let types = self.answers(side)?.types.get(&table.identity).cloned();
         let types = types.ok_or_else(|| error!(Transient, "table {name} was replaced just now"))?;
-        Ok((table.clone(), TypePin::Table { table, types }))
+        Ok((
+            table.clone(),
+            TypePin::Table {
+                table: Box::new(table),
+                types,
+            },
+        ))
     }
 
     pub async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {

@@ -1,15 +1,16 @@
 //! One `[[step.write]]`, with the tables that it names.
 
 use partwise_base::{Result, bail};
-use partwise_data::Kind;
 use partwise_data::aggregate::Function;
 use partwise_data::spelling::same_name;
 use partwise_job::{self as job, FileWrite, Grouping, Mode, Params, TableWrite, Target, Write};
-use partwise_sql::{Change, ColumnInfo, Fold, OnMissing, Table, TableTarget, Writer, schema};
-use partwise_syntax::Statement;
+use partwise_sql::{
+    Change, ColumnInfo, Fold, OnMissing, RowSql, Table, TableTarget, Writer, schema,
+};
+use partwise_syntax::{Pragma, Statement};
 
 use crate::catalogue::Side;
-use crate::sql_step::check_rolls_back;
+use crate::key_guard::TableChange;
 use crate::{Compiler, TypePin};
 
 #[derive(Clone, Debug)]
@@ -20,7 +21,9 @@ pub struct Destination {
     pub pins: Vec<TypePin>,
     /// The table of `on_missing`.
     divert: Option<Table>,
-    has_loose_types: bool,
+    /// What its statements change, and whether the database's counts show all of that.
+    pub(crate) changes: Vec<TableChange>,
+    is_counted: bool,
 }
 
 /// How a table takes rows.
@@ -48,6 +51,39 @@ fn list<'a>(columns: impl IntoIterator<Item = &'a ColumnInfo>) -> String {
         .join(", ")
 }
 
+/// The conditions of the table's unique indexes on a key, unless one of them holds every row.
+fn partial_indexes<'a>(table: &'a Table, key: &[String]) -> Vec<&'a String> {
+    let key: Vec<String> = key
+        .iter()
+        .filter_map(|name| Some(table.find(name)?.name.clone()))
+        .collect();
+    if table.is_unique_by(&key) {
+        return Vec::new();
+    }
+    let is_key = |columns: &[String]| {
+        columns.len() == key.len() && columns.iter().all(|it| key.contains(it))
+    };
+    let on_key = table
+        .partial_keys
+        .iter()
+        .filter(|(columns, _)| is_key(columns));
+    on_key.map(|(_, condition)| condition).collect()
+}
+
+fn condition_of_key(table: &Table, key: &[String]) -> Result<Option<String>> {
+    match partial_indexes(table, key)[..] {
+        [] => Ok(None),
+        [condition] => Ok(Some(condition.clone())),
+        _ => bail!(
+            Permanent,
+            "table {} has several partial unique indexes on {}, so an upsert cannot tell which rows \
+             count; write it as `sql`, with ON CONFLICT … WHERE",
+            table.name,
+            key.join(", ")
+        ),
+    }
+}
+
 impl Compiler<'_> {
     pub(crate) async fn destination(&mut self, write: &Write) -> Result<Destination> {
         let mut to = Destination {
@@ -56,12 +92,13 @@ impl Compiler<'_> {
             statements: Vec::new(),
             pins: Vec::new(),
             divert: None,
-            has_loose_types: false,
+            changes: Vec::new(),
+            is_counted: false,
         };
         match &write.target {
             Target::File(_) => {}
             Target::Sql(sql) => {
-                to.statements = self.statements(std::slice::from_ref(sql))?;
+                to.statements = self.statements(std::slice::from_ref(&sql.sql))?;
                 if to.statements.iter().any(Statement::commits_by_itself) {
                     bail!(
                         Permanent,
@@ -69,10 +106,42 @@ impl Compiler<'_> {
                          a step of its own"
                     );
                 }
+                let sets_keys =
+                    |it: &Statement| matches!(it.pragma(), Some(Pragma::ForeignKeys { on: false }));
+                if to.statements.iter().any(sets_keys) {
+                    bail!(
+                        Permanent,
+                        "`PRAGMA foreign_keys` has no effect in a writer, which is in a \
+                         transaction; take it out"
+                    );
+                }
+                to.changes = self.changes_of(&to.statements).await?;
+                to.is_counted = self.is_counted(&to)?;
+                if sql.rejects_missing && !to.is_counted {
+                    bail!(
+                        Permanent,
+                        "`on_missing` needs statements whose rows the database counts: plain \
+                         INSERT, UPDATE or DELETE"
+                    );
+                }
             }
             Target::Table(table) => {
-                to.has_loose_types = self.dialect(Side::Target)?.traits().has_loose_types;
                 to.table = Some(self.written_table(&table.table, &mut to.pins).await?);
+                if table.filter.is_some() {
+                    self.warn_of_session(Side::Target)?;
+                }
+                if let Some(written) = to.table.as_ref().filter(|_| table.mode != Mode::Insert) {
+                    self.warn_all(&written.read_doubts);
+                    let partial = partial_indexes(written, &to.key());
+                    if let Some(condition) = partial.first().filter(|_| table.mode == Mode::Update)
+                    {
+                        self.warn(format!(
+                            "in table {}, the key is unique only where {condition}, and an update \
+                             changes the other rows that have it too; to spare them, write it as `sql`",
+                            written.name
+                        ));
+                    }
+                }
                 if let job::OnMissing::Table(name) = &table.on_missing {
                     to.divert = Some(self.written_table(name, &mut to.pins).await?);
                 }
@@ -81,9 +150,16 @@ impl Compiler<'_> {
         Ok(to)
     }
 
+    fn is_counted(&mut self, to: &Destination) -> Result<bool> {
+        let is_plain = |it: &Statement| it.changes_rows() && !it.effects().has_uncounted_changes;
+        let has_views = to.changes.iter().any(|change| change.table.beneath.is_view);
+        let skips_views = self.dialect(Side::Target)?.traits().counts_nothing_in_views;
+        Ok(to.statements.iter().all(is_plain) && !(has_views && skips_views))
+    }
+
     async fn written_table(&mut self, name: &str, pins: &mut Vec<TypePin>) -> Result<Table> {
         let (table, pin) = self.lookup.pinned_table(Side::Target, name).await?;
-        check_rolls_back(&table)?;
+        self.check_written(&table)?;
         pins.push(pin);
         Ok(table)
     }
@@ -164,7 +240,12 @@ impl Destination {
             for name in names.filter(|name| params.get(name).is_none()) {
                 schema::find(rows, name, &format!("`sql` uses :{name}, but the step"))?;
             }
-            return Ok(Writer::Sql(self.statements.clone(), params.0.clone()));
+            return Ok(Writer::Sql(RowSql {
+                statements: self.statements.clone(),
+                params: params.0.clone(),
+                is_counted: self.is_counted,
+                rejects_missing: matches!(&self.write.target, Target::Sql(sql) if sql.rejects_missing),
+            }));
         };
         let picks = self.picks(rows)?;
         let key = &self.key();
@@ -195,7 +276,7 @@ impl Destination {
             let diverted = self.target(other, rows, shared.collect(), Matching::Upsert { key })?;
             target.on_missing = OnMissing::Divert(Box::new(diverted));
         }
-        Ok(Writer::Table(target))
+        Ok(Writer::Table(Box::new(target)))
     }
 
     /// A warning, if the table has a column that nothing fills and the rows have one that it lacks.
@@ -229,18 +310,7 @@ impl Destination {
     ) -> Result<TableTarget> {
         let mut columns = Vec::new();
         for &input in &inputs {
-            let column = table.column(&rows[input].name)?;
-            if !self.has_loose_types && rows[input].kind.never_fits(column.kind) {
-                bail!(
-                    Permanent,
-                    "{}.{} is {}, and the step's values for it never fit that; convert them in \
-                     `select`",
-                    table.name,
-                    column.name,
-                    column.type_name
-                );
-            }
-            columns.push(column.clone());
+            columns.push(table.column(&rows[input].name)?.clone());
         }
         if columns.is_empty() {
             bail!(
@@ -285,6 +355,10 @@ impl Destination {
             folds,
             inserts: !matches!(matching, Matching::Update { .. }),
             nulls_match: self.grouping().is_some(),
+            condition: match matching {
+                Matching::Upsert { key } => condition_of_key(table, key)?,
+                _ => None,
+            },
         };
         Ok(TableTarget {
             change,
@@ -309,7 +383,7 @@ impl Destination {
             None => Fold::Replace,
             Some((_, Function::Min(_))) => Fold::Min,
             Some((_, Function::Max(_))) => Fold::Max,
-            Some(_) if matches!(column.kind, Kind::Text(_)) => {
+            Some(_) if column.kind.is_text() => {
                 bail!(
                     Permanent,
                     "{}.{} is text, which cannot be added to exactly",

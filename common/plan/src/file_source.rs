@@ -32,7 +32,7 @@ fn type_of(column: &ColumnInfo) -> Type {
     let is_declared = |start| column.type_name.starts_with(start);
     match column.kind {
         Kind::Bool => Type::Boolean,
-        Kind::Int { .. } => Type::Integer,
+        Kind::Int { .. } | Kind::Flag => Type::Integer,
         Kind::Float32 | Kind::Float64 => Type::Float,
         Kind::Decimal(_) | Kind::Numeric(_) => Type::Decimal,
         Kind::Date => Type::Date,
@@ -46,6 +46,7 @@ fn type_of(column: &ColumnInfo) -> Type {
 fn field(name: &str, kind: Type) -> FileField {
     FileField {
         name: name.into(),
+        target: None,
         column: FileColumn {
             from: None,
             kind,
@@ -78,6 +79,7 @@ impl Compiler<'_> {
             if source.fields.is_empty() {
                 source.fields.clone_from(&layout.fields);
             }
+            source.note_targets(expected);
             return Ok(source);
         }
         let files = source.pattern.list()?;
@@ -98,6 +100,7 @@ impl Compiler<'_> {
             self.warnings
                 .extend(source.match_header(first.as_deref(), expected, others)?);
         }
+        source.note_targets(expected);
         if let Some(path) = first {
             source
                 .format
@@ -109,6 +112,20 @@ impl Compiler<'_> {
 }
 
 impl FileSource {
+    fn note_targets(&mut self, expected: &[ColumnInfo]) {
+        for field in &mut self.fields {
+            let column = schema::position(expected, &field.name).map(|at| &expected[at]);
+            field.target = column.map(|column| match column.kind {
+                Kind::Any
+                    if column.type_name.contains("blob") || column.type_name.contains("binary") =>
+                {
+                    Kind::Bytes
+                }
+                kind => kind,
+            });
+        }
+    }
+
     /// Chooses the fields. Returns a warning if the header lacks something that is expected.
     fn match_header(
         &mut self,

@@ -2,16 +2,14 @@
 
 use partwise_base::{Result, bail, suggest};
 use partwise_data::Kind;
-use partwise_data::aggregate::{Function, Key, Output};
-use partwise_data::calendar::Unit;
 use partwise_data::spelling::same_name;
 use partwise_files::Pattern;
-use partwise_job::{FileRead, Grouping, Read, RowsWork};
+use partwise_job::{FileRead, Grouping, Mode, Read, RowsWork};
 use partwise_sql::{ColumnInfo, schema};
 
 use crate::file_source::OtherColumns;
 use crate::usage::{Usage, added_columns};
-use crate::{Compiler, Destination, FileSource, TableSource};
+use crate::{Aggregate, Compiler, Destination, FileSource, TableSource};
 
 pub enum Input {
     Table(Box<TableSource>),
@@ -30,22 +28,13 @@ pub enum Writing {
     Files,
 }
 
-pub struct Aggregate {
-    pub output: Output,
-    /// Of its finished rows: the keys, then the figures.
-    pub columns: Vec<ColumnInfo>,
-    /// The first of its streams of blobs.
-    pub stream: usize,
-    /// The first key in which the target may take two values for one, as with `iOS` and `ios`.
-    pub first_loose_key: Option<usize>,
-}
-
 pub struct Flow {
     pub input: Input,
     /// The columns after the processors, as far as they can be known.
     pub columns: Vec<ColumnInfo>,
     pub writing: Writing,
     pub destinations: Vec<Destination>,
+    pub(crate) rows_need_each_other: bool,
 }
 
 impl Input {
@@ -76,14 +65,17 @@ impl Flow {
         };
         inputs
             .iter()
-            .map(|name| (name.clone(), kind_of(&self.columns, name)))
+            .map(|name| (name.clone(), column_of(&self.columns, name).kind))
             .collect()
     }
 }
 
 /// A processor may add a column of any kind.
-fn kind_of(columns: &[ColumnInfo], name: &str) -> Kind {
-    schema::position(columns, name).map_or(Kind::Any, |at| columns[at].kind)
+pub(crate) fn column_of(columns: &[ColumnInfo], name: &str) -> ColumnInfo {
+    match schema::position(columns, name) {
+        Some(at) => columns[at].clone(),
+        None => ColumnInfo::new(name, Kind::Any),
+    }
 }
 
 /// Whether the job lists the columns to read, so that one without a use is a mistake.
@@ -113,7 +105,11 @@ impl Compiler<'_> {
         if lists_columns(&work.read) {
             check_all_used(work, &columns, &usage, &destinations)?;
         }
-        let writing = self.writing(&columns, &destinations)?;
+        let writing = self.writing(&input, &columns, &destinations)?;
+        let is_given =
+            |name: &str| self.step.has_free_columns() || schema::position(&columns, name).is_some();
+        let rows_need_each_other = matches!(writing, Writing::Rows)
+            && destinations.iter().any(|to| fills_reference(to, is_given));
         if !self.step.has_free_columns() {
             for to in &mut destinations {
                 let written = to.grouping().map_or_else(
@@ -130,6 +126,7 @@ impl Compiler<'_> {
             columns,
             writing,
             destinations,
+            rows_need_each_other,
         })
     }
 
@@ -139,7 +136,7 @@ impl Compiler<'_> {
         usage: &Usage<'_>,
         destinations: &[Destination],
     ) -> Result<Input> {
-        let assigned = self.assigned_in_source(read, destinations).await?;
+        let changes = self.changes_in_source(read, destinations);
         let mut table = match read {
             Read::Paths(files) => {
                 let folder = self.job.file.folder();
@@ -150,8 +147,8 @@ impl Compiler<'_> {
                 )?));
             }
             Read::Files(files) => return self.file_input(read, files, usage).map(Input::Files),
-            Read::Query(query) => self.query_source(query, &assigned).await?,
-            Read::Table(table) => self.table_source(table, &assigned).await?,
+            Read::Query(query) => self.query_source(query, &changes).await?,
+            Read::Table(table) => self.table_source(table, &changes).await?,
         };
         usage.check_names(read, &table.columns)?;
         if !lists_columns(read) && !table.columns.iter().all(|column| usage.uses(&column.name)) {
@@ -198,42 +195,39 @@ impl Compiler<'_> {
         Ok(source)
     }
 
-    fn writing(&self, columns: &[ColumnInfo], destinations: &[Destination]) -> Result<Writing> {
-        let params = &self.job.params;
-        if !self.step.aggregates() {
-            if !self.step.has_free_columns() {
-                for to in destinations {
-                    to.bind(columns, params)?;
-                }
+    fn writing(
+        &mut self,
+        input: &Input,
+        columns: &[ColumnInfo],
+        destinations: &[Destination],
+    ) -> Result<Writing> {
+        if self.step.aggregates() {
+            return self.aggregates(input, columns, destinations);
+        }
+        if !self.step.has_free_columns() {
+            for to in destinations {
+                self.check_conversions(columns, &to.bind(columns, &self.job.params)?)?;
             }
-            return Ok(if self.step.writes_files() {
-                Writing::Files
-            } else {
-                Writing::Rows
-            });
         }
-        let mut inputs = Vec::new();
-        let mut aggregates = Vec::new();
-        let mut stream = 0;
-        for to in destinations {
-            let Some(grouping) = to.grouping() else {
-                continue;
-            };
-            let output = output(grouping, &mut inputs)?;
-            let results = results(grouping, columns)?;
-            to.bind(&results, params)?;
-            let first_loose_key = first_loose_key(to, &results[..output.keys.len()]);
-            let streams = output.streams();
-            aggregates.push(Aggregate {
-                output,
-                columns: results,
-                stream,
-                first_loose_key,
-            });
-            stream += streams;
-        }
-        Ok(Writing::Aggregates { inputs, aggregates })
+        Ok(if self.step.writes_files() {
+            Writing::Files
+        } else {
+            Writing::Rows
+        })
     }
+}
+
+/// Whether a writer gives new rows a foreign key to their own table.
+fn fills_reference(to: &Destination, is_given: impl Fn(&str) -> bool) -> bool {
+    let listed = &to.write.columns;
+    let is_listed = |name: &str| listed.is_empty() || listed.iter().any(|it| same_name(it, name));
+    let mut references = to.table.iter().flat_map(|table| &table.references);
+    to.mode() != Mode::Update
+        && references.any(|it| {
+            it.columns
+                .iter()
+                .all(|name| is_listed(name) && is_given(name))
+        })
 }
 
 fn check_all_used(
@@ -264,75 +258,4 @@ fn check_all_used(
         }
     }
     Ok(())
-}
-
-/// Adds the columns that it reads to `inputs`.
-fn output(grouping: &Grouping, inputs: &mut Vec<String>) -> Result<Output> {
-    let mut position = |name: &String| {
-        inputs
-            .iter()
-            .position(|known| known == name)
-            .unwrap_or_else(|| {
-                inputs.push(name.clone());
-                inputs.len() - 1
-            })
-    };
-    let mut output = Output {
-        keys: Vec::new(),
-        functions: Vec::new(),
-    };
-    for key in &grouping.keys {
-        output.keys.push(Key {
-            column: position(&key.column),
-            unit: key.unit,
-        });
-    }
-    for (_, function) in &grouping.figures {
-        output
-            .functions
-            .push(function.try_map(|name| Result::<_>::Ok(position(name)))?);
-    }
-    Ok(output)
-}
-
-/// The columns of an aggregate's finished rows.
-fn results(grouping: &Grouping, columns: &[ColumnInfo]) -> Result<Vec<ColumnInfo>> {
-    let mut results = Vec::new();
-    for key in &grouping.keys {
-        let kind = match (key.unit, kind_of(columns, &key.column)) {
-            (Some(_), kind) if kind.is_number() || kind == Kind::Bool => {
-                bail!(
-                    Permanent,
-                    "{} is no date, so it has no days or months to group by",
-                    key.column
-                )
-            }
-            (Some(Unit::Hour), _) => Kind::Timestamp(0),
-            (Some(_), _) => Kind::Date,
-            (None, kind) => kind,
-        };
-        results.push(ColumnInfo::new(&key.name, kind));
-    }
-    for (name, function) in &grouping.figures {
-        let kind = match function {
-            Function::Min(input) | Function::Max(input) => kind_of(columns, input),
-            Function::Sum(input) | Function::Avg(input) if kind_of(columns, input).is_time() => {
-                bail!(Permanent, "{input} is a date, which cannot be summed")
-            }
-            _ => Kind::Decimal(None),
-        };
-        results.push(ColumnInfo::new(name, kind));
-    }
-    Ok(results)
-}
-
-fn first_loose_key(to: &Destination, keys: &[ColumnInfo]) -> Option<usize> {
-    let table = to.table.as_ref()?;
-    let is_text = |kind| matches!(kind, Kind::Text(_) | Kind::Any);
-    keys.iter().position(|key| {
-        table.find(&key.name).is_some_and(|stored| {
-            // "7" and "07" are one integer.
-            stored.fold.is_some() || is_text(key.kind) && !is_text(stored.kind)
-        })
-    })
 }

@@ -1,12 +1,12 @@
 //! What planning decided, and holds for as long as the step's partitions do.
 
 use partwise_base::{Result, bail};
-use partwise_data::Kind;
+use partwise_data::{Kind, Order};
 use partwise_job::FileField;
 use partwise_sql::Edge;
 use serde::{Deserialize, Serialize};
 
-use crate::{Input, Operation, StepPlan};
+use crate::{Flow, Input, Operation, StepPlan};
 
 /// Its JSON is a stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub struct Layout {
     /// Whether a partition is read with one statement, and so cannot give its slot to another run.
     /// Only `status` reads this. The slot itself asks its task.
     pub keeps_slot: bool,
+    /// See `Keyset::is_one_chunk`.
+    pub is_one_chunk: bool,
     /// After the greatest key.
     pub ceiling: Option<Edge>,
     /// The key, the order and the primary key that cursors hold values of.
@@ -70,16 +72,29 @@ impl Layout {
             }
             Operation::Assert(_) | Operation::Command(_) => {}
         }
+        layout.is_one_chunk = plan.keyset().is_some_and(|keyset| keyset.is_one_chunk);
+        layout.keeps_slot |= layout.is_one_chunk;
         layout
     }
 
     /// Sums of one type would not merge with those of another: 7 and "7" would be two groups.
     pub fn check_kinds(&self, plan: &StepPlan) -> Result<()> {
-        for now in Self::of(plan).kinds {
+        for (input, now) in Self::of(plan).kinds.into_iter().enumerate() {
+            // Format 1 took the least and the greatest of any such type as text.
+            let outputs = plan
+                .flow()
+                .into_iter()
+                .flat_map(Flow::aggregates)
+                .map(|it| &it.output);
+            let mut figures = outputs.flat_map(|it| it.functions.iter().zip(&it.orders));
+            let has_own_order = figures.any(|(function, order)| {
+                function.column() == Some(&input) && *order != Order::Natural
+            });
+            let is_alike = |kind: Kind| kind == now.1 || now.1.has_cells_of(kind) && !has_own_order;
             if self
                 .kinds
                 .iter()
-                .any(|(name, kind)| *name == now.0 && *kind != now.1)
+                .any(|(name, kind)| *name == now.0 && !is_alike(*kind))
             {
                 bail!(
                     Permanent[TypeChanged],

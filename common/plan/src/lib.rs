@@ -6,11 +6,15 @@
 //!
 //! Internal. Only the `partwise` crate is API.
 
+mod aggregates;
 mod bound_job;
 mod catalogue;
+mod conversions;
 mod destination;
 mod file_source;
 mod flow;
+mod guards;
+mod key_guard;
 mod layout;
 mod scope;
 mod sessions;
@@ -21,12 +25,13 @@ mod usage;
 
 use std::sync::Arc;
 
+pub use aggregates::Aggregate;
 pub use bound_job::{BoundJob, load_job};
 pub use catalogue::Catalogue;
 use catalogue::{Lookup, Side};
 pub use destination::Destination;
 pub use file_source::FileSource;
-pub use flow::{Aggregate, Flow, Input, Writing};
+pub use flow::{Flow, Input, Writing};
 pub use layout::Layout;
 use partwise_base::Result;
 use partwise_job::{MergeMode, Step, Work};
@@ -50,6 +55,8 @@ pub struct StepPlan {
     pub position: usize,
     pub operation: Operation,
     pub warnings: Vec<String>,
+    /// The databases in which it uses a table that a crash would empty, each with such a table.
+    pub unlogged: Vec<(String, String)>,
 }
 
 /// What every part of the compiler needs.
@@ -70,7 +77,7 @@ impl StepPlan {
         layout: Option<&Layout>,
         sessions: &mut Sessions,
     ) -> Result<(Self, Catalogue)> {
-        Self::build(job, position, layout, Lookup::live(sessions)).await
+        Self::build(job, position, layout, Lookup::live(sessions).await?).await
     }
 
     /// Makes the same plan again from the answers that were stored.
@@ -101,10 +108,16 @@ impl StepPlan {
         let operation = match &step.work {
             Work::Rows(rows) => Operation::Rows(Box::new(compiler.flow(rows).await?)),
             Work::Sql(sql) => Operation::Sql(compiler.sql_step(sql).await?),
-            Work::Assert(query) => Operation::Assert(compiler.fragment(Side::Source, &query.sql)?),
+            Work::Assert(query) => {
+                let sql = compiler.fragment(Side::Source, &query.sql)?;
+                compiler.tables_read_by(Side::Source, &sql).await?;
+                Operation::Assert(sql)
+            }
             Work::Command(arguments) => Operation::Command(arguments.clone()),
         };
+        let unlogged = compiler.unlogged(&operation);
         let plan = Self {
+            unlogged,
             job: job.clone(),
             position,
             operation,
@@ -137,6 +150,11 @@ impl StepPlan {
             Operation::Sql(sql) => sql.keyset.as_ref(),
             _ => self.table_source().map(|table| &table.keyset),
         }
+    }
+
+    /// Whether its rows go to a table that refers to itself, so that one may need another.
+    pub fn rows_need_each_other(&self) -> bool {
+        self.flow().is_some_and(|flow| flow.rows_need_each_other)
     }
 
     /// In order. Each starts when every task of the one before is complete.

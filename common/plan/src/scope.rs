@@ -155,7 +155,7 @@ impl fmt::Display for Scope {
                 let close = if to.after { ']' } else { ')' };
                 write!(f, "{open}{}, {}{close}", show_key(from), show_key(to))
             }
-            Self::Keys(_) => f.write_str("NULL keys"),
+            Self::Keys(Range { nulls: true, .. }) => f.write_str("NULL keys"),
             Self::Files(files) => match &files[..] {
                 [one] => f.write_str(&one.name),
                 [first, rest @ ..] => write!(f, "{} and {} more", first.name, rest.len()),
@@ -164,7 +164,7 @@ impl fmt::Display for Scope {
             Self::Replay(origins) => write!(f, "replay of {}", origins.len()),
             Self::Lines { lines, .. } => write!(f, "replay of {}", lines.len()),
             Self::Groups { output, .. } => write!(f, "groups of writer {}", output + 1),
-            Self::Whole => f.write_str("all"),
+            Self::Whole | Self::Keys(_) => f.write_str("all"),
             Self::Publish => f.write_str("merge"),
         }
     }

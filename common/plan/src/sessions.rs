@@ -45,6 +45,18 @@ impl Sessions {
         }
     }
 
+    /// A standby or a clone has the same fingerprint, but another stamp.
+    pub(crate) async fn are_one_database(&mut self) -> Result<bool> {
+        let (Some(source), Some(target)) = (&mut self.source, &mut self.target) else {
+            return Ok(false);
+        };
+        if source.address().url == target.address().url {
+            return Ok(true);
+        }
+        Ok(source.fingerprint().await? == target.fingerprint().await?
+            && source.crash_stamp().await? == target.crash_stamp().await?)
+    }
+
     /// The connection to the table that the step is partitioned by.
     pub fn partitioned(&mut self) -> Result<&mut Database> {
         let database = self.source.as_mut().or(self.target.as_mut());

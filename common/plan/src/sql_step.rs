@@ -3,25 +3,20 @@
 use std::sync::Arc;
 
 use partwise_base::{Result, bail, error};
-use partwise_job::{OWN_TRANSACTION, Params, SqlWork};
+use partwise_job::{OWN_TRANSACTION, SqlWork};
 use partwise_sql::{Dialect, Keyset, Range, Table};
-use partwise_syntax::{Placeholder, Statement};
+use partwise_syntax::{Placeholder, Pragma, Statement};
 
-use crate::Compiler;
 use crate::catalogue::Side;
+use crate::{BoundJob, Compiler};
 
 pub struct SqlPlan {
     pub statements: Vec<Statement>,
     pub keyset: Option<Keyset>,
     /// If so, the statements run outside the chunk's transaction.
     pub commits_by_itself: bool,
-}
-
-/// A column that the step may change.
-pub(crate) struct Assigned {
-    /// As in `Table::sql`.
-    pub table: String,
-    pub column: String,
+    /// How many leading statements are pragmas that run before the transaction begins.
+    pub pragmas_before: usize,
 }
 
 impl SqlPlan {
@@ -31,60 +26,71 @@ impl SqlPlan {
         statement: &Statement,
         range: &Range,
         dialect: &dyn Dialect,
-        params: &Params,
+        job: &BoundJob,
     ) -> Result<String> {
         statement.render(|placeholder| match (placeholder, &self.keyset) {
             (Placeholder::Range { alias }, Some(keyset)) => {
                 Ok(keyset.condition(range, alias.as_deref()))
             }
-            _ => parameter(placeholder, dialect, params),
+            _ => parameter(placeholder, dialect, job),
         })
     }
 }
 
 /// One query or expression of the user's, with its parameters in place.
-pub fn fragment(sql: &str, dialect: &dyn Dialect, params: &Params) -> Result<String> {
+pub fn fragment(sql: &str, dialect: &dyn Dialect, job: &BoundJob) -> Result<String> {
     let [statement] = &Statement::split(sql, dialect.engine())?[..] else {
         bail!(Permanent, "expected one query or expression, not {sql:?}")
     };
-    statement.render(|placeholder| parameter(placeholder, dialect, params))
+    statement.render(|placeholder| parameter(placeholder, dialect, job))
 }
 
 pub fn parameter(
     placeholder: &Placeholder,
     dialect: &dyn Dialect,
-    params: &Params,
+    job: &BoundJob,
 ) -> Result<String> {
     let Placeholder::Name(name) = placeholder else {
         bail!(Permanent, ":range belongs in a partitioned `sql` step")
     };
-    let value = params
+    let value = job
+        .params
         .get(name)
         .ok_or_else(|| error!(Permanent, ":{name} is no parameter"))?;
-    Ok(dialect.literal(value))
+    Ok(dialect.parameter(value, &job.job().zone))
 }
 
-pub(crate) fn check_rolls_back(table: &Table) -> Result<()> {
-    match &table.unsafe_because {
-        Some(why) => bail!(
-            Permanent,
-            "table {} cannot be written exactly once: {why}",
-            table.name
-        ),
-        None => Ok(()),
+/// `foreign_keys` can only be set before the transaction, and lasts no longer than the step.
+fn check_pragmas(statements: &[Statement]) -> Result<()> {
+    let work = |statement: &Statement| statement.pragma().is_none();
+    let first = statements.iter().position(work).unwrap_or(0);
+    let last = statements.iter().rposition(work).unwrap_or(0);
+    for (at, statement) in statements.iter().enumerate().skip(first) {
+        if let Some(Pragma::ForeignKeys { on }) = statement.pragma()
+            && (at < last || !on)
+        {
+            bail!(
+                Permanent,
+                "statement {}: `PRAGMA foreign_keys` would have no effect here; it holds for one \
+                 step, so put it first in the step that needs it",
+                at + 1
+            );
+        }
     }
+    Ok(())
 }
 
 impl Compiler<'_> {
     pub(crate) fn dialect(&mut self, side: Side) -> Result<Arc<dyn Dialect>> {
         Ok(partwise_sql::dialect(
             self.lookup.engine(side)?,
-            self.job.offset(),
+            &self.job.clock(),
         ))
     }
 
     pub(crate) fn fragment(&mut self, side: Side, sql: &str) -> Result<String> {
-        fragment(sql, &*self.dialect(side)?, &self.job.params)
+        self.warn_of_session(side)?;
+        fragment(sql, &*self.dialect(side)?, self.job)
     }
 
     pub(crate) fn statements(&mut self, texts: &[String]) -> Result<Vec<Statement>> {
@@ -96,40 +102,10 @@ impl Compiler<'_> {
         if statements.iter().any(Statement::controls_transaction) {
             bail!(Permanent, "{OWN_TRANSACTION}");
         }
-        Ok(statements)
-    }
-
-    /// Refuses tables that cannot roll back, and returns the columns that are set in the others.
-    pub(crate) async fn assignments(&mut self, statements: &[Statement]) -> Result<Vec<Assigned>> {
-        let mut assigned = Vec::new();
-        for (index, statement) in statements.iter().enumerate() {
-            let effects = statement.effects();
-            if let Some(cause) = effects.unparsed {
-                self.warnings.push(format!(
-                    "Partwise cannot parse statement {} ({cause}), so it cannot be sure that the \
-                     statement leaves the partition key alone, and that its tables can roll back",
-                    index + 1
-                ));
-            }
-            for mut effect in effects.tables {
-                let Some(table) = self.lookup.find_table(Side::Target, &effect.table).await? else {
-                    continue;
-                };
-                effect
-                    .assigned
-                    .retain(|column| table.find(column).is_some());
-                if !effect.joined || !effect.assigned.is_empty() {
-                    check_rolls_back(&table)?;
-                }
-                for column in effect.assigned {
-                    assigned.push(Assigned {
-                        table: table.sql.clone(),
-                        column,
-                    });
-                }
-            }
+        if statements.iter().any(Statement::changes_rows) {
+            self.warn_of_session(Side::Target)?;
         }
-        Ok(assigned)
+        Ok(statements)
     }
 
     pub(crate) async fn sql_step(&mut self, work: &SqlWork) -> Result<SqlPlan> {
@@ -148,39 +124,73 @@ impl Compiler<'_> {
             bail!(Permanent, ":{name} is no parameter");
         }
         drop(names);
-        let assigned = self.assignments(&statements).await?;
+        check_pragmas(&statements)?;
+        let changes = self.changes_of(&statements).await?;
         let mut keyset = None;
         if let Some(partitioned) = &work.partitioned {
             let table = self.lookup.table(Side::Target, &partitioned.table).await?;
-            self.check_ranges(&statements, &table).await?;
+            self.warn_all(&table.read_doubts);
+            let repeat = self.check_ranges(&statements, &table).await?;
             let filter = partitioned.filter.as_deref();
-            keyset = Some(self.keyset(Side::Target, &table, filter, &assigned)?);
+            let mut chosen = self.keyset(Side::Target, &table, filter, &changes)?;
+            self.make_one_chunk_if(repeat, &mut chosen);
+            keyset = Some(chosen);
         }
+        let pragmas = statements.iter().take_while(|it| it.pragma().is_some());
         Ok(SqlPlan {
+            pragmas_before: pragmas.count(),
             statements,
             keyset,
             commits_by_itself,
         })
     }
 
-    async fn check_ranges(&mut self, statements: &[Statement], partitioned: &Table) -> Result<()> {
-        for (index, statement) in statements.iter().enumerate() {
-            if !statement.changes_whole_table() {
-                continue;
+    /// Returns why every chunk would do some work again, if one would.
+    async fn check_ranges(
+        &mut self,
+        statements: &[Statement],
+        partitioned: &Table,
+    ) -> Result<Option<String>> {
+        let mut repeat = None;
+        for (statement, number) in statements.iter().zip(1..) {
+            if statement.has_leaking_range() {
+                repeat = Some(format!(
+                    "in statement {number}, rows outside :range can meet the condition too (put \
+                     brackets around an OR)"
+                ));
             }
-            for effect in statement.effects().tables {
+            let effects = statement.effects().tables;
+            for effect in effects.iter().filter(|it| it.lacks_range && !it.joined) {
                 let changed = self.lookup.find_table(Side::Target, &effect.table).await?;
-                if changed.is_some_and(|changed| changed.sql == partitioned.sql) {
+                let is_walked = changed.is_some_and(|changed| changed.sql == partitioned.sql);
+                if is_walked && statement.changes_whole_table() {
                     bail!(
                         Permanent,
-                        "statement {} has no :range, so the first chunk would change all of {}; \
-                         add it to its WHERE",
-                        index + 1,
+                        "statement {number} has no :range, so the first chunk would change all of \
+                         {}; add it to its WHERE",
                         partitioned.name
                     );
                 }
+                let read = self
+                    .tables_read_by(Side::Target, &statement.outline())
+                    .await?;
+                let reads_walked = read.iter().any(|table| table.shares_rows_with(partitioned));
+                let is_narrowed = read
+                    .iter()
+                    .any(|table| !table.shares_rows_with(partitioned));
+                if (is_walked || reads_walked) && !is_narrowed {
+                    repeat = Some(format!(
+                        "statement {number} changes {} with no :range (add it to that part's WHERE)",
+                        effect.table
+                    ));
+                } else if effect.updates || effect.insertion.is_some() {
+                    self.warn(format!(
+                        "statement {number} has no :range, and runs once for each chunk; unless \
+                         another table narrows it, give it a step of its own"
+                    ));
+                }
             }
         }
-        Ok(())
+        Ok(repeat)
     }
 }

@@ -6,10 +6,10 @@ use partwise_data::spelling::same_name;
 use partwise_data::{Field, Kind, Origin, Schema};
 use partwise_job::{Cut, Query, TableRead};
 use partwise_sql::{ColumnInfo, Keyset, Table, schema};
-use partwise_syntax::Statement;
+use partwise_syntax::{Sources, Statement};
 
 use crate::catalogue::Side;
-use crate::sql_step::Assigned;
+use crate::key_guard::{TableChange, may_change};
 use crate::{Compiler, TypePin};
 
 /// Begins the name under which a key's column stands beside the user's `select`.
@@ -48,20 +48,11 @@ fn columns_of(table: &Table, names: &[String]) -> Result<Vec<ColumnInfo>> {
         .collect()
 }
 
-fn may_change(table: &Table, name: &str, assigned: &[Assigned]) -> bool {
-    // A generated column may follow any other.
-    let is_generated = table.find(name).is_some_and(|column| column.generated);
-    let mut in_table = assigned
-        .iter()
-        .filter(|assigned| assigned.table == table.sql);
-    in_table.any(|assigned| is_generated || same_name(&assigned.column, name))
-}
-
 /// The primary key, if it sorts as it compares and the step leaves it alone.
-fn steady_primary_key(table: &Table, assigned: &[Assigned]) -> Result<Vec<ColumnInfo>> {
+fn steady_primary_key(table: &Table, changes: &[TableChange]) -> Result<Vec<ColumnInfo>> {
     let columns = columns_of(table, table.primary_key())?;
     let is_steady =
-        |column: &ColumnInfo| column.ordered && !may_change(table, &column.name, assigned);
+        |column: &ColumnInfo| column.ordered && !may_change(table, &column.name, changes);
     Ok(if columns.iter().all(is_steady) {
         columns
     } else {
@@ -94,7 +85,7 @@ impl Compiler<'_> {
         &mut self,
         side: Side,
         table: &Table,
-        assigned: &[Assigned],
+        changes: &[TableChange],
     ) -> Result<[Vec<String>; 3]> {
         if let Some(planned) = self.layout.and_then(|layout| layout.columns.clone()) {
             return Ok(planned);
@@ -110,7 +101,7 @@ impl Compiler<'_> {
                 table.name
             );
         }
-        let mut primary = steady_primary_key(table, assigned)?;
+        let mut primary = steady_primary_key(table, changes)?;
         if primary.iter().any(|column| column.nullable) {
             primary.clear();
         }
@@ -130,18 +121,11 @@ impl Compiler<'_> {
         side: Side,
         table: &Table,
         filter: Option<&str>,
-        assigned: &[Assigned],
+        changes: &[TableChange],
     ) -> Result<Keyset> {
-        let [key, order, primary] = self.choose_key(side, table, assigned)?;
-        if let Some(name) = order.iter().find(|name| may_change(table, name, assigned)) {
-            bail!(
-                Permanent,
-                "the step may change {name}, the key that it is partitioned by, so a row could \
-                 move into a later range and be handled twice; partition by a column that it \
-                 leaves alone"
-            );
-        }
-        let keyset = Keyset {
+        let [key, order, primary] = self.choose_key(side, table, changes)?;
+        let mut keyset = Keyset {
+            is_one_chunk: false,
             dialect: self.dialect(side)?,
             from: table.sql.clone(),
             filter: filter.map(|sql| self.fragment(side, sql)).transpose()?,
@@ -153,6 +137,7 @@ impl Compiler<'_> {
             // A `chunk` in the job is a number of rows, which a width would only come close to.
             dense: self.layout.is_some_and(|layout| layout.dense) && self.step.chunk.is_none(),
         };
+        self.guard_key(table, &mut keyset, changes)?;
         self.check_key(&keyset)?;
         if !keyset.indexed {
             self.warnings.push(format!(
@@ -205,7 +190,7 @@ impl Compiler<'_> {
         &self,
         table: &Table,
         keyset: &Keyset,
-        assigned: &[Assigned],
+        changes: &[TableChange],
     ) -> Result<Vec<ColumnInfo>> {
         if let Some(planned) = self.layout.and_then(|layout| layout.origin.as_ref()) {
             return columns_of(table, planned);
@@ -214,7 +199,7 @@ impl Compiler<'_> {
             return Ok(keyset.primary.clone());
         }
         // SQLite lets a primary key be NULL. It cannot page rows then, but it finds the others.
-        let primary = steady_primary_key(table, assigned)?;
+        let primary = steady_primary_key(table, changes)?;
         let is_format_1 = self.layout.is_some();
         Ok(if primary.is_empty() || is_format_1 {
             keyset.key.clone()
@@ -226,11 +211,12 @@ impl Compiler<'_> {
     pub(crate) async fn table_source(
         &mut self,
         read: &TableRead,
-        assigned: &[Assigned],
+        changes: &[TableChange],
     ) -> Result<TableSource> {
         let (table, pin) = self.lookup.pinned_table(Side::Source, &read.table).await?;
-        let keyset = self.keyset(Side::Source, &table, read.filter.as_deref(), assigned)?;
-        let origin = self.choose_origin(&table, &keyset, assigned)?;
+        self.warn_all(&table.read_doubts);
+        let keyset = self.keyset(Side::Source, &table, read.filter.as_deref(), changes)?;
+        let origin = self.choose_origin(&table, &keyset, changes)?;
         let mut source = TableSource {
             columns: table.columns.clone(),
             origin_has_unique_index: table.is_unique_by(&names(&origin)),
@@ -270,6 +256,16 @@ impl Compiler<'_> {
             .await;
         source.columns = described.at(|| "`select`")?;
         check_distinct(&source.columns)?;
+        // The table knows more of its own columns than a query's description does.
+        for column in &mut source.columns {
+            let is_as_it_is = |item: &String| {
+                item == "*" || table.find(item).is_some_and(|own| own.name == column.name)
+            };
+            let own = table.columns.iter().find(|own| own.name == column.name);
+            if let Some(own) = own.filter(|_| select.iter().any(is_as_it_is)) {
+                column.clone_from(own);
+            }
+        }
 
         // The key goes along under names of its own, since `select` may drop or reuse its names.
         let hidden = [
@@ -310,7 +306,7 @@ impl Compiler<'_> {
     pub(crate) async fn query_source(
         &mut self,
         query: &Query,
-        assigned: &[Assigned],
+        changes: &[TableChange],
     ) -> Result<TableSource> {
         let sql = self.fragment(Side::Source, &query.sql)?;
         let columns = self.lookup.describe(&sql).await.at(|| "`query`")?;
@@ -321,21 +317,15 @@ impl Compiler<'_> {
         }
 
         let dialect = self.dialect(Side::Source)?;
-        let statements = Statement::split(&sql, dialect.engine())?;
-        let is_read = |table: &str| {
-            let mut words = statements.iter().flat_map(Statement::words);
-            words.any(|word| same_name(word, schema::split_name(table).1))
-        };
-        let moves_key =
-            |it: &&Assigned| is_read(&it.table) && schema::position(&key, &it.column).is_some();
-        if let Some(Assigned { column, .. }) = assigned.iter().find(moves_key) {
-            bail!(
-                Permanent,
-                "the step assigns {column}, the key that it is partitioned by; partition by a \
-                 column that it leaves alone"
-            );
+        // To the guards, a query is a view with no name.
+        let mut view = Table::default();
+        view.beneath.is_view = true;
+        view.beneath.aliases = Sources::of(&sql, dialect.engine())?.aliases;
+        for table in self.tables_read_by(Side::Source, &sql).await? {
+            view.rest_on(&table);
         }
-        let keyset = Keyset {
+        let mut keyset = Keyset {
+            is_one_chunk: false,
             dialect,
             from: format!("({sql}) AS partwise_source"),
             filter: None,
@@ -346,6 +336,7 @@ impl Compiler<'_> {
             unique: false,
             dense: false,
         };
+        self.guard_key(&view, &mut keyset, changes)?;
         self.check_key(&keyset)?;
         Ok(TableSource {
             key_names: key_names(&keyset),

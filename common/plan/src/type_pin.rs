@@ -8,7 +8,7 @@ use partwise_sql::{ColumnInfo, Database, Table};
 pub enum TypePin {
     /// Columns' names, with their types in the database's words.
     Table {
-        table: Table,
+        table: Box<Table>,
         types: Vec<(String, String)>,
     },
     Query {

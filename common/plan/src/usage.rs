@@ -4,11 +4,11 @@ use partwise_base::{Code, Result, bail};
 use partwise_data::Kind;
 use partwise_data::aggregate::Function;
 use partwise_data::spelling::same_name;
-use partwise_job::{Params, Process, Read, Step, Template};
+use partwise_job::{Mode, Params, Process, Read, Step, Template};
 use partwise_sql::{ColumnInfo, Table, schema};
-use partwise_syntax::Statement;
+use partwise_syntax::{Insertion, Statement, TableEffect};
 
-use crate::sql_step::Assigned;
+use crate::key_guard::TableChange;
 use crate::{Compiler, Destination};
 
 /// What a step's processors and writers do with its columns.
@@ -112,7 +112,7 @@ impl<'a> Usage<'a> {
 
     /// As text, 9.5 is greater than 130. So a cell compares as text only if a table says so.
     pub fn check_extremes(&self, columns: &[ColumnInfo]) -> Result<()> {
-        let is_text = |column: &ColumnInfo| matches!(column.kind, Kind::Text(_));
+        let is_text = |column: &ColumnInfo| column.kind.is_text();
         for to in self.destinations {
             for (name, function) in to.grouping().into_iter().flat_map(|it| &it.figures) {
                 let (Function::Min(input) | Function::Max(input)) = function else {
@@ -188,38 +188,38 @@ impl<'a> Usage<'a> {
 }
 
 impl Compiler<'_> {
-    /// The columns that the step's row writers set in the database that it reads.
-    pub(crate) async fn assigned_in_source(
-        &mut self,
+    /// What the step's row writers change in the database that it reads.
+    pub(crate) fn changes_in_source(
+        &self,
         read: &Read,
         destinations: &[Destination],
-    ) -> Result<Vec<Assigned>> {
-        let mut assigned = Vec::new();
-        for to in destinations {
-            assigned.extend(self.assignments(&to.statements).await?);
-        }
+    ) -> Vec<TableChange> {
         // Aggregates are written once all reading is over.
         if !self.lookup.has_one_database() || self.step.aggregates() {
-            return Ok(Vec::new());
+            return Vec::new();
         }
         let select = match read {
             Read::Table(table) => table.select.as_deref(),
             _ => None,
         };
+        let mut changes = Vec::new();
         for to in destinations {
-            if let Some(table) = &to.table {
-                assigned.extend(self.assigned_by(to, table, select));
-            }
+            changes.extend_from_slice(&to.changes);
+            changes.extend(to.table.iter().map(|table| TableChange {
+                table: table.clone(),
+                effect: self.effect_of(to, table, read, select),
+            }));
         }
-        Ok(assigned)
+        changes
     }
 
-    fn assigned_by(
+    fn effect_of(
         &self,
         to: &Destination,
         table: &Table,
+        read: &Read,
         select: Option<&[String]>,
-    ) -> Vec<Assigned> {
+    ) -> TableEffect {
         let selects = |test: &dyn Fn(&str) -> bool| {
             select.is_none_or(|items| items.iter().any(|item| item == "*" || test(item)))
         };
@@ -235,19 +235,36 @@ impl Compiler<'_> {
                 && selects(&|item| same_name(item, name))
         };
         let key = to.key();
-        let mut assigned = Vec::new();
+        let mut effect = TableEffect {
+            updates: !key.is_empty(),
+            ..TableEffect::default()
+        };
+        let mut insertion = Insertion::default();
+        let reads_this_table =
+            matches!(read, Read::Table(read) if same_name(&read.table, &table.name));
         for name in table.columns.iter().map(|column| &column.name) {
             let is_among = |names: &[String]| names.iter().any(|other| same_name(other, name));
-            let is_written =
-                is_in_rows(name) && (to.write.columns.is_empty() || is_among(&to.write.columns));
-            let stays = is_among(&key) || !key.is_empty() && is_as_it_was_read(name);
-            if is_written && !stays {
-                assigned.push(Assigned {
-                    table: table.sql.clone(),
-                    column: name.clone(),
-                });
+            let is_listed =
+                to.write.columns.is_empty() || is_among(&to.write.columns) || is_among(&key);
+            if !is_in_rows(name) || !is_listed {
+                continue;
+            }
+            insertion.given.push(name.clone());
+            // A processor is trusted to hand back the key by which its row is found.
+            if is_as_it_was_read(name) || is_among(&key) && selects(&|item| same_name(item, name)) {
+                insertion.copied.push(name.clone());
+            }
+            // No statement sets the key that it finds a row by.
+            if is_among(&key) {
+                continue;
+            }
+            if effect.updates && is_as_it_was_read(name) {
+                effect.kept.push(name.clone());
+            } else if effect.updates || reads_this_table {
+                effect.assigned.push(name.clone());
             }
         }
-        assigned
+        effect.insertion = (to.mode() != Mode::Update).then_some(insertion);
+        effect
     }
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use partwise_base::{Class, Result, error};
+use jiff::tz::TimeZone;
+use partwise_base::{Class, Result, environment, error};
 use partwise_syntax::Engine;
 use url::{Position, Url};
 
@@ -12,6 +13,29 @@ use crate::Dialect;
 use crate::connection::Connection;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A run's time zone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Clock {
+    pub zone: TimeZone,
+    /// One of the zone's distances from UTC, in seconds. It is fixed for a run, and MySQL is told
+    /// instants by it, since no time of a fixed offset has two meanings.
+    pub offset: i32,
+    /// Whether a MySQL session must keep that offset throughout, for a parameter's sake.
+    pub keeps_offset: bool,
+}
+
+impl Clock {
+    pub const UTC: Self = Self {
+        zone: TimeZone::UTC,
+        offset: 0,
+        keeps_offset: false,
+    };
+
+    pub fn zone_name(&self) -> &str {
+        self.zone.iana_name().unwrap_or("UTC")
+    }
+}
 
 /// All that it takes to open a session. It holds a secret, so it is never printed.
 #[derive(Clone, PartialEq)]
@@ -21,9 +45,7 @@ pub struct Address {
     pub url: String,
     /// Where the path of a SQLite file starts.
     pub folder: PathBuf,
-    pub zone: String,
-    /// The zone's distance from UTC when the run was created, in seconds.
-    pub offset: i32,
+    pub clock: Clock,
     pub lock_timeout: Option<Duration>,
     /// Whether a SQLite file that is not there may be made.
     pub create: bool,
@@ -38,24 +60,46 @@ impl Address {
                 "the URL of database {name} must begin with postgres://, mysql:// or sqlite://"
             )
         })?;
+        if let Ok(parsed) = Url::parse(&url)
+            && server_of(&url).is_some()
+        {
+            environment::make_public(parsed.username());
+        }
         Ok(Self {
             name: name.into(),
             engine,
             url,
             folder,
-            zone: "UTC".into(),
-            offset: 0,
+            clock: Clock::UTC,
             lock_timeout: None,
             create: false,
         })
     }
 
     pub fn dialect(&self) -> Arc<dyn Dialect> {
-        crate::dialect(self.engine, self.offset)
+        crate::dialect(self.engine, &self.clock)
     }
 
     pub fn is_a_file(&self) -> bool {
         self.dialect().traits().is_a_file
+    }
+
+    /// Tells this address from others, and shows nothing of it. A new password changes nothing.
+    pub fn digest(&self) -> String {
+        let place = match Url::parse(&self.url) {
+            _ if self.is_a_file() => format!("{} {}", self.folder.display(), self.url),
+            Ok(url) => {
+                const LOCATING: &[&str] = &["host", "port", "dbname", "socket", "options"];
+                let options = url.query_pairs();
+                let options: Vec<_> = options
+                    .filter(|(name, _)| LOCATING.contains(&&**name))
+                    .collect();
+                let path = &url[Position::BeforeHost..Position::AfterPath];
+                format!("{} {path} {options:?}", url.username())
+            }
+            Err(_) => String::new(),
+        };
+        uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_URL, place.as_bytes()).to_string()
     }
 
     pub(crate) async fn connect(&self) -> Result<Box<dyn Connection>> {

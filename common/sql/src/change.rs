@@ -11,7 +11,7 @@ use partwise_base::Result;
 
 /// Statements sent together. Their replies must fit the socket's buffer while we are still sending.
 const STATEMENTS_PER_SEND: usize = 200;
-const BYTES_PER_SEND: usize = 512 << 10;
+const BYTES_PER_SEND: usize = 256 << 10;
 
 /// How a new value meets the one that is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,17 @@ pub struct Change {
     pub inserts: bool,
     /// Whether a NULL in the key finds a NULL, as a group's does.
     pub nulls_match: bool,
+    /// What a row must meet to be found, where the key's unique index holds only such rows.
+    pub condition: Option<String>,
+}
+
+/// The rows that a change did not write.
+#[derive(Debug, Default)]
+pub struct Unwritten {
+    /// Those that found no row to update.
+    pub missing: Vec<usize>,
+    /// How many more the table dropped by itself. It does not say which.
+    pub dropped: usize,
 }
 
 impl Change {
@@ -76,7 +87,7 @@ impl Change {
         let unique = || self.table.indexes.iter().filter(|index| index.unique);
         let may_fire_on_another = dialect.traits().upserts_on_any_index
             && unique().any(|index| !is_key(index) && !self.never_collides(index));
-        unique().any(is_key) && !may_fire_on_another
+        (unique().any(is_key) || self.condition.is_some()) && !may_fire_on_another
     }
 
     /// Whether the index is on an id that the table counts up itself.
@@ -84,7 +95,7 @@ impl Change {
         let [name] = &index.columns[..] else {
             return false;
         };
-        let counts_up = |id: &ColumnInfo| id.has_default && matches!(id.kind, Kind::Int { .. });
+        let counts_up = |id: &ColumnInfo| id.counts_up;
         index.primary && !self.fills(name) && self.table.find(name).is_some_and(counts_up)
     }
 
@@ -100,7 +111,10 @@ impl Change {
             let old = dialect.existing(&name);
             let new = new(at, &name);
             let unless_null = |folded: String| format!("COALESCE({folded}, {old}, {new})");
-            let extreme = |sign| format!("CASE WHEN {new} {sign} {old} THEN {new} ELSE {old} END");
+            let extreme = |sign| {
+                let [left, right] = [&new, &old].map(|value| dialect.comparable(value, column));
+                format!("CASE WHEN {left} {sign} {right} THEN {new} ELSE {old} END")
+            };
             let value = match fold {
                 Fold::Key => continue,
                 Fold::Replace => new.clone(),
@@ -132,13 +146,47 @@ impl Change {
         }
     }
 
-    /// Returns the rows that found none to update and were not inserted.
-    pub async fn apply(&self, database: &mut Database, batch: &Batch) -> Result<Vec<usize>> {
+    /// Returns how many of the rows the table dropped.
+    async fn insert(&self, database: &mut Database, rows: Rows<'_>, ending: &str) -> Result<usize> {
+        let given = rows.range.len();
+        let taken = database.insert(rows, ending).await?;
+        let is_counted =
+            !(self.table.beneath.is_view && database.dialect().traits().counts_nothing_in_views);
+        Ok(if is_counted {
+            given.saturating_sub(taken)
+        } else {
+            0
+        })
+    }
+
+    pub async fn apply(&self, database: &mut Database, batch: &Batch) -> Result<Unwritten> {
+        database
+            .check_sizes(self.rows(batch, 0..batch.len()))
+            .await?;
+        let has_instants = self
+            .columns
+            .iter()
+            .any(|column| matches!(column.kind, Kind::Instant(_)));
+        let Some((enter, leave)) = database
+            .dialect()
+            .zone_switch(None)
+            .filter(|_| has_instants)
+        else {
+            return self.write(database, batch).await;
+        };
+        database.execute(&enter).await?;
+        let unwritten = self.write(database, batch).await?;
+        database.execute(&leave).await?;
+        Ok(unwritten)
+    }
+
+    async fn write(&self, database: &mut Database, batch: &Batch) -> Result<Unwritten> {
+        let mut unwritten = Unwritten::default();
         if self.folds.is_empty() {
-            database
-                .insert(self.rows(batch, 0..batch.len()), "")
+            unwritten.dropped = self
+                .insert(database, self.rows(batch, 0..batch.len()), "")
                 .await?;
-            return Ok(Vec::new());
+            return Ok(unwritten);
         }
         let dialect = &*database.dialect();
         let key: Vec<String> = self
@@ -146,7 +194,6 @@ impl Change {
             .iter()
             .map(|name| dialect.quote(name))
             .collect();
-        let mut missing = Vec::new();
         let mut start = 0;
         while start < batch.len() {
             let round = self.round(batch, start);
@@ -154,12 +201,19 @@ impl Change {
             start = round.end;
             if self.inserts && !has_null_key && self.upserts_natively(dialect) {
                 let assignments = self.assignments(dialect, |_, name| dialect.proposed(name));
-                let ending = dialect.on_conflict(&key, &assignments);
-                database.insert(self.rows(batch, round), &ending).await?;
+                let ending = dialect.on_conflict(&key, self.condition.as_deref(), &assignments);
+                let dropped = self
+                    .insert(database, self.rows(batch, round), &ending)
+                    .await?;
+                // With nothing to set, a row that is there already is not counted, and yet is right.
+                if !assignments.is_empty() {
+                    unwritten.dropped += dropped;
+                }
                 continue;
             }
             let mut not_found = None;
-            if !has_null_key {
+            // In a join, the names in a condition could mean either table.
+            if !has_null_key && self.condition.is_none() {
                 let join = self.join(dialect, &key);
                 not_found = database
                     .update(self.rows(batch, round.clone()), &join)
@@ -170,15 +224,15 @@ impl Change {
                 None => self.update_each(database, batch, round).await?,
             };
             if !self.inserts {
-                missing.extend(not_found);
+                unwritten.missing.extend(not_found);
                 continue;
             }
             for adjacent in not_found.chunk_by(|a, b| a + 1 == *b) {
                 let range = adjacent[0]..adjacent[0] + adjacent.len();
-                database.insert(self.rows(batch, range), "").await?;
+                unwritten.dropped += self.insert(database, self.rows(batch, range), "").await?;
             }
         }
-        Ok(missing)
+        Ok(unwritten)
     }
 
     fn join(&self, dialect: &dyn Dialect, key: &[String]) -> Join {
@@ -233,7 +287,8 @@ impl Change {
         for row in range.clone() {
             let value = |at: usize| dialect.comparand(batch.columns[at].get(row));
             let set = self.set_list(dialect, |at, _| value(at));
-            sql += &format!("UPDATE {table} SET {set} WHERE 1 = 1");
+            let condition = self.condition.as_deref().unwrap_or("1 = 1");
+            sql += &format!("UPDATE {table} SET {set} WHERE ({condition})");
             for at in self.keys() {
                 let name = dialect.quote(&self.columns[at].name);
                 if self.nulls_match && batch.columns[at].get(row).is_null() {

@@ -1,12 +1,18 @@
 //! What a driver supplies. Paging, the ledger, halving and retry are written once, above it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use partwise_base::{Error, Result, error};
 use partwise_data::{Batch, Value};
 
 use crate::{ColumnInfo, Dialect, Table};
+
+/// Comes before each try at writing some rows.
+pub(super) const SAVEPOINT: &str = "SAVEPOINT partwise";
+pub(super) const RELEASE: &str = "RELEASE SAVEPOINT partwise";
+pub(super) const ROLL_BACK: &str = "ROLLBACK TO SAVEPOINT partwise";
 
 /// Takes a full batch. The reader clears it afterwards.
 #[async_trait(?Send)]
@@ -42,6 +48,16 @@ pub enum Activity {
 
 #[async_trait(?Send)]
 pub(super) trait Connection {
+    fn dialect(&self) -> Arc<dyn Dialect>;
+    /// A warning, if the session is not set up as the job asks.
+    fn doubt(&self) -> Option<String>;
+    /// The same for one database at any address, and another for any other.
+    async fn fingerprint(&mut self) -> Result<String>;
+    /// Changes whenever the server empties its unlogged tables.
+    async fn crash_stamp(&mut self) -> Result<Option<String>>;
+    /// The session's account as GRANT spells it, if the database has accounts.
+    async fn account(&mut self) -> Result<Option<String>>;
+
     /// Runs statements, and returns how many rows each matched.
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>>;
 
@@ -66,7 +82,15 @@ pub(super) trait Connection {
     ) -> Result<()>;
 
     /// Inserts rows that have been coerced to their columns. `ending` may make it an upsert.
-    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()>;
+    /// Returns how many the table took, since a trigger or a rule may drop some.
+    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<usize>;
+
+    /// Fails if a column's `narrowing` would change a value of these rows.
+    async fn check_sizes(&mut self, rows: Rows<'_>) -> Result<()>;
+    /// Fails now, for a row, if a deferred constraint would fail the commit.
+    async fn check_deferred(&mut self) -> Result<()>;
+    /// Rolls back to [`SAVEPOINT`], and releases it.
+    async fn undo(&mut self) -> Result<()>;
 
     /// Updates rows with distinct keys in one statement, if the dialect can, and returns those that
     /// found no row.
@@ -139,8 +163,9 @@ pub(super) async fn insert_literals(
     dialect: &dyn Dialect,
     rows: Rows<'_>,
     ending: &str,
-) -> Result<()> {
-    const STATEMENT_BYTES: usize = 512 << 10;
+) -> Result<usize> {
+    const STATEMENT_BYTES: usize = 256 << 10;
+    let mut inserted = 0;
     let names = dialect.column_list(rows.columns);
     let start = format!("INSERT INTO {} ({names}) VALUES ", rows.table.sql);
     let mut sql = start.clone();
@@ -152,9 +177,10 @@ pub(super) async fn insert_literals(
         if sql.len() < STATEMENT_BYTES && row + 1 < rows.range.end {
             sql += "),";
         } else {
-            connection.execute(&format!("{sql}) {ending}")).await?;
+            let counts = connection.execute(&format!("{sql}) {ending}")).await?;
+            inserted += counts.iter().sum::<u64>() as usize;
             sql.truncate(start.len());
         }
     }
-    Ok(())
+    Ok(inserted)
 }

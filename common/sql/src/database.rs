@@ -8,7 +8,7 @@ use partwise_base::{Class, Context, Notice, Result, bail, error, suggest};
 use partwise_data::{Batch, Value, spelling};
 use uuid::Uuid;
 
-use crate::connection::{self, Connection, Join, Rows};
+use crate::connection::{self, Connection, Join, Rows, SAVEPOINT};
 use crate::watchdog::Watchdog;
 use crate::{Address, ColumnInfo, Consumer, Dialect, Select, Table, ledger};
 
@@ -44,8 +44,8 @@ impl Database {
         let connection = address.connect().await?;
         let watchdog = Watchdog::new(address.clone(), connection.session(), notice.clone());
         Ok(Self {
+            dialect: connection.dialect(),
             connection,
-            dialect: address.dialect(),
             watchdog,
             in_transaction: false,
             locks: Vec::new(),
@@ -127,11 +127,13 @@ impl Database {
             .ok_or_else(|| error!(Transient, "a count gave no number"))
     }
 
+    /// The first row of a query, and how many it gave.
+    pub async fn first_row(&mut self, query: &str) -> Result<(Vec<Value>, u64)> {
+        self.watchdog.watch(self.connection.first_row(query)).await
+    }
+
     pub async fn truth(&mut self, query: &str) -> Result<Truth> {
-        let (row, count) = self
-            .watchdog
-            .watch(self.connection.first_row(query))
-            .await?;
+        let (row, count) = self.first_row(query).await?;
         let value = match (count, &row[..]) {
             (0, _) => {
                 return Ok(Truth {
@@ -197,6 +199,57 @@ impl Database {
             .await
     }
 
+    /// A warning, if the session is not set up as the job asks.
+    pub fn doubt(&self) -> Option<String> {
+        self.connection.doubt()
+    }
+
+    /// The same for one database at any address. It shows nothing of the server.
+    pub async fn fingerprint(&mut self) -> Result<String> {
+        let facts = self.watchdog.watch(self.connection.fingerprint()).await?;
+        Ok(Uuid::new_v5(&Uuid::NAMESPACE_OID, facts.as_bytes()).to_string())
+    }
+
+    /// Changes whenever the server empties its unlogged tables.
+    pub async fn crash_stamp(&mut self) -> Result<Option<String>> {
+        self.watchdog.watch(self.connection.crash_stamp()).await
+    }
+
+    pub(crate) async fn account(&mut self) -> Result<Option<String>> {
+        self.watchdog.watch(self.connection.account()).await
+    }
+
+    /// Fails now if a deferred constraint would fail the commit.
+    pub async fn check_deferred(&mut self) -> Result<()> {
+        if !self.in_transaction {
+            return Ok(());
+        }
+        self.watchdog.watch(self.connection.check_deferred()).await
+    }
+
+    pub(crate) async fn check_sizes(&mut self, rows: Rows<'_>) -> Result<()> {
+        self.watchdog.watch(self.connection.check_sizes(rows)).await
+    }
+
+    pub(crate) async fn undo(&mut self) -> Result<()> {
+        self.watchdog.watch(self.connection.undo()).await
+    }
+
+    /// A query that gives `None` if the database refuses a value in it. The transaction goes on.
+    pub async fn try_query(&mut self, sql: &str) -> Result<Option<Vec<Vec<Value>>>> {
+        if self.in_transaction {
+            self.execute(SAVEPOINT).await?;
+        }
+        let rows = match self.query(sql).await {
+            Err(cause) if cause.class == Class::BadRow => None,
+            rows => Some(rows?),
+        };
+        if self.in_transaction {
+            self.undo().await?;
+        }
+        Ok(rows)
+    }
+
     /// Reads into the batch, and hands it on whenever it is full and at the end.
     pub async fn scan(
         &mut self,
@@ -238,7 +291,7 @@ impl Database {
         Ok(())
     }
 
-    pub(crate) async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
+    pub(crate) async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<usize> {
         self.watchdog
             .watch(self.connection.insert(rows, ending))
             .await

@@ -3,7 +3,8 @@
 
 use std::fmt::Debug;
 
-use partwise_data::{Cell, Kind};
+use jiff::tz::TimeZone;
+use partwise_data::{Cell, Kind, calendar, clock};
 use partwise_syntax::Engine;
 
 use crate::ColumnInfo;
@@ -24,6 +25,10 @@ pub struct Traits {
     pub indexes_end_in_primary_key: bool,
     /// Its upsert fires on any unique index, and not only on the key that is named.
     pub upserts_on_any_index: bool,
+    /// Its date columns can hold 0000-00-00.
+    pub has_zero_dates: bool,
+    /// A change to a view counts no row, whatever the view's triggers do.
+    pub counts_nothing_in_views: bool,
     pub begin: &'static str,
     /// Follows the table's name in an UPDATE, so that [`Dialect::existing`] has a meaning.
     pub update_alias: &'static str,
@@ -40,8 +45,22 @@ pub trait Dialect: Debug + Send + Sync {
     fn push_literal(&self, cell: Cell<'_>, sql: &mut String);
     /// A literal to compare with a column.
     fn comparand(&self, cell: Cell<'_>) -> String;
+    /// Compares a column with a value that was read from it. `None` if a comparand does that.
+    fn compare(&self, column: &str, operator: &str, cell: Cell<'_>) -> Option<String>;
+    /// For a session whose zone makes some times mean two instants: the statement that puts it at
+    /// a fixed offset in seconds, which is by default that of its literals, and the one that
+    /// brings it back.
+    fn zone_switch(&self, offset: Option<i32>) -> Option<(String, String)>;
     /// Ends an INSERT so that a row whose key is taken changes the row that is there.
-    fn on_conflict(&self, key: &[String], assignments: &[String]) -> String;
+    /// `condition` is that of the key's index, if it holds only some rows.
+    fn on_conflict(
+        &self,
+        key: &[String],
+        condition: Option<&str>,
+        assignments: &[String],
+    ) -> String;
+    /// A column's value in a form that compares as `min` and `max` do in Partwise.
+    fn comparable(&self, value: &str, column: &ColumnInfo) -> String;
     /// In an assignment, the value that the row has now.
     fn existing(&self, column: &str) -> String;
     /// In an upsert's assignment, the value that would have been inserted.
@@ -62,6 +81,28 @@ impl dyn Dialect + '_ {
         let mut sql = String::new();
         self.push_literal(cell, &mut sql);
         sql
+    }
+
+    pub fn comparison(&self, column: &str, operator: &str, cell: Cell<'_>) -> String {
+        self.compare(column, operator, cell)
+            .unwrap_or_else(|| format!("{column} {operator} {}", self.comparand(cell)))
+    }
+
+    /// The literal for a parameter. It is an instant only where the clocks repeat an hour.
+    pub fn parameter(&self, cell: Cell<'_>, zone: &TimeZone) -> String {
+        let Cell::Instant(instant) = cell else {
+            return self.literal(cell);
+        };
+        if !self.traits().has_loose_types {
+            return self.literal(cell);
+        }
+        // Times are text there, on the job's clocks, so only the second pass needs telling apart.
+        let local = calendar::to_local(instant, zone);
+        let mut text = Cell::Timestamp(local).to_string();
+        if calendar::from_local(local, zone) != instant {
+            text += &clock::format_offset(local - instant);
+        }
+        self.text(&text)
     }
 
     pub fn text(&self, text: &str) -> String {
@@ -95,13 +136,20 @@ pub(crate) fn escape_text(text: &str, nul: &str) -> String {
         .replace('\0', nul)
 }
 
-pub(crate) fn standard_on_conflict(key: &[String], assignments: &[String]) -> String {
-    let key = key.join(", ");
+pub(crate) fn standard_on_conflict(
+    key: &[String],
+    condition: Option<&str>,
+    assignments: &[String],
+) -> String {
+    let mut index = format!("({})", key.join(", "));
+    if let Some(condition) = condition {
+        index += &format!(" WHERE {condition}");
+    }
     if assignments.is_empty() {
-        format!("ON CONFLICT ({key}) DO NOTHING")
+        format!("ON CONFLICT {index} DO NOTHING")
     } else {
         format!(
-            "ON CONFLICT ({key}) DO UPDATE SET {}",
+            "ON CONFLICT {index} DO UPDATE SET {}",
             assignments.join(", ")
         )
     }

@@ -23,6 +23,9 @@ pub struct Keyset {
     pub unique: bool,
     /// Whether integer keys are so even that a width can stand for a count.
     pub dense: bool,
+    /// Whether all rows are one range and one page, because the step's own changes could make a
+    /// later page meet a row again.
+    pub is_one_chunk: bool,
 }
 
 /// The rows of one chunk.
@@ -60,7 +63,9 @@ impl Keyset {
 
     /// Whether a page's end can be found without a scan.
     pub fn pages(&self, range: &Range) -> bool {
-        if range.nulls {
+        if self.is_one_chunk {
+            true
+        } else if range.nulls {
             !self.primary.is_empty()
         } else {
             self.indexed
@@ -88,7 +93,7 @@ impl Keyset {
         if range.nulls {
             let any_null: String = nullable.map(|name| name + " IS NULL OR ").collect();
             terms.push(any_null + "1 = 0");
-        } else {
+        } else if !self.is_one_chunk {
             terms.extend(nullable.map(|name| name + " IS NOT NULL"));
         }
         let names: Vec<String> = self.order_of(range).iter().map(name).collect();
@@ -109,21 +114,22 @@ impl Keyset {
     }
 
     fn compare(&self, names: &[String], operator: &str, values: &[Value]) -> String {
-        let values: Vec<String> = values
-            .iter()
-            .map(|value| self.dialect.comparand(value.cell()))
-            .collect();
         let names = &names[..values.len().min(names.len())];
         if self.dialect.traits().indexes_row_comparisons {
+            let values: Vec<String> = values
+                .iter()
+                .map(|value| self.dialect.comparand(value.cell()))
+                .collect();
             return format!("({}) {operator} ({})", names.join(", "), values.join(", "));
         }
         let strictly = operator.trim_end_matches('=');
         let mut sql = String::new();
-        for (name, value) in names.iter().zip(&values).rev() {
+        for (name, value) in names.iter().zip(values).rev() {
+            let is = |operator| self.dialect.comparison(name, operator, value.cell());
             sql = if sql.is_empty() {
-                format!("{name} {operator} {value}")
+                is(operator)
             } else {
-                format!("{name} {strictly} {value} OR {name} = {value} AND ({sql})")
+                format!("{} OR {} AND ({sql})", is(strictly), is("="))
             };
         }
         sql
@@ -209,6 +215,9 @@ impl Keyset {
         left: &Range,
         rows: u64,
     ) -> Result<Page> {
+        if self.is_one_chunk {
+            return Ok(Page::last(left, u64::MAX));
+        }
         let order = self.order_of(left);
         let last_key = match self.integers(left) {
             Some((first, last)) if last - first < rows.into() => {
@@ -240,7 +249,7 @@ impl Keyset {
         left: &Range,
         least: u64,
     ) -> Result<Option<Edge>> {
-        if !self.pages(left) {
+        if !self.pages(left) || self.is_one_chunk {
             return Ok(None);
         }
         let rows = match self.integers(left) {

@@ -30,7 +30,7 @@ pub struct LedgerRow {
     pub progress: Option<String>,
 }
 
-pub fn definition(dialect: &dyn Dialect) -> String {
+fn definition(dialect: &dyn Dialect) -> String {
     let text = dialect.traits().long_text;
     let options = dialect.traits().table_options;
     format!(
@@ -41,8 +41,31 @@ pub fn definition(dialect: &dyn Dialect) -> String {
     )
 }
 
+/// What an administrator must run for an account that may not create tables.
+pub async fn setup(database: &mut Database) -> Result<String> {
+    let mut sql = definition(&*database.dialect()) + ";";
+    if let Some(account) = database.account().await? {
+        sql += &format!("\nGRANT SELECT, INSERT, UPDATE, DELETE ON {TABLE} TO {account};");
+    }
+    Ok(sql)
+}
+
+/// Fails for one that an administrator has made in a way that a rollback or a crash would undo.
 pub async fn exists(database: &mut Database) -> Result<bool> {
-    Ok(database.find_table(TABLE).await?.is_some())
+    let Some(table) = database.find_table(TABLE).await? else {
+        return Ok(false);
+    };
+    let is_unlogged = table
+        .is_unlogged
+        .then(|| "it is unlogged; use ALTER TABLE … SET LOGGED".into());
+    if let Some(why) = table.unsafe_because.or(is_unlogged) {
+        let name = &database.address().name;
+        bail!(
+            Permanent,
+            "{TABLE} in database {name} cannot keep checkpoints: {why}"
+        );
+    }
+    Ok(true)
 }
 
 pub async fn create_if_missing(database: &mut Database) -> Result<()> {
@@ -60,10 +83,11 @@ pub async fn create_if_missing(database: &mut Database) -> Result<()> {
     if exists(database).await? {
         return Ok(());
     }
+    let setup = setup(database).await?;
     bail!(
         Permanent,
-        "cannot create the table {TABLE} in database {}: {cause}. Ask an administrator to run \
-         this, and to grant SELECT, INSERT, UPDATE and DELETE on it:\n{definition};",
+        "cannot create the table {TABLE} in database {}: {cause}. Ask an administrator to \
+         run:\n{setup}",
         database.address().name
     )
 }
@@ -124,7 +148,7 @@ impl Ledger<'_> {
             "INSERT INTO {TABLE} (run, step, part, attempt, seq, progress, job_identity, store) \
              VALUES {} {}",
             rows.join(", "),
-            dialect.on_conflict(&key, &[assignment])
+            dialect.on_conflict(&key, None, &[assignment])
         )
     }
 
@@ -162,6 +186,12 @@ impl Ledger<'_> {
     pub async fn mark(&self, database: &mut Database, step: i64) -> Result<Option<LedgerRow>> {
         let condition = format!("{} AND part = {MARK}", self.of_step(step));
         Ok(select(database, &condition).await?.pop())
+    }
+
+    /// Whether the database has the ledger, with anything of the run in it.
+    pub async fn is_in(&self, database: &mut Database) -> Result<bool> {
+        let condition = format!("run = '{}'", self.run);
+        Ok(exists(database).await? && first_run(database, &condition).await?.is_some())
     }
 
     /// The marks of the run's steps other than these, of which there is at least one.

@@ -11,33 +11,42 @@ mod dialect;
 mod keyset;
 pub mod ledger;
 mod mysql;
+mod parents;
 pub mod postgres;
 mod range;
+mod row_sql;
 pub mod schema;
 pub mod sqlite;
+mod target;
 mod watchdog;
 mod writer;
 
 use std::sync::Arc;
 
-pub use address::Address;
+pub use address::{Address, Clock};
 pub use change::{Change, Fold};
 use connection::Connection;
 pub use connection::{Consumer, Select};
 pub use database::{Database, Truth};
 pub use dialect::{Dialect, Traits};
 pub use keyset::{Keyset, Page};
+pub use parents::parents_first;
 use partwise_base::Result;
 use partwise_syntax::Engine;
 pub use range::{Edge, Range};
+pub use row_sql::RowSql;
 pub use schema::{ColumnInfo, Index, Table};
-pub use writer::{OnMissing, Outcome, TableTarget, Writer};
+pub use target::{OnMissing, TableTarget};
+pub use writer::{Outcome, Search, Writer};
 
-/// `offset` is the distance of the job's zone from UTC, in seconds.
-pub fn dialect(engine: Engine, offset: i32) -> Arc<dyn Dialect> {
+pub fn dialect(engine: Engine, clock: &Clock) -> Arc<dyn Dialect> {
+    let clock = clock.clone();
     match engine {
         Engine::Postgres => Arc::new(postgres::PostgresDialect),
-        Engine::MySql => Arc::new(mysql::MySqlDialect { offset }),
+        Engine::MySql => Arc::new(mysql::MySqlDialect {
+            clock,
+            follows_zone: false,
+        }),
         Engine::Sqlite => Arc::new(sqlite::SqliteDialect),
     }
 }

@@ -2,7 +2,8 @@
 
 use partwise_base::{Result, error, suggest};
 use partwise_data::pgcopy::Wire;
-use partwise_data::{Cell, Field, Kind, Value, spelling};
+use partwise_data::{Field, Kind, Value, spelling};
+use partwise_syntax::Engine;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -13,8 +14,20 @@ pub struct ColumnInfo {
     pub type_name: String,
     /// PostgreSQL's binary form, where we know it.
     pub wire: Option<Wire>,
-    /// The digits kept after a point, where the kind does not say and the database would round.
+    /// Of the type itself, under any domain or array, and without its size or schema.
+    pub base_type: String,
+    /// An enum's values, in their order.
+    pub labels: Vec<String>,
+    /// What an array holds.
+    pub element: Option<Kind>,
+    /// The digits kept after a point, in a float that the database would round.
     pub places: Option<u32>,
+    /// Where the database cuts by bytes, and the kind counts characters.
+    pub most_bytes: Option<u64>,
+    /// The type with its size and without, where only the database can tell what that size cuts.
+    pub narrowing: Option<(String, String)>,
+    /// Whether the table numbers its rows in it, each above the last.
+    pub counts_up: bool,
     pub nullable: bool,
     pub has_default: bool,
     pub generated: bool,
@@ -33,7 +46,13 @@ impl ColumnInfo {
             kind,
             type_name,
             wire: None,
+            base_type: String::new(),
+            labels: Vec::new(),
+            element: None,
             places: None,
+            most_bytes: None,
+            narrowing: None,
+            counts_up: false,
             nullable: true,
             has_default: false,
             generated: false,
@@ -49,22 +68,6 @@ impl ColumnInfo {
     /// Whether an INSERT must give it a value.
     pub fn is_required(&self) -> bool {
         !self.nullable && !self.has_default && !self.generated
-    }
-
-    pub(crate) fn would_round(&self, cell: Cell<'_>) -> bool {
-        let Some(places) = self.places else {
-            return false;
-        };
-        let text = match cell {
-            Cell::Float(value) if self.kind == Kind::Float32 => (value as f32).to_string(),
-            Cell::Float(value) => value.to_string(),
-            _ => cell.to_string(),
-        };
-        // An array or an interval may have several points.
-        text.split('.').skip(1).any(|rest| {
-            let fraction = rest.split(|letter: char| !letter.is_ascii_digit()).next();
-            fraction.unwrap_or_default().trim_end_matches('0').len() > places as usize
-        })
     }
 }
 
@@ -89,6 +92,37 @@ pub struct Table {
     pub takes_copy: bool,
     /// Why a rollback or a crash would not leave it as its ledger says.
     pub unsafe_because: Option<String>,
+    /// Whether a crash of the server empties it, or a table beneath it.
+    pub is_unlogged: bool,
+    /// Warnings for a step that reads it, and for one that writes to it.
+    pub read_doubts: Vec<String>,
+    pub write_doubts: Vec<String>,
+    /// Unique indexes that hold only some rows, each with its condition. `indexes` has none such.
+    pub partial_keys: Vec<(Vec<String>, String)>,
+    /// Its foreign keys to itself.
+    pub references: Vec<Reference>,
+    pub beneath: Beneath,
+}
+
+/// Some columns of a row hold the `parents` columns of another row of the same table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reference {
+    pub columns: Vec<String>,
+    pub parents: Vec<String>,
+}
+
+/// What a table's name hides: a view's tables, partitions, and what the server does by itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Beneath {
+    pub is_view: bool,
+    /// The identities of the tables and views that its rows come from or lie in, at any depth.
+    pub tables: Vec<String>,
+    /// Each column that a view computes or renames, with the names that it is made from.
+    pub aliases: Vec<(String, Vec<String>)>,
+    /// The columns that any update of a row changes, unless it sets them.
+    pub set_on_update: Vec<String>,
+    /// The columns that a trigger may set when a row is updated.
+    pub set_by_trigger: Vec<String>,
 }
 
 impl Table {
@@ -121,7 +155,77 @@ impl Table {
             .any(|index| index.unique && index.columns.iter().all(|column| key.contains(column)))
     }
 
-    /// Rows of (index, column, unique, primary), in each index's order.
+    /// Whether a row of one may be a row of the other.
+    pub fn shares_rows_with(&self, other: &Self) -> bool {
+        let all = |table: &Self| {
+            [
+                &table.beneath.tables[..],
+                std::slice::from_ref(&table.identity),
+            ]
+            .concat()
+        };
+        let theirs = all(other);
+        all(self).iter().any(|identity| theirs.contains(identity))
+    }
+
+    /// A column's name, and the names of all that it may stand for beneath.
+    pub fn names_beneath(&self, column: &str) -> Vec<String> {
+        let mut names = vec![column.to_lowercase()];
+        let mut next = 0;
+        while let Some(name) = names.get(next).cloned() {
+            let aliases = self.beneath.aliases.iter();
+            let own = aliases.filter(|(alias, _)| alias.to_lowercase() == name);
+            for source in own.flat_map(|(_, sources)| sources) {
+                names.extend(Some(source.to_lowercase()).filter(|it| !names.contains(it)));
+            }
+            next += 1;
+        }
+        names
+    }
+
+    /// For a view or a query: takes on what is known of a table that it reads.
+    pub fn rest_on(&mut self, base: &Self) {
+        self.is_unlogged |= base.is_unlogged;
+        self.read_doubts.extend_from_slice(&base.read_doubts);
+        self.write_doubts.extend_from_slice(&base.write_doubts);
+        let ours = &mut self.beneath;
+        ours.tables.push(base.identity.clone());
+        ours.tables.extend_from_slice(&base.beneath.tables);
+        ours.aliases.extend_from_slice(&base.beneath.aliases);
+        ours.set_on_update
+            .extend_from_slice(&base.beneath.set_on_update);
+        ours.set_by_trigger
+            .extend_from_slice(&base.beneath.set_by_trigger);
+    }
+
+    /// Takes note of the columns that one of its update triggers sets.
+    pub(super) fn note_trigger(&mut self, trigger: &str, body: &str, table: &str, engine: Engine) {
+        match partwise_syntax::set_by_trigger(body, table, engine) {
+            Ok(columns) => self.beneath.set_by_trigger.extend(columns),
+            Err(_) => self.write_doubts.push(format!(
+                "Partwise cannot read the trigger {trigger}, so it cannot be sure that it leaves \
+                 the partition key alone"
+            )),
+        }
+    }
+
+    /// Rows of (constraint, column, parent's column), in each constraint's order.
+    pub(super) fn with_references(mut self, rows: &[Vec<Value>]) -> Self {
+        for rows in rows.chunk_by(|a, b| a[0] == b[0]) {
+            let names = |at: usize| rows.iter().map(|row| row[at].to_string()).collect();
+            self.references.push(Reference {
+                columns: names(1),
+                // SQLite may leave the parent's columns to its primary key.
+                parents: match rows[0][2] {
+                    Value::Null => self.primary_key().to_vec(),
+                    _ => names(2),
+                },
+            });
+        }
+        self
+    }
+
+    /// Rows of (index, column, unique, primary, condition), in each index's order.
     pub(super) fn with_indexes(mut self, rows: &[Vec<Value>]) -> Self {
         let truth = |value: &Value| value.cell().as_integer() == Some(1);
         let index = |rows: &[Vec<Value>]| Index {
@@ -129,8 +233,16 @@ impl Table {
             unique: truth(&rows[0][2]),
             primary: truth(&rows[0][3]),
         };
-        self.indexes
-            .extend(rows.chunk_by(|a, b| a[0] == b[0]).map(index));
+        for rows in rows.chunk_by(|a, b| a[0] == b[0]) {
+            let index = index(rows);
+            match &rows[0][4] {
+                Value::Null => self.indexes.push(index),
+                condition if index.unique => self
+                    .partial_keys
+                    .push((index.columns, condition.to_string())),
+                _ => {}
+            }
+        }
         self
     }
 }

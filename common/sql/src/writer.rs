@@ -1,36 +1,28 @@
 //! Writes batches through all of a step's writers, and halves a batch to find its bad rows.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
-use partwise_base::{Class, Context, Result, bail, error};
-use partwise_data::{Batch, Column, Value};
-use partwise_syntax::{Placeholder, Statement};
+use partwise_base::{Class, Context, Error, Result};
+use partwise_data::Batch;
 
-use crate::change::is_time_to_send;
-use crate::{Change, ColumnInfo, Database, Dialect};
-
-#[derive(Clone, Debug)]
-pub enum OnMissing {
-    Reject,
-    Ignore,
-    Divert(Box<TableTarget>),
-}
-
-/// A change, and which column of a batch feeds each of its columns.
-#[derive(Clone, Debug)]
-pub struct TableTarget {
-    pub change: Change,
-    pub inputs: Vec<usize>,
-    pub on_missing: OnMissing,
-}
+use crate::connection::{RELEASE, SAVEPOINT};
+use crate::{Change, Database, OnMissing, RowSql, TableTarget};
 
 #[derive(Clone, Debug)]
 pub enum Writer {
-    Table(TableTarget),
-    /// Statements to run for each row, with the run's parameters.
-    Sql(Vec<Statement>, BTreeMap<String, Value>),
+    Table(Box<TableTarget>),
+    Sql(RowSql),
+}
+
+/// The rows that one writer did not write.
+#[derive(Default)]
+pub(crate) struct Missed {
+    pub rejected: Vec<(usize, String)>,
+    /// In order.
+    pub ignored: Vec<usize>,
+    /// How many more its table dropped. It does not say which.
+    pub dropped: usize,
 }
 
 /// What became of a batch's rows.
@@ -38,216 +30,176 @@ pub enum Writer {
 pub struct Outcome {
     pub written: usize,
     pub rejected: Vec<(usize, String)>,
-    pub ignored: Vec<usize>,
+    /// How many no writer had a use for, and how many the tables dropped by themselves.
+    pub ignored: usize,
+    pub dropped: usize,
 }
 
-/// Refuses what the database would take and then change without a word.
-fn check_storable(
-    column: &Column,
-    rows: usize,
-    info: &ColumnInfo,
-    dialect: &dyn Dialect,
-) -> Result<(), String> {
-    for cell in (0..rows).map(|row| column.get(row)) {
-        let why = if info.would_round(cell) {
-            Some("would be rounded: the column keeps fewer digits after the point")
-        } else {
-            dialect.would_change(cell, info)
+/// How a batch's bad rows are looked for.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    pub zone: &'a TimeZone,
+    /// It ends once more rows than this are bad, since the chunk cannot commit then.
+    pub spare: usize,
+    /// If not, a deferred constraint is left for the commit, where no row can be blamed.
+    pub checks_deferred: bool,
+    /// The rows at which the batch may be cut, if not all. Those between two need each other.
+    pub cuts: Option<&'a [usize]>,
+}
+
+/// What a try at some rows came to.
+enum Tried {
+    Kept(Outcome),
+    Failed(Error),
+    /// The writers' counts do not tell which rows none of them wrote.
+    Unclear,
+}
+
+impl Search<'_> {
+    /// Where to halve some rows, if they can be.
+    fn middle(&self, rows: &Range<usize>) -> Option<usize> {
+        let Some(cuts) = self.cuts else {
+            return (rows.len() > 1).then(|| rows.start + rows.len() / 2);
         };
-        if let Some(why) = why {
-            return Err(format!("{} {why}", cell.brief()));
-        }
+        let first = cuts.partition_point(|cut| *cut <= rows.start);
+        let inside = &cuts[first..cuts.partition_point(|cut| *cut < rows.end).max(first)];
+        inside.get(inside.len() / 2).copied()
     }
-    Ok(())
 }
 
-impl TableTarget {
-    /// The rows' values, coerced to the table's columns.
-    fn shape(
-        &self,
-        batch: &Batch,
-        rows: impl ExactSizeIterator<Item = usize> + Clone,
-        zone: &TimeZone,
-        dialect: &dyn Dialect,
-    ) -> Result<Batch> {
-        let count = rows.len();
-        let shape = |given: &Column, info: &ColumnInfo| -> Result<Column, String> {
-            let mut column = Column::default();
-            if count == batch.len() && (0..count).all(|row| info.kind.holds(given.get(row))) {
-                column.clone_from(given);
-            } else {
-                for row in rows.clone() {
-                    info.kind.coerce(given.get(row), zone, &mut column)?;
-                }
-            }
-            // A value in its binary form is stored bit for bit.
-            if info.wire.is_none() {
-                check_storable(&column, count, info, dialect)?;
-            }
-            Ok(column)
+/// A row is written if any writer wrote it. `can_halve` says whether a closer look is possible.
+fn judge(mut missed: Vec<Missed>, rows: usize, can_halve: bool) -> Tried {
+    let mut outcome = Outcome::default();
+    let unwritten = |it: &Missed| it.ignored.len() + it.dropped;
+    if let [only] = &mut missed[..] {
+        outcome.rejected = std::mem::take(&mut only.rejected);
+        outcome.ignored = only.ignored.len();
+        outcome.dropped = only.dropped;
+    } else if let Some((_, cause)) = missed.iter().flat_map(|it| &it.rejected).next() {
+        // A row that one writer missed must not stay in the others.
+        return Tried::Failed(Error::new(Class::BadRow, cause));
+    } else if missed.iter().all(|it| it.dropped == 0) {
+        let is_in_all = |row: &&usize| {
+            missed
+                .iter()
+                .all(|it| it.ignored.binary_search(row).is_ok())
         };
-        let mut columns = Vec::new();
-        for (&input, info) in self.inputs.iter().zip(&self.change.columns) {
-            let shaped = shape(&batch.columns[input], info);
-            columns.push(shaped.map_err(|why| error!(BadRow, "column {}: {why}", info.name))?);
-        }
-        Ok(Batch::of(columns, count))
+        outcome.ignored = missed[0].ignored.iter().filter(is_in_all).count();
+    } else if missed.iter().all(|it| unwritten(it) == rows) {
+        outcome.dropped = rows;
+    } else if can_halve && missed.iter().all(|it| unwritten(it) > 0) {
+        return Tried::Unclear;
     }
-
-    async fn write(
-        &self,
-        database: &mut Database,
-        batch: &Batch,
-        rows: Range<usize>,
-        zone: &TimeZone,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
-        let dialect = &*database.dialect();
-        let shaped = self.shape(batch, rows.clone(), zone, dialect)?;
-        let missing = self.change.apply(database, &shaped).await?;
-        let missing = missing.into_iter().map(|row| rows.start + row);
-        match &self.on_missing {
-            OnMissing::Ignore => outcome.ignored.extend(missing),
-            OnMissing::Reject => {
-                let cause = format!(
-                    "table {}: no row has this key; see `on_missing`",
-                    self.change.table.name
-                );
-                outcome
-                    .rejected
-                    .extend(missing.map(|row| (row, cause.clone())));
-            }
-            OnMissing::Divert(other) if missing.len() > 0 => {
-                let shaped = other.shape(batch, missing, zone, dialect)?;
-                let applied = other.change.apply(database, &shaped).await;
-                applied.at(|| &other.change.table.name)?;
-            }
-            OnMissing::Divert(_) => {}
-        }
-        Ok(())
-    }
-}
-
-async fn run_for_each(
-    statements: &[Statement],
-    params: &BTreeMap<String, Value>,
-    database: &mut Database,
-    batch: &Batch,
-    rows: Range<usize>,
-) -> Result<()> {
-    let dialect = database.dialect();
-    let mut sql = String::new();
-    for row in rows.clone() {
-        for statement in statements {
-            sql += &statement.render(|placeholder| {
-                let Placeholder::Name(name) = placeholder else {
-                    bail!(Permanent, ":range has no meaning here")
-                };
-                let cell = match (params.get(name), batch.schema.position(name)) {
-                    (Some(value), _) => value.cell(),
-                    (None, Some(column)) => batch.columns[column].get(row),
-                    (None, None) => bail!(Permanent, ":{name} is no parameter and no column"),
-                };
-                Ok(dialect.literal(cell))
-            })?;
-            sql.push(';');
-        }
-        if is_time_to_send(&sql, row, &rows) {
-            database.execute(&std::mem::take(&mut sql)).await?;
-        }
-    }
-    Ok(())
+    outcome.written = rows - outcome.rejected.len() - outcome.ignored - outcome.dropped;
+    Tried::Kept(outcome)
 }
 
 impl Writer {
     /// Every change that it may make to a table.
     pub fn changes(&self) -> Vec<&Change> {
-        match self {
-            Self::Table(TableTarget {
-                change,
-                on_missing: OnMissing::Divert(other),
-                ..
-            }) => vec![change, &other.change],
-            Self::Table(target) => vec![&target.change],
-            Self::Sql(..) => Vec::new(),
+        let Self::Table(target) = self else {
+            return Vec::new();
+        };
+        match &target.on_missing {
+            OnMissing::Divert(other) => vec![&target.change, &other.change],
+            _ => vec![&target.change],
         }
     }
 
     /// Writes each row through all writers or through none, in the database's open transaction.
-    /// The search ends once more than `spare` rows are bad, since the chunk cannot commit then.
     pub async fn write_all(
         writers: &[Self],
         database: &mut Database,
         batch: &Batch,
-        zone: &TimeZone,
-        spare: usize,
+        search: Search<'_>,
     ) -> Result<Outcome> {
         let mut outcome = Outcome::default();
-        if batch.is_empty() {
-            return Ok(outcome);
-        }
-        let all_rows = 0..batch.len();
-        let mut waiting = vec![all_rows];
-        while let Some(rows) = waiting.pop() {
-            if outcome.rejected.len() > spare {
-                break;
-            }
-            database.transact("SAVEPOINT partwise").await?;
-            let cause = match Self::try_rows(writers, database, batch, rows.clone(), zone).await {
-                // A row that one writer missed must not stay in the others.
-                Ok(mut missed) if writers.len() > 1 && !missed.rejected.is_empty() => {
-                    missed.rejected.remove(0).1
+        let mut waiting = Vec::from_iter((!batch.is_empty()).then_some(0..batch.len()));
+        while let Some(rows) = waiting
+            .pop()
+            .filter(|_| outcome.rejected.len() <= search.spare)
+        {
+            let tried = Self::try_rows(writers, database, batch, rows.clone(), search).await?;
+            match (tried, search.middle(&rows)) {
+                (Tried::Kept(kept), _) => {
+                    outcome.written += kept.written;
+                    outcome.ignored += kept.ignored;
+                    outcome.dropped += kept.dropped;
+                    outcome.rejected.extend(kept.rejected);
                 }
-                Ok(missed) => {
-                    database.execute("RELEASE SAVEPOINT partwise").await?;
-                    // With several writers, a row that one ignores is still written by the others.
-                    let ignored = if writers.len() == 1 {
-                        missed.ignored
-                    } else {
-                        Vec::new()
-                    };
-                    outcome.written += rows.len() - missed.rejected.len() - ignored.len();
-                    outcome.rejected.extend(missed.rejected);
-                    outcome.ignored.extend(ignored);
-                    continue;
-                }
-                Err(error) if error.class == Class::BadRow => error.message,
-                Err(error) => return Err(error),
-            };
-            database
-                .execute("ROLLBACK TO SAVEPOINT partwise; RELEASE SAVEPOINT partwise")
-                .await
-                .at(|| &cause)?;
-            if rows.len() == 1 {
-                outcome.rejected.push((rows.start, cause));
-            } else {
-                let middle = rows.start + rows.len() / 2;
-                waiting.extend([middle..rows.end, rows.start..middle]);
+                (_, Some(middle)) => waiting.extend([middle..rows.end, rows.start..middle]),
+                (Tried::Failed(cause), None) => outcome
+                    .rejected
+                    .extend(rows.map(|row| (row, cause.message.clone()))),
+                (Tried::Unclear, None) => unreachable!("only rows that can be halved are unclear"),
             }
         }
         Ok(outcome)
     }
 
+    /// Writes all the rows if none is bad, and otherwise none.
+    pub async fn write_if_sound(
+        writers: &[Self],
+        database: &mut Database,
+        batch: &Batch,
+        search: Search<'_>,
+    ) -> Result<Option<Outcome>> {
+        Ok(
+            match Self::try_rows(writers, database, batch, 0..batch.len(), search).await? {
+                Tried::Kept(outcome) => Some(outcome),
+                Tried::Failed(_) | Tried::Unclear => None,
+            },
+        )
+    }
+
+    /// Unless the rows are kept, it leaves nothing of them.
     async fn try_rows(
         writers: &[Self],
         database: &mut Database,
         batch: &Batch,
         rows: Range<usize>,
-        zone: &TimeZone,
-    ) -> Result<Outcome> {
-        let mut missed = Outcome::default();
+        search: Search<'_>,
+    ) -> Result<Tried> {
+        database.transact(SAVEPOINT).await?;
+        let tried = match Self::write_through(writers, database, batch, rows.clone(), search).await
+        {
+            Ok(missed) => judge(missed, rows.len(), search.middle(&rows).is_some()),
+            Err(error) if error.class == Class::BadRow => Tried::Failed(error),
+            Err(error) => return Err(error),
+        };
+        match &tried {
+            Tried::Kept(_) => _ = database.execute(RELEASE).await?,
+            Tried::Failed(cause) => database.undo().await.at(|| cause)?,
+            Tried::Unclear => database.undo().await?,
+        }
+        Ok(tried)
+    }
+
+    async fn write_through(
+        writers: &[Self],
+        database: &mut Database,
+        batch: &Batch,
+        rows: Range<usize>,
+        search: Search<'_>,
+    ) -> Result<Vec<Missed>> {
+        let mut missed = Vec::new();
         for writer in writers {
-            match writer {
+            missed.push(match writer {
                 Self::Table(target) => {
                     let written = target
-                        .write(database, batch, rows.clone(), zone, &mut missed)
+                        .write(database, batch, rows.clone(), search.zone)
                         .await;
-                    written.at(|| format!("table {}", target.change.table.name))?;
+                    written.at(|| format!("table {}", target.change.table.name))?
                 }
-                Self::Sql(statements, params) => {
-                    run_for_each(statements, params, database, batch, rows.clone()).await?
+                Self::Sql(sql) => {
+                    sql.write(database, batch, rows.clone(), search.zone)
+                        .await?
                 }
-            }
+            });
+        }
+        // After all writers, since a later one may write the parent of an earlier one's row.
+        if search.checks_deferred {
+            database.check_deferred().await?;
         }
         Ok(missed)
     }

@@ -2,13 +2,17 @@
 
 use sqlparser::ast::{
     self, Assignment, AssignmentTarget, Expr, FromTable, MergeAction, MergeUpdateKind, ObjectName,
-    OnConflictAction, OnInsert, SetExpr, TableFactor, TableObject, TableWithJoins,
+    OnConflictAction, OnInsert, SelectItem, SetExpr, TableFactor, TableObject, TableWithJoins,
 };
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::Statement;
-use crate::tokens::{Located, without_byte_escapes};
+use crate::tokens::{Located, dotted_name, without_byte_escapes};
+use crate::{Placeholder, Statement};
+
+/// Stand for `:range` and begin each `:name` while a statement is parsed.
+const RANGE: &str = "partwise_range";
+const VALUE: &str = "partwise_value_";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Effects {
@@ -16,9 +20,13 @@ pub struct Effects {
     /// Why the parser could not read the statement. `tables` is then a guess from its words, and
     /// the guard that uses it must say so.
     pub unparsed: Option<String>,
+    /// Whether a WITH clause changes rows, which the server leaves out of the statement's count.
+    pub has_uncounted_changes: bool,
+    /// The names of the WITH clauses so far that have `:range` in them.
+    ranged_queries: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TableEffect {
     /// As it is spelled, with its schema and quotes.
     pub table: String,
@@ -26,12 +34,27 @@ pub struct TableEffect {
     pub assigned: Vec<String>,
     /// Whether it is only joined, and so is changed only if it has one of those columns.
     pub joined: bool,
+    /// The columns that are set to themselves, which keeps the server from changing them.
+    pub kept: Vec<String>,
+    pub updates: bool,
+    pub insertion: Option<Insertion>,
+    /// Whether the part of the statement that changes it has no `:range`.
+    pub lacks_range: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Insertion {
+    /// The columns that get a value. Empty for all.
+    pub given: Vec<String>,
+    /// Those whose value is the column or the placeholder of the same name.
+    pub copied: Vec<String>,
 }
 
 /// A column after SET, with the table or alias in front of it.
 struct Assigned {
     qualifier: Option<String>,
     column: String,
+    is_kept: bool,
 }
 
 impl Statement {
@@ -48,7 +71,11 @@ impl Statement {
         if !self.changes_rows() {
             return Effects::default();
         }
-        let sql = self.render(|_| Ok("(NULL)".into())).unwrap_or_default();
+        let name = |placeholder: &Placeholder| match placeholder {
+            Placeholder::Range { .. } => Ok(format!("({RANGE})")),
+            Placeholder::Name(name) => Ok(format!("({VALUE}{name})")),
+        };
+        let sql = self.render(name).unwrap_or_default();
         match Parser::parse_sql(self.engine.grammar(), &without_byte_escapes(&sql)) {
             Ok(trees) => {
                 let mut effects = Effects::default();
@@ -60,6 +87,7 @@ impl Statement {
             Err(cause) => Effects {
                 tables: self.guess_tables(),
                 unparsed: Some(cause.to_string()),
+                ..Effects::default()
             },
         }
     }
@@ -101,28 +129,20 @@ impl Statement {
             table,
             assigned: assigned.clone(),
             joined,
+            kept: Vec::new(),
+            updates: self.count(&["UPDATE"]) > 0,
+            insertion: (self.count(&["INTO"]) > 0).then(Insertion::default),
+            lacks_range: !self.uses_range(),
         };
         tables.into_iter().map(effect).collect()
     }
 }
 
-/// The parts of the `a.b.c` that some tokens begin with, and the token after it.
-fn dotted_name(mut tokens: &[Located]) -> (Vec<&str>, Option<&Located>) {
-    let mut parts = Vec::new();
-    while let Some(name) = tokens.first().and_then(Located::name) {
-        parts.push(name);
-        match tokens.get(1) {
-            Some(next) if next.token == Token::Period => tokens = &tokens[2..],
-            next => return (parts, next),
-        }
-    }
-    (parts, None)
-}
-
 impl Effects {
     fn add_statement(&mut self, statement: &ast::Statement) {
+        let first = self.tables.len();
         match statement {
-            ast::Statement::Query(query) => self.add_query(query),
+            ast::Statement::Query(query) => return self.add_query(query),
             ast::Statement::Insert(insert) => self.add_insert(insert),
             ast::Statement::Update(update) => {
                 self.add_joined(&update.table, &assigned(&update.assignments));
@@ -136,23 +156,50 @@ impl Effects {
             }
             ast::Statement::Merge(merge) => {
                 let mut all = Vec::new();
+                let mut insertion = None;
                 for clause in &merge.clauses {
-                    if let MergeAction::Update(update) = &clause.action
-                        && let MergeUpdateKind::Set(assignments) = &update.kind
-                    {
-                        all.extend(assigned(assignments));
+                    match &clause.action {
+                        MergeAction::Update(update) => {
+                            if let MergeUpdateKind::Set(assignments) = &update.kind {
+                                all.extend(assigned(assignments));
+                            }
+                        }
+                        MergeAction::Insert(_) => insertion = Some(Insertion::default()),
+                        _ => {}
                     }
                 }
                 self.add_factor(&merge.table, &all, false);
+                for effect in &mut self.tables[first..] {
+                    effect.insertion.clone_from(&insertion);
+                }
             }
             _ => {}
         }
+        let lacks_range = !self.is_ranged(statement);
+        for effect in &mut self.tables[first..] {
+            effect.lacks_range = lacks_range;
+        }
+    }
+
+    /// Whether some SQL has `:range` in it, or reads a WITH clause that has.
+    fn is_ranged(&self, sql: &impl ToString) -> bool {
+        let sql = sql.to_string();
+        let mut words = sql.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        words.any(|word| {
+            let mut queries = self.ranged_queries.iter();
+            word == RANGE || queries.any(|name| name.eq_ignore_ascii_case(word))
+        })
     }
 
     /// PostgreSQL changes rows in a WITH clause too.
     fn add_query(&mut self, query: &ast::Query) {
         for common in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let before = self.tables.len();
             self.add_query(&common.query);
+            self.has_uncounted_changes |= self.tables.len() > before;
+            if self.is_ranged(&common.query) {
+                self.ranged_queries.push(common.alias.name.value.clone());
+            }
         }
         if let SetExpr::Insert(change)
         | SetExpr::Update(change)
@@ -167,7 +214,7 @@ impl Effects {
         let TableObject::TableName(name) = &insert.table else {
             return;
         };
-        let mut all = assigned(&insert.assignments);
+        let mut all = Vec::new();
         match &insert.on {
             Some(OnInsert::DuplicateKeyUpdate(assignments)) => all.extend(assigned(assignments)),
             Some(OnInsert::OnConflict(conflict)) => {
@@ -178,9 +225,8 @@ impl Effects {
             _ => {}
         }
         self.tables.push(TableEffect {
-            table: name.to_string(),
-            assigned: all.into_iter().map(|assigned| assigned.column).collect(),
-            joined: false,
+            insertion: Some(insertion(insert)),
+            ..TableEffect::setting(name.to_string(), all.iter())
         });
     }
 
@@ -209,11 +255,6 @@ impl Effects {
                 .any(|name| name.eq_ignore_ascii_case(qualifier)),
             None => true,
         };
-        let assigned = all
-            .iter()
-            .filter(is_ours)
-            .map(|ours| ours.column.clone())
-            .collect();
         // The parser takes the keyword in `UPDATE ONLY t` or `UPDATE IGNORE t` for the table.
         let is_modifier =
             ["ONLY", "IGNORE", "LOW_PRIORITY"].contains(&&*name.to_string().to_uppercase());
@@ -222,11 +263,77 @@ impl Effects {
             _ => name.to_string(),
         };
         self.tables.push(TableEffect {
-            table,
-            assigned,
             joined,
+            ..TableEffect::setting(table, all.iter().filter(is_ours))
         });
     }
+}
+
+impl TableEffect {
+    fn setting<'a>(table: String, columns: impl Iterator<Item = &'a Assigned>) -> Self {
+        let mut effect = Self {
+            table,
+            ..Self::default()
+        };
+        for assigned in columns {
+            effect.updates = true;
+            let list = if assigned.is_kept {
+                &mut effect.kept
+            } else {
+                &mut effect.assigned
+            };
+            list.push(assigned.column.clone());
+        }
+        effect
+    }
+}
+
+/// Whether a value is just the column, or the placeholder, of some name.
+fn is_named(value: &Expr, name: &str) -> bool {
+    let own = match value {
+        Expr::Nested(inner) => return is_named(inner, name),
+        Expr::Identifier(own) => Some(own),
+        Expr::CompoundIdentifier(parts) => parts.last(),
+        _ => None,
+    };
+    own.is_some_and(|own| {
+        own.value
+            .trim_start_matches(VALUE)
+            .eq_ignore_ascii_case(name)
+    })
+}
+
+fn selected(item: &SelectItem) -> Option<&Expr> {
+    match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    }
+}
+
+fn insertion(insert: &ast::Insert) -> Insertion {
+    let mut given: Vec<String> = insert
+        .columns
+        .iter()
+        .filter_map(|it| parts(it).pop())
+        .collect();
+    let values: Vec<Option<&Expr>> = match insert.source.as_ref().map(|query| &*query.body) {
+        Some(SetExpr::Values(values)) if values.rows.len() == 1 => {
+            values.rows[0].iter().map(Some).collect()
+        }
+        Some(SetExpr::Select(select)) => select.projection.iter().map(selected).collect(),
+        _ => Vec::new(),
+    };
+    let is_copied =
+        |(name, value): &(&String, Option<&Expr>)| value.is_some_and(|it| is_named(it, name));
+    let copied = given.iter().zip(values).filter(is_copied);
+    let copied = copied.map(|(name, _)| name.clone()).collect();
+    // MySQL's INSERT … SET.
+    given.extend(
+        assigned(&insert.assignments)
+            .into_iter()
+            .map(|it| it.column),
+    );
+    Insertion { given, copied }
 }
 
 fn parts(name: &ObjectName) -> Vec<String> {
@@ -246,13 +353,12 @@ fn assigned(assignments: &[Assignment]) -> Vec<Assigned> {
         for target in targets {
             let mut parts = parts(target);
             let column = parts.pop().unwrap_or_default();
-            // `id = id` is MySQL's way to say "on a duplicate, do nothing".
-            if !matches!(&assignment.value, Expr::Identifier(same) if same.value == column) {
-                all.push(Assigned {
-                    qualifier: parts.pop(),
-                    column,
-                });
-            }
+            all.push(Assigned {
+                // `id = id` is MySQL's way to say "on a duplicate, do nothing".
+                is_kept: matches!(&assignment.value, Expr::Identifier(same) if same.value == column),
+                qualifier: parts.pop(),
+                column,
+            });
         }
     }
     all

@@ -2,16 +2,19 @@
 //!
 //! Internal. Only the `partwise` crate is API.
 
-mod collations;
+mod definitions;
 mod effects;
+mod ranges;
+mod sources;
 mod statement;
 mod term;
 mod tokens;
 
-pub use collations::column_collations;
-pub use effects::{Effects, TableEffect};
+pub use definitions::{column_collations, index_condition, quoted_texts, set_by_trigger};
+pub use effects::{Effects, Insertion, TableEffect};
 use serde::{Deserialize, Serialize};
-pub use statement::{Placeholder, Statement};
+pub use sources::Sources;
+pub use statement::{Placeholder, Pragma, Statement};
 pub use term::{Argument, Term};
 
 /// A kind of database. MariaDB counts as MySQL.

@@ -28,6 +28,18 @@ pub enum Placeholder {
     Range { alias: Option<String> },
 }
 
+/// SQLite's PRAGMAs, some of which do not do in a transaction what they are there for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pragma {
+    /// Sets `foreign_keys`, which a transaction ignores.
+    ForeignKeys {
+        on: bool,
+    },
+    /// `foreign_key_check`, which tells of a fault by a row and not by an error.
+    KeyCheck,
+    Other,
+}
+
 /// Follows BEGIN and END in a trigger or routine, whose semicolons do not end the statement.
 #[derive(Default)]
 struct Blocks {
@@ -196,11 +208,49 @@ impl Statement {
         }
     }
 
+    pub fn pragma(&self) -> Option<Pragma> {
+        if self.engine != Engine::Sqlite || !self.starts_with(&["PRAGMA"]) {
+            return None;
+        }
+        let (name, after) = tokens::dotted_name(&self.tokens[1..]);
+        let value =
+            after.map(|sign| self.text[sign.bytes.end..].trim_matches([' ', '\n', ')', '\'', '"']));
+        match (name.last()?.to_lowercase().as_str(), value) {
+            ("foreign_keys", Some(value)) => Some(Pragma::ForeignKeys {
+                on: ["on", "1", "true", "yes"].contains(&&*value.to_lowercase()),
+            }),
+            ("foreign_key_check", _) => Some(Pragma::KeyCheck),
+            // It lasts for one transaction, so it belongs with the work.
+            ("defer_foreign_keys", _) => None,
+            _ => Some(Pragma::Other),
+        }
+    }
+
+    /// Whether it runs SQL that it does not spell out, or that Partwise does not look into.
+    pub fn runs_unseen_code(&self) -> bool {
+        let has_inner_statement = self.starts_with(&["SET"]) && self.has_at(1, &["STATEMENT"]);
+        let runs_what_it_explains = self.starts_with(&["EXPLAIN", "ANALYZE"])
+            && self.count(&["ANALYZE"]) > 0
+            && self.count(&["INSERT", "UPDATE", "DELETE"]) > 0;
+        let calls_with_range = self.starts_with(&["SELECT"]) && self.uses_range();
+        self.starts_with(&[
+            "CALL", "DO", "EXECUTE", "LOAD", "COPY", "IF", "FOR", "WHILE",
+        ]) || has_inner_statement
+            || runs_what_it_explains
+            || calls_with_range
+    }
+
     /// Whether the count that the server reports for it is of rows changed.
     pub fn changes_rows(&self) -> bool {
         const CHANGES: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE"];
         let changes_after_with = self.starts_with(&["WITH"]) && self.count(CHANGES) > 0;
         self.starts_with(CHANGES) || self.starts_with(&["REPLACE"]) || changes_after_with
+    }
+
+    /// Whether it is one of the statements that PostgreSQL refuses on a table with checks pending.
+    pub fn alters_tables(&self) -> bool {
+        const ALTERS: &[&str] = &["ALTER", "CLUSTER", "CREATE", "DROP", "REINDEX", "TRUNCATE"];
+        self.engine == Engine::Postgres && self.starts_with(ALTERS)
     }
 
     /// Whether it may make a table or a column. A routine or a `DO` block may do anything.
@@ -219,7 +269,20 @@ impl Statement {
     }
 
     pub fn uses_range(&self) -> bool {
-        self.placeholders.len() > self.names().count()
+        self.range_starts().next().is_some()
+    }
+
+    /// Its text with NULL for each placeholder, to be looked into and not to be run.
+    pub fn outline(&self) -> String {
+        self.render(|_| Ok("NULL".into())).unwrap_or_default()
+    }
+
+    /// Where in its text each `:range` begins.
+    pub(crate) fn range_starts(&self) -> impl Iterator<Item = usize> {
+        let ranges = self.placeholders.iter();
+        let ranges =
+            ranges.filter(|(placeholder, _)| matches!(placeholder, Placeholder::Range { .. }));
+        ranges.map(|(_, bytes)| bytes.start)
     }
 
     /// Its text, with SQL in place of each placeholder.

@@ -37,6 +37,19 @@ impl Located {
     }
 }
 
+/// The parts of the `a.b.c` that some tokens begin with, and the token after it.
+pub fn dotted_name(mut tokens: &[Located]) -> (Vec<&str>, Option<&Located>) {
+    let mut parts = Vec::new();
+    while let Some(name) = tokens.first().and_then(Located::name) {
+        parts.push(name);
+        match tokens.get(1) {
+            Some(next) if next.token == Token::Period => tokens = &tokens[2..],
+            next => return (parts, next),
+        }
+    }
+    (parts, None)
+}
+
 /// An engine's rules for quotes and comments, and no more. Its whole dialect would also read
 /// inside MySQL's `/*! */`, and report places that are not in the text.
 #[derive(Debug)]

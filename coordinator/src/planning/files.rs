@@ -5,15 +5,16 @@ use std::collections::BinaryHeap;
 
 use partwise_base::{Result, bail};
 use partwise_files::{FileEntry, Pattern};
-use partwise_job::{Read, Step};
-use partwise_plan::Scope;
+use partwise_job::Read;
+use partwise_plan::{Scope, StepPlan};
 
 /// A partition's list of files is one row in the store.
 const MOST_FILES_BY_DEFAULT: u64 = 10_000;
 
 type Weight = fn(&FileEntry) -> u64;
 
-pub(super) fn cut(pattern: &Pattern, step: &Step, slots: u64) -> Result<Vec<Scope>> {
+pub(super) fn cut(pattern: &Pattern, plan: &StepPlan, slots: u64) -> Result<Vec<Scope>> {
+    let step = plan.step();
     let files = pattern.list()?;
     let read = step.rows().map(|rows| &rows.read);
     if files.is_empty()
@@ -40,7 +41,7 @@ pub(super) fn cut(pattern: &Pattern, step: &Step, slots: u64) -> Result<Vec<Scop
         slots * 4
     };
     let usual = usual.max(files.len() as u64 / MOST_FILES_BY_DEFAULT);
-    let count = super::chosen_count(step)
+    let count = super::chosen_count(plan)
         .unwrap_or(usual)
         .min(files.len() as u64) as usize;
 

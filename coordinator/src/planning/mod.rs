@@ -11,6 +11,7 @@ use partwise_job::{Cut, MOST_PARTITIONS, Process, Step};
 use partwise_plan::{Input, Layout, Phase, Scope, Sessions, StepPlan};
 use partwise_sql::{Database, Edge, Keyset, Range};
 
+use crate::databases;
 use crate::step_task::StepTask;
 
 /// The edges of ranges that follow one another, so that they leave no gap whatever the keys are.
@@ -58,6 +59,8 @@ pub async fn plan(task: StepTask) -> Result<()> {
                 .check_not_begun(&task.step_ids, known_until)
                 .await?;
         }
+        databases::note(&task, &mut sessions).await?;
+        databases::check_no_crash(&task, &plan).await?;
         failpoint::reach("while-planning")?;
         let (layout, scopes) = cut_scan(&plan, &mut sessions, slots).await?;
         if let Some(target) = &mut sessions.target {
@@ -90,6 +93,8 @@ pub async fn compile_again(task: StepTask) -> Result<()> {
         let mut sessions = Sessions::open(job, task.step(), &task.notice).await?;
         let (plan, catalogue) =
             StepPlan::compile(job, task.position, Some(layout), &mut sessions).await?;
+        databases::note(&task, &mut sessions).await?;
+        databases::check_no_crash(&task, &plan).await?;
         sessions.close().await;
         if task.row.phase == Phase::Scan {
             layout.check_kinds(&plan)?;
@@ -118,11 +123,12 @@ pub async fn cut_scan(
     let mut layout = Layout::of(plan);
     let slots = slots.max(2) as u64;
     let scopes = match (plan.keyset(), plan.flow().map(|flow| &flow.input)) {
+        (Some(keyset), _) if keyset.is_one_chunk => vec![Scope::Keys(Range::default())],
         (Some(keyset), _) => {
             by_key(plan, keyset, sessions.partitioned()?, slots, &mut layout).await?
         }
-        (_, Some(Input::Files(source))) => files::cut(&source.pattern, plan.step(), slots)?,
-        (_, Some(Input::Paths(pattern))) => files::cut(pattern, plan.step(), slots)?,
+        (_, Some(Input::Files(source))) => files::cut(&source.pattern, plan, slots)?,
+        (_, Some(Input::Paths(pattern))) => files::cut(pattern, plan, slots)?,
         _ => vec![Scope::Whole],
     };
     if !scopes.is_empty() {
@@ -153,10 +159,10 @@ fn check_roots(plan: &StepPlan) -> Result<()> {
     Ok(())
 }
 
-/// The job's `partition.count`.
-fn chosen_count(step: &Step) -> Option<u64> {
-    match step.partitioning()?.cut {
-        Cut::Even { count } => count,
+/// The job's `partition.count`. Rows that may need each other are by default kept together.
+fn chosen_count(plan: &StepPlan) -> Option<u64> {
+    match plan.step().partitioning()?.cut {
+        Cut::Even { count } => count.or(plan.rows_need_each_other().then_some(1)),
         Cut::Width(_) | Cut::Period(_) => None,
     }
 }
@@ -193,7 +199,7 @@ async fn by_key(
         has_nulls = !any.is_empty();
     }
     let count = |rows| {
-        let all = chosen_count(step).unwrap_or(usual_count(step, keyset, rows, slots));
+        let all = chosen_count(plan).unwrap_or(usual_count(step, keyset, rows, slots));
         (all - u64::from(has_nulls)).max(1)
     };
     let cuts = match stride::Stride::of(step, &plan.job.job().zone) {

@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use partwise_base::{Result, bail};
 use partwise_data::aggregate::Summary;
-use partwise_data::{Batch, csv};
+use partwise_data::{Batch, Schema, csv};
 use partwise_files::Encoder;
 use partwise_plan::Destination;
+use partwise_protocol::Reject;
 use partwise_protocol::store::NewBlob;
 
 use super::{Handled, Output, Sink, columns_of};
@@ -15,9 +16,31 @@ const PIECE_BYTES: usize = 1 << 20;
 struct Piece {
     to: Destination,
     encoder: Box<dyn Encoder>,
-    /// Empty until the first rows have come.
+    /// The columns, once the first rows have come.
+    names: Option<Vec<String>>,
     header: String,
     rows: String,
+}
+
+impl Piece {
+    fn pick_columns(&mut self, schema: &Schema) -> Result<Vec<usize>> {
+        let columns = self.to.picks(&columns_of(schema))?;
+        let names: Vec<&str> = columns.iter().map(|&at| schema.name(at)).collect();
+        match &self.names {
+            Some(known) if *known != names => bail!(
+                Permanent,
+                "a processor gives some rows other columns than the rest; name the file's with \
+                 `columns`"
+            ),
+            Some(_) => {}
+            None => {
+                self.encoder.check_names(&names)?;
+                self.header = self.encoder.header(&names);
+                self.names = Some(names.into_iter().map(String::from).collect());
+            }
+        }
+        Ok(columns)
+    }
 }
 
 /// One piece under way for each of the step's files.
@@ -30,6 +53,7 @@ impl FilePieces {
             Some(Piece {
                 to: to.clone(),
                 encoder,
+                names: None,
                 header: String::new(),
                 rows: String::new(),
             })
@@ -59,27 +83,30 @@ impl FilePieces {
 #[async_trait(?Send)]
 impl Sink for FilePieces {
     async fn write(&mut self, batch: &Batch, output: &mut dyn Output) -> Result<Handled> {
+        let mut picks = Vec::new();
         for piece in &mut self.0 {
-            let columns = piece.to.picks(&columns_of(&batch.schema))?;
-            let names: Vec<&str> = columns.iter().map(|&at| batch.schema.name(at)).collect();
-            let header = piece.encoder.header(&names);
-            if !piece.header.is_empty() && piece.header != header {
-                bail!(
-                    Permanent,
-                    "a processor gives some rows other columns than the rest; name the file's with \
-                     `columns`"
-                );
+            picks.push(piece.pick_columns(&batch.schema)?);
+        }
+        let mut handled = Handled::default();
+        for row in 0..batch.len() {
+            // A row is in all of the step's files, or in none.
+            let mut files = self.0.iter().zip(&picks);
+            let refusal =
+                files.find_map(|(piece, columns)| piece.encoder.refusal(batch, columns, row));
+            if let Some(cause) = refusal {
+                handled
+                    .dropped
+                    .rejected
+                    .push(Reject::of(batch, row, &cause));
+                continue;
             }
-            piece.header = header;
-            piece
-                .encoder
-                .push_rows(batch, &columns, 0..batch.len(), &mut piece.rows);
+            for (piece, columns) in self.0.iter_mut().zip(&picks) {
+                piece.encoder.push_row(batch, columns, row, &mut piece.rows);
+            }
+            handled.written += 1;
         }
         self.save(PIECE_BYTES, output).await?;
-        Ok(Handled {
-            written: batch.len(),
-            ..Handled::default()
-        })
+        Ok(handled)
     }
 
     async fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
@@ -121,10 +148,7 @@ mod tests {
             .collect();
         assert_eq!(
             pieces,
-            [
-                (&b"id,n\n"[..], &b"1,10\n2,20\n"[..]),
-                (b"n\tid\n", b"10\t1\n20\t2\n")
-            ]
+            [("id,n\n", "1,10\n2,20\n"), ("n\tid\n", "10\t1\n20\t2\n")]
         );
     }
 

@@ -3,6 +3,7 @@
 mod aggregates;
 mod file;
 mod tables;
+mod waiting;
 
 use std::rc::Rc;
 
@@ -40,12 +41,22 @@ pub trait Sink {
     /// Comes before each commit. Afterwards no row is left in memory.
     async fn flush(&mut self, output: &mut dyn Output) -> Result<()>;
 
+    /// Comes after a chunk's rows. `None` makes the chunk go on, because the rows that the sink
+    /// holds back may need some that are yet to come. It never says that after the last rows.
+    async fn end_rows(
+        &mut self,
+        _are_last: bool,
+        _output: &mut dyn Output,
+    ) -> Result<Option<Handled>> {
+        Ok(Some(Handled::default()))
+    }
+
     /// Whether to commit after this chunk.
     fn is_due(&self) -> bool {
         true
     }
 
-    /// Whether the partitions' numbers give the order of the output, which a split would upset.
+    /// Whether the order of its rows matters, which a split would upset.
     fn keeps_order(&self) -> bool {
         false
     }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use partwise_base::{Result, failpoint};
-use partwise_data::{Batch, Schema};
+use partwise_data::{Batch, Cell, Origin, Schema, spelling};
 use partwise_job::Mode;
-use partwise_plan::{BoundJob, Destination, StepPlan};
+use partwise_plan::{BoundJob, Destination, Phase, StepPlan};
 use partwise_protocol::Reject;
-use partwise_sql::{Database, Dialect, Writer};
+use partwise_sql::{Database, Dialect, Search, Writer};
 
+use super::waiting::Waiting;
 use super::{Handled, Output, Sink, columns_of};
 
 pub struct Tables {
@@ -24,6 +25,31 @@ pub struct Tables {
     writers: Vec<Writer>,
     tables_to_lock: BTreeSet<String>,
     has_open_writes: bool,
+    /// If not, deferred constraints are left for the commit.
+    checks_deferred: bool,
+    /// Only where a row may need another of the step's as its parent.
+    waiting: Option<Waiting>,
+    has_warned_of_drops: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Pass {
+    /// Writes the good rows, and finds the bad ones.
+    Search,
+    /// Writes the rows only if none is bad.
+    IfSound,
+}
+
+/// A file's cell that is read as text meets its column's type only here.
+fn with_advice(cause: &str, batch: &Batch, row: usize) -> String {
+    let is_from_a_file = batch.schema.find_origin(Origin::Line).is_some();
+    let word = batch.row(row).take(batch.schema.visible).find(|cell| {
+        matches!(cell, Cell::Text(text) if spelling::may_mean_null(text) && cause.contains(&cell.brief()))
+    });
+    match word.filter(|_| is_from_a_file) {
+        Some(word) => format!("{cause}; if it means NULL, list it in read: null = ['', '{word}']"),
+        None => cause.into(),
+    }
 }
 
 /// The tables that two transactions must not write to at once, in this job or any other. Each
@@ -55,12 +81,18 @@ impl Tables {
             writers: Vec::new(),
             tables_to_lock: BTreeSet::new(),
             has_open_writes: false,
+            checks_deferred: true,
+            waiting: plan.rows_need_each_other().then(Waiting::default),
+            has_warned_of_drops: false,
         }
     }
 
     pub fn for_groups(plan: &StepPlan, to: &Destination) -> Self {
+        // Within one publish, a later writer, or a later group, may mend what an earlier one broke.
+        let is_only_change = plan.step().writes().len() == 1 && to.mode() != Mode::Replace;
         Self {
             has_free_columns: false,
+            checks_deferred: is_only_change || plan.phases().contains(&Phase::Merge),
             ..Self::for_rows(plan, std::slice::from_ref(to))
         }
     }
@@ -91,12 +123,37 @@ impl Tables {
     }
 
     /// For rows that all have the same columns.
-    async fn write_alike(
+    async fn take_alike(
         &mut self,
         batch: &Batch,
         output: &mut dyn Output,
         handled: &mut Handled,
     ) -> Result<()> {
+        let Some(waiting) = &self.waiting else {
+            return self
+                .write_alike(batch, Pass::Search, output, handled)
+                .await
+                .map(drop);
+        };
+        // Once some wait, all do, so that they keep their order.
+        if !waiting.batches.is_empty()
+            || !self
+                .write_alike(batch, Pass::IfSound, output, handled)
+                .await?
+        {
+            self.waiting.get_or_insert_default().push(batch);
+        }
+        Ok(())
+    }
+
+    /// Returns whether every row has been dealt with.
+    async fn write_alike(
+        &mut self,
+        batch: &Batch,
+        pass: Pass,
+        output: &mut dyn Output,
+        handled: &mut Handled,
+    ) -> Result<bool> {
         if self.writers.is_empty() || self.schema != batch.schema {
             self.bind(&batch.schema, output).await?;
         }
@@ -105,22 +162,41 @@ impl Tables {
             .checked_sub(handled.dropped.rejected.len())
         else {
             // The chunk cannot commit any more.
-            return Ok(());
+            return Ok(true);
         };
         let target = output.target().await?;
         lock_tables(target, &self.tables_to_lock).await?;
         self.has_open_writes = true;
-        let zone = &self.job.job().zone;
-        let outcome = Writer::write_all(&self.writers, target, batch, zone, spare).await?;
+        let sorted = self.waiting.is_some().then(|| {
+            let (order, cuts) = partwise_sql::parents_first(&self.writers, batch);
+            (batch.reordered(&order), cuts)
+        });
+        let batch = sorted.as_ref().map_or(batch, |(batch, _)| batch);
+        let search = Search {
+            zone: &self.job.job().zone,
+            spare,
+            checks_deferred: self.checks_deferred,
+            cuts: sorted.as_ref().map(|(_, cuts)| &cuts[..]),
+        };
+        let outcome = match pass {
+            Pass::Search => Some(Writer::write_all(&self.writers, target, batch, search).await?),
+            Pass::IfSound => Writer::write_if_sound(&self.writers, target, batch, search).await?,
+        };
+        let Some(outcome) = outcome else {
+            return Ok(false);
+        };
         handled.written += outcome.written;
-        handled.dropped.filtered += outcome.ignored.len();
+        handled.dropped.filtered += outcome.ignored + outcome.dropped;
         for (row, cause) in &outcome.rejected {
-            handled
-                .dropped
-                .rejected
-                .push(Reject::of(batch, *row, cause));
+            let reject = Reject::of(batch, *row, &with_advice(cause, batch, *row));
+            handled.dropped.rejected.push(reject);
         }
-        Ok(())
+        if outcome.dropped > 0 && !std::mem::replace(&mut self.has_warned_of_drops, true) {
+            let warning = "a trigger, a rule or a conflict clause kept rows out of the table; they \
+                           count as filtered";
+            output.warn(warning).await?;
+        }
+        Ok(true)
     }
 
     /// A table's column that a row lacks keeps its value or its default, so only rows with the same
@@ -133,7 +209,7 @@ impl Tables {
         };
         let mut rows: Vec<_> = (0..batch.len()).map(|row| (present(row), row)).collect();
         let only_inserts = |to: &Destination| to.table.is_some() && to.mode() == Mode::Insert;
-        if self.destinations.iter().all(only_inserts) {
+        if self.destinations.iter().all(only_inserts) && self.waiting.is_none() {
             rows.sort();
         }
         let runs = rows.chunk_by(|a, b| a.0 == b.0);
@@ -152,14 +228,44 @@ impl Sink for Tables {
         }
         if self.has_free_columns && self.destinations.iter().any(|to| to.table.is_some()) {
             for (rows, columns) in self.alike_rows(batch) {
-                self.write_alike(&batch.select(&rows, &columns), output, &mut handled)
+                self.take_alike(&batch.select(&rows, &columns), output, &mut handled)
                     .await?;
             }
         } else {
-            self.write_alike(batch, output, &mut handled).await?;
+            self.take_alike(batch, output, &mut handled).await?;
         }
         failpoint::reach("after-write")?;
         Ok(handled)
+    }
+
+    async fn end_rows(
+        &mut self,
+        are_last: bool,
+        output: &mut dyn Output,
+    ) -> Result<Option<Handled>> {
+        let mut handled = Handled::default();
+        let Some(waiting) = self.waiting.as_mut().filter(|it| !it.batches.is_empty()) else {
+            return Ok(Some(handled));
+        };
+        let pass = if are_last || waiting.is_full() {
+            Pass::Search
+        } else if waiting.batches.len() == 1 && waiting.is_worth_a_try() {
+            Pass::IfSound
+        } else {
+            return Ok(None);
+        };
+        let waiting = std::mem::take(waiting);
+        for batch in &waiting.batches {
+            if !self.write_alike(batch, pass, output, &mut handled).await? {
+                self.waiting = Some(waiting);
+                return Ok(None);
+            }
+        }
+        Ok(Some(handled))
+    }
+
+    fn keeps_order(&self) -> bool {
+        self.waiting.is_some()
     }
 
     /// The writes hold their tables until the commit, so no type can change after this check.

@@ -14,6 +14,8 @@ use super::{Changes, Emit, Source};
 use crate::chunk::Dropped;
 
 const REJECTS_PER_SAVE: usize = 256;
+/// For each partition.
+const MOST_WARNINGS: usize = 10;
 /// Records that give no row still take time. After so many the slot can be told to stop, and after
 /// so many the chunk ends.
 const RECORDS_PER_TURN: u64 = 1 << 16;
@@ -62,6 +64,7 @@ pub struct FileReader<'a> {
     /// The cells of one rejected record, as they stand in the file.
     raw: Batch,
     dropped: Dropped,
+    warnings: usize,
 }
 
 fn with_origin(mut schema: Schema) -> Schema {
@@ -156,6 +159,7 @@ impl<'a> FileReader<'a> {
             batch: Batch::new(if is_traced { traced.clone() } else { schema }),
             raw: Batch::new(traced),
             dropped: Dropped::default(),
+            warnings: 0,
         })
     }
 
@@ -311,6 +315,13 @@ impl Source for FileReader<'_> {
                 // A replay trusts its line numbers only while the file is the one that it verified.
                 if filled == Filled::EndOfFile || self.files[index].only.is_some() {
                     self.check_unchanged(&file).at(|| &name)?;
+                }
+                for warning in file.reader.take_warnings() {
+                    // A thousand files with one habit would drown every other warning.
+                    if self.warnings < MOST_WARNINGS {
+                        self.warnings += 1;
+                        to.warn(&format!("{name}: {warning}")).await?;
+                    }
                 }
                 self.send(to).await?;
                 if filled == Filled::EndOfFile {

@@ -18,6 +18,7 @@ pub trait Emit: Consumer {
     async fn drop_rows(&mut self, dropped: Dropped) -> Result<()>;
     /// A file has been read to its end, and all its rows have been sent.
     async fn end_file(&mut self, name: &str, seal: u64) -> Result<()>;
+    async fn warn(&mut self, warning: &str) -> Result<()>;
     /// More rejects than this fail the step, so reading on past them is of no use.
     fn spare_rejects(&self) -> usize;
 }

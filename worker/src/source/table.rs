@@ -206,7 +206,7 @@ impl<'a> TableReader<'a> {
             let name = keyset.dialect.quote(&column.name);
             terms.push(match value {
                 Value::Null => format!("{name} IS NULL"),
-                _ => format!("{name} = {}", keyset.dialect.comparand(value.cell())),
+                _ => keyset.dialect.comparison(&name, "=", value.cell()),
             });
         }
         terms.extend(keyset.filter.iter().map(|sql| format!("({sql})")));
@@ -292,7 +292,7 @@ impl Source for TableReader<'_> {
     }
 
     fn has_read_ahead(&self) -> bool {
-        self.spooled.is_some()
+        self.spooled.is_some() || self.source.keyset.is_one_chunk
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use jiff::tz::TimeZone;
-use partwise_base::{Result, bail};
-use partwise_data::{Batch, Cell, Column, sortkey};
+use partwise_base::{Error, Result, error};
+use partwise_data::{Batch, Cell, Column, Kind, decimal, sortkey};
 use partwise_plan::{Aggregate, Destination};
 use partwise_sql::{ColumnInfo, Database};
 
@@ -13,76 +13,131 @@ const FOLDED_AT_ONCE: usize = 500;
 /// Values remembered for each column, to spare asking again and to name both sides of a clash.
 const REMEMBERED: usize = 100_000;
 
+/// One of the target's key columns.
+struct KeyColumn {
+    info: ColumnInfo,
+    /// The batch's values as the column will hold them. One that it will reject stays as it was.
+    held: Column,
+    /// What each text counts as, by the database's word.
+    folded: HashMap<String, Vec<u8>>,
+}
+
 pub struct Clashes {
     table: String,
-    keys: Vec<ColumnInfo>,
+    keys: Vec<KeyColumn>,
     /// The first key whose values may meet. Groups come sorted, so those that share the keys before
     /// it come together, and only they need be kept in mind.
     first_loose: usize,
     prefix: Vec<u8>,
     seen: HashSet<(u64, u64)>,
     hashers: [RandomState; 2],
-    folded: Vec<HashMap<String, Vec<u8>>>,
+}
+
+impl KeyColumn {
+    fn hold(&mut self, given: &Column, rows: usize, from: Kind, zone: &TimeZone) {
+        self.held = Column::default();
+        for cell in (0..rows).map(|row| given.get(row)) {
+            if self
+                .info
+                .kind
+                .coerce(cell, from, zone, &mut self.held)
+                .is_err()
+            {
+                self.held.push(cell);
+            }
+        }
+    }
+
+    /// Asks the database what each new text counts as.
+    async fn learn(&mut self, rows: usize, database: &mut Database) -> Result<()> {
+        let Some(fold) = &self.info.fold else {
+            return Ok(());
+        };
+        if self.folded.len() > REMEMBERED {
+            self.folded.clear();
+        }
+        let new_text = |row| match self.held.get(row) {
+            Cell::Text(text) if !self.folded.contains_key(text) && !text.contains('\0') => {
+                Some(text)
+            }
+            _ => None,
+        };
+        let new = Vec::from_iter((0..rows).filter_map(new_text).collect::<HashSet<_>>());
+        let mut waiting: Vec<&[&str]> = new.chunks(FOLDED_AT_ONCE).collect();
+        while let Some(texts) = waiting.pop() {
+            let item = |text: &&str| fold.replace("{}", &database.dialect().text(text));
+            let sql = format!(
+                "SELECT {}",
+                texts.iter().map(item).collect::<Vec<_>>().join(", ")
+            );
+            match database.try_query(&sql).await? {
+                Some(answers) => {
+                    for (text, answer) in texts.iter().zip(answers.concat()) {
+                        // NULL is what MySQL makes of a value that it cannot read.
+                        if !answer.cell().is_null() {
+                            self.folded
+                                .insert((*text).into(), answer.to_string().into_bytes());
+                        }
+                    }
+                }
+                // A text that is no value of the column's will be rejected, and meets no other.
+                None if texts.len() == 1 => {}
+                None => waiting.extend(texts.chunks(texts.len().div_ceil(2))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Bytes that are equal for values which the column takes for equal.
+    fn encode(&self, row: usize, bytes: &mut Vec<u8>) {
+        let number = |digits: &str, bytes: &mut Vec<u8>| {
+            sortkey::encode(Cell::Decimal(&decimal::canonical(digits)), bytes)
+        };
+        match self.held.get(row) {
+            Cell::Text(text) if let Some(folded) = self.folded.get(text) => {
+                sortkey::encode(Cell::Bytes(folded), bytes)
+            }
+            Cell::Decimal(digits) => number(digits, bytes),
+            // In a column of no type, 1 and 1.0 are equal.
+            cell @ (Cell::Int(_) | Cell::Float(_)) => number(&cell.to_string(), bytes),
+            cell => sortkey::encode(cell, bytes),
+        }
+    }
+
+    /// Another text that counts as this row's, if one is remembered.
+    fn twin(&self, row: usize) -> Option<String> {
+        let text = self.held.get(row).to_string();
+        let own = self.folded.get(&text)?;
+        let twins = self
+            .folded
+            .iter()
+            .filter(|(other, fold)| **other != text && *fold == own);
+        twins.map(|(other, _)| Cell::Text(other).brief()).min()
+    }
 }
 
 impl Clashes {
     /// `None` if the target tells all groups apart.
     pub fn new(to: &Destination, aggregate: &Aggregate) -> Option<Self> {
         let table = to.table.as_ref()?;
-        let first_loose = aggregate.first_loose_key?;
-        let keys = aggregate.columns[..aggregate.output.keys.len()].iter();
-        let keys: Vec<ColumnInfo> = keys
-            .filter_map(|key| table.find(&key.name).cloned())
-            .collect();
-        let folded = vec![HashMap::new(); keys.len()];
+        let key = |key: &ColumnInfo| {
+            Some(KeyColumn {
+                info: table.find(&key.name)?.clone(),
+                held: Column::default(),
+                folded: HashMap::new(),
+            })
+        };
         Some(Self {
             table: table.name.clone(),
-            keys,
-            first_loose,
+            first_loose: aggregate.first_loose_key?,
+            keys: aggregate.columns[..aggregate.output.keys.len()]
+                .iter()
+                .filter_map(key)
+                .collect(),
             prefix: Vec::new(),
             seen: HashSet::new(),
             hashers: Default::default(),
-            folded,
         })
-    }
-
-    /// Asks the database what each new text of the batch counts as.
-    async fn learn(&mut self, batch: &Batch, database: &mut Database) -> Result<()> {
-        for ((key, column), folded) in self.keys.iter().zip(&batch.columns).zip(&mut self.folded) {
-            let Some(fold) = &key.fold else { continue };
-            if folded.len() > REMEMBERED {
-                folded.clear();
-            }
-            let texts = (0..batch.len()).filter_map(|row| {
-                if let Cell::Text(text) = column.get(row) {
-                    Some(text)
-                } else {
-                    None
-                }
-            });
-            let new: Vec<&str> = texts
-                .filter(|text| !folded.contains_key(*text) && !text.contains('\0'))
-                .collect::<HashSet<_>>()
-                .into_iter()
-                .collect();
-            for some in new.chunks(FOLDED_AT_ONCE) {
-                let items: Vec<String> = some
-                    .iter()
-                    .map(|text| fold.replace("{}", &database.dialect().text(text)))
-                    .collect();
-                let answers = database
-                    .query(&format!("SELECT {}", items.join(", ")))
-                    .await?
-                    .pop()
-                    .unwrap_or_default();
-                folded.extend(
-                    some.iter().zip(answers).map(|(text, answer)| {
-                        ((*text).to_owned(), answer.to_string().into_bytes())
-                    }),
-                );
-            }
-        }
-        Ok(())
     }
 
     pub async fn check(
@@ -91,79 +146,68 @@ impl Clashes {
         database: &mut Database,
         zone: &TimeZone,
     ) -> Result<()> {
-        self.learn(batch, database).await?;
+        for (at, key) in self.keys.iter_mut().enumerate().skip(self.first_loose) {
+            key.hold(
+                &batch.columns[at],
+                batch.len(),
+                batch.schema.fields[at].kind,
+                zone,
+            );
+            key.learn(batch.len(), database).await?;
+        }
         let mut bytes = Vec::new();
         for row in 0..batch.len() {
             bytes.clear();
-            batch
-                .row(row)
-                .take(self.first_loose)
-                .for_each(|cell| sortkey::encode(cell, &mut bytes));
+            for cell in batch.row(row).take(self.first_loose) {
+                sortkey::encode(cell, &mut bytes);
+            }
             if bytes != self.prefix {
                 self.prefix.clone_from(&bytes);
                 self.seen.clear();
             }
-            for ((cell, key), folded) in batch
-                .row(row)
-                .zip(&self.keys)
-                .zip(&self.folded)
-                .skip(self.first_loose)
-            {
-                let mut converted = Column::default();
-                let stored = match cell {
-                    Cell::Text(text) if key.fold.is_some() => {
-                        folded.get(text).map_or(cell, |folded| Cell::Bytes(folded))
-                    }
-                    Cell::Text(_) if key.kind.coerce(cell, zone, &mut converted).is_ok() => {
-                        converted.get(0)
-                    }
-                    _ => cell,
-                };
-                sortkey::encode(stored, &mut bytes);
+            for key in &self.keys[self.first_loose..] {
+                key.encode(row, &mut bytes);
             }
-            if !self.seen.insert((
-                self.hashers[0].hash_one(&bytes),
-                self.hashers[1].hash_one(&bytes),
-            )) {
-                return self.refuse(batch, row);
+            let [first, second] = self
+                .hashers
+                .each_ref()
+                .map(|hasher| hasher.hash_one(&bytes));
+            if !self.seen.insert((first, second)) {
+                return Err(self.refusal(batch, row));
             }
         }
         Ok(())
     }
 
-    fn refuse(&self, batch: &Batch, row: usize) -> Result<()> {
-        let twin = |(cell, folded): (Cell<'_>, &HashMap<String, Vec<u8>>)| {
-            let text = cell.to_string();
-            let twins = folded
-                .iter()
-                .filter(|(other, fold)| **other != text && folded.get(&text) == Some(fold));
-            twins
-                .map(|(other, _)| Cell::Text(other).brief())
-                .min()
-                .unwrap_or_else(|| cell.brief())
-        };
-        let this = batch
+    fn refusal(&self, batch: &Batch, row: usize) -> Error {
+        let this: Vec<String> = batch
             .row(row)
             .take(self.keys.len())
             .map(Cell::brief)
-            .collect::<Vec<_>>()
-            .join(", ");
-        let other = batch
-            .row(row)
-            .zip(&self.folded)
-            .map(twin)
-            .collect::<Vec<_>>()
-            .join(", ");
+            .collect();
+        let mut other = this.clone();
+        for (key, shown) in self.keys.iter().zip(&mut other).skip(self.first_loose) {
+            if let Some(twin) = key.twin(row) {
+                *shown = twin;
+            }
+        }
         let other = if other == this {
             "another spelling of it".into()
         } else {
-            format!("({other})")
+            format!("({})", other.join(", "))
         };
-        bail!(
+        let is_collated = |key: &KeyColumn| key.info.kind.is_text() && key.info.fold.is_some();
+        let advice = if self.keys[self.first_loose..].iter().any(is_collated) {
+            "with lower() or trim(), or give the column a collation that tells them apart"
+        } else {
+            "or with a `type` in `columns`"
+        };
+        error!(
             Permanent,
-            "table {} takes the groups ({this}) and {other} for one row; make them one in \
-             `select`, with lower() or trim(), or give the column a binary collation",
-            self.table
+            "table {} takes the groups ({}) and {other} for one row; make them one in `select`, \
+             {advice}",
+            self.table,
+            this.join(", ")
         )
     }
 }

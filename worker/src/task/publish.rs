@@ -11,12 +11,13 @@ use partwise_data::csv;
 use partwise_files::{Draft, Encoder};
 use partwise_job::{FileWrite, Mode};
 use partwise_plan::{Aggregate, Destination, Flow, StepPlan, fragment};
+use partwise_protocol::Reject;
 
 use super::clash::Clashes;
 use super::groups::{Blobs, MergedAhead};
 use super::{Advance, Request, Task};
 use crate::chunk::Chunk;
-use crate::sink::{Output, Sink, Tables, lock_tables, tables_to_lock};
+use crate::sink::{Handled, Output, Sink, Tables, lock_tables, tables_to_lock};
 
 pub struct Publish<'a> {
     pub plan: &'a StepPlan,
@@ -31,13 +32,20 @@ struct OutputFile {
 }
 
 impl OutputFile {
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.draft.write_all(bytes).at(|| self.path.display())
+    fn start(&mut self, header: &str) -> Result<()> {
+        let bytes = self.encoder.start(header);
+        self.draft.write_all(&bytes).at(|| self.path.display())
     }
 
     fn write_header<'a>(&mut self, names: impl Iterator<Item = &'a String>) -> Result<()> {
         let names: Vec<&str> = names.map(String::as_str).collect();
-        self.write(self.encoder.header(&names).as_bytes())
+        self.encoder.check_names(&names)?;
+        self.start(&self.encoder.header(&names))
+    }
+
+    fn write_rows(&mut self, text: &str) -> Result<()> {
+        let bytes = self.encoder.bytes(text);
+        self.draft.write_all(&bytes).at(|| self.path.display())
     }
 }
 
@@ -98,7 +106,7 @@ impl Publish<'_> {
                 );
             }
             let filter = write.filter.as_deref().unwrap_or("1 = 1");
-            let filter = fragment(filter, &*target.dialect(), &plan.job.params)?;
+            let filter = fragment(filter, &*target.dialect(), &plan.job)?;
             let deleted = target
                 .transact(&format!("DELETE FROM {} WHERE {filter}", table.sql))
                 .await;
@@ -183,10 +191,19 @@ impl Publish<'_> {
         let mut groups = self.groups(aggregate, to, chunk).await?;
         while let Some(batch) = groups.next().await? {
             let mut text = String::new();
-            file.encoder
-                .push_rows(&batch, &columns, 0..batch.len(), &mut text);
-            file.write(text.as_bytes())?;
-            chunk.count_written(batch.len() as u64);
+            let mut handled = Handled::default();
+            for row in 0..batch.len() {
+                match file.encoder.refusal(&batch, &columns, row) {
+                    Some(cause) => handled
+                        .dropped
+                        .rejected
+                        .push(Reject::of(&batch, row, &cause)),
+                    None => file.encoder.push_row(&batch, &columns, row, &mut text),
+                }
+            }
+            handled.written = batch.len() - handled.dropped.len();
+            file.write_rows(&text)?;
+            chunk.record_handled(handled).await?;
         }
         Ok(())
     }
@@ -214,14 +231,14 @@ impl Publish<'_> {
                 )
             })?;
             match &first_header {
-                None => file.write(first_header.insert(header.to_vec()))?,
+                None => file.start(first_header.insert(header.to_owned()))?,
                 Some(first) if first == header => {}
                 Some(_) => bail!(
                     Permanent,
                     "some rows have other columns than the rest; name the file's with `columns`"
                 ),
             }
-            file.write(rows)?;
+            file.write_rows(rows)?;
         }
         if first_header.is_none() {
             let columns = &self.flow.columns;

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use partwise_base::Result;
+use partwise_plan::Cursor;
 use partwise_sql::{Database, Edge, Range};
 
 use super::{Advance, Request, Task};
@@ -18,14 +19,22 @@ pub struct Scan<'a> {
 impl Task for Scan<'_> {
     async fn run_chunk(&mut self, request: Request<'_>, chunk: &mut Chunk<'_>) -> Result<Advance> {
         let before = chunk.rows_read();
-        let mut feed = Feed {
-            pipeline: self.pipeline,
-            chunk,
-        };
-        let cursor = self
-            .source
-            .read(request.scope, request.from, request.rows, &mut feed)
-            .await?;
+        let mut cursor = request.from.clone();
+        loop {
+            let mut feed = Feed {
+                pipeline: self.pipeline,
+                chunk,
+            };
+            let reading = self
+                .source
+                .read(request.scope, &cursor, request.rows, &mut feed);
+            cursor = reading.await?;
+            let ended = self.pipeline.sink.end_rows(cursor == Cursor::Done, chunk);
+            if let Some(handled) = ended.await? {
+                chunk.record_handled(handled).await?;
+                break;
+            }
+        }
         Ok(Advance {
             cursor,
             rows: (chunk.rows_read() - before) as u64,

@@ -1,9 +1,10 @@
 //! A `sql` step: its statements, once, or once for each chunk of a key.
 
 use async_trait::async_trait;
-use partwise_base::{Context, Error, Result};
+use partwise_base::{Context, Error, Result, bail};
 use partwise_plan::{Cursor, SqlPlan, StepPlan};
 use partwise_sql::{Database, Edge, Page, Range};
+use partwise_syntax::{Pragma, Statement};
 
 use super::{Advance, Request, Task};
 use crate::chunk::Chunk;
@@ -14,6 +15,32 @@ pub struct Statements<'a> {
     pub sql: &'a SqlPlan,
 }
 
+async fn run(
+    statement: &Statement,
+    text: &str,
+    is_outside: bool,
+    target: &mut Database,
+) -> Result<Vec<u64>> {
+    if statement.pragma() == Some(Pragma::KeyCheck) {
+        return match target.first_row(text).await? {
+            (_, 0) => Ok(Vec::new()),
+            (first, count) => bail!(
+                Permanent,
+                "`PRAGMA foreign_key_check` found rows without a parent: {count}, first in table {}",
+                first[0]
+            ),
+        };
+    }
+    if is_outside {
+        return target.execute(text).await;
+    }
+    // PostgreSQL alters no table that has checks pending.
+    if statement.alters_tables() {
+        target.check_deferred().await?;
+    }
+    target.transact(text).await
+}
+
 impl Statements<'_> {
     /// Returns how many rows they changed.
     async fn execute(&self, range: &Range, chunk: &mut Chunk<'_>) -> Result<u64> {
@@ -22,14 +49,9 @@ impl Statements<'_> {
         let dialect = &*target.dialect();
         let mut changed = 0;
         for (index, statement) in statements.iter().enumerate() {
-            let text = self
-                .sql
-                .render(statement, range, dialect, &self.plan.job.params)?;
-            let mut outcome = if self.sql.commits_by_itself {
-                target.execute(&text).await
-            } else {
-                target.transact(&text).await
-            };
+            let text = self.sql.render(statement, range, dialect, &self.plan.job)?;
+            let is_outside = self.sql.commits_by_itself || index < self.sql.pragmas_before;
+            let mut outcome = run(statement, &text, is_outside, target).await;
             if statements.len() > 1 {
                 outcome = outcome.at(|| format!("statement {}", index + 1));
             }
@@ -76,6 +98,13 @@ impl Task for Statements<'_> {
             cursor: Cursor::after(page),
             rows,
         })
+    }
+
+    fn keeps_slot(&self) -> bool {
+        self.sql
+            .keyset
+            .as_ref()
+            .is_some_and(|keyset| keyset.is_one_chunk)
     }
 
     async fn middle(

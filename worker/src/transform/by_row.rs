@@ -3,7 +3,7 @@
 
 use async_trait::async_trait;
 use partwise_base::{Class, Result, error};
-use partwise_data::{Batch, Cell, Field, Kind, Origin};
+use partwise_data::{Batch, Cell, Family, Field, Kind, Origin};
 use partwise_job::{Params, Template, TemplatePlace};
 use partwise_protocol::{Reject, work_thread};
 
@@ -37,7 +37,19 @@ impl<Work: RowWork + 'static> ByRow<Work> {
                 self.names.push(name.into());
             }
         }
-        let fields = self.names.iter().map(|name| Field::new(name, Kind::Any));
+        // A cell shows its own type, but for these kinds, whose cells do not say what they mean.
+        let field = |name: &String| {
+            let before = read
+                .schema
+                .position(name)
+                .map(|at| read.schema.fields[at].kind);
+            let is_needed = |kind: &Kind| {
+                matches!(kind, Kind::Float32 | Kind::Padded(_))
+                    || matches!(kind.family(), Family::Money | Family::Bits)
+            };
+            Field::new(name, before.filter(is_needed).unwrap_or(Kind::Any))
+        };
+        let fields = self.names.iter().map(field);
         let mut schema = read.schema.with_visible(fields);
         // The next transform must know the row by what was read, whatever this one made of it.
         let keeps_contents = schema.find_origin(Origin::SharedKey).is_some()

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::Function;
 use super::state::{State, TOO_LARGE};
-use crate::{Batch, Cell, Value, decimal};
+use super::{Function, Part};
+use crate::{Batch, Cell, Kind, Order, Value, decimal, spelling};
 
 /// Stands for a sum of no values, which is NULL.
 const UNSET: i128 = i128::MIN;
@@ -21,6 +21,7 @@ pub enum Accumulator {
     Extreme {
         column: usize,
         wanted: Ordering,
+        order: Order,
         values: Vec<Value>,
         text_bytes: usize,
     },
@@ -90,14 +91,15 @@ impl Sums {
 }
 
 impl Accumulator {
-    pub fn new(part: Function) -> Self {
+    pub(super) fn new(part: Part) -> Self {
         let extreme = |column, wanted| Self::Extreme {
             column,
             wanted,
+            order: part.order,
             values: Vec::new(),
             text_bytes: 0,
         };
-        match part {
+        match part.function {
             Function::Sum(column) => Self::Sum {
                 column,
                 sums: Sums::default(),
@@ -150,7 +152,15 @@ impl Accumulator {
                         format!("column {}: a value {TOO_LARGE}", batch.schema.name(*column))
                     });
                 }
+                let kind = batch.schema.fields[*column].kind;
                 for (group, cell) in cells(*column) {
+                    let amount = match (cell, kind) {
+                        (Cell::Text(text), Kind::Money { places, .. }) => {
+                            spelling::printed_money(text, places)
+                        }
+                        _ => None,
+                    };
+                    let cell = amount.as_deref().map_or(cell, Cell::Decimal);
                     sums.add(group, cell).map_err(|why| {
                         format!(
                             "column {}: {} {why}",
@@ -163,13 +173,14 @@ impl Accumulator {
             Self::Extreme {
                 column,
                 wanted,
+                order,
                 values,
                 text_bytes,
             } => {
                 values.resize(total, Value::Null);
                 for (group, cell) in cells(*column).filter(|(_, cell)| !cell.is_null()) {
                     let held = values[group].cell();
-                    if held.is_null() || cell.compare(held) == *wanted {
+                    if held.is_null() || order.compare(cell, held) == *wanted {
                         *text_bytes = *text_bytes + heap_size(cell) - heap_size(held);
                         values[group] = cell.to_value();
                     }

@@ -8,7 +8,7 @@ use super::accumulator::Accumulator;
 use super::dictionary::Dictionary;
 use super::numbering::Pairs;
 use super::{Function, Key, Output, block};
-use crate::{Batch, Cell};
+use crate::{Batch, Cell, Kind, Order, decimal, spelling};
 
 struct Stream {
     dictionaries: Vec<usize>,
@@ -53,11 +53,8 @@ impl Aggregator {
                 output.keys.clone(),
                 output.parts().into_iter().map(Accumulator::new).collect(),
             );
-            for column in output.distinct_columns() {
-                stream(
-                    [&output.keys[..], &[Key { column, unit: None }]].concat(),
-                    Vec::new(),
-                );
+            for key in output.distinct_keys() {
+                stream([&output.keys[..], &[key]].concat(), Vec::new());
             }
         }
         Self {
@@ -105,37 +102,38 @@ impl Aggregator {
                 }
             }
         };
-        let parts = self.outputs.iter().flat_map(Output::parts);
-        let summed: BTreeSet<usize> = parts
-            .filter_map(|part| {
-                if let Function::Sum(column) = part {
-                    Some(column)
-                } else {
-                    None
+        let mut summed = BTreeSet::new();
+        for part in self.outputs.iter().flat_map(Output::parts) {
+            match part.function {
+                Function::Sum(column) => _ = summed.insert(column),
+                Function::Min(column) | Function::Max(column) if part.order != Order::Natural => {
+                    let why =
+                        "has no place in the order that its type had when the step was planned";
+                    check(column, why, &|cell| part.order.has(cell));
                 }
-            })
-            .collect();
-        for column in summed
-            .into_iter()
-            .filter(|&column| batch.columns[column].integers().is_none())
-        {
+                _ => {}
+            }
+        }
+        summed.retain(|&column| batch.columns[column].integers().is_none());
+        for column in summed {
+            let kind = batch.schema.fields[column].kind;
+            let is_number = |cell: Cell<'_>| match (cell, kind) {
+                (Cell::Text(text), Kind::Money { places, .. }) => {
+                    spelling::printed_money(text, places).is_some()
+                }
+                (Cell::Text(text), _) => decimal::is_plain(text),
+                (Cell::Bytes(_) | Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_), _) => {
+                    false
+                }
+                _ => true,
+            };
             check(
                 column,
                 "is not a number, so it cannot be summed",
-                &|cell| match cell {
-                    Cell::Text(text) => crate::decimal::is_plain(text),
-                    _ => matches!(
-                        cell,
-                        Cell::Int(_)
-                            | Cell::Null
-                            | Cell::Decimal(_)
-                            | Cell::Float(_)
-                            | Cell::Bool(_)
-                    ),
-                },
+                &is_number,
             );
         }
-        for Key { column, unit } in self.dictionaries.iter().map(|dictionary| dictionary.key) {
+        for Key { column, unit, .. } in self.dictionaries.iter().map(|dictionary| dictionary.key) {
             let Some(unit) = unit else { continue };
             check(column, "is not a date in the form 2024-05-31", &|cell| {
                 matches!(

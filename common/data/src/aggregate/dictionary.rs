@@ -3,9 +3,10 @@
 use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
-use super::Key;
 use super::numbering::{Packed, SmallKeys};
-use crate::{Batch, Cell, decimal, sortkey};
+use super::{Key, Sameness};
+use crate::clock::Interval;
+use crate::{Batch, Cell, calendar, decimal, sortkey};
 
 /// Rows whose slots are fetched together; few enough to stay in the nearest cache.
 const WARMED: usize = 128;
@@ -105,16 +106,19 @@ impl Dictionary {
             let code = match self.key.unit {
                 None => match input.and_then(|input| self.small.get(input)) {
                     Some(code) => code,
-                    None => self.code(column.get(row)),
+                    None => self.code(column.get(row), zone),
                 },
                 Some(_) if input.is_some() && input == last.0 => last.1,
-                Some(unit) => self.code(unit.truncate(column.get(row), zone).ok_or_else(|| {
-                    format!(
-                        "column {}: {} is not a date",
-                        batch.schema.name(self.key.column),
-                        column.get(row).brief()
-                    )
-                })?),
+                Some(unit) => self.code(
+                    unit.truncate(column.get(row), zone).ok_or_else(|| {
+                        format!(
+                            "column {}: {} is not a date",
+                            batch.schema.name(self.key.column),
+                            column.get(row).brief()
+                        )
+                    })?,
+                    zone,
+                ),
             };
             last = (input, code);
             self.codes.push(code);
@@ -123,9 +127,24 @@ impl Dictionary {
         Ok(())
     }
 
-    fn code(&mut self, cell: Cell<'_>) -> u32 {
+    fn code(&mut self, cell: Cell<'_>, zone: &TimeZone) -> u32 {
+        let digits;
         let cell = match cell {
-            Cell::Decimal(digits) => Cell::Decimal(decimal::normalize(digits)),
+            Cell::Decimal(spelled) => {
+                digits = decimal::canonical(spelled);
+                Cell::Decimal(&digits)
+            }
+            // The hour that the clocks repeat joins its first pass.
+            Cell::Instant(time) if self.key.sameness == Sameness::Clock => {
+                Cell::Instant(calendar::from_local(calendar::to_local(time, zone), zone))
+            }
+            Cell::Text(text)
+                if self.key.sameness == Sameness::Length
+                    && let Some(interval) = Interval::parse(text) =>
+            {
+                digits = interval.length().to_string().into();
+                Cell::Text(&digits)
+            }
             // Adding zero turns -0 into 0.
             Cell::Float(value) => Cell::Float(if value.is_nan() {
                 f64::NAN

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::state::State;
-use super::{Function, KeyRange, Output, block};
+use super::{Function, KeyRange, Output, Part, block};
 use crate::{Batch, Cell, sortkey};
 
 /// Runs open at once, each with one block in memory. More are merged in passes.
@@ -63,7 +63,7 @@ impl SortedRuns {
         Ok((self.len - block.len() as u64, block.len()))
     }
 
-    fn open(&mut self, stream: usize, parts: &[Function]) -> io::Result<Groups> {
+    fn open(&mut self, stream: usize, parts: &[Part]) -> io::Result<Groups> {
         let mut runs: VecDeque<SortedRun> = self
             .streams
             .remove(&stream)
@@ -126,7 +126,7 @@ struct Groups {
     file: Arc<File>,
     /// Sorted with the least key last.
     readers: Vec<RunReader>,
-    parts: Vec<Function>,
+    parts: Vec<Part>,
     key: Vec<u8>,
     states: Vec<State>,
 }
@@ -135,9 +135,9 @@ impl Groups {
     fn new(
         file: Arc<File>,
         runs: impl Iterator<Item = SortedRun>,
-        parts: &[Function],
+        parts: &[Part],
     ) -> io::Result<Self> {
-        let states = parts.iter().map(|part| State::empty(*part)).collect();
+        let states = parts.iter().map(State::empty).collect();
         let mut groups = Self {
             file,
             readers: Vec::new(),
@@ -189,11 +189,11 @@ impl Groups {
         self.states
             .iter_mut()
             .zip(&self.parts)
-            .for_each(|(state, part)| *state = State::empty(*part));
+            .for_each(|(state, part)| *state = State::empty(part));
         while let Some(reader) = self.readers.pop_if(|reader| reader.key() == self.key) {
             let mut rest = &reader.block[reader.states..];
             for (state, part) in self.states.iter_mut().zip(&self.parts) {
-                state.absorb(*part, &mut rest).ok_or_else(damaged)?;
+                state.absorb(part, &mut rest).ok_or_else(damaged)?;
             }
             let left = rest.len();
             self.requeue(reader, left)?;

@@ -17,12 +17,25 @@ pub use block::Summary;
 pub use merge::{Merge, SortedRuns};
 pub use range::KeyRange;
 
+use crate::Order;
 use crate::calendar::Unit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key {
     pub column: usize,
     pub unit: Option<Unit>,
+    pub sameness: Sameness,
+}
+
+/// When two values of a key are one group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sameness {
+    #[default]
+    Value,
+    /// Instants that the job's clocks show alike, for a target that keeps no zone.
+    Clock,
+    /// Intervals of one length. The group's key is then that length, so this is only for counting.
+    Length,
 }
 
 /// A function of a column, given as its name in a job and as its position in a batch.
@@ -67,28 +80,53 @@ impl<C> Function<C> {
 pub struct Output {
     pub keys: Vec<Key>,
     pub functions: Vec<Function>,
+    /// For each function, how its column's values compare.
+    pub orders: Vec<Order>,
+}
+
+/// One running figure of a group. A mean has two, and a distinct count has a stream instead.
+#[derive(Clone, Debug)]
+struct Part {
+    function: Function,
+    order: Order,
 }
 
 impl Output {
     /// What the main stream keeps for each group, in stored order.
-    fn parts(&self) -> Vec<Function> {
-        let parts = |function: &Function| match *function {
-            Function::CountDistinct(_) => vec![],
-            Function::Avg(column) => vec![Function::Sum(column), Function::Count(column)],
-            other => vec![other],
-        };
-        self.functions.iter().flat_map(parts).collect()
+    fn parts(&self) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for (function, order) in self.functions.iter().zip(&self.orders) {
+            let functions = match *function {
+                Function::CountDistinct(_) => vec![],
+                Function::Avg(column) => vec![Function::Sum(column), Function::Count(column)],
+                other => vec![other],
+            };
+            parts.extend(functions.into_iter().map(|function| Part {
+                function,
+                order: order.clone(),
+            }));
+        }
+        parts
     }
 
-    fn distinct_columns(&self) -> impl Iterator<Item = usize> {
-        self.functions.iter().filter_map(|function| match function {
-            Function::CountDistinct(column) => Some(*column),
+    /// The key that each distinct count adds to those of the group.
+    fn distinct_keys(&self) -> impl Iterator<Item = Key> {
+        let functions = self.functions.iter().zip(&self.orders);
+        functions.filter_map(|(function, order)| match *function {
+            Function::CountDistinct(column) => Some(Key {
+                column,
+                unit: None,
+                sameness: match order {
+                    Order::Length => Sameness::Length,
+                    _ => Sameness::Value,
+                },
+            }),
             _ => None,
         })
     }
 
     pub fn streams(&self) -> usize {
-        1 + self.distinct_columns().count()
+        1 + self.distinct_keys().count()
     }
 }
 
@@ -107,7 +145,14 @@ mod tests {
     fn engine(rows: &[Row], run_length: usize, ranges: u64) -> Vec<Vec<Value>> {
         use Function::*;
         let output = Output {
-            keys: [0, 1].map(|column| Key { column, unit: None }).into(),
+            keys: [0, 1]
+                .map(|column| Key {
+                    column,
+                    unit: None,
+                    sameness: Sameness::Value,
+                })
+                .into(),
+            orders: vec![Order::Natural; 6],
             functions: vec![
                 CountRows,
                 CountDistinct(2),

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::Function;
 use super::block::{put_number, take_number};
+use super::{Function, Part};
 use crate::{Cell, Column, Value, decimal, sortkey};
 
 pub const TOO_LARGE: &str = "takes the sum past 38 digits, the most that is kept exactly";
@@ -18,8 +18,8 @@ pub enum State {
 }
 
 impl State {
-    pub fn empty(part: Function) -> Self {
-        match part {
+    pub(super) fn empty(part: &Part) -> Self {
+        match part.function {
             Function::Sum(_) => Self::Sum {
                 exact: None,
                 float: None,
@@ -52,7 +52,7 @@ impl State {
 
     /// Joins the figure at the front of `input` to this one. `None` if it is damaged or too large.
     #[inline]
-    pub fn absorb(&mut self, part: Function, input: &mut &[u8]) -> Option<()> {
+    pub(super) fn absorb(&mut self, part: &Part, input: &mut &[u8]) -> Option<()> {
         match self {
             Self::Count(count) => *count += take_number(input)? as u64,
             Self::Sum { exact, float } => {
@@ -80,13 +80,15 @@ impl State {
             Self::Extreme(held) => {
                 let mut column = Column::default();
                 sortkey::decode(input, &mut column)?;
-                let wanted = if matches!(part, Function::Min(_)) {
+                let wanted = if matches!(part.function, Function::Min(_)) {
                     Ordering::Less
                 } else {
                     Ordering::Greater
                 };
                 let cell = column.get(0);
-                if held.cell().is_null() || !cell.is_null() && cell.compare(held.cell()) == wanted {
+                if held.cell().is_null()
+                    || !cell.is_null() && part.order.compare(cell, held.cell()) == wanted
+                {
                     *held = cell.to_value();
                 }
             }

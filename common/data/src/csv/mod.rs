@@ -1,7 +1,9 @@
 //! CSV, read and written.
 
+mod cell;
 mod scan;
 mod write;
 
-pub use scan::{CellRange, MOST_CELLS, Scanned, Scanner};
-pub use write::{block, split_block, write_row};
+pub use cell::CellRange;
+pub use scan::{Flaws, MOST_CELLS, Scanned, Scanner, Syntax};
+pub use write::{Style, block, split_block};

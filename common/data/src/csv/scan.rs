@@ -1,42 +1,32 @@
 //! Finds the fields of CSV records, 64 bytes at a time, without copying any of them.
 
-use std::borrow::Cow;
-
 use wide::u8x16;
+
+use super::CellRange;
 
 const BLOCK: usize = 64;
 /// The rest of a wider record is one last field, so a huge line of separators takes no memory.
 pub const MOST_CELLS: usize = 1 << 16;
 
-/// Where a field lies in the text, with its quotes.
+/// How a file marks its cells and records.
 #[derive(Clone, Copy, Debug)]
-pub struct CellRange {
-    start: usize,
-    end: usize,
+pub struct Syntax {
+    pub delimiter: u8,
+    pub quotes: bool,
+    pub escape: Option<u8>,
+    /// Whether space around a cell is dropped, and so may stand before its opening quote.
+    pub trims: bool,
+    /// Whether a carriage return ends a record with no line feed after it, as in old Mac files.
+    pub lone_return_ends: bool,
 }
 
-impl CellRange {
-    #[inline]
-    pub fn text(self, buffer: &str) -> Cow<'_, str> {
-        let raw = &buffer[self.start..self.end];
-        let Some(mut rest) = raw.strip_prefix('"') else {
-            return raw.into();
-        };
-        if let Some(inner) = rest.strip_suffix('"').filter(|inner| !inner.contains('"')) {
-            return inner.into();
-        }
-        let mut text = String::new();
-        while let Some((before, after)) = rest.split_once('"') {
-            text.push_str(before);
-            rest = after;
-            let Some(after) = after.strip_prefix('"') else {
-                break;
-            };
-            text.push('"');
-            rest = after;
-        }
-        (text + rest).into()
-    }
+/// What a record has that a well-formed one does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flaws {
+    /// Text follows a closing quote, so that quote or the opening one was meant as data.
+    pub stray_quote: bool,
+    /// A carriage return stands in a cell that has no quotes.
+    pub lone_return: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -45,6 +35,7 @@ pub enum Scanned {
     Record {
         end: usize,
         lines: u64,
+        flaws: Flaws,
     },
     /// The text ends before the record does.
     NeedsMore,
@@ -52,21 +43,21 @@ pub enum Scanned {
     End,
 }
 
-/// A quote opens a field only as its first byte; elsewhere it is data.
+/// A quote opens a field only at its start; elsewhere it is data.
 pub struct Scanner {
-    delimiter: u8,
+    pub syntax: Syntax,
     /// The block whose marks are known. Records are shorter than blocks often enough to keep it.
     block: Option<(usize, u64)>,
 }
 
-impl Scanner {
-    pub fn delimiter(&self) -> u8 {
-        self.delimiter
-    }
+fn is_spaces(text: &[u8]) -> bool {
+    text.iter().all(|byte| *byte == b' ')
+}
 
-    pub fn new(delimiter: u8) -> Self {
+impl Scanner {
+    pub fn new(syntax: Syntax) -> Self {
         Self {
-            delimiter,
+            syntax,
             block: None,
         }
     }
@@ -76,7 +67,7 @@ impl Scanner {
         self.block = None;
     }
 
-    /// A bit for each delimiter, quote and line end in the block at `base`.
+    /// A bit for each delimiter, quote, escape and line end in the block at `base`.
     #[inline(always)]
     fn marks(&self, text: &[u8], base: usize) -> u64 {
         let mut padded = [0; BLOCK];
@@ -84,16 +75,32 @@ impl Scanner {
             padded[..text.len() - base].copy_from_slice(&text[base..]);
             &padded
         });
-        block
-            .as_chunks::<16>()
-            .0
-            .iter()
-            .enumerate()
-            .fold(0, |marks, (lane, bytes)| {
-                let is = |byte: u8| u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte));
-                let found = (is(self.delimiter) | is(b'"') | is(b'\n') | is(b'\r')).to_bitmask();
-                marks | u64::from(found) << (lane * 16)
-            })
+        let delimiter = self.syntax.delimiter;
+        // A mark that the syntax lacks is looked for as a second delimiter, which adds nothing.
+        let quote = if self.syntax.quotes { b'"' } else { delimiter };
+        let escape = self.syntax.escape.unwrap_or(delimiter);
+        let mut marks = 0;
+        for (lane, bytes) in block.as_chunks::<16>().0.iter().enumerate() {
+            let is = |byte: u8| u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte));
+            let found = is(delimiter) | is(quote) | is(escape) | is(b'\n') | is(b'\r');
+            marks |= u64::from(found.to_bitmask()) << (lane * 16);
+        }
+        marks
+    }
+
+    /// Whether a cell ends right after a closing quote, or a second quote makes the two one.
+    #[inline(always)]
+    fn closes_well(&self, rest: &[u8]) -> bool {
+        let ends = |byte: &u8| [self.syntax.delimiter, b'\n', b'\r'].contains(byte);
+        match rest.first() {
+            Some(next) if *next == b'"' || ends(next) => true,
+            _ => {
+                let mut after_space = rest
+                    .iter()
+                    .skip_while(|it| !ends(it) && b" \t".contains(it));
+                after_space.next().is_none_or(ends)
+            }
+        }
     }
 
     /// Scans the record at `start`. `whole` says that no more text will follow.
@@ -110,27 +117,25 @@ impl Scanner {
         let known = self.block.filter(|(at, _)| *at == base);
         let mut all = known.map_or_else(|| self.marks(text, base), |(_, marks)| marks);
         let mut marks = all & u64::MAX << (start - base);
-        // `opens` is the one place where a quote would open, or reopen, a quoted run.
         let mut field = start;
+        // The one place where a quote would open, or reopen, a quoted run.
         let mut opens = start;
         let mut quoted = false;
+        // Marks before this place are data: they are escaped, or are in a run of returns.
+        let mut data_until = start;
         let mut lines = 1;
+        let mut flaws = Flaws::default();
         loop {
             while marks == 0 {
                 base += BLOCK;
                 if base >= text.len() {
-                    fields.push(CellRange {
-                        start: field,
-                        end: text.len(),
-                    });
+                    let end = text.len();
+                    fields.push(CellRange { start: field, end });
                     return match (whole, quoted) {
                         (false, _) => Scanned::NeedsMore,
                         (true, true) => Scanned::UnclosedQuote,
-                        (true, false) if start == text.len() => Scanned::End,
-                        (true, false) => Scanned::Record {
-                            end: text.len(),
-                            lines,
-                        },
+                        (true, false) if start == end => Scanned::End,
+                        (true, false) => Scanned::Record { end, lines, flaws },
                     };
                 }
                 all = self.marks(text, base);
@@ -139,7 +144,9 @@ impl Scanner {
             let at = base + marks.trailing_zeros() as usize;
             marks &= marks - 1;
             let byte = text[at];
-            if byte == self.delimiter {
+            if at < data_until {
+                lines += u64::from(byte == b'\n');
+            } else if byte == self.syntax.delimiter {
                 if !quoted {
                     if fields.len() < MOST_CELLS {
                         fields.push(CellRange {
@@ -152,25 +159,47 @@ impl Scanner {
                 }
             } else if byte == b'"' {
                 if quoted {
+                    quoted = false;
                     opens = at + 1;
+                    flaws.stray_quote |= !self.closes_well(&text[opens..]);
+                } else if at == opens {
+                    quoted = true;
+                } else if opens == field {
+                    quoted = self.syntax.trims && is_spaces(&text[field..at]);
+                    // No later quote of this cell opens it.
+                    opens = usize::MAX;
                 }
-                quoted = !quoted && at == opens;
+            } else if Some(byte) == self.syntax.escape {
+                data_until = at + 2;
             } else if quoted {
                 lines += u64::from(byte == b'\n');
             } else {
-                let next = text.get(at + 1).filter(|_| byte == b'\r');
-                if byte == b'\r' && next.is_none() && !whole {
-                    return Scanned::NeedsMore;
+                let mut end = at + 1;
+                if byte == b'\r' {
+                    // Some programs end a line in two returns and a line feed.
+                    let mut after = end;
+                    while !self.syntax.lone_return_ends && text.get(after) == Some(&b'\r') {
+                        after += 1;
+                    }
+                    match text.get(after) {
+                        None if !whole => return Scanned::NeedsMore,
+                        None => end = after,
+                        Some(b'\n') => end = after + 1,
+                        Some(_) if self.syntax.lone_return_ends || at == start => {}
+                        Some(_) => {
+                            flaws.lone_return = true;
+                            flaws.stray_quote |= at == opens && at != field;
+                            data_until = after;
+                            continue;
+                        }
+                    }
                 }
                 fields.push(CellRange {
                     start: field,
                     end: at,
                 });
                 self.block = Some((base, all));
-                return Scanned::Record {
-                    end: at + 1 + usize::from(next == Some(&b'\n')),
-                    lines,
-                };
+                return Scanned::Record { end, lines, flaws };
             }
         }
     }
@@ -183,9 +212,49 @@ mod tests {
 
     use super::*;
 
+    const USUAL: Syntax = Syntax {
+        delimiter: b',',
+        quotes: true,
+        escape: None,
+        trims: false,
+        lone_return_ends: true,
+    };
+
+    /// The cells of the first record, and its flaws.
+    fn first(text: &str, syntax: Syntax) -> (Vec<String>, Flaws) {
+        let mut fields = Vec::new();
+        let scanned = Scanner::new(syntax).record(text.as_bytes(), 0, true, &mut fields);
+        let Scanned::Record { flaws, .. } = scanned else {
+            panic!("{scanned:?} in {text:?}")
+        };
+        let cells = fields.iter().map(|field| field.text(text, &syntax).into());
+        (cells.collect(), flaws)
+    }
+
+    #[test]
+    fn text_after_a_closing_quote_is_a_flaw() {
+        for text in [r#"1,"the "Blue" room""#, "\"a\nb,\"c\"", r#""a" "b""#] {
+            assert!(first(text, USUAL).1.stray_quote, "{text}");
+        }
+        for text in [r#""a""b" ,"""#, r#"12" nail,a"b"c"#] {
+            assert_eq!(first(text, USUAL).1, Flaws::default(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_escape_takes_the_meaning_from_the_next_mark() {
+        let escape = Some(b'\\');
+        let (cells, flaws) = first(
+            "a\\,b,\"c\\\"\\\\\",d\\\ne\\t\nf",
+            Syntax { escape, ..USUAL },
+        );
+        assert_eq!(cells, ["a,b", "c\"\\", "d\ne\t"]);
+        assert_eq!(flaws, Flaws::default());
+    }
+
     /// Scans text that arrives `step` bytes at a time. `None` if a quote is left open.
     fn records(text: &str, step: usize) -> Option<Vec<Vec<String>>> {
-        let mut scanner = Scanner::new(b',');
+        let mut scanner = Scanner::new(USUAL);
         let mut fields = Vec::new();
         let mut found = Vec::new();
         let mut start = 0;
@@ -202,7 +271,7 @@ mod tests {
                         found.push(
                             fields
                                 .iter()
-                                .map(|field| field.text(text).into_owned())
+                                .map(|field| field.text(text, &USUAL).into_owned())
                                 .collect(),
                         );
                     }

@@ -6,36 +6,56 @@ use crate::{Cell, decimal};
 
 const BLOCK_VERSION: u8 = 1;
 
-/// NULL is an empty field and empty text is `""`. With `guard`, text that a spreadsheet would run
-/// as a formula gets a leading apostrophe.
-pub fn write_row<'a>(
-    cells: impl Iterator<Item = Cell<'a>>,
-    delimiter: char,
-    guard: bool,
-    out: &mut String,
-) {
-    for (index, cell) in cells.enumerate() {
-        out.extend((index > 0).then_some(delimiter));
-        let Cell::Text(text) = cell else {
-            let _ = write!(out, "{cell}");
-            continue;
-        };
-        let formula =
-            text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-        let negative_number = text.starts_with('-') && decimal::is_plain(text);
-        let mark = if guard && formula && !negative_number {
-            "'"
-        } else {
-            ""
-        };
+/// How cells are written. Empty text is always `""`.
+#[derive(Clone, Debug)]
+pub struct Style {
+    pub delimiter: char,
+    /// What NULL is written as. A value that reads the same is quoted.
+    pub null: String,
+    /// Whether text that a spreadsheet would run as a formula gets a leading apostrophe.
+    pub escape_formulas: bool,
+    /// Without a header, the rows alone must show a reader which separator they have.
+    pub has_header: bool,
+}
+
+fn is_formula(text: &str) -> bool {
+    let is_negative_number = text.starts_with('-') && decimal::is_plain(text);
+    let has_sign = text.trim_start().starts_with(['=', '+', '-', '@']);
+    (has_sign || text.starts_with(['\t', '\r'])) && !is_negative_number
+}
+
+impl Style {
+    pub fn write_row<'a>(&self, cells: impl Iterator<Item = Cell<'a>>, out: &mut String) {
+        // Numbers, dates and bytes have none of the usual separators in them.
+        let is_plain = self.null.is_empty() && ",;\t|".contains(self.delimiter);
+        for (index, cell) in cells.enumerate() {
+            out.extend((index > 0).then_some(self.delimiter));
+            match cell {
+                Cell::Null => out.push_str(&self.null),
+                Cell::Text(text) if self.escape_formulas && is_formula(text) => {
+                    self.write_text(&format!("'{text}"), out)
+                }
+                Cell::Text(text) => self.write_text(text, out),
+                _ if is_plain => _ = write!(out, "{cell}"),
+                _ => self.write_text(&cell.to_string(), out),
+            }
+        }
+        out.push('\n');
+    }
+
+    fn write_text(&self, text: &str, out: &mut String) {
         // Every usual separator is quoted, since a spreadsheet may split on another than ours.
-        if text.is_empty() || text.contains([delimiter, ',', ';', '\t', '"', '\n', '\r']) {
-            out.extend(["\"", mark, &text.replace('"', "\"\""), "\""]);
+        let needs_quotes = text.is_empty()
+            || text.contains([self.delimiter, ',', ';', '\t', '"', '\n', '\r'])
+            || text.starts_with('\u{feff}')
+            || !self.has_header && text.contains('|')
+            || !self.null.is_empty() && text.trim() == self.null;
+        if needs_quotes {
+            out.extend(["\"", &text.replace('"', "\"\""), "\""]);
         } else {
-            out.extend([mark, text]);
+            out.push_str(text);
         }
     }
-    out.push('\n');
 }
 
 /// A stored piece of a file: a version byte, the header's length, the header, and rows.
@@ -49,7 +69,9 @@ pub fn block(header: &str, rows: &str) -> Vec<u8> {
     .concat()
 }
 
-pub fn split_block(block: &[u8]) -> Option<(&[u8], &[u8])> {
+pub fn split_block(block: &[u8]) -> Option<(&str, &str)> {
     let (len, rest) = block.strip_prefix(&[BLOCK_VERSION])?.split_first_chunk()?;
-    rest.split_at_checked(u32::from_be_bytes(*len) as usize)
+    std::str::from_utf8(rest)
+        .ok()?
+        .split_at_checked(u32::from_be_bytes(*len) as usize)
 }

@@ -1,19 +1,25 @@
 //! From a record's text to typed cells.
 
-use partwise_base::Result;
-use partwise_data::{Batch, Cell, Column, calendar, spelling};
+use partwise_base::{Result, error};
+use partwise_data::{Batch, Cell, Column, spelling};
 use partwise_job::{FileField, FileRead, Type};
+use regex::Regex;
 
 use super::header::Header;
 use super::keep::Keep;
 use super::records::Records;
+use super::typed::{self, Numbers};
 use crate::Parsed;
+
+const NO_DATA: &str = "if the line is no row of data, leave it out with `lines` in read";
 
 pub struct Parser {
     fields: Vec<FileField>,
     keeps: Vec<(usize, Keep)>,
+    lines: Option<Regex>,
+    null: Option<Vec<String>>,
     trim: bool,
-    decimal: Option<char>,
+    numbers: Numbers,
 }
 
 /// Most cells have nothing to trim, and their two ends tell without decoding.
@@ -28,18 +34,27 @@ fn trim(text: &str) -> &str {
 }
 
 impl Parser {
-    pub fn new(read: &FileRead, fields: &[FileField]) -> Result<Self> {
+    pub fn new(read: &FileRead, fields: &[FileField], header: Option<&Header>) -> Result<Self> {
         let mut keeps = Vec::new();
         for (position, field) in fields.iter().enumerate() {
             if let Some(pattern) = &field.column.keep {
                 keeps.push((position, Keep::new(pattern)?));
             }
         }
+        let lines = read.lines.as_deref().map(Regex::new).transpose();
+        let delimiter = header.map_or(b',', |header| header.delimiter);
         Ok(Self {
             fields: fields.to_vec(),
             keeps,
+            lines: lines.map_err(|cause| error!(Permanent, "`lines`: {cause}"))?,
+            null: read.null.clone(),
             trim: read.trim,
-            decimal: read.decimal,
+            numbers: Numbers {
+                mark: read.decimal,
+                has_semicolons: delimiter == b';',
+                has_commas: delimiter == b',',
+                shows_point: header.is_some_and(|header| header.shows_decimal_point),
+            },
         })
     }
 
@@ -51,40 +66,35 @@ impl Parser {
     /// Pushes a cell for each field. Unless the answer is a row, the caller discards them.
     #[inline]
     pub fn parse(&self, records: &Records, header: &Header, into: &mut Batch) -> Parsed {
-        let ragged = records.width() < header.least
-            || !records.is_blank_from(header.most.min(records.width()));
-        if ragged {
-            return Parsed::Rejected(format!(
-                "the row has {} cells where {} are expected; \
-                 look for a stray separator or quote",
-                records.width(),
-                header.least
-            ));
-        }
-        if !self
-            .keeps
-            .iter()
-            .all(|(at, keep)| keep.matches(self.trimmed(&records.cell(header.places[*at]))))
+        // A record with a stray quote may have swallowed lines that do match.
+        let is_sure = !records.flaws.stray_quote || records.lines == 1;
+        if is_sure
+            && self
+                .lines
+                .as_ref()
+                .is_some_and(|lines| !lines.is_match(records.raw()))
         {
             return Parsed::Filtered;
         }
-        for ((field, &place), column) in self
-            .fields
-            .iter()
-            .zip(&header.places)
-            .zip(&mut into.columns)
-        {
-            let cell = records.cell(place);
-            let text = if field.column.kind == Type::Text {
-                self.trimmed(&cell)
-            } else {
-                trim(&cell)
-            };
-            if let Err(why) = self.push(field, text, column) {
+        if let Some(cause) = malformation(records, header) {
+            return Parsed::Rejected(cause);
+        }
+        let is_kept = |(at, keep): &(usize, Keep)| {
+            keep.matches(self.trimmed(&records.cell(header.places[*at])))
+        };
+        if !self.keeps.iter().all(is_kept) {
+            return Parsed::Filtered;
+        }
+        let fields = self.fields.iter().zip(&header.places);
+        for ((field, &place), column) in fields.zip(&mut into.columns) {
+            if let Err(why) = self.push(field, records, place, column) {
+                let cell = records.cell(place);
+                let text = self.trimmed(&cell);
                 return Parsed::Rejected(format!(
-                    "column {}: {} {why}",
+                    "column {}: {} {why}{}",
                     field.name,
-                    Cell::Text(text).brief()
+                    Cell::Text(text).brief(),
+                    advice(text, records)
                 ));
             }
         }
@@ -92,60 +102,94 @@ impl Parser {
     }
 
     #[inline]
-    fn push(&self, field: &FileField, text: &str, into: &mut Column) -> Result<(), String> {
-        match field.column.kind {
-            _ if text.is_empty() => into.push(Cell::Null),
-            Type::Text => into.push(Cell::Text(text)),
-            Type::Integer => match text.parse() {
-                Ok(value) => into.push(Cell::Int(value)),
-                Err(_) => {
-                    let value =
-                        Cell::Decimal(&spelling::number(text, self.decimal, true)?).as_integer();
-                    into.push(
-                        partwise_data::Value::integer(value.ok_or("is not an integer")?).cell(),
-                    );
-                }
-            },
-            Type::Decimal => {
-                into.push(Cell::Decimal(&spelling::number(text, self.decimal, false)?))
+    fn push(
+        &self,
+        field: &FileField,
+        records: &Records,
+        place: usize,
+        into: &mut Column,
+    ) -> Result<(), String> {
+        let cell = records.cell(place);
+        let is_text = field.column.kind == Type::Text;
+        let tidied = |text| {
+            if is_text {
+                self.trimmed(text)
+            } else {
+                trim(text)
             }
-            Type::Float => {
-                let special = text.parse().ok().filter(|value: &f64| {
-                    !value.is_finite() && !text.contains(|c: char| c.is_ascii_digit())
-                });
-                let parse = || {
-                    spelling::number(text, self.decimal, false)?
-                        .parse()
-                        .map_err(|_| String::from("is not a number"))
-                };
-                into.push(Cell::Float(special.map_or_else(parse, Ok)?));
+        };
+        let text = tidied(&cell);
+        let is_null = match &self.null {
+            None => text.is_empty(),
+            Some(_) if records.is_quoted(place) => false,
+            // Before its escapes are undone, since `\N` is NULL and `\\N` is text.
+            Some(words) => {
+                let spelled = tidied(records.raw_cell(place));
+                words.iter().any(|word| word == spelled)
+                    || text.is_empty() && !typed::may_be_empty(field)
             }
-            Type::Boolean => into.push(Cell::Bool(
-                spelling::boolean(text).ok_or("is not true or false")?,
-            )),
-            Type::Date => into.push(
-                match spelling::moment(text, field.column.format.as_deref())? {
-                    Cell::Timestamp(time) if time % calendar::DAY == 0 => {
-                        Cell::Date(calendar::date_of(time))
-                    }
-                    date @ Cell::Date(_) => date,
-                    _ => {
-                        return Err(
-                            "has a time of day, which a date would lose; use type = \"timestamp\""
-                                .into(),
-                        );
-                    }
-                },
-            ),
-            Type::Timestamp => into.push(
-                match spelling::moment(text, field.column.format.as_deref())? {
-                    Cell::Date(date) => {
-                        Cell::Timestamp(calendar::midnight(date).ok_or("is too far off")?)
-                    }
-                    time => time,
-                },
-            ),
+        };
+        if is_null {
+            into.push(Cell::Null);
+            return Ok(());
         }
-        Ok(())
+        if let Some(letter) = records.unknown_escape(place) {
+            return Err(format!(
+                "has `{letter}` after the escape, where it has no meaning"
+            ));
+        }
+        typed::push(field, text, self.numbers, into)
     }
+}
+
+/// Why a record's cells cannot be trusted to be the ones that were meant.
+#[inline]
+fn malformation(records: &Records, header: &Header) -> Option<String> {
+    let is_ragged =
+        records.width() < header.least || !records.is_blank_from(header.most.min(records.width()));
+    let flaws = records.flaws;
+    // Unless the header vouches for the cells, the return may as well have ended a row.
+    let may_be_two_rows =
+        flaws.lone_return && (header.width == 1 || records.width() != header.width);
+    if !is_ragged && !flaws.stray_quote && !may_be_two_rows {
+        return None;
+    }
+    let mut cause = if flaws.stray_quote {
+        let mut cause = String::from("a quote does not close where its cell ends");
+        if records.lines > 1 {
+            cause += &format!(", in a row of {} lines", records.lines);
+        }
+        cause + "; double a quote inside a quoted cell"
+    } else if may_be_two_rows {
+        "a carriage return stands outside quotes, where it may end a row; quote its cell".into()
+    } else {
+        format!(
+            "the row has {} cells where {} are expected; look for a stray separator or quote; \
+             {NO_DATA}",
+            records.width(),
+            header.least
+        )
+    };
+    let syntax = records.syntax();
+    if syntax.escape.is_none() && records.raw().contains('\\') {
+        cause += "; if a backslash escapes in this file, set escape = '\\' in read";
+    }
+    if syntax.quotes && records.raw().contains('"') {
+        cause += "; if quotes are data in this file, set quote = false in read";
+    }
+    Some(cause)
+}
+
+/// The key that would save a cell which is not of its type.
+fn advice(text: &str, records: &Records) -> String {
+    if spelling::may_mean_null(text) {
+        return format!("; if it means NULL, list it in read: null = ['', '{text}']");
+    }
+    if text.is_empty() {
+        return "; with `null` given, a quoted cell is never NULL".into();
+    }
+    if text.starts_with(char::is_alphabetic) || records.is_near_the_end() {
+        return format!("; {NO_DATA}");
+    }
+    String::new()
 }

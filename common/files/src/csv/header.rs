@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use partwise_base::{Result, bail, suggest};
-use partwise_data::csv::{CellRange, Scanned, Scanner};
-use partwise_data::spelling::same_name;
-use partwise_job::{FileField, FileRead, HeaderPlace};
+use partwise_data::csv::{CellRange, Scanned, Scanner, Syntax};
+use partwise_data::decimal;
+use partwise_data::spelling::{has_two_meanings, same_name};
+use partwise_job::{FileField, FileRead, HeaderPlace, Type};
 
-use super::records::{Records, trimmed};
+use super::records::{Records, lines_end_in_returns, trimmed};
 
 pub const ROWS_SEARCHED: usize = 200;
 /// No column's name is longer, so no more of a cell is kept in the search.
@@ -21,6 +22,13 @@ pub struct Header {
     pub least: usize,
     /// A record has nothing in cells past this many.
     pub most: usize,
+    /// How many cells the header has, or without one, most rows.
+    pub width: usize,
+    pub delimiter: u8,
+    /// The places of the fields that are text.
+    pub text_places: Vec<usize>,
+    /// Whether a field's number near the top of the file can only have a decimal point.
+    pub shows_decimal_point: bool,
 }
 
 /// One way to read a row near the top of a file.
@@ -74,19 +82,29 @@ impl Candidate {
     }
 }
 
-/// The rows that are not empty, under each separator that the file may have, likeliest first.
-fn candidates(records: &mut Records, path: &Path, read: &FileRead) -> Result<Vec<Candidate>> {
-    let delimiters = match read.delimiter {
+/// The separators that the file may have, likeliest first.
+fn delimiters(path: &Path, read: &FileRead) -> Vec<u8> {
+    match read.delimiter {
         Some(delimiter) => vec![delimiter as u8],
         None if super::is_tsv(path) => b"\t,;|".into(),
         None if read.decimal == Some(',') => b";\t|,".into(),
         None => b",;\t|".into(),
-    };
+    }
+}
+
+/// The rows that are not empty, under each of those separators.
+fn candidates(records: &mut Records, path: &Path, read: &FileRead) -> Result<Vec<Candidate>> {
+    let syntax = records.syntax();
     let (text, whole) = records.head()?;
     let mut found = Vec::new();
     let mut fields = Vec::new();
-    for delimiter in delimiters {
-        let mut scanner = Scanner::new(delimiter);
+    for delimiter in delimiters(path, read) {
+        let mut syntax = Syntax {
+            delimiter,
+            ..syntax
+        };
+        syntax.lone_return_ends = lines_end_in_returns(text, whole, syntax);
+        let mut scanner = Scanner::new(syntax);
         let mut start = 0;
         for records in 1..=ROWS_SEARCHED {
             let Scanned::Record { end, .. } =
@@ -95,7 +113,7 @@ fn candidates(records: &mut Records, path: &Path, read: &FileRead) -> Result<Vec
                 break;
             };
             let cell = |(index, field): (usize, &CellRange)| {
-                let cell = field.text(text);
+                let cell = field.text(text, &syntax);
                 let name = trimmed(&cell, index, delimiter);
                 name[..name.floor_char_boundary(LONGEST_NAME)].to_owned()
             };
@@ -114,17 +132,21 @@ fn candidates(records: &mut Records, path: &Path, read: &FileRead) -> Result<Vec
     Ok(found)
 }
 
-/// With no names to go by: the first row that is no title, under the separator that cuts the most
-/// rows alike.
-fn widest(rows: &[Candidate]) -> Option<&Candidate> {
+/// A row of the commonest shape, under the separator that cuts the most rows alike.
+fn usual(rows: &[Candidate]) -> Option<&Candidate> {
     let shape = |row: &Candidate| (row.delimiter, row.cells.len());
     let mut alike = BTreeMap::new();
+    for row in rows {
+        *alike.entry(shape(row)).or_insert(0) += 1;
+    }
     rows.iter()
-        .for_each(|row| *alike.entry(shape(row)).or_insert(0) += 1);
-    let usual = rows
-        .iter()
         .rev()
-        .max_by_key(|row| (row.cells.len() > 1, alike[&shape(row)]))?;
+        .max_by_key(|row| (row.cells.len() > 1, alike[&shape(row)]))
+}
+
+/// With no names to go by: the first row under that separator that is no title.
+fn widest(rows: &[Candidate]) -> Option<&Candidate> {
+    let usual = usual(rows)?;
     let mut same = rows.iter().filter(|row| row.delimiter == usual.delimiter);
     let fullest = same.clone().map(Candidate::filled).max()?;
     same.find(|row| row.filled() * 2 > fullest)
@@ -159,6 +181,54 @@ pub fn guess_names(
 }
 
 impl Header {
+    /// `rows` are the file's first, and `row` is its header or a usual one.
+    fn new(places: Vec<usize>, row: &Candidate, rows: &[Candidate], fields: &[FileField]) -> Self {
+        let places_of = |kinds: &[Type]| -> Vec<usize> {
+            let both = fields.iter().zip(&places);
+            let wanted = both.filter(|(field, _)| kinds.contains(&field.column.kind));
+            wanted.map(|(_, place)| *place).collect()
+        };
+        let numbers = places_of(&[Type::Decimal, Type::Float]);
+        let has_point = |cell: &String| {
+            cell.contains('.') && decimal::is_plain(cell) && !has_two_meanings(cell, '.')
+        };
+        let mut alike = rows.iter().filter(|other| other.delimiter == row.delimiter);
+        let named = row.cells.iter().rposition(|cell| !cell.is_empty());
+        Self {
+            least: named.map_or(0, |last| last + 1),
+            most: row.cells.len(),
+            width: row.cells.len(),
+            delimiter: row.delimiter,
+            text_places: places_of(&[Type::Text]),
+            shows_decimal_point: alike.any(|row| {
+                numbers
+                    .iter()
+                    .any(|&place| row.cells.get(place).is_some_and(has_point))
+            }),
+            places,
+        }
+    }
+
+    /// For a file that has no header, whose fields all have positions.
+    fn of_positions(
+        places: Vec<usize>,
+        rows: &[Candidate],
+        delimiter: u8,
+        fields: &[FileField],
+    ) -> Self {
+        let least = places.iter().max().map_or(0, |last| last + 1);
+        let empty = Candidate {
+            delimiter,
+            records: 0,
+            cells: vec![String::new(); least],
+        };
+        Self {
+            least,
+            most: usize::MAX,
+            ..Self::new(places, usual(rows).unwrap_or(&empty), rows, fields)
+        }
+    }
+
     /// Leaves `records` before the first row of data. `None` if its first rows are empty.
     pub fn find(
         records: &mut Records,
@@ -167,18 +237,15 @@ impl Header {
         fields: &[FileField],
     ) -> Result<Option<Self>> {
         let rows = candidates(records, path, read)?;
+        let positions: Option<Vec<usize>> = fields.iter().map(fixed_place).collect();
+        if let Some(places) = positions.clone().filter(|_| !read.header) {
+            let header = Self::of_positions(places, &rows, delimiters(path, read)[0], fields);
+            records.set_delimiter(header.delimiter);
+            return Ok(Some(header));
+        }
         let Some(plainest) = widest(&rows) else {
             return Ok(None);
         };
-        let positions: Option<Vec<usize>> = fields.iter().map(fixed_place).collect();
-        if let Some(places) = positions.clone().filter(|_| !read.header) {
-            records.set_delimiter(plainest.delimiter);
-            return Ok(Some(Self {
-                least: places.iter().max().map_or(0, |last| last + 1),
-                most: usize::MAX,
-                places,
-            }));
-        }
         let found = |row: &Candidate| {
             fields
                 .iter()
@@ -213,15 +280,14 @@ impl Header {
         for _ in 0..header.records {
             records.advance()?;
         }
-        let named = header
-            .cells
-            .iter()
-            .rposition(|cell| !cell.is_empty())
-            .map_or(0, |last| last + 1);
-        Ok(Some(Self {
-            places: chosen,
-            least: named,
-            most: header.cells.len(),
-        }))
+        if records.flaws.stray_quote {
+            bail!(
+                Permanent,
+                "line {}: a quote in the header does not close where its cell ends; mend it, or see \
+                 `quote` and `escape` in `read`",
+                records.line
+            );
+        }
+        Ok(Some(Self::new(chosen, header, &rows, fields)))
     }
 }

@@ -1,21 +1,25 @@
 //! CSV and TSV.
 
 mod cells;
+mod doubts;
+mod encoder;
 mod header;
 mod keep;
 mod records;
+mod typed;
 
-use std::ops::Range;
 use std::path::Path;
 
 use cells::Parser;
+use doubts::Doubts;
+pub use encoder::CsvEncoder;
 use header::{Header, ROWS_SEARCHED};
 use partwise_base::{Result, bail};
-use partwise_data::{Batch, Cell, csv};
-use partwise_job::{FileField, FileRead, FileWrite};
+use partwise_data::{Batch, Cell};
+use partwise_job::{FileField, FileRead};
 use records::Records;
 
-use crate::{Bookmark, Encoder, Format, Parsed, Reader, Seek, storage};
+use crate::{Bookmark, Format, Parsed, Reader, Seek, storage};
 
 /// In a file with no header near its top, so many rows are looked at before any work begins.
 const ROWS_CHECKED_AT_ONCE: usize = 100_000;
@@ -37,7 +41,7 @@ impl CsvFormat {
     }
 
     fn records(&self, path: &Path) -> Result<Records> {
-        Ok(Records::new(storage(path).read(path)?, self.read.encoding))
+        Ok(Records::new(storage(path).read(path)?, &self.read))
     }
 }
 
@@ -49,10 +53,13 @@ impl Format for CsvFormat {
     fn reader(&self, path: &Path, fields: &[FileField]) -> Result<Box<dyn Reader>> {
         let mut records = self.records(path)?;
         let header = Header::find(&mut records, path, &self.read, fields)?;
+        let parser = Parser::new(&self.read, fields, header.as_ref())?;
+        records.set_row_width(header.as_ref().map_or(0, |header| header.width));
         let mut reader = CsvReader {
             records,
             header,
-            parser: Parser::new(&self.read, fields)?,
+            parser,
+            doubts: Doubts::new(&self.read),
         };
         if reader.header.is_none() {
             // Whatever hid the first row, such as an unclosed quote, is reported as it is read.
@@ -71,16 +78,19 @@ struct CsvReader {
     /// Without one, the file must hold nothing.
     header: Option<Header>,
     parser: Parser,
+    doubts: Doubts,
 }
 
 impl Reader for CsvReader {
     fn advance(&mut self) -> Result<bool> {
         let found = self.records.advance()?;
-        if found && self.header.is_none() && !self.records.is_blank() {
-            bail!(
+        match &self.header {
+            Some(header) if found => self.doubts.look_at(&self.records, header),
+            None if found && !self.records.is_blank() => bail!(
                 Permanent,
                 "there is no header in the first {ROWS_SEARCHED} rows"
-            );
+            ),
+            _ => {}
         }
         Ok(found)
     }
@@ -104,6 +114,10 @@ impl Reader for CsvReader {
         }
     }
 
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.doubts.take()
+    }
+
     fn push_raw(&self, into: &mut Batch) {
         let places = self.header.iter().flat_map(|header| &header.places);
         for (&place, column) in places.zip(&mut into.columns) {
@@ -117,40 +131,5 @@ impl Reader for CsvReader {
 
     fn seek(&mut self, to: Bookmark) -> Result<Seek> {
         self.records.seek(to)
-    }
-}
-
-pub struct CsvEncoder {
-    delimiter: char,
-    escape_formulas: bool,
-}
-
-impl CsvEncoder {
-    pub fn new(write: &FileWrite) -> Self {
-        let usual = if is_tsv(Path::new(&write.path)) {
-            '\t'
-        } else {
-            ','
-        };
-        Self {
-            delimiter: write.delimiter.unwrap_or(usual),
-            escape_formulas: write.escape_formulas,
-        }
-    }
-}
-
-impl Encoder for CsvEncoder {
-    fn header(&self, names: &[&str]) -> String {
-        let mut line = String::new();
-        let cells = names.iter().map(|name| Cell::Text(name));
-        csv::write_row(cells, self.delimiter, self.escape_formulas, &mut line);
-        line
-    }
-
-    fn push_rows(&self, batch: &Batch, columns: &[usize], rows: Range<usize>, out: &mut String) {
-        for row in rows {
-            let cells = columns.iter().map(|&column| batch.columns[column].get(row));
-            csv::write_row(cells, self.delimiter, self.escape_formulas, out);
-        }
     }
 }

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use encoding_rs::{Decoder, DecoderResult, Encoding};
+use encoding_rs::{Decoder, DecoderResult};
 use partwise_base::{Result, bail, error};
-use partwise_data::csv::{CellRange, MOST_CELLS, Scanned, Scanner};
+use partwise_data::csv::{CellRange, Flaws, MOST_CELLS, Scanned, Scanner, Syntax};
+use partwise_job::FileRead;
 
 use crate::{Bookmark, Seek};
 
@@ -31,13 +32,31 @@ pub struct Records {
     /// The line on which the current record, and the next, begin.
     pub line: u64,
     next_line: u64,
+    /// How many lines the current record has.
+    pub lines: u64,
+    pub flaws: Flaws,
+    /// How many cells a row has. Zero until the header has been read.
+    row_width: usize,
+    blanks: Blanks,
+}
+
+/// Which records are no rows, for having nothing in them.
+#[derive(Clone, Copy, PartialEq)]
+enum Blanks {
+    /// Those whose cells hold nothing but space.
+    AllEmpty,
+    /// The same, unless a cell is quoted: with `null` given, `""` is a value.
+    AllEmptyAndUnquoted,
+    /// With `trim = false` too, only a line with no character, and not where that can be a row.
+    NoCharacter,
 }
 
 impl Records {
-    pub fn new(input: Box<dyn Read>, encoding: &'static Encoding) -> Self {
+    pub fn new(input: Box<dyn Read>, read: &FileRead) -> Self {
         Self {
             input,
-            decoder: encoding.new_decoder_with_bom_removal(),
+            // A byte order mark says more surely than the job what the encoding is.
+            decoder: read.encoding.new_decoder(),
             raw: vec![0; READ_BYTES],
             text: String::new(),
             current: 0,
@@ -45,10 +64,24 @@ impl Records {
             dropped: 0,
             crc: crc32fast::Hasher::new(),
             whole: false,
-            scanner: Scanner::new(b','),
+            scanner: Scanner::new(Syntax {
+                delimiter: b',',
+                quotes: read.quote.unwrap_or(true),
+                escape: read.escape.map(|mark| mark as u8),
+                trims: read.trim,
+                lone_return_ends: true,
+            }),
             fields: Vec::new(),
             line: 0,
             next_line: 1,
+            lines: 0,
+            flaws: Flaws::default(),
+            row_width: 0,
+            blanks: match (&read.null, read.trim) {
+                (None, _) => Blanks::AllEmpty,
+                (Some(_), true) => Blanks::AllEmptyAndUnquoted,
+                (Some(_), false) => Blanks::NoCharacter,
+            },
         }
     }
 
@@ -106,8 +139,47 @@ impl Records {
         Ok((&self.text, self.whole))
     }
 
+    pub fn syntax(&self) -> Syntax {
+        self.scanner.syntax
+    }
+
+    /// Call before any record is read.
     pub(super) fn set_delimiter(&mut self, delimiter: u8) {
-        self.scanner = Scanner::new(delimiter);
+        let mut syntax = Syntax {
+            delimiter,
+            ..self.syntax()
+        };
+        syntax.lone_return_ends = lines_end_in_returns(&self.text, self.whole, syntax);
+        self.scanner = Scanner::new(syntax);
+    }
+
+    pub(super) fn set_row_width(&mut self, cells: usize) {
+        self.row_width = cells;
+    }
+
+    /// Whether a line has the separators of a whole row.
+    fn is_like_a_row(&self, line: &str) -> bool {
+        let cells = line.split(char::from(self.syntax().delimiter)).count();
+        self.row_width > 1 && cells >= self.row_width
+    }
+
+    /// Whether a record of several lines would be several rows if its quotes were data.
+    pub fn could_be_rows(&self) -> bool {
+        let ends = [self.raw().lines().next(), self.raw().lines().last()];
+        !self.flaws.stray_quote && ends.iter().flatten().all(|line| self.is_like_a_row(line))
+    }
+
+    /// A quote that was left open has swallowed the rows after it. This gives them back, so that
+    /// only the line with that quote is rejected.
+    fn end_at_first_line(&mut self) {
+        let mut swallowed = self.raw().lines().skip(1);
+        let are_rows = swallowed.all(|line| line.trim().is_empty() || self.is_like_a_row(line));
+        if let Some(line_end) = self.raw().find('\n').filter(|_| are_rows) {
+            let line = &self.text.as_bytes()[..self.current + line_end];
+            Scanner::new(self.syntax()).record(line, self.current, true, &mut self.fields);
+            self.next = self.current + line_end + 1;
+            self.lines = 1;
+        }
     }
 
     /// Moves to the next record. False at the end of the file.
@@ -120,18 +192,24 @@ impl Records {
                 self.whole,
                 &mut self.fields,
             ) {
-                Scanned::Record { end, lines } => {
+                Scanned::Record { end, lines, flaws } => {
                     self.current = self.next;
                     self.next = end;
+                    self.lines = lines;
+                    self.flaws = flaws;
+                    if flaws.stray_quote && lines > 1 {
+                        self.end_at_first_line();
+                    }
                     self.line = self.next_line;
-                    self.next_line += lines;
+                    self.next_line += self.lines;
                     return Ok(true);
                 }
                 Scanned::End => return Ok(false),
                 Scanned::UnclosedQuote => {
                     bail!(
                         Permanent,
-                        "line {}: a quote opens and never closes; mend the file",
+                        "line {}: a quote opens and never closes; mend the file, or see `quote` and \
+                         `escape` in `read`",
                         self.next_line
                     )
                 }
@@ -139,7 +217,7 @@ impl Records {
                     bail!(
                         Permanent,
                         "line {}: a record passes the limit of 16 MB; \
-                         look for a quote that never closes",
+                         look for a quote that never closes, and see `quote` in `read`",
                         self.next_line
                     )
                 }
@@ -152,28 +230,62 @@ impl Records {
         self.fields.len()
     }
 
+    /// The record as it stands in the file, without its line's end.
+    pub fn raw(&self) -> &str {
+        self.text[self.current..self.next].trim_end_matches(['\r', '\n'])
+    }
+
     #[inline]
     pub fn cell(&self, index: usize) -> Cow<'_, str> {
+        match self.fields.get(index) {
+            Some(field) => field.text(&self.text, &self.scanner.syntax),
+            None => "".into(),
+        }
+    }
+
+    /// With its quotes and escapes.
+    #[inline]
+    pub fn raw_cell(&self, index: usize) -> &str {
         self.fields
             .get(index)
-            .map_or(Cow::Borrowed(""), |field| field.text(&self.text))
+            .map_or("", |field| field.raw(&self.text))
+    }
+
+    pub fn is_quoted(&self, index: usize) -> bool {
+        let field = self.fields.get(index);
+        field.is_some_and(|field| field.is_quoted(&self.text, &self.scanner.syntax))
+    }
+
+    #[inline]
+    pub fn unknown_escape(&self, index: usize) -> Option<char> {
+        let escape = self.scanner.syntax.escape?;
+        self.fields.get(index)?.unknown_escape(&self.text, escape)
+    }
+
+    /// Whether so little follows that the record may be part of a footer.
+    pub fn is_near_the_end(&self) -> bool {
+        self.text[self.next..].lines().nth(3).is_none()
     }
 
     /// Whether every cell from one on is empty.
     #[inline]
     pub fn is_blank_from(&self, index: usize) -> bool {
-        let delimiter = self.scanner.delimiter();
+        let delimiter = self.scanner.syntax.delimiter;
         (index..self.width()).all(|index| trimmed(&self.cell(index), index, delimiter).is_empty())
     }
 
-    /// Whether the record is empty, or holds only separators.
+    /// Whether the record is no row, for having nothing in it.
     #[inline]
     pub fn is_blank(&self) -> bool {
-        self.text
-            .as_bytes()
-            .get(self.current)
-            .is_none_or(|first| !first.is_ascii_alphanumeric())
-            && self.is_blank_from(0)
+        let first = self.text.as_bytes().get(self.current);
+        if first.is_some_and(u8::is_ascii_alphanumeric) {
+            return false;
+        }
+        match self.blanks {
+            Blanks::AllEmpty => self.is_blank_from(0),
+            Blanks::AllEmptyAndUnquoted => self.is_blank_from(0) && !self.raw().contains('"'),
+            Blanks::NoCharacter => self.raw().is_empty() && self.row_width != 1,
+        }
     }
 
     /// Zero where the record is not known, as after a seek.
@@ -212,6 +324,16 @@ impl Records {
         } else {
             Seek::Changed
         })
+    }
+}
+
+/// Whether a file's first record ends in a carriage return alone.
+pub(super) fn lines_end_in_returns(head: &str, whole: bool, syntax: Syntax) -> bool {
+    match Scanner::new(syntax).record(head.as_bytes(), 0, whole, &mut Vec::new()) {
+        Scanned::Record { end, .. } => {
+            head[..end].ends_with('\r') && !head[end..].trim_start_matches('\r').starts_with('\n')
+        }
+        _ => false,
     }
 }
 

@@ -12,7 +12,7 @@ use partwise_base::{environment, suggest};
 use partwise_syntax::{Engine, Statement};
 
 use crate::keys::{JobKeys, StepKeys, listed};
-use crate::{Process, Template, When, params};
+use crate::{Now, Process, Template, When, params};
 
 const MISPLACED_RANGE: &str = ":range belongs in a partitioned `sql` step";
 
@@ -75,8 +75,13 @@ pub fn check(job: &JobKeys) -> Checked {
         let at = top.key("params").key(name);
         at.refuse_if(name == "range", "`range` is taken; rename it")?;
         if let Some(default) = param.default.as_ref().map(ToString::to_string) {
-            params::parse(param.kind, &default, jiff::Timestamp::UNIX_EPOCH, &zone)
-                .map_err(|why| at.fault(format!("the default {default:?} {why}")))?;
+            params::parse(
+                param.kind,
+                &default,
+                Now::at(jiff::Timestamp::UNIX_EPOCH, &zone),
+                &zone,
+            )
+            .map_err(|why| at.fault(format!("the default {default:?} {why}")))?;
         }
     }
     for (position, step) in job.steps.iter().enumerate() {

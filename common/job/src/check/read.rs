@@ -2,13 +2,13 @@
 
 use super::{At, Checked, check_database, check_delimiter, check_query, check_template};
 use crate::keys::{JobKeys, PartitionKeys, ReadKeys, StepKeys, listed};
-use crate::{FileColumn, HeaderPlace, MOST_PARTITIONS, Type};
+use crate::{Charset, FileColumn, HeaderPlace, MOST_PARTITIONS, Type};
 
 pub(super) fn check_read(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &At) -> Checked {
     at.one_of("`read`", keys!(read; table, query, files, paths))?;
     if read.files.is_none() {
         at.none_of(
-            keys!(read; encoding, delimiter, decimal, trim, header),
+            keys!(read; encoding, delimiter, decimal, trim, header, null, quote, escape, lines),
             "needs `files`",
         )?;
         let columns = [("columns", !read.columns.is_empty())];
@@ -40,12 +40,23 @@ pub(super) fn check_read(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &A
 }
 
 fn check_files(read: &ReadKeys, at: &At) -> Checked {
-    read.encoding()
-        .map_err(|error| at.key("encoding").fault(error))?;
+    Charset::named(read.encoding.as_deref()).map_err(|error| at.key("encoding").fault(error))?;
     check_delimiter(read.delimiter, at)?;
     let is_mark = matches!(read.decimal, None | Some('.' | ','));
     at.key("decimal")
         .refuse_if(!is_mark, "`decimal` is \".\" or \",\"")?;
+    let is_unfit = |mark: char| !mark.is_ascii_punctuation() || "\",;|".contains(mark);
+    at.key("escape").refuse_if(
+        read.escape
+            .is_some_and(|mark| is_unfit(mark) || read.delimiter == Some(mark)),
+        "`escape` is one ASCII mark, usually '\\', other than a separator or a quote; a doubled \
+         quote needs none",
+    )?;
+    if let Some(Err(error)) = read.lines.as_deref().map(regex::Regex::new) {
+        return Err(at
+            .key("lines")
+            .fault(format!("`lines` is not a pattern: {error}")));
+    }
     for (name, column) in &read.columns {
         check_column(read, column, &at.key("columns").key(name))?;
     }

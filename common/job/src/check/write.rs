@@ -9,7 +9,7 @@ use super::{
     statements,
 };
 use crate::keys::{JobKeys, StepKeys, WriteKeys, listed};
-use crate::{Grouping, MergeMode, Mode, grouping};
+use crate::{Charset, Grouping, MergeMode, Mode, OnMissing, grouping};
 
 pub(super) fn check_writes(job: &JobKeys, step: &StepKeys, step_at: &At) -> Checked {
     let aggregates = step.write.iter().any(WriteKeys::aggregates);
@@ -51,6 +51,17 @@ fn check_target(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> C
     if let Some(file) = &write.file {
         check_template(job, file, &at.key("file"))?;
         check_delimiter(write.delimiter, at)?;
+        Charset::named(write.encoding.as_deref())
+            .map_err(|error| at.key("encoding").fault(error))?;
+        let marks = [write.delimiter.unwrap_or(','), '\t', '"', '\n', '\r'];
+        at.key("null").refuse_if(
+            write
+                .null
+                .as_ref()
+                .is_some_and(|null| null.contains(marks) || null.trim() != null),
+            "`null` is written without quotes, so it cannot hold a separator, a quote or a line \
+             end, or have space around it",
+        )?;
         let writers = step
             .write
             .iter()
@@ -62,7 +73,10 @@ fn check_target(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> C
     check_database(job, database, at)?;
     at.key("database")
         .refuse_if(database != job.target(step), ONE_TARGET)?;
-    at.none_of(keys!(write; delimiter, escape_formulas), "needs `file`")?;
+    at.none_of(
+        keys!(write; delimiter, escape_formulas, null, header, encoding),
+        "needs `file`",
+    )?;
     if let Some(sql) = &write.sql {
         let statements = statements(job, database, std::slice::from_ref(sql), &at.key("sql"))?;
         at.key("sql").refuse_if(
@@ -79,10 +93,14 @@ fn check_mode(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> Che
     let cause = "`key` needs a `mode` that finds rows";
     at.key("key")
         .refuse_if(write.key.is_some() && only_inserts, cause)?;
-    let cause = "`on_missing` needs `mode = \"update\"`";
+    let may_miss = match &write.on_missing {
+        None => true,
+        Some(OnMissing::Table(_)) => write.mode == Mode::Update,
+        Some(_) => write.mode == Mode::Update || write.sql.is_some(),
+    };
     at.key("on_missing").refuse_if(
-        write.on_missing.is_some() && write.mode != Mode::Update,
-        cause,
+        !may_miss,
+        "`on_missing` needs `mode = \"update\"`; with `sql` it may be \"reject\" or \"ignore\"",
     )?;
     if write.mode == Mode::Replace {
         let scopes = [("where", write.filter.is_some()), ("all = true", write.all)];

@@ -4,6 +4,7 @@
 
 mod blobs;
 mod claims;
+mod databases;
 mod link;
 mod listings;
 mod migrate;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use blobs::{BlobRef, NewBlob};
 pub use claims::{Choice, Ending, Finished, Held, Wanted};
+pub use databases::KnownDatabase;
 use link::Link;
 pub use pacing::{Gate, Rival, Share};
 pub use partitions::{PossibleCommits, Ready, Unfinished};

@@ -4,7 +4,10 @@ mod catalogue;
 mod codec;
 mod dialect;
 mod errors;
+mod insert;
+mod session;
 mod storable;
+mod types;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,76 +15,25 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use partwise_data::{Batch, Value};
-use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlConnection, MySqlRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, Row};
+use sqlx::mysql::{MySqlConnection, MySqlRow};
+use sqlx::{AssertSqlSafe, Either, Executor, Row};
 
 pub(crate) use self::dialect::MySqlDialect;
 use self::errors::classify;
-use super::connection::{Activity, Connection, Join, Rows, first_of, hand_on, insert_literals};
-use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
+use super::connection::{Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, first_of, hand_on};
+use super::{ColumnInfo, Consumer, Dialect, Select, Table};
 use partwise_base::{Result, bail, error};
-
-/// Values in one prepared INSERT. One size a table keeps the server's statements few.
-const VALUES_PER_INSERT: usize = 2048;
-
-/// How long a named lock is waited for. InnoDB waits as long for a row.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(50);
 
 pub struct MySql {
     connection: MySqlConnection,
-    dialect: Arc<dyn Dialect>,
-    offset: i32,
+    dialect: Arc<MySqlDialect>,
     session: i64,
+    is_mariadb: bool,
+    most_packet_bytes: usize,
+    doubt: Option<String>,
     lock_timeout: Duration,
     /// Named locks belong to the session, so the commit has to release them.
     locks: Vec<String>,
-}
-
-impl MySql {
-    pub async fn connect(address: &Address) -> Result<Self> {
-        let sign = if address.offset < 0 { '-' } else { '+' };
-        let minutes = address.offset.abs() / 60;
-        let options = address
-            .url
-            .parse::<MySqlConnectOptions>()
-            .map_err(classify)?
-            .pipes_as_concat(false)
-            .charset("utf8mb4");
-        let options = options.timezone(format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60));
-        let connection = options
-            .disable_statement_logging()
-            .connect()
-            .await
-            .map_err(classify)?;
-        let mut this = Self {
-            connection,
-            offset: address.offset,
-            session: 0,
-            dialect: address.dialect(),
-            lock_timeout: address.lock_timeout.unwrap_or(LOCK_TIMEOUT),
-            locks: Vec::new(),
-        };
-        let lock_timeout = address.lock_timeout.map(|time| {
-            format!(
-                ", innodb_lock_wait_timeout = {0}, lock_wait_timeout = {0}",
-                time.as_secs_f64().ceil().max(1.0)
-            )
-        });
-        // Strict, so that nothing is cut; READ COMMITTED, so that neighbouring ranges lock no gaps.
-        let setup = format!(
-            "SET SESSION sql_mode = CONCAT(\
-                 REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', 'STRICT_ALL_TABLES'), \
-                 ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), \
-             autocommit = 1, net_write_timeout = 86400, max_sort_length = 65536 {}; \
-             SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT CONNECTION_ID()",
-            lock_timeout.unwrap_or_default()
-        );
-        this.session = this.query(&setup).await?[0][0]
-            .cell()
-            .as_integer()
-            .unwrap_or_default() as i64;
-        Ok(this)
-    }
 }
 
 fn simple_values(row: &MySqlRow) -> Result<Vec<Value>> {
@@ -99,7 +51,43 @@ fn simple_values(row: &MySqlRow) -> Result<Vec<Value>> {
 
 #[async_trait(?Send)]
 impl Connection for MySql {
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        self.dialect.clone()
+    }
+
+    fn doubt(&self) -> Option<String> {
+        self.doubt.clone()
+    }
+
+    async fn fingerprint(&mut self) -> Result<String> {
+        // Only MySQL gives a server a lasting name of its own.
+        let names = if self.is_mariadb {
+            "'server_uid', 'hostname', 'port', 'datadir'"
+        } else {
+            "'server_uuid'"
+        };
+        let sql = format!("SHOW VARIABLES WHERE variable_name IN ({names}); SELECT DATABASE()");
+        let facts = self.query(&sql).await?;
+        Ok(facts
+            .iter()
+            .flatten()
+            .map(|fact| format!("{fact} "))
+            .collect())
+    }
+
+    async fn crash_stamp(&mut self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn account(&mut self) -> Result<Option<String>> {
+        let account = self.query("SELECT CURRENT_USER()").await?[0][0].to_string();
+        let dialect = self.dialect();
+        let parts = account.rsplit_once('@');
+        Ok(parts.map(|(user, host)| format!("{}@{}", dialect.text(user), dialect.text(host))))
+    }
+
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
+        self.check_packet(sql.len() + 1)?;
         let results = self.connection.execute_many(AssertSqlSafe(sql));
         let counts = results.map_ok(|result| result.rows_affected());
         counts.try_collect().await.map_err(classify)
@@ -151,7 +139,7 @@ impl Connection for MySql {
         let items = select
             .items
             .iter()
-            .map(|(sql, info)| codec::expression(sql, info))
+            .map(|(sql, info)| codec::expression(sql, info, &self.dialect))
             .collect::<Vec<_>>();
         let sql = format!("SELECT {} {}", items.join(", "), select.rest);
         let mut results = self
@@ -162,7 +150,7 @@ impl Connection for MySql {
             for (index, ((_, info), column)) in
                 select.items.iter().zip(&mut batch.columns).enumerate()
             {
-                codec::decode(&row, index, info.kind, self.offset, column).ok_or_else(|| {
+                codec::decode(&row, index, info.kind, &self.dialect, column).ok_or_else(|| {
                     error!(
                         Permanent[TypeChanged],
                         "column {} changed its type during the step; run again to go on", info.name
@@ -177,41 +165,43 @@ impl Connection for MySql {
         Ok(())
     }
 
-    async fn insert(&mut self, mut rows: Rows<'_>, ending: &str) -> Result<()> {
-        let count = (VALUES_PER_INSERT / rows.columns.len())
-            .max(1)
-            .next_power_of_two();
-        let row = format!("({})", vec!["?"; rows.columns.len()].join(","));
-        let dialect = self.dialect.clone();
-        let names = dialect.column_list(rows.columns);
-        let sql = format!(
-            "INSERT INTO {} ({names}) VALUES {} {ending}",
-            rows.table.sql,
-            vec![row; count].join(",")
-        );
-        let mut bind = || -> Result<Option<MySqlArguments>> {
-            if rows.range.len() < count {
-                return Ok(None);
-            }
-            let mut values = MySqlArguments::default();
-            for row in rows.range.by_ref().take(count) {
-                for cell in rows.batch.row(row) {
-                    codec::bind(cell, self.offset, &mut values)?;
-                }
-            }
-            Ok(Some(values))
-        };
-        let mut next = bind()?;
-        while let Some(values) = next {
-            // The next rows are bound while the server inserts these.
-            let insert = self
-                .connection
-                .execute(sqlx::query_with(AssertSqlSafe(&*sql), values));
-            let (inserted, bound) = futures::future::join(insert, async { bind() }).await;
-            inserted.map_err(classify)?;
-            next = bound?;
+    /// Nothing in MySQL drops a row without an error.
+    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<usize> {
+        let count = rows.range.len();
+        self.insert_rows(rows, ending).await?;
+        Ok(count)
+    }
+
+    /// No column has a `narrowing`.
+    async fn check_sizes(&mut self, _: Rows<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// MySQL defers no constraint.
+    async fn check_deferred(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn undo(&mut self) -> Result<()> {
+        const NOT_ROLLED_BACK: i128 = 1196;
+        // The failure may have come while the session was at another offset.
+        let switch = self.dialect.zone_switch(None);
+        let leave = switch.map(|(_, leave)| leave + ";").unwrap_or_default();
+        let warnings = self
+            .query(&format!("{leave} {ROLL_BACK}; SHOW WARNINGS; {RELEASE}"))
+            .await?;
+        if warnings
+            .iter()
+            .any(|row| row[1].cell().as_integer() == Some(NOT_ROLLED_BACK))
+        {
+            bail!(
+                Permanent,
+                "the rows beside it cannot be rolled back, and trying them again would repeat them: \
+                 a trigger, a routine or a view has written to a table without transactions; \
+                 check that table, and give it ENGINE = InnoDB"
+            );
         }
-        insert_literals(self, &*dialect, rows, ending).await
+        Ok(())
     }
 
     async fn update(&mut self, _: Rows<'_>, _: &Join) -> Result<Option<Vec<usize>>> {
@@ -219,7 +209,7 @@ impl Connection for MySql {
     }
 
     async fn lock(&mut self, name: uuid::Uuid) -> Result<()> {
-        let name = self.dialect.text(&format!("partwise {name}"));
+        let name = self.dialect().text(&format!("partwise {name}"));
         let seconds = self.lock_timeout.as_secs_f64().ceil();
         let granted = self
             .query(&format!("SELECT GET_LOCK({name}, {seconds})"))
@@ -240,14 +230,14 @@ impl Connection for MySql {
     }
 
     async fn label(&mut self, label: &str) -> Result<()> {
-        let name = self.dialect.text(&format!("partwise {label}"));
+        let name = self.dialect().text(&format!("partwise {label}"));
         self.execute(&format!("DO RELEASE_ALL_LOCKS(); DO GET_LOCK({name}, 0)"))
             .await
             .map(drop)
     }
 
     async fn evict(&mut self, label: &str) -> Result<()> {
-        let name = self.dialect.text(&format!("partwise {label}"));
+        let name = self.dialect().text(&format!("partwise {label}"));
         let holder = self.query(&format!("SELECT IS_USED_LOCK({name})")).await?;
         if let Some(session) = holder[0][0].cell().as_integer() {
             self.execute(&format!("KILL CONNECTION {session}")).await?;

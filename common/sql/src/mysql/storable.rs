@@ -1,36 +1,82 @@
 //! The values that MySQL would take and then change without a word, even in strict mode.
 
-use partwise_data::{Cell, calendar};
+use partwise_data::{Cell, Kind, as_printed, calendar, decimal, spelling};
+use serde_json::Value as Json;
+
+use crate::ColumnInfo;
+
+fn is_beyond_the_years(date: i32) -> bool {
+    !(calendar::days(1, 1, 1)..=calendar::days(9999, 12, 31)).contains(&date.into())
+}
+
+/// MySQL would also take a label in another case, or a number for a position in the list.
+fn is_listed(text: &str, column: &ColumnInfo) -> bool {
+    let is_label = |text: &str| column.labels.iter().any(|label| label == text);
+    match &*column.base_type {
+        "set" => text.is_empty() || text.split(',').all(is_label),
+        _ => is_label(text),
+    }
+}
+
+fn has_more_places(value: f64, places: u32, kind: Kind) -> bool {
+    let Cell::Float(value) = as_printed(Cell::Float(value), kind) else {
+        return false;
+    };
+    decimal::parts(&value.to_string())
+        .is_some_and(|(_, _, fraction)| fraction.len() > places as usize)
+}
+
+/// MySQL's own JSON keeps a number as a 64-bit integer or a float. MariaDB's keeps the text.
+fn keeps_numbers(json: &Json) -> bool {
+    match json {
+        Json::Number(number) if !number.is_i64() && !number.is_u64() => {
+            let digits = spelling::number(number.as_str(), Some('.'), false);
+            let kept = number.as_f64().map(|value| value.to_string());
+            digits.is_ok_and(|digits| {
+                kept.is_some_and(|kept| decimal::compare(&digits, &kept).is_eq())
+            })
+        }
+        Json::Array(items) => items.iter().all(keeps_numbers),
+        Json::Object(members) => members.values().all(keeps_numbers),
+        _ => true,
+    }
+}
 
 #[inline]
-pub fn would_change(cell: Cell<'_>, type_name: &str) -> Option<&'static str> {
+pub fn would_change(cell: Cell<'_>, column: &ColumnInfo) -> Option<&'static str> {
     const YEARS: &str = "is outside MySQL's years, 1 to 9999";
-    let beyond = |date: i32| {
-        !(calendar::days(1, 1, 1)..=calendar::days(9999, 12, 31)).contains(&date.into())
-    };
-    let lists = || type_name.starts_with("enum(") || type_name.starts_with("set(");
-    Some(match cell {
-        Cell::Int(1..100) if type_name.starts_with("year") => {
+    Some(match (cell, column.kind) {
+        (Cell::Null, Kind::Instant(_)) if !column.nullable => {
+            "would become the present time in a TIMESTAMP that is NOT NULL"
+        }
+        (Cell::Int(1..100), _) if column.base_type == "year" => {
             "would be given a century in a YEAR column"
         }
-        Cell::Float(value) if !value.is_finite() => "is not a number that MySQL can store",
-        Cell::Date(date) if beyond(date) => YEARS,
-        Cell::Timestamp(time) | Cell::Instant(time) if beyond(calendar::date_of(time)) => YEARS,
-        Cell::Text(text) if text.ends_with(' ') && type_name.starts_with("char") => {
+        (Cell::Float(value), _) if !value.is_finite() => "is not a number that MySQL can store",
+        (Cell::Float(value), kind)
+            if column
+                .places
+                .is_some_and(|places| has_more_places(value, places, kind)) =>
+        {
+            "would be rounded: the column keeps fewer digits after the point"
+        }
+        (Cell::Date(date), _) if is_beyond_the_years(date) => YEARS,
+        (Cell::Timestamp(time) | Cell::Instant(time), _)
+            if is_beyond_the_years(calendar::date_of(time)) =>
+        {
+            YEARS
+        }
+        (Cell::Text(text), Kind::Padded(_)) if text.ends_with(' ') => {
             "would lose its trailing space in a CHAR column"
         }
-        Cell::Text(text)
-            if lists()
-                && text.trim().parse::<u64>().is_ok()
-                && !type_name.contains(&format!("'{text}'")) =>
-        {
-            "is not in the column's list, and would be taken for a position in it"
+        (Cell::Text(text), Kind::Enum) if !is_listed(text, column) => {
+            "is not in the column's list, where neither a position nor another letter case counts"
         }
-        Cell::Bytes(bytes)
-            if type_name.starts_with("binary(")
-                && type_name != format!("binary({})", bytes.len()) =>
+        (Cell::Text(text), Kind::Json)
+            if column.base_type == "json"
+                && serde_json::from_str(text).is_ok_and(|json| !keeps_numbers(&json)) =>
         {
-            "would be padded or cut in a BINARY column of another length"
+            "has a number that would be rounded in MySQL's JSON"
         }
         _ => return None,
     })

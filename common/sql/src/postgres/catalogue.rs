@@ -1,81 +1,27 @@
-//! PostgreSQL's types and tables.
+//! PostgreSQL's tables.
 
-use partwise_data::pgcopy::Wire;
+use partwise_base::Result;
 use partwise_data::{Kind, Value};
-use sqlx::postgres::{PgColumn, PgTypeKind};
-use sqlx::{Column, TypeInfo};
+use partwise_syntax::{Engine, Sources};
 
+use super::types::{self, BaseType};
 use super::{Postgres, SQL};
 use crate::connection::Connection;
-use crate::schema::{split_name, type_size};
+use crate::schema::split_name;
 use crate::{ColumnInfo, Table};
-use partwise_base::Result;
 
-const JSON: u32 = 114;
-
-fn column(name: &str, oid: u32, full_type: &str) -> ColumnInfo {
-    let wire = Wire::of(oid);
-    let size = type_size(full_type);
-    let int = |bits| Kind::Int {
-        bits,
-        unsigned: false,
-    };
-    let kind = match wire {
-        Some(Wire::Bool) => Kind::Bool,
-        Some(Wire::Int2) => int(16),
-        Some(Wire::Int4) => int(32),
-        Some(Wire::Int8) => int(64),
-        Some(Wire::Float4) => Kind::Float32,
-        Some(Wire::Float8) => Kind::Float64,
-        Some(Wire::Numeric) => {
-            Kind::Decimal(size.0.map(|precision| (precision, size.1.unwrap_or(0))))
-        }
-        Some(Wire::Text) if full_type == "name" => Kind::Text(Some(63)),
-        Some(Wire::Text) if oid != JSON => Kind::Text(size.0),
-        Some(Wire::Bytes) => Kind::Bytes,
-        Some(Wire::Date) => Kind::Date,
-        Some(Wire::Timestamp) => Kind::Timestamp(size.0.unwrap_or(6)),
-        Some(Wire::Instant) => Kind::Instant(size.0.unwrap_or(6)),
-        _ => Kind::Other,
-    };
-    let places = match full_type.split(['(', '[', ' ']).next() {
-        _ if kind != Kind::Other => None,
-        Some("time" | "timestamp" | "interval") => size.0,
-        Some("numeric") => size.0.map(|_| size.1.unwrap_or(0)),
-        Some("money") => Some(2),
-        _ => None,
-    };
-    ColumnInfo {
-        wire,
-        places,
-        ordered: oid != JSON,
-        ..ColumnInfo::new(name, kind)
-    }
-}
-
-pub fn described(described: &PgColumn) -> ColumnInfo {
-    let mut info = described.type_info();
-    while let PgTypeKind::Domain(base) = info.kind() {
-        info = base;
-    }
-    let type_name = info.name().to_lowercase();
-    ColumnInfo {
-        type_name,
-        ..column(described.name(), info.oid().map_or(0, |oid| oid.0), "")
-    }
-}
+const YES: Value = Value::Bool(true);
 
 pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>> {
     let (schema, bare) = split_name(name);
-    let exact = schema
-        .into_iter()
-        .chain([bare])
+    let parts = schema.into_iter().chain([bare]);
+    let exact = parts
         .map(|part| SQL.quote(part))
         .collect::<Vec<_>>()
         .join(".");
     let sql = format!(
         "SELECT oid, oid::regclass::text,
-                relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules, relkind = 'f'
+                relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules, relkind = 'v'
          FROM pg_class WHERE oid = coalesce(to_regclass({}), to_regclass({}))
            AND relkind IN ('r', 'p', 'v', 'm', 'f')",
         SQL.text(&exact),
@@ -85,50 +31,198 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
         return Ok(None);
     };
     let oid = &found[0];
-    let yes = Value::Bool(true);
-    let sql = format!(
-        "SELECT attname, CASE typtype WHEN 'd' THEN typbasetype ELSE atttypid END,
-                CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod)
-                     ELSE format_type(atttypid, atttypmod) END,
-                format_type(atttypid, -1), attnotnull,
-                atthasdef OR attidentity <> '' OR typdefault IS NOT NULL,
-                attgenerated <> '',
-                CASE WHEN typname = 'citext' OR NOT collisdeterministic THEN 'lower({{}})'
-                     WHEN typname = 'bpchar' THEN 'rtrim({{}})' END
-         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-         LEFT JOIN pg_collation c ON c.oid = attcollation
-         WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
-    );
-    let info = |row: &Vec<Value>| ColumnInfo {
-        type_name: row[3].to_string(),
-        nullable: row[4] != yes,
-        has_default: row[5] == yes,
-        generated: row[6] == yes,
-        fold: (row[7] != Value::Null).then(|| row[7].to_string()),
-        ..column(
-            &row[0].to_string(),
-            row[1].cell().as_integer().unwrap_or(0) as u32,
-            &row[2].to_string(),
-        )
-    };
-    let table = Table {
+    let mut table = Table {
         name: name.into(),
         sql: found[1].to_string(),
         identity: oid.to_string(),
-        columns: database.query(&sql).await?.iter().map(info).collect(),
-        indexes: Vec::new(),
-        takes_copy: found[2] == yes,
-        unsafe_because: (found[3] == yes)
-            .then(|| "it is a foreign table, which commits on its own server".into()),
+        columns: columns(database, oid).await?,
+        takes_copy: found[2] == YES,
+        ..Table::default()
     };
+    table.beneath.is_view = found[3] == YES;
+    look_beneath(database, &mut table).await?;
+
     let sql = format!(
-        "SELECT indexrelid, attname, indisunique, indisprimary
+        "SELECT indexrelid, attname, indisunique, indisprimary, pg_get_expr(indpred, indrelid)
          FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am m ON m.oid = relam
          CROSS JOIN unnest(indkey) WITH ORDINALITY AS k(number, place)
          LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = number
-         WHERE indrelid = {oid} AND indisvalid AND indpred IS NULL
-           AND amname = 'btree' AND place <= indnkeyatts
+         WHERE indrelid = {oid} AND indisvalid AND amname = 'btree' AND place <= indnkeyatts
          ORDER BY indexrelid, place"
     );
-    Ok(Some(table.with_indexes(&database.query(&sql).await?)))
+    let table = table.with_indexes(&database.query(&sql).await?);
+    let sql = format!(
+        "SELECT c.oid, child.attname, parent.attname
+         FROM pg_constraint c CROSS JOIN unnest(conkey, confkey) WITH ORDINALITY AS k(own, other, place)
+         JOIN pg_attribute child ON child.attrelid = {oid} AND child.attnum = own
+         JOIN pg_attribute parent ON parent.attrelid = {oid} AND parent.attnum = other
+         WHERE conrelid = {oid} AND confrelid = {oid} ORDER BY c.oid, place"
+    );
+    Ok(Some(table.with_references(&database.query(&sql).await?)))
+}
+
+async fn columns(database: &mut Postgres, oid: &Value) -> Result<Vec<ColumnInfo>> {
+    // Each layer is the type under a domain, or an array's element. The deepest one counts.
+    let sql = format!(
+        r"WITH RECURSIVE layer(number, type, size, is_in_array, depth) AS (
+             SELECT attnum, atttypid, atttypmod, false, 0 FROM pg_attribute
+             WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
+             UNION ALL
+             SELECT number, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+                    CASE typtype WHEN 'd' THEN typtypmod ELSE size END,
+                    is_in_array OR typtype <> 'd', depth + 1
+             FROM layer JOIN pg_type t ON t.oid = type
+             WHERE typtype = 'd' OR typelem <> 0 AND typname LIKE '\_%')
+         SELECT DISTINCT ON (attnum)
+                attname, type, lower(base.typname), format_type(type, size), is_in_array,
+                CASE base.typtype WHEN 'e' THEN to_json(ARRAY(
+                    SELECT enumlabel FROM pg_enum WHERE enumtypid = type ORDER BY enumsortorder)) END,
+                format_type(atttypid, -1), attnotnull,
+                atthasdef OR attidentity <> '' OR own.typdefault IS NOT NULL, attgenerated <> '',
+                attidentity <> '' OR pg_get_expr(adbin, adrelid) ~ '^nextval\([^()]*\)$',
+                size >= 0, format_type(type, -1), format_type(atttypid, atttypmod),
+                (SELECT c.oid::regcollation::text FROM pg_collation c
+                 WHERE NOT collisdeterministic AND (c.oid = attcollation OR c.oid IN (
+                     SELECT used FROM pg_index, unnest(indkey, indcollation) AS k(number, used)
+                     WHERE indrelid = attrelid AND indisunique AND k.number = attnum)) LIMIT 1)
+         FROM layer JOIN pg_attribute ON attrelid = {oid} AND attnum = number
+         JOIN pg_type base ON base.oid = type JOIN pg_type own ON own.oid = atttypid
+         LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+         ORDER BY attnum, depth DESC"
+    );
+    let mut columns = Vec::new();
+    for row in database.query(&sql).await? {
+        let base = BaseType {
+            oid: row[1].cell().as_integer().unwrap_or(0) as u32,
+            name: row[2].to_string(),
+            sized: row[3].to_string(),
+            is_in_array: row[4] == YES,
+            labels: match &row[5] {
+                Value::Text(json) => Some(serde_json::from_str(json)?),
+                _ => None,
+            },
+        };
+        let mut column = ColumnInfo {
+            type_name: row[6].to_string(),
+            nullable: row[7] != YES,
+            has_default: row[8] == YES,
+            generated: row[9] == YES,
+            counts_up: row[10] == YES,
+            ..base.column(&row[0].to_string())
+        };
+        let mut unsized_type = row[12].to_string();
+        if column.kind == Kind::Array {
+            unsized_type += "[]";
+        }
+        column.fold = fold(&column, &unsized_type, &row[14]);
+        let has_size = row[11] == YES;
+        let is_size_unknown = matches!(column.kind, Kind::Interval | Kind::Decimal(None))
+            || column.element.is_some_and(|kind| kind != Kind::Other);
+        if has_size && is_size_unknown {
+            column.narrowing = Some((row[13].to_string(), unsized_type));
+        }
+        columns.push(column);
+    }
+    types::localize(database, &mut columns).await?;
+    Ok(columns)
+}
+
+/// `collation` is one under which different texts are equal, if the column or its index has one.
+fn fold(column: &ColumnInfo, type_name: &str, collation: &Value) -> Option<String> {
+    // Equal values of these print differently, as 1.0 and 1.00 do, but hash alike.
+    const HASHED: &[&str] = &[
+        "citext", "float4", "float8", "interval", "jsonb", "numeric", "numrange",
+    ];
+    let value = format!("CAST({{}} AS {type_name})");
+    match column.kind {
+        Kind::Text(_) | Kind::Padded(_) if *collation != Value::Null => {
+            Some(format!("hashtextextended({value} COLLATE {collation}, 0)"))
+        }
+        Kind::Text(_) if column.base_type == "citext" => Some("lower({})".into()),
+        Kind::Padded(_) => Some("rtrim({})".into()),
+        Kind::Interval | Kind::Json | Kind::Array | Kind::Other
+            if HASHED.contains(&&*column.base_type) =>
+        {
+            Some(format!("hash_array_extended(ARRAY[{value}], 0)"))
+        }
+        Kind::Address { .. } | Kind::Mac(_) | Kind::Array | Kind::Other => {
+            Some(format!("{value}::text"))
+        }
+        _ => None,
+    }
+}
+
+/// Goes through the table's partitions and children, or a view's tables, at any depth.
+async fn look_beneath(database: &mut Postgres, table: &mut Table) -> Result<()> {
+    // A view reads its tables with its owner's rights. Only partitions hold the table's own rows.
+    let sql = format!(
+        "WITH RECURSIVE beneath(id, reader, is_part) AS (
+             SELECT {}::oid, NULL::oid, true
+             UNION
+             SELECT next.* FROM beneath JOIN pg_class c ON c.oid = id, LATERAL (
+                 SELECT inhrelid, 0::oid, is_part FROM pg_inherits WHERE inhparent = id
+                 UNION ALL
+                 SELECT refobjid,
+                        CASE WHEN reloptions::text ~ 'security_invoker=(t|on|1|y)' THEN NULL
+                             ELSE relowner END,
+                        is_part AND pg_relation_is_updatable(id, false) > 0
+                 FROM pg_rewrite r JOIN pg_depend ON objid = r.oid
+                 WHERE relkind = 'v' AND ev_class = id AND refobjid <> id
+                   AND classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass
+             ) AS next)
+         SELECT id, id::regclass::text, relkind = 'f' AND is_part, relkind = 'f',
+                relpersistence = 'u' AND relkind = 'r',
+                CASE WHEN reader IS NULL THEN row_security_active(id)
+                     ELSE relrowsecurity AND EXISTS (
+                         SELECT FROM pg_roles r WHERE r.oid = reader AND NOT rolsuper AND NOT rolbypassrls
+                         AND (relforcerowsecurity OR NOT pg_has_role(r.oid, relowner, 'USAGE'))) END,
+                CASE relkind WHEN 'v' THEN pg_get_viewdef(id) END
+         FROM beneath JOIN pg_class c ON c.oid = id",
+        table.identity
+    );
+    for row in database.query(&sql).await? {
+        let name = &row[1];
+        table.beneath.tables.push(row[0].to_string());
+        table.is_unlogged |= row[4] == YES;
+        if row[2] == YES {
+            table.unsafe_because = Some(format!(
+                "{name} is a foreign table, which commits on its own server"
+            ));
+        } else if row[3] == YES {
+            table.write_doubts.push(format!(
+                "{} rests on the foreign table {name}; if rows go there, a crash may repeat them",
+                table.name
+            ));
+        }
+        if row[5] == YES {
+            table.read_doubts.push(format!(
+                "row-level security on {name} may hide rows from this account, and the step leaves \
+                 those out; if it should see all, use an account with BYPASSRLS"
+            ));
+        }
+        if let Value::Text(definition) = &row[6] {
+            table
+                .beneath
+                .aliases
+                .extend(Sources::of(definition, Engine::Postgres)?.aliases);
+        }
+    }
+
+    // A trigger written in C, such as moddatetime, has the column that it sets among its arguments.
+    let sql = format!(
+        r"SELECT DISTINCT tgname, prosrc, relname, CASE WHEN lanname IN ('c', 'internal')
+                 THEN split_part(encode(tgargs, 'escape'), '\000', 1) END
+          FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
+          JOIN pg_class c ON c.oid = tgrelid
+          WHERE tgrelid IN ({}) AND NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 16 <> 0",
+        table.beneath.tables.join(", ")
+    );
+    for row in database.query(&sql).await? {
+        let [trigger, body, own_table] = [0, 1, 2].map(|at| row[at].to_string());
+        match &row[3] {
+            Value::Text(argument) => table.beneath.set_by_trigger.push(argument.clone()),
+            _ => table.note_trigger(&trigger, &body, &own_table, Engine::Postgres),
+        }
+    }
+    Ok(())
 }

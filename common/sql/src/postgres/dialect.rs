@@ -5,6 +5,7 @@ use std::fmt::Write;
 use partwise_data::{Cell, Kind, decimal};
 use partwise_syntax::Engine;
 
+use super::types::ONE_BYTE_CHAR;
 use crate::dialect::{escape_text, is_plain_text, quote_with, standard_on_conflict};
 use crate::{ColumnInfo, Dialect, Traits};
 
@@ -29,8 +30,9 @@ impl Dialect for PostgresDialect {
             indexes_row_comparisons: true,
             indexes_end_in_primary_key: false,
             upserts_on_any_index: false,
-            // A deferred constraint would fail at the commit, where no row can be blamed.
-            begin: "BEGIN; SET CONSTRAINTS ALL IMMEDIATE",
+            has_zero_dates: false,
+            counts_nothing_in_views: false,
+            begin: "BEGIN",
             update_alias: " AS old",
             overriding: "OVERRIDING SYSTEM VALUE",
             long_text: "TEXT",
@@ -72,8 +74,28 @@ impl Dialect for PostgresDialect {
         }
     }
 
-    fn on_conflict(&self, key: &[String], assignments: &[String]) -> String {
-        standard_on_conflict(key, assignments)
+    fn compare(&self, _: &str, _: &str, _: Cell<'_>) -> Option<String> {
+        None
+    }
+
+    fn zone_switch(&self, _: Option<i32>) -> Option<(String, String)> {
+        None
+    }
+
+    fn on_conflict(
+        &self,
+        key: &[String],
+        condition: Option<&str>,
+        assignments: &[String],
+    ) -> String {
+        standard_on_conflict(key, condition, assignments)
+    }
+
+    fn comparable(&self, value: &str, column: &ColumnInfo) -> String {
+        if column.kind.is_text() {
+            return format!("CAST({value} AS text) COLLATE \"C\"");
+        }
+        format!("CAST({value} AS {})", column.type_name)
     }
 
     fn existing(&self, column: &str) -> String {
@@ -88,7 +110,17 @@ impl Dialect for PostgresDialect {
         format!("{left} + {right}")
     }
 
-    fn would_change(&self, _: Cell<'_>, _: &ColumnInfo) -> Option<&'static str> {
-        None
+    fn would_change(&self, cell: Cell<'_>, column: &ColumnInfo) -> Option<&'static str> {
+        // A byte above 127 is spelled as in `\351`.
+        let is_one_byte = |text: &str| {
+            let octal = text.strip_prefix('\\').filter(|digits| digits.len() == 3);
+            text.len() <= 1
+                || octal.is_some_and(|digits| {
+                    u8::from_str_radix(digits, 8).is_ok_and(|byte| byte > 127)
+                })
+        };
+        let is_char = column.base_type == ONE_BYTE_CHAR && column.kind.is_text();
+        matches!(cell, Cell::Text(text) if is_char && !is_one_byte(text))
+            .then_some("is too long: the column takes one byte")
     }
 }

@@ -3,8 +3,10 @@
 mod catalogue;
 mod dialect;
 mod errors;
+mod rows;
+mod types;
 
-use std::fmt::Write;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
@@ -15,9 +17,10 @@ use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Sta
 
 pub(crate) use self::dialect::PostgresDialect;
 pub use self::errors::classify;
-use super::connection::{Activity, Connection, Join, Rows, first_of, hand_on};
+use self::rows::{as_table, check_sizes};
+use super::connection::{Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, first_of, hand_on};
 use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
-use partwise_base::{Result, bail, error};
+use partwise_base::{Result, error};
 
 const SQL: &dyn Dialect = &PostgresDialect;
 
@@ -50,8 +53,9 @@ impl Postgres {
         let setup = format!(
             "SET TIME ZONE {}; SET standard_conforming_strings = on; \
              SET IntervalStyle = postgres; SET default_transaction_isolation = 'read committed'; \
+             SET array_nulls = on; SET gin_fuzzy_search_limit = 0; \
              SET jit = off; {} SELECT pg_backend_pid()",
-            SQL.text(&address.zone),
+            SQL.text(address.clock.zone_name()),
             lock_timeout.unwrap_or_default()
         );
         this.session = this.query(&setup).await?[0][0]
@@ -80,53 +84,48 @@ fn simple_values(row: &PgRow) -> Result<Vec<Value>> {
     row.columns().iter().map(value).collect()
 }
 
-/// The rows as a table named `new`, with their number from 1 in `partwise_row`.
-fn as_table(rows: &Rows<'_>) -> Result<String> {
-    let mut arrays = Vec::new();
-    let mut items = Vec::new();
-    let mut text = String::new();
-    for (index, (column, info)) in rows.batch.columns.iter().zip(rows.columns).enumerate() {
-        let mut array = String::from("{");
-        for cell in rows.range.clone().map(|row| column.get(row)) {
-            text.clear();
-            let _ = write!(text, "{cell}");
-            if cell.is_null() {
-                array += "NULL,";
-            } else if text.contains(['"', '\\']) {
-                let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
-                array.extend(["\"", &escaped, "\","]);
-            } else {
-                array.extend(["\"", &text, "\","]);
-            }
-        }
-        if array.contains('\0') {
-            bail!(
-                BadRow,
-                "column {}: PostgreSQL cannot store a NUL character in text",
-                info.name
-            );
-        }
-        array.pop();
-        arrays.push(format!("unnest({}::text[])", SQL.text(&(array + "}"))));
-        items.push(format!(
-            "c{index}::{} AS {}",
-            info.type_name,
-            SQL.quote(&info.name)
-        ));
-    }
-    let names: String = (0..items.len())
-        .map(|index| format!("c{index}, "))
-        .collect();
-    let items = items.join(", ");
-    let arrays = arrays.join(", ");
-    Ok(format!(
-        "(SELECT {items}, partwise_row \
-         FROM ROWS FROM ({arrays}) WITH ORDINALITY AS a({names}partwise_row)) AS new"
-    ))
-}
-
 #[async_trait(?Send)]
 impl Connection for Postgres {
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(PostgresDialect)
+    }
+
+    fn doubt(&self) -> Option<String> {
+        None
+    }
+
+    async fn fingerprint(&mut self) -> Result<String> {
+        // A tenant may be a schema. Some hosts keep the cluster's own number from their users.
+        let sql = "SELECT oid, current_setting('search_path'),
+                          to_regnamespace(quote_ident(current_user))::oid,
+                          has_function_privilege('pg_control_system()', 'EXECUTE')
+                   FROM pg_database WHERE datname = current_database()";
+        let mut facts = self.query(sql).await?;
+        if facts[0][3] == Value::Bool(true) {
+            facts.extend(
+                self.query("SELECT system_identifier FROM pg_control_system()")
+                    .await?,
+            );
+        }
+        Ok(facts
+            .iter()
+            .flatten()
+            .map(|fact| format!("{fact} "))
+            .collect())
+    }
+
+    async fn crash_stamp(&mut self) -> Result<Option<String>> {
+        // Recovery throws the statistics away, and a clean restart keeps them.
+        let sql = "SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver";
+        Ok(Some(self.query(sql).await?[0][0].to_string()))
+    }
+
+    async fn account(&mut self) -> Result<Option<String>> {
+        Ok(Some(
+            self.query("SELECT quote_ident(current_user)").await?[0][0].to_string(),
+        ))
+    }
+
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         let results = self.connection.execute_many(AssertSqlSafe(sql));
         let counts = results.map_ok(|result| result.rows_affected());
@@ -154,11 +153,9 @@ impl Connection for Postgres {
             .prepare(AssertSqlSafe(query).into_sql_str())
             .await
             .map_err(classify)?;
-        Ok(statement
-            .columns()
-            .iter()
-            .map(catalogue::described)
-            .collect())
+        let mut columns: Vec<_> = statement.columns().iter().map(types::described).collect();
+        types::localize(self, &mut columns).await?;
+        Ok(columns)
     }
 
     async fn table(&mut self, name: &str) -> Result<Option<Table>> {
@@ -229,7 +226,7 @@ impl Connection for Postgres {
         Ok(())
     }
 
-    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
+    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<usize> {
         let table = &rows.table.sql;
         let names = SQL.column_list(rows.columns);
         if !ending.is_empty() || !rows.table.takes_copy {
@@ -238,7 +235,7 @@ impl Connection for Postgres {
                 "INSERT INTO {table} AS old ({names}) OVERRIDING SYSTEM VALUE \
                  SELECT {names} FROM {new} {ending}"
             );
-            return self.execute(&sql).await.map(drop);
+            return Ok(self.execute(&sql).await?.iter().sum::<u64>() as usize);
         }
         let wires: Option<Vec<Wire>> = rows.columns.iter().map(|column| column.wire).collect();
         let format = if wires.is_some() { "binary" } else { "text" };
@@ -250,8 +247,22 @@ impl Connection for Postgres {
         let sql = format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})");
         let mut copy = self.connection.copy_in_raw(&sql).await.map_err(classify)?;
         copy.send(&self.buffer[..]).await.map_err(classify)?;
-        copy.finish().await.map_err(classify)?;
-        Ok(())
+        Ok(copy.finish().await.map_err(classify)? as usize)
+    }
+
+    async fn check_sizes(&mut self, rows: Rows<'_>) -> Result<()> {
+        check_sizes(self, &rows).await
+    }
+
+    async fn check_deferred(&mut self) -> Result<()> {
+        let sql = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED";
+        self.execute(sql).await.map(drop)
+    }
+
+    async fn undo(&mut self) -> Result<()> {
+        self.execute(&format!("{ROLL_BACK}; {RELEASE}"))
+            .await
+            .map(drop)
     }
 
     async fn update(&mut self, rows: Rows<'_>, join: &Join) -> Result<Option<Vec<usize>>> {

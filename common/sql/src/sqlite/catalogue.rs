@@ -1,7 +1,7 @@
 //! SQLite's declared types and tables.
 
 use partwise_data::{Kind, Value};
-
+use partwise_syntax::{Engine, Sources};
 use sqlx::{AssertSqlSafe, Column, Executor, SqlSafeStr, Statement};
 
 use super::{SQL, Sqlite, classify};
@@ -14,6 +14,8 @@ use partwise_base::Result;
 fn kind(declared: &str) -> Kind {
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
     match declared {
+        // These have "int" in them by chance, and hold text.
+        "interval" | "point" => Kind::Any,
         _ if has(&["int"]) => Kind::BIGINT,
         _ if has(&["char", "clob", "text"]) => Kind::Text(None),
         _ if has(&["real", "floa", "doub"]) => Kind::Float64,
@@ -56,12 +58,22 @@ fn fold(collations: &[(String, String)], column: &str) -> Option<String> {
 }
 
 pub async fn table(database: &mut Sqlite, name: &str) -> Result<Option<Table>> {
+    table_within(database, name, &[]).await
+}
+
+/// `views` are those that lead here. One that reads itself, through a WITH, ends the search.
+async fn table_within(
+    database: &mut Sqlite,
+    name: &str,
+    views: &[String],
+) -> Result<Option<Table>> {
     let bare = SQL.text(split_name(name).1);
     let sql = format!(
-        "SELECT name, sql FROM sqlite_schema \
+        "SELECT name, sql, type FROM sqlite_schema \
          WHERE type IN ('table', 'view') AND name = {bare} COLLATE NOCASE"
     );
-    let Some(found) = database.query(&sql).await?.pop() else {
+    let found = database.query(&sql).await?.pop();
+    let Some(found) = found.filter(|row| !views.contains(&row[0].to_string())) else {
         return Ok(None);
     };
     let sql = format!(
@@ -70,7 +82,19 @@ pub async fn table(database: &mut Sqlite, name: &str) -> Result<Option<Table>> {
     );
     let rows = database.query(&sql).await?;
     // No pragma gives a column's collation, so it is read from the table's definition.
-    let collations = partwise_syntax::column_collations(&found[1].to_string())?;
+    let definition = found[1].to_string();
+    let mut collations = partwise_syntax::column_collations(&definition)?;
+    let sql = format!(
+        "SELECT i.name, i.coll FROM pragma_index_list({bare}) l, pragma_index_xinfo(l.name) i \
+         WHERE l.\"unique\" AND i.key AND i.coll <> 'BINARY' COLLATE NOCASE"
+    );
+    let of_indexes = database.query(&sql).await?;
+    collations.splice(
+        ..0,
+        of_indexes
+            .iter()
+            .map(|row| (row[0].to_string(), row[1].to_string())),
+    );
     let info = |row: &Vec<Value>| ColumnInfo {
         type_name: row[1].to_string(),
         nullable: row[2] == Value::Int(0),
@@ -80,19 +104,48 @@ pub async fn table(database: &mut Sqlite, name: &str) -> Result<Option<Table>> {
         ..ColumnInfo::new(row[0].to_string(), kind(&row[1].to_string()))
     };
     let columns = rows.iter().map(info).collect();
-    let table = Table {
+    let mut table = Table {
         name: name.into(),
         sql: SQL.quote(&found[0].to_string()),
         identity: found[0].to_string(),
         columns,
         ..Table::default()
     };
+    if found[2].to_string() == "view" {
+        look_through_view(database, &mut table, &definition, views).await?;
+    }
     let sql = format!(
-        "SELECT l.name, i.name, l.\"unique\", l.origin = 'pk' \
-         FROM pragma_index_list({bare}) l, pragma_index_info(l.name) i \
-         WHERE NOT l.partial ORDER BY l.name, i.seqno"
+        "SELECT name, sql FROM sqlite_schema \
+         WHERE type = 'trigger' AND tbl_name = {bare} COLLATE NOCASE"
     );
-    let mut table = table.with_indexes(&database.query(&sql).await?);
+    for row in database.query(&sql).await? {
+        let body = row[1].to_string();
+        // The event comes before the first ON.
+        let mut words = body
+            .split_whitespace()
+            .take_while(|word| !word.eq_ignore_ascii_case("ON"));
+        if words.any(|word| word.eq_ignore_ascii_case("UPDATE")) {
+            table.note_trigger(
+                &row[0].to_string(),
+                &body,
+                split_name(name).1,
+                Engine::Sqlite,
+            );
+        }
+    }
+
+    let sql = format!(
+        "SELECT l.name, i.name, l.\"unique\", l.origin = 'pk', \
+                (SELECT sql FROM sqlite_schema WHERE name = l.name AND l.partial) \
+         FROM pragma_index_list({bare}) l, pragma_index_info(l.name) i ORDER BY l.name, i.seqno"
+    );
+    let mut indexes = database.query(&sql).await?;
+    for row in &mut indexes {
+        if let Value::Text(definition) = &row[4] {
+            row[4] = partwise_syntax::index_condition(definition)?.map_or(Value::Null, Value::Text);
+        }
+    }
+    let mut table = table.with_indexes(&indexes);
     // An INTEGER PRIMARY KEY is the row's id, and has no index of its own.
     if let Some(at) = rows
         .iter()
@@ -102,11 +155,39 @@ pub async fn table(database: &mut Sqlite, name: &str) -> Result<Option<Table>> {
         let id = &mut table.columns[at];
         id.nullable = false;
         id.has_default = true;
+        id.counts_up = true;
         table.indexes.push(Index {
             columns: vec![id.name.clone()],
             unique: true,
             primary: true,
         });
     }
-    Ok(Some(table))
+    let sql = format!(
+        "SELECT id, \"from\", \"to\" FROM pragma_foreign_key_list({bare}) \
+         WHERE \"table\" = {bare} COLLATE NOCASE ORDER BY id, seq"
+    );
+    Ok(Some(table.with_references(&database.query(&sql).await?)))
+}
+
+async fn look_through_view(
+    database: &mut Sqlite,
+    view: &mut Table,
+    definition: &str,
+    views: &[String],
+) -> Result<()> {
+    let sources = Sources::of(definition, Engine::Sqlite)?;
+    let views = [views, std::slice::from_ref(&view.identity)].concat();
+    view.beneath.is_view = true;
+    view.beneath.aliases = sources.aliases;
+    for name in &sources.tables {
+        if let Some(base) = Box::pin(table_within(database, name, &views)).await? {
+            view.rest_on(&base);
+        }
+    }
+    view.write_doubts.push(format!(
+        "{} is a view, and SQLite does not count what its triggers do, so every row that goes to \
+         it counts as written",
+        view.name
+    ));
+    Ok(())
 }

@@ -32,6 +32,8 @@ impl Dialect for SqliteDialect {
             indexes_row_comparisons: true,
             indexes_end_in_primary_key: true,
             upserts_on_any_index: false,
+            has_zero_dates: false,
+            counts_nothing_in_views: true,
             begin: "BEGIN IMMEDIATE",
             update_alias: "",
             overriding: "",
@@ -62,8 +64,25 @@ impl Dialect for SqliteDialect {
         super::SQL.literal(cell)
     }
 
-    fn on_conflict(&self, key: &[String], assignments: &[String]) -> String {
-        standard_on_conflict(key, assignments)
+    fn compare(&self, _: &str, _: &str, _: Cell<'_>) -> Option<String> {
+        None
+    }
+
+    fn zone_switch(&self, _: Option<i32>) -> Option<(String, String)> {
+        None
+    }
+
+    fn on_conflict(
+        &self,
+        key: &[String],
+        condition: Option<&str>,
+        assignments: &[String],
+    ) -> String {
+        standard_on_conflict(key, condition, assignments)
+    }
+
+    fn comparable(&self, value: &str, _: &ColumnInfo) -> String {
+        format!("{value} COLLATE BINARY")
     }
 
     fn existing(&self, column: &str) -> String {

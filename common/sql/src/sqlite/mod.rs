@@ -3,7 +3,11 @@
 mod catalogue;
 mod dialect;
 mod errors;
+mod transaction;
 
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,7 +18,11 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Decode, Executor, Row, TypeInfo, Value
 
 pub(crate) use self::dialect::SqliteDialect;
 pub use self::errors::classify;
-use super::connection::{Activity, Connection, Join, Rows, first_of, hand_on, insert_literals};
+use self::transaction::Journal;
+use super::connection::{
+    Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, SAVEPOINT, first_of, hand_on,
+    insert_literals,
+};
 use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
 use partwise_base::{Class, Result, bail, error};
 
@@ -25,6 +33,8 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Sqlite {
     connection: SqliteConnection,
     address: Address,
+    file: PathBuf,
+    journal: Option<Journal>,
 }
 
 impl Sqlite {
@@ -45,7 +55,7 @@ impl Sqlite {
             );
         }
         let options = options
-            .filename(file)
+            .filename(&file)
             .create_if_missing(address.create)
             .row_buffer_size(1024);
         let options = options
@@ -58,7 +68,24 @@ impl Sqlite {
                 .await
                 .map_err(classify)?,
             address: address.clone(),
+            file,
+            journal: None,
         })
+    }
+
+    async fn run(&mut self, sql: &str) -> Result<Vec<u64>> {
+        let results = self.connection.execute_many(AssertSqlSafe(sql));
+        let counts = results.map_ok(|result| result.rows_affected());
+        let name = &self.address.name;
+        match counts.try_collect().await.map_err(classify) {
+            Err(cause) if cause.class == Class::Contention => {
+                bail!(
+                    Contention,
+                    "another connection holds the lock on database {name}"
+                )
+            }
+            outcome => outcome,
+        }
     }
 }
 
@@ -106,19 +133,41 @@ fn simple_values(row: &SqliteRow) -> Result<Vec<Value>> {
 
 #[async_trait(?Send)]
 impl Connection for Sqlite {
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(SqliteDialect)
+    }
+
+    fn doubt(&self) -> Option<String> {
+        None
+    }
+
+    /// A file that is moved stays the same, and a copy is another.
+    async fn fingerprint(&mut self) -> Result<String> {
+        let file = std::fs::metadata(&self.file)?;
+        Ok(format!("{} {:?}", file.ino(), file.created().ok()))
+    }
+
+    async fn crash_stamp(&mut self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn account(&mut self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
-        let results = self.connection.execute_many(AssertSqlSafe(sql));
-        let counts = results.map_ok(|result| result.rows_affected());
-        let name = &self.address.name;
-        match counts.try_collect().await.map_err(classify) {
-            Err(cause) if cause.class == Class::Contention => {
-                bail!(
-                    Contention,
-                    "another connection holds the lock on database {name}"
-                )
-            }
-            outcome => outcome,
+        let counts = self.run(sql).await?;
+        if sql.starts_with(SQL.traits().begin) {
+            self.journal = self.journal_if_needed().await?;
         }
+        if let Some(journal) = &mut self.journal {
+            // Other statements give the count of the last one that changed rows.
+            let changes_rows = ![SQL.traits().begin, SAVEPOINT, RELEASE, ROLL_BACK]
+                .iter()
+                .any(|it| sql.starts_with(it));
+            journal.push((sql.into(), changes_rows.then(|| counts.clone())));
+        }
+        Ok(counts)
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
@@ -186,8 +235,27 @@ impl Connection for Sqlite {
         Ok(())
     }
 
-    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<()> {
+    async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<usize> {
         insert_literals(self, SQL, rows, ending).await
+    }
+
+    /// No column has a size.
+    async fn check_sizes(&mut self, _: Rows<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    async fn check_deferred(&mut self) -> Result<()> {
+        if self.status().await?.has_broken_keys {
+            bail!(BadRow, "FOREIGN KEY constraint failed");
+        }
+        Ok(())
+    }
+
+    async fn undo(&mut self) -> Result<()> {
+        self.restore_transaction().await?;
+        self.execute(&format!("{ROLL_BACK}; {RELEASE}"))
+            .await
+            .map(drop)
     }
 
     async fn update(&mut self, _: Rows<'_>, _: &Join) -> Result<Option<Vec<usize>>> {
@@ -200,6 +268,7 @@ impl Connection for Sqlite {
     }
 
     async fn commit(&mut self) -> Result<()> {
+        self.journal = None;
         self.execute("COMMIT").await.map(drop)
     }
 

@@ -1,11 +1,12 @@
 //! Names, numbers and dates as people write them. What could mean two things is an error.
 
+mod moment;
+
 use std::borrow::Cow;
 
-use jiff::fmt::strtime;
+pub use moment::moment;
 
-use crate::calendar::{self, DAY, HOUR};
-use crate::{Cell, decimal};
+use crate::decimal;
 
 /// Finds a name: exactly, or else without regard to case and surrounding space.
 pub fn position<'a>(
@@ -117,95 +118,64 @@ pub fn number(text: &str, mark: Option<char>, integer: bool) -> Result<Cow<'_, s
     }
 }
 
-/// A date, a timestamp or an instant, by a `strftime` format or else in any spelling with one
-/// meaning.
-pub fn moment(text: &str, format: Option<&str>) -> Result<Cell<'static>, String> {
-    let Some(format) = format else {
-        return calendar::parse_iso(text).map_or_else(|| free_form(text), Ok);
-    };
-    let read = || {
-        let parsed = strtime::parse(format, text).ok()?;
-        if let Ok(instant) = parsed.to_timestamp() {
-            return Some(Cell::Instant(calendar::from_instant(instant)));
-        }
-        parsed
-            .to_datetime()
-            .ok()
-            .map(|time| Cell::Timestamp(calendar::from_civil(time)))
-    };
-    read()
-        .or_else(|| calendar::parse_iso(text))
-        .ok_or_else(|| format!("does not match the format {format:?}"))
+/// Whether a number's one mark may part thousands or begin a fraction, as in `2.000`.
+pub fn has_two_meanings(text: &str, mark: char) -> bool {
+    let unsigned = text.trim_start_matches(['-', '+', '\u{2212}']);
+    unsigned.split_once(mark).is_some_and(|(before, after)| {
+        let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+        (1..=3).contains(&before.len())
+            && after.len() == 3
+            && !before.starts_with('0')
+            && is_digits(before)
+            && is_digits(after)
+    })
 }
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
+/// The plain digits of money as PostgreSQL prints it. In any locale, that is with all its places.
+pub fn printed_money(text: &str, places: u32) -> Option<String> {
+    // A processor may have put another spelling in its place.
+    if decimal::is_plain(text) {
+        return Some(text.into());
+    }
+    let mut numbers = text.rsplit(|letter: char| !letter.is_ascii_digit());
+    let fraction = numbers.find(|digits| !digits.is_empty())?;
+    if places > 0 && fraction.len() != places as usize {
+        return None;
+    }
+    let digits: String = text.chars().filter(char::is_ascii_digit).collect();
+    let units: i128 = digits.parse().ok()?;
+    let is_negative = text.contains(['-', '(']);
+    let mut plain = String::new();
+    decimal::write(&mut plain, if is_negative { -units } else { units }, places);
+    Some(plain)
+}
 
-fn free_form(text: &str) -> Result<Cell<'static>, String> {
-    const UNKNOWN: &str = "is not a date; give the column a format, such as \"%d/%m/%Y\"";
-    let lower = text.to_lowercase();
-    let clock_at = lower
-        .find(':')
-        .and_then(|colon| lower[..colon].rfind([' ', 't']));
-    let (date, clock) = clock_at.map_or((&*lower, None), |at| {
-        (&lower[..at], Some(lower[at + 1..].trim()))
-    });
-    let words: Vec<&str> = date
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|w| !w.is_empty())
-        .collect();
-    let int = |word: &str| word.parse::<u16>().ok().map(i64::from);
-    let month = |word: &str| {
-        MONTHS
-            .iter()
-            .position(|name| word.len() >= 3 && name.starts_with(word))
-            .map(|index| index as i64 + 1)
-    };
-    let (year, month, day) = match words[..] {
-        [all] if all.len() == 8 => (int(&all[..4]), int(&all[4..6]), int(&all[6..])),
-        [y, m, d] if y.len() == 4 && int(y).is_some() => (int(y), month(m).or(int(m)), int(d)),
-        [a, b, y] if y.len() == 4 => match (int(a), int(b)) {
-            (None, _) => (int(y), month(a), int(b)),
-            (_, None) => (int(y), month(b), int(a)),
-            // Dots put the day first wherever they are used.
-            (Some(d), Some(m)) if date.contains('.') || d > 12 || d == m => {
-                (int(y), Some(m), Some(d))
-            }
-            (Some(m), Some(d)) if d > 12 => (int(y), Some(m), Some(d)),
-            _ => {
-                return Err(
-                    "is ambiguous: day first or month first? Give the column a format, \
-                            \"%d/%m/%Y\" or \"%m/%d/%Y\""
-                        .into(),
-                );
-            }
-        },
-        _ => (None, None, None),
-    };
-    let date = (|| calendar::checked_days(year?, month?, day?))().ok_or(UNKNOWN)?;
-    let Some(clock) = clock else {
-        return Ok(Cell::Date(date));
-    };
-    let half = [("am", 0), ("pm", 12 * HOUR)]
-        .into_iter()
-        .find(|(word, _)| clock.ends_with(word));
-    let time = calendar::parse_clock(half.map_or(clock, |_| clock[..clock.len() - 2].trim()))
-        .ok_or(UNKNOWN)?;
-    Ok(Cell::Timestamp(
-        i64::from(date) * DAY + half.map_or(time, |(_, start)| start + time % (12 * HOUR)),
-    ))
+/// The plain digits of an amount that may have a currency's sign, as in `-$1,234.50`.
+pub fn money(text: &str, point: char) -> Option<String> {
+    let start = text.find(|letter: char| letter.is_ascii_digit() || letter == point)?;
+    let end = text.rfind(|letter: char| letter.is_ascii_digit())? + 1;
+    let digits = number(text.get(start..end)?, Some(point), false).ok()?;
+    let around = [&text[..start], &text[end..]].concat();
+    // Letters may be a currency, but also `k` for thousands or `CR` for credit.
+    if around.contains(|letter: char| letter.is_alphabetic() || "%.,".contains(letter)) {
+        return None;
+    }
+    let is_negative = around.contains(['-', '\u{2212}', '(']);
+    Some(format!("{}{digits}", if is_negative { "-" } else { "" }))
+}
+
+/// Bytes as Partwise and PostgreSQL write them: `\x00ff`.
+pub fn bytes(text: &str) -> Option<Vec<u8>> {
+    hex::decode(text.strip_prefix("\\x")?).ok()
+}
+
+/// Whether it is one of the words by which programs write a missing value.
+pub fn may_mean_null(text: &str) -> bool {
+    const WORDS: &[&str] = &[
+        "\\N", "NULL", "(null)", "NA", "N/A", "#N/A", "n.a.", "<NA>", "NaN", "NaT", "None", "nil",
+        "-", "--", "?", ".", "..",
+    ];
+    WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 #[cfg(test)]
@@ -230,37 +200,6 @@ mod tests {
             );
         }
         assert!(number("9.78893E+12", None, true).is_err());
-    }
-
-    #[test]
-    fn dates_have_one_reading_or_none() {
-        for text in [
-            "2024/4/23",
-            "23.04.2024",
-            "4/23/2024",
-            "23-Apr-2024",
-            "April 23, 2024",
-            "2024년 4월 23일",
-        ] {
-            assert_eq!(
-                moment(text, None).unwrap().to_string(),
-                "2024-04-23",
-                "{text}"
-            );
-        }
-        assert_eq!(
-            moment("4/23/2024 12:05 AM", None).unwrap().to_string(),
-            "2024-04-23 00:05:00"
-        );
-        assert!(
-            moment("03/04/2024", None)
-                .unwrap_err()
-                .contains("ambiguous")
-        );
-        assert_eq!(
-            moment("03/04/2024", Some("%d/%m/%Y")).unwrap().to_string(),
-            "2024-04-03 00:00:00"
-        );
     }
 
     #[test]

@@ -1,0 +1,125 @@
+//! Keeps the secrets that a job file spells out from the store, and takes them back from the file.
+
+mod places;
+
+use std::path::Path;
+
+use partwise_base::environment::{self, WITHHELD};
+use partwise_base::{Result, error};
+pub(crate) use places::names_a_secret;
+
+use crate::keys::JobKeys;
+use crate::{JobFile, Process};
+
+/// A value that could hold a secret.
+struct Sensitive<'a> {
+    /// Where it stands. The same for the stored job and for its file.
+    place: String,
+    /// The pieces of it that may be secret.
+    secrets: Vec<String>,
+    value: &'a mut String,
+}
+
+fn add_arguments<'a>(arguments: &'a mut [String], owner: &str, found: &mut Vec<Sensitive<'a>>) {
+    let mut previous = String::new();
+    for (value, number) in arguments.iter_mut().zip(0..) {
+        let secrets = places::in_argument(value, &previous);
+        previous.clone_from(value);
+        found.push(Sensitive {
+            place: format!("argument {number} of {owner}"),
+            secrets,
+            value,
+        });
+    }
+}
+
+fn sensitive(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
+    let mut found = Vec::new();
+    for (name, value) in &mut job.databases {
+        found.push(Sensitive {
+            place: format!("databases.{name}"),
+            secrets: places::in_url(value),
+            value,
+        });
+    }
+    for step in &mut job.steps {
+        if let Some(arguments) = &mut step.command {
+            add_arguments(arguments, &format!("step {}", step.name), &mut found);
+        }
+        for (index, process) in step.process.iter_mut().enumerate() {
+            let processor = format!("processor {} of step {}", index + 1, step.name);
+            let (value, headers) = match process {
+                Process::Http(http) => (&mut http.url, &mut http.headers),
+                Process::Download(download) => (&mut download.url, &mut download.headers),
+                Process::Exec(arguments) => {
+                    add_arguments(arguments, &processor, &mut found);
+                    continue;
+                }
+                Process::DeleteFile(_) | Process::Rust(_) => continue,
+            };
+            found.push(Sensitive {
+                place: format!("the url in {processor}"),
+                secrets: places::in_url(value),
+                value,
+            });
+            for (name, value) in headers {
+                found.push(Sensitive {
+                    place: format!("{name} in {processor}"),
+                    secrets: places::in_header(name, value),
+                    value,
+                });
+            }
+        }
+    }
+    found
+}
+
+/// Keeps the job's secrets out of this process's messages, in which a program may repeat them.
+pub(crate) fn hide(job: &JobKeys) {
+    for found in sensitive(&mut job.clone()) {
+        found
+            .secrets
+            .iter()
+            .for_each(|secret| environment::hide(secret));
+    }
+}
+
+pub(crate) fn withhold(mut job: JobKeys) -> JobKeys {
+    for found in sensitive(&mut job) {
+        if !found.secrets.is_empty() {
+            *found.value = WITHHELD.into();
+        }
+    }
+    job
+}
+
+impl JobFile {
+    /// Takes the values that were withheld from the file, which is loaded only if there are any.
+    pub fn with_secrets(self, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
+        let mut keys = self.keys.clone();
+        let mut withheld = sensitive(&mut keys);
+        withheld.retain(|found| *found.value == WITHHELD);
+        if withheld.is_empty() {
+            return Ok(self);
+        }
+        let mut on_disk = load(&self.path).ok();
+        let spelled = on_disk
+            .as_mut()
+            .map_or(vec![], |file| sensitive(&mut file.keys));
+        for Sensitive { place, value, .. } in withheld {
+            let found = spelled.iter().find(|found| found.place == place).ok_or_else(|| {
+                error!(
+                    Usage,
+                    "{place} may hold a secret, so it is not stored, and this process cannot read it \
+                     from {}; write ${{NAME}} in its place and set that variable",
+                    self.path.display()
+                )
+            })?;
+            value.clone_from(found.value);
+        }
+        Ok(Self {
+            stored: self.stored,
+            ..Self::new(keys, self.path, self.lines)?
+        })
+    }
+}

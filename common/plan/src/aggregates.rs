@@ -1,0 +1,244 @@
+//! A step's aggregates: how their keys and figures follow the columns' types.
+
+use partwise_base::{Result, bail};
+use partwise_data::aggregate::{Function, Key, Output, Sameness};
+use partwise_data::calendar::Unit;
+use partwise_data::{Family, Kind, Order};
+use partwise_job::{GroupKey, Grouping, Mode};
+use partwise_sql::ColumnInfo;
+
+use crate::flow::column_of;
+use crate::{Compiler, Destination, Input, Writing};
+
+pub struct Aggregate {
+    pub output: Output,
+    /// Of its finished rows: the keys, then the figures.
+    pub columns: Vec<ColumnInfo>,
+    /// The first of its streams of blobs.
+    pub stream: usize,
+    /// The first key in which the target may take two values for one, as with `iOS` and `ios`.
+    pub first_loose_key: Option<usize>,
+}
+
+fn stored<'a>(to: &'a Destination, name: &str) -> Option<&'a ColumnInfo> {
+    to.table.as_ref()?.find(name)
+}
+
+/// Adds a column to those that are read, and returns its place among them.
+fn place_in(inputs: &mut Vec<String>, name: &String) -> usize {
+    inputs
+        .iter()
+        .position(|known| known == name)
+        .unwrap_or_else(|| {
+            inputs.push(name.clone());
+            inputs.len() - 1
+        })
+}
+
+/// Whether each value is read as what it is spelled as.
+fn is_spelled(kind: Kind) -> bool {
+    matches!(
+        kind.family(),
+        Family::Text | Family::Enum | Family::Json | Family::Any
+    )
+}
+
+fn key_column(key: &GroupKey, input: ColumnInfo) -> Result<ColumnInfo> {
+    let name = key.name.clone();
+    let kind = match key.unit {
+        None => return Ok(ColumnInfo { name, ..input }),
+        Some(_) if !input.kind.is_time() && !is_spelled(input.kind) => bail!(
+            Permanent,
+            "{} is no date, so it has no days or months to group by",
+            key.column
+        ),
+        Some(Unit::Hour) => Kind::Timestamp(0),
+        Some(_) => Kind::Date,
+    };
+    Ok(ColumnInfo::new(name, kind))
+}
+
+/// Whether two groups' keys may be one value in the target's column. `is_mixed` says that one
+/// column's values may be spelled in several ways, with an offset and without.
+fn is_loose(key: &ColumnInfo, stored: &ColumnInfo, is_mixed: bool) -> bool {
+    let keeps_apart = match (key.kind.family(), stored.kind.family()) {
+        // SQLite takes 1 and 1.0 for one, and a processor may give 7 and "7".
+        (Family::Any, _) => false,
+        (Family::Timestamp | Family::Decimal, _) if is_mixed => false,
+        (Family::Integer | Family::Boolean | Family::Date | Family::Timestamp, _) => true,
+        (_, Family::Text) => true,
+        // A column of no type turns text into a number only where that reads back as it was.
+        (_, Family::Any) => true,
+        (Family::Interval, _) => key.kind == stored.kind,
+        (from, to) => from == to && from != Family::Bits,
+    };
+    stored.fold.is_some() || !keeps_apart
+}
+
+/// In `add`, the database compares the new `min` or `max` with the one that is there.
+fn check_foldable(figure: &ColumnInfo, stored: &ColumnInfo, order: &Order) -> Result<()> {
+    let is_same_order = match stored.kind.family() {
+        Family::Enum => figure.labels == stored.labels,
+        Family::Text => *order == Order::Natural && !figure.kind.is_number(),
+        Family::Any => *order == Order::Natural,
+        _ => true,
+    };
+    if !is_same_order {
+        bail!(
+            Permanent,
+            "`add` would compare {} as {}, in another order than its values have; give that column \
+             their type",
+            stored.name,
+            stored.type_name
+        );
+    }
+    Ok(())
+}
+
+impl Compiler<'_> {
+    pub(crate) fn aggregates(
+        &mut self,
+        input: &Input,
+        columns: &[ColumnInfo],
+        destinations: &[Destination],
+    ) -> Result<Writing> {
+        let is_mixed = matches!(input, Input::Files(_)) || self.step.has_free_columns();
+        let mut inputs = Vec::new();
+        let mut aggregates = Vec::new();
+        let mut stream = 0;
+        for to in destinations {
+            let Some(grouping) = to.grouping() else {
+                continue;
+            };
+            let (output, results) = self.output(to, grouping, columns, &mut inputs)?;
+            let writer = to.bind(&results, &self.job.params)?;
+            if !self.step.has_free_columns() {
+                self.check_conversions(&results, &writer)?;
+            }
+            let is_loose = |key: &ColumnInfo| {
+                stored(to, &key.name).is_some_and(|stored| {
+                    is_loose(key, stored, is_mixed) || self.step.has_free_columns()
+                })
+            };
+            let streams = output.streams();
+            aggregates.push(Aggregate {
+                first_loose_key: results[..output.keys.len()].iter().position(is_loose),
+                output,
+                columns: results,
+                stream,
+            });
+            stream += streams;
+        }
+        Ok(Writing::Aggregates { inputs, aggregates })
+    }
+
+    /// Returns the columns of its finished rows too, and adds those that it reads to `inputs`.
+    fn output(
+        &mut self,
+        to: &Destination,
+        grouping: &Grouping,
+        columns: &[ColumnInfo],
+        inputs: &mut Vec<String>,
+    ) -> Result<(Output, Vec<ColumnInfo>)> {
+        let mut output = Output {
+            keys: Vec::new(),
+            functions: Vec::new(),
+            orders: Vec::new(),
+        };
+        let mut results = Vec::new();
+        for key in &grouping.keys {
+            let input = column_of(columns, &key.column);
+            let target = stored(to, &key.name);
+            if target.is_none_or(|it| it.kind.family() != input.kind.family()) {
+                self.warn_if_told_by_text(&input);
+            }
+            output.keys.push(Key {
+                column: place_in(inputs, &key.column),
+                unit: key.unit,
+                sameness: match target.map(|it| it.kind) {
+                    Some(Kind::Timestamp(_)) => Sameness::Clock,
+                    _ => Sameness::Value,
+                },
+            });
+            results.push(key_column(key, input)?);
+        }
+        for (name, function) in &grouping.figures {
+            let input = column_of(columns, function.column().map_or("", String::as_str));
+            let order = self.order(function, &input)?;
+            let mut result = ColumnInfo::new(name, Kind::Decimal(None));
+            if matches!(function, Function::Min(_) | Function::Max(_)) {
+                result = ColumnInfo {
+                    name: name.clone(),
+                    ..input
+                };
+                if let Some(stored) = stored(to, name).filter(|_| to.mode() == Mode::Add) {
+                    check_foldable(&result, stored, &order)?;
+                }
+            }
+            let placed = function.try_map(|name| Result::<_>::Ok(place_in(inputs, name)))?;
+            output.functions.push(placed);
+            output.orders.push(order);
+            results.push(result);
+        }
+        Ok((output, results))
+    }
+
+    /// How a function compares its column's values. It refuses a column that it cannot work on.
+    fn order(&mut self, function: &Function<String>, input: &ColumnInfo) -> Result<Order> {
+        let ColumnInfo {
+            name,
+            kind,
+            type_name,
+            ..
+        } = input;
+        // A program may put values of any type in a column's place.
+        let is_sure = !self.step.has_free_columns();
+        let is_number =
+            kind.is_number() || matches!(kind, Kind::Bool | Kind::Money { .. } | Kind::BitField(_));
+        match function {
+            Function::Sum(_) | Function::Avg(_) if kind.is_time() => {
+                bail!(Permanent, "{name} is a date, which cannot be summed")
+            }
+            Function::Sum(_) | Function::Avg(_) if is_sure && !is_number && !is_spelled(*kind) => {
+                bail!(
+                    Permanent,
+                    "{name} is {type_name}, which cannot be summed; make it a number in `select`"
+                )
+            }
+            Function::CountDistinct(_) if kind.family() == Family::Interval => Ok(Order::Length),
+            Function::CountDistinct(_) => {
+                self.warn_if_told_by_text(input);
+                Ok(Order::Natural)
+            }
+            Function::Min(_) | Function::Max(_) => match Order::of(*kind, &input.labels) {
+                Some(order) if input.base_type != "set" => Ok(order),
+                None if is_sure && *kind != Kind::Enum => bail!(
+                    Permanent,
+                    "{name} is {type_name}, whose order Partwise does not know; take `min` or `max` \
+                     of a number, a date or a text that you make of it in `select`"
+                ),
+                _ => {
+                    self.warn(format!(
+                        "Partwise does not know the order of {name}, so `min` and `max` compare it as text"
+                    ));
+                    Ok(Order::Natural)
+                }
+            },
+            _ => Ok(Order::Natural),
+        }
+    }
+
+    /// Into a column of their own type, two spellings of one value are found out when they meet.
+    fn warn_if_told_by_text(&mut self, input: &ColumnInfo) {
+        if matches!(
+            input.kind,
+            Kind::Interval | Kind::Json | Kind::Array | Kind::Other
+        ) {
+            self.warn(format!(
+                "the values of {} are told apart by their text, so two spellings of one, such as \
+                 1.0 and 1.00, count as two",
+                input.name
+            ));
+        }
+    }
+}

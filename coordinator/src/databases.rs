@@ -1,0 +1,148 @@
+//! A run knows which databases it ran against.
+//!
+//! A job names a database by a variable, which may point to another tenant's tomorrow. So planning
+//! notes each database, and whatever would go on with the run, or call it done, looks again.
+
+use partwise_base::{Notice, Result, bail};
+use partwise_job::JobFile;
+use partwise_plan::{BoundJob, Sessions, StepPlan};
+use partwise_protocol::RunId;
+use partwise_protocol::store::{KnownDatabase, Run, Store};
+use partwise_sql::{Address, Database};
+
+use crate::step_task::StepTask;
+
+/// What to do about a database that the run only reads, and that looks like another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OtherSource {
+    Refuse,
+    /// The operator has named the run. A dump that is restored elsewhere looks like another too.
+    Accept,
+}
+
+async fn describe(database: &mut Database) -> Result<KnownDatabase> {
+    Ok(KnownDatabase {
+        name: database.address().name.clone(),
+        address: database.address().digest(),
+        fingerprint: database.fingerprint().await?,
+    })
+}
+
+/// Before a step commits anything. The first step to use a database speaks for the run.
+pub(crate) async fn note(task: &StepTask, sessions: &mut Sessions) -> Result<()> {
+    let known = task.store().databases(task.run.id).await?;
+    for database in sessions.source.iter_mut().chain(&mut sessions.target) {
+        if !known.iter().any(|it| it.name == database.address().name) {
+            task.store()
+                .note_database(task.run.id, &describe(database).await?)
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+/// Fails if a server has crashed, and so emptied its unlogged tables, since the run first used one.
+pub(crate) async fn check_no_crash(task: &StepTask, plan: &StepPlan) -> Result<()> {
+    for (name, table) in &plan.unlogged {
+        let asking = async || {
+            let mut database = task.connect(name).await?;
+            let stamp = database.crash_stamp().await?;
+            database.close().await;
+            Ok(stamp.unwrap_or_default())
+        };
+        let stamp = task.retrying(asking).await?;
+        let first = task
+            .store()
+            .first_crash_stamp(task.run.id, name, &stamp)
+            .await?;
+        if first.is_some_and(|first| first != stamp) {
+            bail!(
+                Permanent[TargetBehind],
+                "the server of database {name} has crashed or failed over during the run, which \
+                 empties the unlogged table {table}; check what it holds, then start over with \
+                 --fresh"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A database's description as it is now, and whether its ledger has anything of the run.
+async fn look(address: &Address, run: &Run, is_target: bool) -> Result<(KnownDatabase, bool)> {
+    let mut database = Database::open(address, &Notice::default()).await?;
+    let described = describe(&mut database).await?;
+    let has_marks = is_target && run.ledger().is_in(&mut database).await?;
+    database.close().await;
+    Ok((described, has_marks))
+}
+
+/// Fails unless the job's databases, as this process finds them, are the run's own.
+/// Without `file`, the stored job says where they are. Returns warnings.
+pub async fn check_same(
+    store: &Store,
+    id: RunId,
+    file: Option<&JobFile>,
+    other_source: OtherSource,
+) -> Result<Vec<String>> {
+    let run = store.run(id).await?;
+    let job = BoundJob {
+        file: match file {
+            Some(file) => file.clone(),
+            None => run
+                .clone()
+                .with_secrets()
+                .unwrap_or(run.clone())
+                .job
+                .file
+                .clone(),
+        },
+        ..(*run.job).clone()
+    };
+    let rows = store.steps(id).await?;
+    let mut warnings = Vec::new();
+    for known in store.databases(id).await? {
+        let name = &known.name;
+        // A process that only submits the run need not know where its databases are.
+        let Ok(address) = job.address(name) else {
+            continue;
+        };
+        // Planning leaves a mark in a step's target, which goes wherever that database goes.
+        let mut steps = rows.iter().zip(&run.job.job().steps);
+        let is_target =
+            steps.any(|(row, step)| row.layout.is_some() && step.target() == Some(name));
+        let is_same_address = address.digest() == known.address;
+        let (found, has_marks) = match look(&address, &run, is_target).await {
+            Ok(looked) => looked,
+            Err(_) if is_same_address => continue,
+            Err(cause) => return Err(cause),
+        };
+        let is_same_fingerprint = found.fingerprint == known.fingerprint;
+        let is_same = match is_target {
+            // A clone has the fingerprint of its original.
+            true => has_marks || is_same_fingerprint && is_same_address,
+            false => is_same_fingerprint || is_same_address,
+        };
+        if !is_same && (is_target || other_source == OtherSource::Refuse) {
+            let way_on = if is_target {
+                String::new()
+            } else {
+                format!(" If it is the same one, moved, `partwise resume {id}` goes on there.")
+            };
+            bail!(
+                Usage,
+                "database {name} is not the one that run {id} of this job, with these parameters, \
+                 ran against; check its URL. To run the job on another database, give that run a \
+                 --key or a parameter of its own.{way_on}"
+            );
+        }
+        if !is_same {
+            warnings.push(format!(
+                "run {id} began on another database than {name} is now, and goes on with this one"
+            ));
+        }
+        if !is_same_fingerprint || !is_same_address {
+            store.note_database(id, &found).await?;
+        }
+    }
+    Ok(warnings)
+}
