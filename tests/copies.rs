@@ -187,7 +187,7 @@ fn what_does_not_fit_is_rejected_with_its_cause() {
         (&sqlite, "float8", "'NaN'", "REAL", "NULL in SQLite"),
         (&sqlite, "text", "'00123'", "STRING", "turned into a number"),
         (&mysql, "float8", "1.239", "DOUBLE(8,2)", "would be rounded"),
-        (&mysql, "time", "'10:00:00.7'", "TIME", "would be rounded"),
+        (&mysql, "time", "'10:00:00.7'", "TIME", "finer fraction"),
         (&mysql, "int", "24", "YEAR", "century"),
         (&mysql, "int", "2", "ENUM('5', '1')", "position"),
         (

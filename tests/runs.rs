@@ -262,7 +262,7 @@ fn a_step_whose_target_changed_under_it_does_not_complete() {
     site.start_failing("run job.toml", "after-complete=return(kill)")
         .wait();
     let site = site.with("APP_URL", &other.url);
-    site.refuses(1, "not the one that the step was planned in");
+    site.refuses(1, "not the one that run 2 of this job");
     other.assert_copied_once();
 
     // As a restore would leave it.

@@ -83,3 +83,26 @@ fn a_statement_that_no_guard_can_parse_is_warned_of() {
         .says("cannot parse statement 1");
     db.assert_incremented(1);
 }
+
+#[test]
+fn a_change_that_keeps_the_bytes_or_only_the_size_is_noticed_too() {
+    for (table, before, after, value) in [
+        ("source", "bigint", "float8", "42"),
+        ("source", "timestamp", "timestamptz", "'2024-01-01 10:00'"),
+        ("copy", "numeric(9,3)", "numeric(9,1)", "1.125"),
+    ] {
+        let db = Db::new(Kind::Postgres);
+        for table in ["source", "copy"] {
+            db.run(&format!(
+                "CREATE TABLE {table} (id int PRIMARY KEY, n {before})"
+            ));
+        }
+        db.insert("source", (1..=40).map(|id| format!("{id}, {value}")));
+        let change = || _ = db.run(&format!("ALTER TABLE {table} ALTER n TYPE {after}"));
+        let (_site, outcome) = with_a_change_half_way(&db, &copy_step("chunk = 5"), change);
+        outcome
+            .exits(1)
+            .says(&format!("{table}.n changed its type"));
+        assert_eq!(db.count("copy"), 5);
+    }
+}

@@ -200,10 +200,6 @@ fn an_account_that_may_not_create_the_ledger_gets_the_statement() {
             .unwrap()
             .to_owned();
         db.run(error.lines().last().unwrap());
-        db.run(&format!(
-            "GRANT SELECT, INSERT, UPDATE, DELETE ON partwise_checkpoint TO {}",
-            db.name.replace("partwise_test", "u")
-        ));
         site.run();
         db.assert_copied_once();
         // A missing permission is no bad row.

@@ -129,7 +129,7 @@ pub async fn check_same(
                 format!(" If it is the same one, moved, `partwise resume {id}` goes on there.")
             };
             bail!(
-                Usage,
+                Permanent,
                 "database {name} is not the one that run {id} of this job, with these parameters, \
                  ran against; check its URL. To run the job on another database, give that run a \
                  --key or a parameter of its own.{way_on}"

@@ -88,6 +88,11 @@ fn admin_url(kind: Kind) -> String {
 
 impl Db {
     pub fn new(kind: Kind) -> Self {
+        Self::on(kind, &admin_url(kind))
+    }
+
+    /// On the server of an administrator's URL. SQLite has no use for one.
+    pub fn on(kind: Kind, admin: &str) -> Self {
         let name = format!("partwise_test_{:x}", fastrand::u64(..));
         let folder = TempDir::new().unwrap();
         if kind == Kind::Sqlite {
@@ -98,8 +103,7 @@ impl Db {
                 _folder: folder,
             };
         }
-        let admin = admin_url(kind);
-        Session::open(kind, &admin)
+        Session::open(kind, admin)
             .unwrap()
             .try_rows(&format!("CREATE DATABASE {name}"))
             .unwrap();

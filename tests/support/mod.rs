@@ -1,11 +1,13 @@
 mod database;
 mod network;
+mod own_server;
 mod site;
 
 use std::time::{Duration, Instant};
 
-pub use database::{Db, Kind};
+pub use database::{Db, Kind, Session};
 pub use network::{Proxy, Reply, Request, Service, free_port, get};
+pub use own_server::OwnServer;
 pub use site::{Outcome, Process, Site};
 
 /// Far above what any test needs, so that only a hang reaches it.
@@ -78,4 +80,14 @@ pub fn slow_copy_step() -> String {
     copy_step(&format!(
         "partition = {{ count = 1 }}\nprocess = {{ exec = ['sh', '-c', '{echo}'] }}"
     ))
+}
+
+/// A job of one step from the database in `APP_URL` to that in `NEW_URL`, on Berlin's clocks.
+pub fn between(from: &Db, to: &Db, read: &str, write: &str) -> Site {
+    let job = format!(
+        "timezone = 'Europe/Berlin'\n[databases]\nold = '${{APP_URL}}'\nnew = '${{NEW_URL}}'\n\
+         [[step]]\nname = 'work'\nskip_limit = 9\nread = {{ database = 'old', {read} }}\n\
+         write = {{ database = 'new', {write} }}"
+    );
+    Site::new(from, &job).with("NEW_URL", &to.url)
 }

@@ -102,7 +102,8 @@ impl<'a> Lookup<'a> {
         answers.as_mut().ok_or_else(not_stored)
     }
 
-    fn database(&mut self, side: Side) -> Result<&mut Database> {
+    /// For a question whose answer the layout keeps. Only planning has a database to ask.
+    pub fn database(&mut self, side: Side) -> Result<&mut Database> {
         let sessions = self.sessions.as_mut().ok_or_else(not_stored)?;
         let database = match side {
             Side::Source => &mut sessions.source,

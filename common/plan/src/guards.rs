@@ -100,6 +100,14 @@ impl Compiler<'_> {
                 if effect.joined && effect.assigned.is_empty() {
                     continue;
                 }
+                if let Some(insertion) = effect.insertion.as_mut().filter(|it| it.given.is_empty())
+                {
+                    insertion.given = table
+                        .columns
+                        .iter()
+                        .map(|column| column.name.clone())
+                        .collect();
+                }
                 self.check_written(&table)?;
                 if effect.updates {
                     self.warn_all(&table.read_doubts);

@@ -9,6 +9,7 @@ use partwise_sql::{ColumnInfo, Keyset, Table};
 use partwise_syntax::TableEffect;
 
 use crate::Compiler;
+use crate::catalogue::Side;
 
 /// What a statement or a writer does to one table.
 #[derive(Clone, Debug)]
@@ -60,8 +61,7 @@ impl TableChange {
         let Some(first) = keyset.key.first().and_then(own) else {
             return false;
         };
-        let is_given =
-            insertion.given.is_empty() || self.has(&insertion.given, walked, &first.name);
+        let is_given = self.has(&insertion.given, walked, &first.name);
         let is_above_all = first.counts_up && !is_given;
         // Rows whose key is NULL are paged by the primary key.
         let has_nulls = keyset.key.iter().any(|column| column.nullable);
@@ -77,7 +77,7 @@ impl TableChange {
                 && beneath.iter().any(|name| self.table.find(name).is_some())
         };
         let is_in_own_page =
-            paged_by.all(|key| self.has(&insertion.copied, walked, &key.name) && !is_computed(key));
+            paged_by.all(|key| insertion.distance(&key.name) == Some(0) && !is_computed(key));
         !is_above_all && !is_in_own_page
     }
 }
@@ -94,8 +94,9 @@ pub(crate) fn may_change(walked: &Table, column: &str, changes: &[TableChange]) 
 }
 
 impl Compiler<'_> {
-    pub(crate) fn guard_key(
+    pub(crate) async fn guard_key(
         &mut self,
+        side: Side,
         walked: &Table,
         keyset: &mut Keyset,
         changes: &[TableChange],
@@ -123,7 +124,11 @@ impl Compiler<'_> {
                     ));
                 }
             }
-            if change.inserts_ahead(walked, keyset) {
+            if change.inserts_ahead(walked, keyset)
+                && !self
+                    .shifts_out_of_reach(side, walked, keyset, change)
+                    .await?
+            {
                 repeat = Some(format!(
                     "the step inserts into {}, which it reads, and could meet its own rows (let \
                      the table number them, or write to another)",
@@ -133,6 +138,39 @@ impl Compiler<'_> {
         }
         self.make_one_chunk_if(repeat, keyset);
         Ok(())
+    }
+
+    /// Whether it inserts each row so far from the one that it was made of that it lies beyond all.
+    async fn shifts_out_of_reach(
+        &mut self,
+        side: Side,
+        walked: &Table,
+        keyset: &Keyset,
+        change: &TableChange,
+    ) -> Result<bool> {
+        let [key] = &keyset.key[..] else {
+            return Ok(false);
+        };
+        let insertion = change.effect.insertion.as_ref();
+        let is_plain = !key.nullable && !walked.beneath.is_view;
+        let Some(distance) = insertion
+            .and_then(|it| it.distance(&key.name))
+            .filter(|_| is_plain)
+        else {
+            return Ok(false);
+        };
+        // The keys were looked at when the step was planned, and now include its own rows.
+        if let Some(layout) = self.layout {
+            return Ok(!layout.is_one_chunk);
+        }
+        let sql = format!(
+            "SELECT min({0}), max({0}) FROM {1}",
+            keyset.dialect.quote(&key.name),
+            keyset.from
+        );
+        let ends = self.lookup.database(side)?.query(&sql).await?.concat();
+        let ends = ends[0].cell().as_integer().zip(ends[1].cell().as_integer());
+        Ok(ends.is_some_and(|(least, greatest)| greatest - least < i128::from(distance)))
     }
 
     /// `repeat` says why chunks could handle a row twice, if they could.

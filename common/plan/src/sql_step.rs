@@ -132,7 +132,7 @@ impl Compiler<'_> {
             self.warn_all(&table.read_doubts);
             let repeat = self.check_ranges(&statements, &table).await?;
             let filter = partitioned.filter.as_deref();
-            let mut chosen = self.keyset(Side::Target, &table, filter, &changes)?;
+            let mut chosen = self.keyset(Side::Target, &table, filter, &changes).await?;
             self.make_one_chunk_if(repeat, &mut chosen);
             keyset = Some(chosen);
         }

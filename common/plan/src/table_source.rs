@@ -116,7 +116,7 @@ impl Compiler<'_> {
         Ok([key, order, primary])
     }
 
-    pub(crate) fn keyset(
+    pub(crate) async fn keyset(
         &mut self,
         side: Side,
         table: &Table,
@@ -137,7 +137,7 @@ impl Compiler<'_> {
             // A `chunk` in the job is a number of rows, which a width would only come close to.
             dense: self.layout.is_some_and(|layout| layout.dense) && self.step.chunk.is_none(),
         };
-        self.guard_key(table, &mut keyset, changes)?;
+        self.guard_key(side, table, &mut keyset, changes).await?;
         self.check_key(&keyset)?;
         if !keyset.indexed {
             self.warnings.push(format!(
@@ -215,7 +215,9 @@ impl Compiler<'_> {
     ) -> Result<TableSource> {
         let (table, pin) = self.lookup.pinned_table(Side::Source, &read.table).await?;
         self.warn_all(&table.read_doubts);
-        let keyset = self.keyset(Side::Source, &table, read.filter.as_deref(), changes)?;
+        let keyset = self
+            .keyset(Side::Source, &table, read.filter.as_deref(), changes)
+            .await?;
         let origin = self.choose_origin(&table, &keyset, changes)?;
         let mut source = TableSource {
             columns: table.columns.clone(),
@@ -336,7 +338,8 @@ impl Compiler<'_> {
             unique: false,
             dense: false,
         };
-        self.guard_key(&view, &mut keyset, changes)?;
+        self.guard_key(Side::Source, &view, &mut keyset, changes)
+            .await?;
         self.check_key(&keyset)?;
         Ok(TableSource {
             key_names: key_names(&keyset),

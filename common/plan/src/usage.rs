@@ -251,9 +251,9 @@ impl Compiler<'_> {
             }
             insertion.given.push(name.clone());
             // A processor is trusted to hand back the key by which its row is found.
-            if is_as_it_was_read(name) || is_among(&key) && selects(&|item| same_name(item, name)) {
-                insertion.copied.push(name.clone());
-            }
+            let is_copied =
+                is_as_it_was_read(name) || is_among(&key) && selects(&|item| same_name(item, name));
+            insertion.origins.push(is_copied.then(|| (name.clone(), 0)));
             // No statement sets the key that it finds a row by.
             if is_among(&key) {
                 continue;

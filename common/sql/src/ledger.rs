@@ -45,7 +45,7 @@ fn definition(dialect: &dyn Dialect) -> String {
 pub async fn setup(database: &mut Database) -> Result<String> {
     let mut sql = definition(&*database.dialect()) + ";";
     if let Some(account) = database.account().await? {
-        sql += &format!("\nGRANT SELECT, INSERT, UPDATE, DELETE ON {TABLE} TO {account};");
+        sql += &format!(" GRANT SELECT, INSERT, UPDATE, DELETE ON {TABLE} TO {account};");
     }
     Ok(sql)
 }

@@ -2,17 +2,17 @@
 
 use sqlparser::ast::{
     self, Assignment, AssignmentTarget, Expr, FromTable, MergeAction, MergeUpdateKind, ObjectName,
-    OnConflictAction, OnInsert, SelectItem, SetExpr, TableFactor, TableObject, TableWithJoins,
+    OnConflictAction, OnInsert, SetExpr, TableFactor, TableObject, TableWithJoins,
 };
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::tokens::{Located, dotted_name, without_byte_escapes};
-use crate::{Placeholder, Statement};
+use crate::{Insertion, Placeholder, Statement};
 
 /// Stand for `:range` and begin each `:name` while a statement is parsed.
 const RANGE: &str = "partwise_range";
-const VALUE: &str = "partwise_value_";
+pub(crate) const VALUE: &str = "partwise_value_";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Effects {
@@ -40,14 +40,6 @@ pub struct TableEffect {
     pub insertion: Option<Insertion>,
     /// Whether the part of the statement that changes it has no `:range`.
     pub lacks_range: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Insertion {
-    /// The columns that get a value. Empty for all.
-    pub given: Vec<String>,
-    /// Those whose value is the column or the placeholder of the same name.
-    pub copied: Vec<String>,
 }
 
 /// A column after SET, with the table or alias in front of it.
@@ -225,7 +217,7 @@ impl Effects {
             _ => {}
         }
         self.tables.push(TableEffect {
-            insertion: Some(insertion(insert)),
+            insertion: Some(Insertion::of(insert)),
             ..TableEffect::setting(name.to_string(), all.iter())
         });
     }
@@ -288,55 +280,7 @@ impl TableEffect {
     }
 }
 
-/// Whether a value is just the column, or the placeholder, of some name.
-fn is_named(value: &Expr, name: &str) -> bool {
-    let own = match value {
-        Expr::Nested(inner) => return is_named(inner, name),
-        Expr::Identifier(own) => Some(own),
-        Expr::CompoundIdentifier(parts) => parts.last(),
-        _ => None,
-    };
-    own.is_some_and(|own| {
-        own.value
-            .trim_start_matches(VALUE)
-            .eq_ignore_ascii_case(name)
-    })
-}
-
-fn selected(item: &SelectItem) -> Option<&Expr> {
-    match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    }
-}
-
-fn insertion(insert: &ast::Insert) -> Insertion {
-    let mut given: Vec<String> = insert
-        .columns
-        .iter()
-        .filter_map(|it| parts(it).pop())
-        .collect();
-    let values: Vec<Option<&Expr>> = match insert.source.as_ref().map(|query| &*query.body) {
-        Some(SetExpr::Values(values)) if values.rows.len() == 1 => {
-            values.rows[0].iter().map(Some).collect()
-        }
-        Some(SetExpr::Select(select)) => select.projection.iter().map(selected).collect(),
-        _ => Vec::new(),
-    };
-    let is_copied =
-        |(name, value): &(&String, Option<&Expr>)| value.is_some_and(|it| is_named(it, name));
-    let copied = given.iter().zip(values).filter(is_copied);
-    let copied = copied.map(|(name, _)| name.clone()).collect();
-    // MySQL's INSERT … SET.
-    given.extend(
-        assigned(&insert.assignments)
-            .into_iter()
-            .map(|it| it.column),
-    );
-    Insertion { given, copied }
-}
-
-fn parts(name: &ObjectName) -> Vec<String> {
+pub(crate) fn parts(name: &ObjectName) -> Vec<String> {
     name.0
         .iter()
         .filter_map(|part| Some(part.as_ident()?.value.clone()))

@@ -4,6 +4,7 @@
 
 mod definitions;
 mod effects;
+mod insertion;
 mod ranges;
 mod sources;
 mod statement;
@@ -11,7 +12,8 @@ mod term;
 mod tokens;
 
 pub use definitions::{column_collations, index_condition, quoted_texts, set_by_trigger};
-pub use effects::{Effects, Insertion, TableEffect};
+pub use effects::{Effects, TableEffect};
+pub use insertion::Insertion;
 use serde::{Deserialize, Serialize};
 pub use sources::Sources;
 pub use statement::{Placeholder, Pragma, Statement};

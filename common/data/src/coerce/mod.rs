@@ -116,9 +116,8 @@ impl Kind {
                 time::check_interval(text)?;
                 into.push(cell);
             }
-            (Self::Address { mask: true }, _) => into.push(cell),
-            (Self::Address { mask: false }, Cell::Text(address)) => {
-                into.push(Cell::Text(text::without_mask(address)?))
+            (Self::Address { mask }, Cell::Text(address)) => {
+                into.push(Cell::Text(text::to_address(address, mask)?))
             }
             (Self::Mac(bytes), Cell::Text(address)) => {
                 text::check_mac(address, bytes)?;

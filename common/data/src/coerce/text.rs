@@ -108,11 +108,17 @@ pub(super) fn to_bytes(
     Ok(())
 }
 
-/// For a column that keeps no mask. The database reads the address itself, strictly.
-pub(super) fn without_mask(address: &str) -> Result<&str, String> {
+pub(super) fn to_address(address: &str, keeps_mask: bool) -> Result<&str, String> {
     let Some((host, mask)) = address.split_once('/') else {
-        return Ok(address);
+        // PostgreSQL would take `10` for the network 10.0.0.0/8.
+        let is_whole = address.contains(':') || address.matches('.').count() == 3;
+        return is_whole
+            .then_some(address)
+            .ok_or_else(|| "is not an IP address".into());
     };
+    if keeps_mask {
+        return Ok(address);
+    }
     let whole = if host.contains(':') { "128" } else { "32" };
     if mask != whole {
         return Err("would lose its network mask".into());

@@ -157,7 +157,9 @@ pub fn money(text: &str, point: char) -> Option<String> {
     let digits = number(text.get(start..end)?, Some(point), false).ok()?;
     let around = [&text[..start], &text[end..]].concat();
     // Letters may be a currency, but also `k` for thousands or `CR` for credit.
-    if around.contains(|letter: char| letter.is_alphabetic() || "%.,".contains(letter)) {
+    let is_sign =
+        |mark: char| "$-+() ".contains(mark) || !mark.is_ascii() && !mark.is_alphanumeric();
+    if !around.chars().all(is_sign) || around.contains('(') != around.contains(')') {
         return None;
     }
     let is_negative = around.contains(['-', '\u{2212}', '(']);

@@ -1,0 +1,163 @@
+//! Schedules through both changes of the clocks, on a clock that the test sets.
+
+use std::sync::{Arc, Mutex};
+
+use jiff::{SignedDuration, Timestamp};
+use partwise_coordinator::schedule;
+use partwise_data::{Value, calendar};
+use partwise_protocol::RunId;
+use partwise_protocol::env::{Env, LocalWork};
+use partwise_protocol::store::Store;
+
+use crate::support::*;
+
+const SPRING: &str = "2024-03-09T00:00:00-05:00";
+const AUTUMN: &str = "2024-11-02T00:00:00-04:00";
+
+struct SetClock(Mutex<Timestamp>);
+
+impl Env for SetClock {
+    fn now(&self) -> Timestamp {
+        *self.0.lock().unwrap()
+    }
+
+    fn random_id(&self) -> uuid::Uuid {
+        uuid::Uuid::new_v4()
+    }
+
+    fn process_name(&self) -> String {
+        "set clock".into()
+    }
+
+    fn spawn(&self, _: &str, _: LocalWork) -> partwise_base::Result<()> {
+        unreachable!("a firing only makes its run")
+    }
+}
+
+fn job(from: &str, to: &str) -> String {
+    let param = |default| format!("{{ type = 'timestamp', default = '{default}' }}");
+    let work = step("sql = 'UPDATE source SET n = n + 1 WHERE at >= :from AND at < :to'");
+    format!(
+        "timezone = 'America/New_York'\nparams.from = {}\nparams.to = {}\n{work}",
+        param(from),
+        param(to)
+    )
+}
+
+/// Lets some hours pass, ten minutes at a time. Returns each run's `from` and `to`, as instants.
+#[tokio::main(flavor = "current_thread")]
+async fn periods(site: &Site, cron: &str, start: &str, hours: i64) -> Vec<[Timestamp; 2]> {
+    let clock = Arc::new(SetClock(Mutex::new(start.parse().unwrap())));
+    let url = format!("sqlite://{}", site.path("state.db").display());
+    let store = Store::open(Some(&url), clock.clone()).await.unwrap();
+    let file = partwise_plan::load_job(&site.path("job.toml")).unwrap();
+    let zone = file.job.zone.clone();
+    schedule::add(&store, file, cron.into(), Vec::new(), false)
+        .await
+        .unwrap();
+    for _ in 0..hours * 6 {
+        *clock.0.lock().unwrap() += SignedDuration::from_mins(10);
+        schedule::fire_due(&store).await.unwrap();
+    }
+    let instant = |value: &Value| match *value {
+        Value::Instant(instant) => instant,
+        Value::Timestamp(local) => {
+            assert!(
+                !calendar::is_repeated(local, &zone),
+                "{value} has two meanings"
+            );
+            calendar::from_local(local, &zone)
+        }
+        _ => panic!("{value} is no time"),
+    };
+    let mut periods = Vec::new();
+    while let Ok(run) = store.run(RunId(periods.len() as i64 + 1)).await {
+        periods.push(
+            ["from", "to"]
+                .map(|name| calendar::to_instant(instant(&run.job.params.0[name])).unwrap()),
+        );
+    }
+    periods
+}
+
+#[test]
+fn every_period_has_one_run() {
+    for start in [SPRING, AUTUMN] {
+        for (cron, from, to, runs) in [
+            ("*/30 * * * *", "now - 30 minutes", "now", 142),
+            ("0 * * * *", "now - 1 hour", "now", 71),
+            ("0 * * * *", "now - 70 minutes", "now - 10 minutes", 71),
+            ("0 * * * *", "now", "now + 1 hour", 71),
+            ("0 */2 * * *", "now - 2 hours", "now", 35),
+            ("30 2,14 * * *", "now - 12 hours", "now", 6),
+            ("30 1,13 * * *", "now - 12 hours", "now", 6),
+            ("30 2 * * *", "now - 1 day", "now", 3),
+            ("0 5 * * *", "now - 24 hours", "now", 3),
+        ] {
+            let site = Site::new(&Db::new(Kind::Sqlite), &job(from, to));
+            let periods = periods(&site, cron, start, 71);
+            assert_eq!(periods.len(), runs, "{cron} from {start}");
+            for pair in periods.windows(2) {
+                assert!(
+                    pair[0][0] < pair[0][1] && pair[0][1] == pair[1][0],
+                    "{cron}, {from}: {pair:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_runs_of_the_repeated_hour_meet_each_row_once() {
+    for db in [Kind::Postgres, Kind::MySql].map(Db::new) {
+        db.run(&format!(
+            "CREATE TABLE source (n INT, at {})",
+            db.pick("timestamptz", "TIMESTAMP NULL", "")
+        ));
+        db.insert(
+            "source",
+            (27..45).map(|tens| format!("0, '2024-11-03 {:02}:{}0'", tens / 6, tens % 6)),
+        );
+        let site = Site::new(&db, &job("now - 30 minutes", "now"))
+            .with("PARTWISE_STATE", "sqlite://state.db");
+        let runs = periods(&site, "*/30 * * * *", "2024-11-03T04:40:00Z", 3).len();
+        for run in 1..=runs {
+            site.partwise(&format!("resume {run}")).exits(0);
+        }
+        db.assert_incremented(1);
+    }
+}
+
+#[test]
+fn six_fields_mean_what_spring_and_quartz_agree_on() {
+    let site = || Site::new(&Db::new(Kind::Sqlite), &job("now", "now"));
+    for cron in [
+        "0 0 9 ? * 2-6",
+        "0 0 9 ? * 6#3",
+        "0 0 9 * * 1 2030",
+        "0 0 9 13 * FRI",
+    ] {
+        let site = site();
+        let arguments = ["schedule", "add", "job.toml", cron];
+        Process::start(site.command(&site.program).args(arguments))
+            .wait()
+            .exits(2)
+            .says("two meanings");
+    }
+    // From Saturday the 2nd to Friday the 8th.
+    for (cron, days) in [
+        ("0 0 9 ? * MON-WED", "04 05 06"),
+        ("0 0 9 * * 1", "04"),
+        ("0 0/30 9 5 * ?", "05 05"),
+        ("0 0 9 3-5 * +MON", "04"),
+        ("0 9 */2 * MON-WED", "05"),
+        ("0 9 3 * MON", "03 04"),
+    ] {
+        let periods = periods(&site(), cron, AUTUMN, 7 * 24);
+        let fired: Vec<String> = periods
+            .iter()
+            .map(|[time, _]| time.strftime("%d").to_string())
+            .collect();
+        assert_eq!(fired.join(" "), days, "{cron}");
+    }
+}
