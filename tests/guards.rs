@@ -260,7 +260,7 @@ fn plan_says_what_a_run_would_trip_over() {
     plan().exits(0);
     site.write(
         "job.toml",
-        site.read("job.toml") + "[[step]]\nname = 'next'\nassert = 'SELECT 1 FROM nothing'",
+        site.read("job.toml") + "[[step]]\nname = 'next'\nassert = 'SELECT 1 FROM absent'",
     );
     plan().exits(1).says("no such table");
 }

@@ -13,6 +13,7 @@ use self::types::{POSTGRES_SETUP, Type, types_of};
 use crate::support::*;
 
 const DATABASES: &str = "[databases]\nold = \"${APP_URL}\"\nnew = \"${NEW_URL}\"\n";
+const STEPS_IN_A_JOB: usize = 60;
 /// Lets MySQL 8 take the zero dates that MariaDB takes as it comes.
 const ZERO_DATES: &str = "SET sql_mode = '';";
 
@@ -66,6 +67,7 @@ fn values(
 }
 
 /// One type into another. All that go to one type share its table, each with ids of its own.
+#[derive(Clone, Copy)]
 struct Pair<'a> {
     source: usize,
     target: usize,
@@ -102,6 +104,11 @@ impl Pair<'_> {
             || !matches!(self.to.family, Family::Array | Family::Other)
     }
 
+    fn is_plausible(&self) -> bool {
+        self.is_told_by_families()
+            && matches!(self.conversion(), Conversion::Whole | Conversion::ByRow)
+    }
+
     /// Whether the column is too small or too particular even for an ordinary value.
     fn lacks_room(&self) -> bool {
         const SMALL: &[&str] = &[
@@ -121,6 +128,15 @@ impl Pair<'_> {
             "INET6",
         ];
         SMALL.contains(&self.to.sql) || self.from.sql == "YEAR"
+    }
+}
+
+fn planned_as(step: &Value) -> Conversion {
+    match (step["error"].as_str(), step["warnings"].to_string()) {
+        (Some(error), _) if error.contains("convert them in `select`") => Conversion::Refused,
+        (Some(error), _) => panic!("{error}"),
+        (None, warnings) if warnings.contains("leaves reading that") => Conversion::ByDatabase,
+        (None, _) => Conversion::Whole,
     }
 }
 
@@ -153,37 +169,42 @@ fn convert(from: Kind, to: Kind) {
         site.write("job.toml", format!("{DATABASES}{steps}"));
     };
 
-    let mut faults = Vec::new();
-    write_job(&pairs, "insert");
-    let planned = site.partwise("plan job.toml --json").json();
-    let mut steps = planned.as_array().unwrap().iter();
-    pairs.retain(|pair| {
-        let step = steps.next().unwrap();
-        let found = match (step["error"].as_str(), step["warnings"].to_string()) {
-            (Some(error), _) if error.contains("convert them in `select`") => Conversion::Refused,
-            (Some(error), _) => panic!("{}: {error}", pair.label()),
-            (None, warnings) if warnings.contains("leaves reading that") => Conversion::ByDatabase,
-            (None, _) => Conversion::Whole,
-        };
-        let wanted = match pair.conversion() {
-            Conversion::ByRow => Conversion::Whole,
-            other => other,
-        };
-        if found != wanted && (pair.is_told_by_families() || pair.from.sql == pair.to.sql) {
-            faults.push(format!("{}: planned as {found:?}", pair.label()));
-        }
-        // What the database makes of text is its own affair, and the warning says so.
-        found == Conversion::Whole
+    // A run shows that a plausible pair is not refused. For the others planning is asked: of one
+    // pair for each two families, where those decide.
+    let (mut tried, mut asked): (Vec<_>, Vec<_>) = pairs.into_iter().partition(Pair::is_plausible);
+    let mut families = Vec::new();
+    asked.retain(|pair| {
+        let both = (pair.from.family, pair.to.family);
+        let is_first = !families.contains(&both);
+        families.push(both);
+        is_first || !pair.is_told_by_families()
     });
+    let mut faults = Vec::new();
+    for some in asked.chunks(STEPS_IN_A_JOB) {
+        write_job(some, "insert");
+        let planned = site.partwise("plan job.toml --json").json();
+        for (pair, step) in some.iter().zip(planned.as_array().unwrap()) {
+            let found = planned_as(step);
+            let is_foreseen = pair.is_told_by_families() || pair.from.sql == pair.to.sql;
+            if is_foreseen && found != pair.conversion() {
+                faults.push(format!("{}: planned as {found:?}", pair.label()));
+            }
+            // What the database makes of text is its own affair, and the warning says so.
+            if found == Conversion::Whole {
+                tried.push(*pair);
+            }
+        }
+    }
 
     for mode in ["insert", "upsert"] {
-        write_job(&pairs, mode);
-        let run = site.partwise("run job.toml --json").exits(0).json();
-        faults.extend(
-            check(&old, &new, &judge, &pairs, &run)
-                .into_iter()
-                .map(|fault| format!("{mode}, {fault}")),
-        );
+        let mut steps = Vec::new();
+        for some in tried.chunks(STEPS_IN_A_JOB) {
+            write_job(some, mode);
+            let run = site.partwise("run job.toml --json").exits(0).json();
+            steps.extend_from_slice(run["steps"].as_array().unwrap());
+        }
+        let found = check(&old, &new, &judge, &tried, &steps);
+        faults.extend(found.iter().map(|fault| format!("{mode}, {fault}")));
         // The upsert then changes half the rows, and inserts the others.
         let reset =
             |at| format!("UPDATE to_{at} SET v = NULL; DELETE FROM to_{at} WHERE id % 2 = 0;");
@@ -192,11 +213,11 @@ fn convert(from: Kind, to: Kind) {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-fn check(old: &Db, new: &Db, judge: &Db, pairs: &[Pair<'_>], run: &Value) -> Vec<String> {
+fn check(old: &Db, new: &Db, judge: &Db, pairs: &[Pair<'_>], steps: &[Value]) -> Vec<String> {
     let [mut old_session, mut new_session] = [old, new].map(Db::session);
     let mut claims = Claims::default();
     let mut faults = Vec::new();
-    for (pair, step) in pairs.iter().zip(run["steps"].as_array().unwrap()) {
+    for (pair, step) in pairs.iter().zip(steps) {
         let label = pair.label();
         let reading = oracle::reading(pair.from, pair.to);
         let given = values(
