@@ -66,28 +66,18 @@ fn values(
     rows.iter().map(|row| split(row).unwrap()).collect()
 }
 
-/// One type into another. All that go to one type share its table, each with ids of its own.
+/// One type into another, by their places in the lists of types.
 #[derive(Clone, Copy)]
-struct Pair<'a> {
+struct Pair {
     source: usize,
     target: usize,
-    from: &'a Type,
-    to: &'a Type,
+    from: &'static Type,
+    to: &'static Type,
 }
 
-impl Pair<'_> {
+impl Pair {
     fn first_id(&self) -> usize {
-        self.source * 100
-    }
-
-    fn step(&self, mode: &str) -> String {
-        let Self { source, target, .. } = self;
-        format!(
-            "[[step]]\nname = '{source}-{target}'\nafter = []\nskip_limit = 99\npartition = {{ count = 1 }}\n\
-             read = {{ database = 'old', table = 'from_{source}', select = ['id + {} AS id', 'v'] }}\n\
-             write = {{ database = 'new', table = 'to_{target}', mode = '{mode}' }}\n",
-            self.first_id()
-        )
+        self.target * 100
     }
 
     fn label(&self) -> String {
@@ -127,7 +117,10 @@ impl Pair<'_> {
             "INET4",
             "INET6",
         ];
-        SMALL.contains(&self.to.sql) || self.from.sql == "YEAR"
+        // SQLite would take these for numbers, and keep neither zeros nor spaces.
+        let is_respelled =
+            self.to.family == Family::Any && ["bit(8)", "char(5)"].contains(&self.from.sql);
+        SMALL.contains(&self.to.sql) || is_respelled || ["YEAR", "prices"].contains(&self.from.sql)
     }
 }
 
@@ -140,48 +133,33 @@ fn planned_as(step: &Value) -> Conversion {
     }
 }
 
-fn convert(from: Kind, to: Kind) {
-    let [old, new, judge] = [from, to, Kind::Postgres].map(database);
-    let [sources, targets] = [&old, &new].map(types_of);
-    fill_sources(&old, &sources);
-    let table = |(at, column): (usize, &&Type)| {
-        format!(
-            "CREATE TABLE to_{at} (id INTEGER PRIMARY KEY, v {});",
-            column.sql
-        )
-    };
-    new.run(&targets.iter().enumerate().map(table).collect::<String>());
-    let mut pairs = Vec::new();
-    for (source, from) in sources.iter().enumerate() {
-        let pair = |(target, to): (usize, &&'static Type)| Pair {
-            source,
-            target,
-            from,
-            to,
-        };
-        pairs.extend(targets.iter().enumerate().map(pair));
-    }
-    let site = Site::new(&old, "")
-        .with("NEW_URL", &new.url)
-        .with("PARTWISE_SLOTS", "4");
-    let write_job = |pairs: &[Pair<'_>], mode: &str| {
-        let steps: String = pairs.iter().map(|pair| pair.step(mode)).collect();
-        site.write("job.toml", format!("{DATABASES}{steps}"));
-    };
+fn copy_between(from: &str, to: &str, mode: &str) -> String {
+    format!(
+        "[[step]]\nname = '{from} {to}'\nafter = []\nskip_limit = 9999\npartition = {{ count = 1 }}\n\
+         read = {{ database = 'old', table = '{from}' }}\n\
+         write = {{ database = 'new', table = '{to}', mode = '{mode}' }}\n"
+    )
+}
 
-    // A run shows that a plausible pair is not refused. For the others planning is asked: of one
-    // pair for each two families, where those decide.
-    let (mut tried, mut asked): (Vec<_>, Vec<_>) = pairs.into_iter().partition(Pair::is_plausible);
+/// The pairs that planning lets through, and its faults. A run shows that a plausible pair is not
+/// refused. Of the others it is asked: about one pair for each two families, where those decide.
+fn sift(site: &Site, pairs: Vec<Pair>, asks_by_family: bool) -> (Vec<Pair>, Vec<String>) {
+    let (mut allowed, mut asked): (Vec<_>, Vec<_>) =
+        pairs.into_iter().partition(Pair::is_plausible);
     let mut families = Vec::new();
     asked.retain(|pair| {
         let both = (pair.from.family, pair.to.family);
         let is_first = !families.contains(&both);
         families.push(both);
-        is_first || !pair.is_told_by_families()
+        is_first && asks_by_family || !pair.is_told_by_families()
     });
     let mut faults = Vec::new();
     for some in asked.chunks(STEPS_IN_A_JOB) {
-        write_job(some, "insert");
+        let step = |Pair { source, target, .. }: &Pair| {
+            copy_between(&format!("from_{source}"), &format!("to_{target}"), "insert")
+        };
+        let steps: String = some.iter().map(step).collect();
+        site.write("job.toml", format!("{DATABASES}{steps}"));
         let planned = site.partwise("plan job.toml --json").json();
         for (pair, step) in some.iter().zip(planned.as_array().unwrap()) {
             let found = planned_as(step);
@@ -191,54 +169,141 @@ fn convert(from: Kind, to: Kind) {
             }
             // What the database makes of text is its own affair, and the warning says so.
             if found == Conversion::Whole {
-                tried.push(*pair);
+                allowed.push(*pair);
             }
         }
     }
+    allowed.sort_by_key(|pair| (pair.source, pair.target));
+    (allowed, faults)
+}
+
+/// Makes `wide_N` on both sides, for the pairs of one source type, so that they take one step.
+/// Each pair has a column and rows of its own, so a rejected value costs no other pair anything.
+fn make_wide_tables(old: &Db, new: &Db, pairs: &[Pair]) {
+    let source = pairs[0].source;
+    let create = |type_of: fn(&Pair) -> &'static str| {
+        let column = |pair: &Pair| format!(", v{} {}", pair.target, type_of(pair));
+        let columns: String = pairs.iter().map(column).collect();
+        format!("CREATE TABLE wide_{source} (id INTEGER PRIMARY KEY{columns});")
+    };
+    new.run(&create(|pair| pair.to.sql));
+    let mut sql = create(|pair| pair.from.sql) + old.pick("", ZERO_DATES, "");
+    for pair in pairs {
+        sql += &format!(
+            "INSERT INTO wide_{source} (id, v{}) SELECT id + {}, v FROM from_{source};",
+            pair.target,
+            pair.first_id()
+        );
+    }
+    old.run(&sql);
+}
+
+fn convert(from: Kind, to: Kind) {
+    let [old, new, judge] = [from, to, Kind::Postgres].map(database);
+    let [sources, targets] = [&old, &new].map(types_of);
+    fill_sources(&old, &sources);
+    let mut pairs = Vec::new();
+    let mut tables = String::new();
+    for (target, to) in targets.into_iter().enumerate() {
+        tables += &format!(
+            "CREATE TABLE to_{target} (id INTEGER PRIMARY KEY, v {});",
+            to.sql
+        );
+        let pair = |(source, from): (usize, &&'static Type)| Pair {
+            source,
+            target,
+            from,
+            to,
+        };
+        pairs.extend(sources.iter().enumerate().map(pair));
+    }
+    new.run(&tables);
+    let site = Site::new(&old, "").with("NEW_URL", &new.url);
+    let (allowed, mut faults) = sift(&site, pairs, from == to || from == Kind::Sqlite);
+    let by_source: Vec<&[Pair]> = allowed.chunk_by(|a, b| a.source == b.source).collect();
+    for pairs in &by_source {
+        make_wide_tables(&old, &new, pairs);
+    }
 
     for mode in ["insert", "upsert"] {
-        let mut steps = Vec::new();
-        for some in tried.chunks(STEPS_IN_A_JOB) {
-            write_job(some, mode);
-            let run = site.partwise("run job.toml --json").exits(0).json();
-            steps.extend_from_slice(run["steps"].as_array().unwrap());
+        let table = |pairs: &[Pair]| format!("wide_{}", pairs[0].source);
+        let step = |pairs: &&[Pair]| copy_between(&table(pairs), &table(pairs), mode);
+        let steps: String = by_source.iter().map(step).collect();
+        site.write("job.toml", format!("{DATABASES}{steps}"));
+        let run = site.partwise("run job.toml --json").exits(0).json();
+        let mut checker = Checker::new(&old, &new);
+        for (pairs, step) in by_source.iter().zip(run["steps"].as_array().unwrap()) {
+            let table = table(pairs);
+            let [given, found] = [&old, &new].map(|db| db.count(&table));
+            if step["written"] != found || step["rejected"] != given - found {
+                faults.push(format!("{mode}: {found} rows are there after {step}"));
+            }
+            pairs.iter().for_each(|pair| checker.compare(pair));
+            // The upsert then changes half the rows, and inserts the others.
+            let emptied: Vec<String> = pairs
+                .iter()
+                .map(|pair| format!("v{} = NULL", pair.target))
+                .collect();
+            new.run(&format!(
+                "UPDATE {table} SET {}; DELETE FROM {table} WHERE id % 2 = 0",
+                emptied.join(", ")
+            ));
         }
-        let found = check(&old, &new, &judge, &tried, &steps);
-        faults.extend(found.iter().map(|fault| format!("{mode}, {fault}")));
-        // The upsert then changes half the rows, and inserts the others.
-        let reset =
-            |at| format!("UPDATE to_{at} SET v = NULL; DELETE FROM to_{at} WHERE id % 2 = 0;");
-        new.run(&(0..targets.len()).map(reset).collect::<String>());
+        let found = checker
+            .faults
+            .into_iter()
+            .chain(checker.claims.faults(&judge));
+        faults.extend(found.map(|fault| format!("{mode}, {fault}")));
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-fn check(old: &Db, new: &Db, judge: &Db, pairs: &[Pair<'_>], steps: &[Value]) -> Vec<String> {
-    let [mut old_session, mut new_session] = [old, new].map(Db::session);
-    let mut claims = Claims::default();
-    let mut faults = Vec::new();
-    for (pair, step) in pairs.iter().zip(steps) {
+/// Compares what arrived with what was given.
+struct Checker<'a> {
+    old: (&'a Db, Session),
+    new: (&'a Db, Session),
+    claims: Claims,
+    faults: Vec<String>,
+}
+
+impl<'a> Checker<'a> {
+    fn new(old: &'a Db, new: &'a Db) -> Self {
+        Self {
+            old: (old, old.session()),
+            new: (new, new.session()),
+            claims: Claims::default(),
+            faults: Vec::new(),
+        }
+    }
+
+    fn compare(&mut self, pair: &Pair) {
+        let Self {
+            old: (old, old_session),
+            new: (new, new_session),
+            claims,
+            faults,
+        } = self;
+        let Pair { source, target, .. } = pair;
         let label = pair.label();
         let reading = oracle::reading(pair.from, pair.to);
         let given = values(
-            &mut old_session,
+            old_session,
             old,
-            &format!("from_{}", pair.source),
+            &format!("from_{source}"),
             pair.from,
             reading,
         );
+        // The padding that a column adds by itself is no part of the value.
+        let unpadded = if pair.to.sql == "char(5)" && pair.from.sql != "char(5)" {
+            "::text"
+        } else {
+            ""
+        };
         let own_rows = format!(
-            "to_{} WHERE id - {} BETWEEN 1 AND 99",
-            pair.target,
+            "(SELECT id, v{target}{unpadded} AS v FROM wide_{source} WHERE id - {} BETWEEN 1 AND 99) AS own",
             pair.first_id()
         );
-        let found = values(&mut new_session, new, &own_rows, pair.to, reading);
-        if step["written"] != found.len() || step["rejected"] != given.len() - found.len() {
-            faults.push(format!(
-                "{label}: {} rows are there after {step}",
-                found.len()
-            ));
-        }
+        let found = values(new_session, new, &own_rows, pair.to, reading);
         let has_first = found
             .first()
             .is_some_and(|(id, _)| *id == pair.first_id() + 1);
@@ -263,8 +328,6 @@ fn check(old: &Db, new: &Db, judge: &Db, pairs: &[Pair<'_>], steps: &[Value]) ->
             }
         }
     }
-    faults.extend(claims.faults(judge));
-    faults
 }
 
 fn postgres_into(to: &Db) {

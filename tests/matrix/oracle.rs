@@ -61,10 +61,15 @@ pub fn printed(db: &Db, name: &str, column: &Type, reading: Reading) -> String {
     let as_hex = reading == Reading::AsBytes;
     let template = match (db.kind, column.family) {
         (Kind::Postgres, Bytes) => "encode({}, 'hex')",
+        // A cast to text would drop a char's padding.
+        (Kind::Postgres, Text) if as_hex => "encode(convert_to(concat({}), 'UTF8'), 'hex')",
         (Kind::Postgres, _) if as_hex => "encode(convert_to({}::text, 'UTF8'), 'hex')",
+        (Kind::Postgres, Text) => "concat({})",
+        (Kind::Postgres, Float) if column.sql == "real" => "'single ' || {}::float8",
         (Kind::Postgres, Money) => "{}::numeric::text",
         (Kind::Postgres, Bits) if reading == Reading::As("number") => {
-            "lpad({}::text, 64, '0')::bit(64)::bigint::text"
+            "(SELECT sum(substr(reverse({}::text), n, 1)::int * 2::numeric ^ (n - 1))::numeric(30)::text \
+              FROM generate_series(1, length({})) AS n)"
         }
         (Kind::Postgres, _) => "{}::text",
         (Kind::MySql, Bytes) => "lower(hex({}))",
@@ -100,10 +105,12 @@ const SAME: &str = r"
         IF a = b THEN RETURN true; END IF;
         IF type = 'number' THEN RETURN pg_temp.numbers(a) && pg_temp.numbers(b); END IF;
         -- Text is a string of bits, or the number that they make.
-        IF type = 'bits' THEN RETURN a ~ '^[01]{8}$' AND a::bit(8)::int = b::int OR pg_temp.same(a, b, 'number'); END IF;
+        IF type = 'bits' THEN RETURN rtrim(a) = b OR a ~ '^[01]{8}$' AND a::bit(8)::int = b::int OR pg_temp.same(a, b, 'number'); END IF;
         -- SQLite may keep text as a number that prints as that text.
         IF type = 'loosely' THEN RETURN a = substr(b, 8)::float8::text; END IF;
         IF type = 'real' THEN RETURN (pg_temp.numbers(a))[1]::real = (pg_temp.numbers(b))[1]::real; END IF;
+        -- MySQL's zero dates are no dates here.
+        IF a ~ '^\d{4}-00-00' THEN RETURN left(a, 10) = left(b, 10) AND substr(a, 11) || substr(b, 11) !~ '[1-9]'; END IF;
         EXECUTE format('SELECT %L::%s = %L::%2$s', a, type, b) INTO answer;
         RETURN answer;
     EXCEPTION WHEN data_exception THEN RETURN false;
