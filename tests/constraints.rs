@@ -156,3 +156,65 @@ fn rows_that_a_trigger_drops_are_not_counted_as_written() {
         assert_eq!([db.count("copy"), db.count("other")], [12, 8]);
     }
 }
+
+const TREE: &str = "CREATE TABLE tree (id INTEGER PRIMARY KEY, code TEXT UNIQUE, note TEXT,
+                    parent TEXT REFERENCES tree (code) DEFERRABLE INITIALLY DEFERRED)";
+
+fn load_tree(db: &Db, write: &str, rows: &str) -> Site {
+    db.run(TREE);
+    let keys =
+        format!("skip_limit = 9\nchunk = 1\nread = {{ files = 'a.csv' }}\nwrite = {{ {write} }}");
+    let site = Site::new(db, &step(&keys));
+    site.write("a.csv", format!("id,code,parent,note\n{rows}"));
+    site
+}
+
+#[test]
+fn the_later_upsert_wins_though_the_earlier_waits_for_its_parent() {
+    for db in postgres_and_sqlite() {
+        load_tree(
+            &db,
+            "table = 'tree', mode = 'upsert'",
+            "1,a,z,old\n1,b,,new\n2,z,,\n",
+        )
+        .run();
+        assert_eq!(db.one("SELECT note FROM tree WHERE id = 1"), "new");
+    }
+}
+
+#[test]
+fn a_writers_sql_waits_for_a_deferred_parent_too() {
+    for db in postgres_and_sqlite() {
+        let write = "sql = 'INSERT INTO tree (id, code, parent) VALUES (:id, :code, :parent)'";
+        assert_eq!(
+            counts(&load_tree(&db, write, "1,a,c,\n2,b,,\n3,c,,\n").run()),
+            [3, 0, 0]
+        );
+    }
+}
+
+#[test]
+fn a_file_whose_rows_waited_is_sealed() {
+    let db = Db::new(Kind::Sqlite);
+    let site = load_tree(&db, "table = 'tree'", "1,a,,\n2,b,z,\n3,c,,\n");
+    site.edit("chunk = 1\n", "");
+    assert_eq!(counts(&site.run()), [2, 0, 1]);
+    site.write("a.csv", "id,code,parent,note\n1,a,,\n3,c,,\n");
+    site.partwise("rejects 1 --replay").exits(1).says("changed");
+}
+
+#[test]
+fn rows_that_wait_do_not_lock_their_own_sqlite_file() {
+    // More than SQLite's cache holds, so that a write takes the whole file.
+    let db = Db::new(Kind::Sqlite);
+    db.with_source(3000).run(
+        "ALTER TABLE source ADD note TEXT; UPDATE source SET note = hex(zeroblob(3000)), n = NULL;
+         UPDATE source SET n = -1 WHERE id = 900;
+         DROP TABLE copy; CREATE TABLE copy (id BIGINT PRIMARY KEY, n BIGINT REFERENCES copy (id), note TEXT)",
+    );
+    db.run("PRAGMA journal_mode = DELETE");
+    assert_eq!(
+        counts(&Site::new(&db, &copy_step("chunk = 1000\nskip_limit = 1")).run()),
+        [2999, 0, 1]
+    );
+}

@@ -72,6 +72,14 @@ fn bad_quoting_merges_no_rows_and_changes_no_cell_in_silence() {
         ("id,note\r\r\n1,a\r\r\n", "", &["1|a"], ""),
         ("id, note\n1, \"a, b\" \n", "", &["1|a, b"], ""),
         (escaped, "", &["3|\\N"], "escape = '\\'"),
+        ("id,note\n1, \\ta\\  \n", "escape = '\\'", &["1|\ta "], ""),
+        ("id,note\nid,note\n", "", &[], "the header again"),
+        (
+            "1|a, b\n",
+            "header = false\ncolumns = { id = { from = 1 }, note = { from = 2 } }",
+            &[],
+            "would cut them as evenly",
+        ),
         (
             escaped,
             "escape = '\\'",
@@ -151,6 +159,12 @@ fn a_number_with_two_meanings_is_rejected() {
         ),
         ("n;d\n2.000;1\n", "decimal = ','", &["2000|1"], ""),
         ("n;d\n1;2.000\n2;0.5\n", "", &["1|2.000", "2|0.5"], ""),
+        (
+            "n;d\n1;2.000\n2;0.5\n3;12,50\n",
+            "",
+            &["2|0.5"],
+            "two meanings",
+        ),
         ("n,d\n2.000,1.000\n", "", &["2|1.000"], ""),
     ] {
         assert_loads(&db, text, keys, rows, words);

@@ -65,3 +65,31 @@ fn a_run_goes_on_with_another_source_only_when_it_is_named() {
         .says("began on another database");
     target.assert_copied_once();
 }
+
+#[test]
+fn a_refused_resume_or_another_coordinator_moves_no_run() {
+    let [source, target, other] = [Kind::Sqlite; 3].map(Db::new);
+    for db in [&source, &target, &other] {
+        db.with_source(40);
+    }
+    let site = between(&source, &target, "table = 'source'", "table = 'copy'");
+    site.write(
+        "job.toml",
+        site.read("job.toml")
+            + "[[step]]\nname = 'next'\ndatabase = 'old'\nsql = 'DELETE FROM source'",
+    );
+    site.start_failing("run job.toml", "after-complete=return(kill)")
+        .wait();
+    let site = site.with("APP_URL", &other.url);
+    let coordinator = site.coordinator();
+    site.until_state("failed");
+    drop(coordinator);
+    let site = site.with("NEW_URL", &other.url);
+    site.partwise("resume 1")
+        .exits(1)
+        .says("not the one that run 1");
+    site.with("APP_URL", &source.url)
+        .with("NEW_URL", &target.url)
+        .run();
+    assert_eq!([source.count("source"), other.count("source")], [0, 40]);
+}

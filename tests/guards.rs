@@ -264,3 +264,105 @@ fn plan_says_what_a_run_would_trip_over() {
     );
     plan().exits(1).says("no such table");
 }
+
+#[test]
+fn a_repeat_is_foreseen_through_other_tables() {
+    const TRIGGER: &str = "CREATE TRIGGER moves AFTER INSERT ON copy BEGIN
+                           UPDATE source SET id = id + 1 WHERE id = NEW.id; END";
+    for (setup, keys, table, rows) in [
+        (
+            "CREATE TABLE next (id INT, after INT); INSERT INTO next SELECT id + 1, id FROM source UNION SELECT id + 2, id + 1 FROM source",
+            "sql = 'INSERT INTO source (id, n) SELECT x.id, 0 FROM source s JOIN next x ON x.after = s.id WHERE :range(s)'",
+            "source",
+            20,
+        ),
+        (
+            "",
+            "sql = 'INSERT INTO copy SELECT * FROM source WHERE :range UNION ALL SELECT * FROM source'",
+            "copy",
+            20,
+        ),
+        (
+            "CREATE TABLE step (size INT); INSERT INTO step VALUES (1)",
+            "sql = ['DELETE FROM copy WHERE :range', 'UPDATE source SET n = n + (SELECT size FROM step)']",
+            "source WHERE n = 1",
+            10,
+        ),
+        (
+            "INSERT INTO copy SELECT * FROM source UNION SELECT 0, 0",
+            "sql = 'DELETE FROM copy WHERE id NOT IN (SELECT id FROM source WHERE :range)'",
+            "copy",
+            10,
+        ),
+        (
+            "INSERT INTO copy SELECT * FROM source",
+            "sql = 'UPDATE copy SET id = id + 150, n = n + 1 WHERE :range'",
+            "copy WHERE n = 1",
+            10,
+        ),
+        (
+            "CREATE TRIGGER adds AFTER INSERT ON copy WHEN NEW.n = 0 BEGIN INSERT INTO source VALUES (NEW.id + 1, 1); END",
+            "read = { table = 'source' }\nwrite = { table = 'copy' }",
+            "copy",
+            10,
+        ),
+        (
+            "",
+            "partition = { by = 'r', count = 4 }\nwrite = { sql = 'UPDATE source SET n = n + 1 WHERE id = :id' }\n\
+             read = { query = 'SELECT id, row_number() OVER (ORDER BY id) AS r FROM source WHERE n = 0' }",
+            "source WHERE n = 1",
+            10,
+        ),
+        (
+            TRIGGER,
+            "read = { table = 'source' }\nwrite = { table = 'copy' }",
+            "copy",
+            10,
+        ),
+        (
+            "",
+            "read = { table = 'source', select = ['id + 1 AS id'] }\nwrite = { sql = 'INSERT INTO source (id, n) VALUES (:id, 0)' }",
+            "source",
+            20,
+        ),
+    ] {
+        let db = Db::new(Kind::Sqlite);
+        db.with_source(10)
+            .run("UPDATE source SET id = id * 100, n = 0")
+            .run(setup);
+        let partition = if keys.starts_with("sql") {
+            "partition = { table = 'source' }"
+        } else {
+            ""
+        };
+        let site = Site::new(&db, &step(&format!("chunk = 1\n{partition}\n{keys}")));
+        site.partwise("run job.toml").exits(0).says(ONE_CHUNK);
+        assert_eq!(db.count(table), rows, "{keys}");
+    }
+}
+
+#[test]
+fn a_trigger_or_a_rule_on_the_target_may_move_the_key() {
+    const MOVE: &str = "UPDATE source SET n = n + 7 WHERE id = NEW.id";
+    for (kind, setup) in [
+        (
+            Kind::Postgres,
+            format!("CREATE RULE moves AS ON INSERT TO copy DO ALSO {MOVE}"),
+        ),
+        (
+            Kind::MySql,
+            format!("CREATE TRIGGER moves AFTER INSERT ON copy FOR EACH ROW {MOVE}"),
+        ),
+    ] {
+        let db = Db::new(kind);
+        db.with_source(30)
+            .run("UPDATE source SET n = id; CREATE INDEX by_n ON source (n)")
+            .run(&setup);
+        let site = Site::new(
+            &db,
+            &copy_step("chunk = 3\npartition = { by = 'n', count = 1 }"),
+        );
+        site.partwise("run job.toml").exits(0).says(ONE_CHUNK);
+        assert_eq!(db.count("copy"), 30);
+    }
+}

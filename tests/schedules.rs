@@ -136,6 +136,7 @@ fn six_fields_mean_what_spring_and_quartz_agree_on() {
         "0 0 9 ? * 6#3",
         "0 0 9 * * 1 2030",
         "0 0 9 13 * FRI",
+        "0 9 */2 * MON",
     ] {
         let site = site();
         let arguments = ["schedule", "add", "job.toml", cron];
@@ -150,7 +151,7 @@ fn six_fields_mean_what_spring_and_quartz_agree_on() {
         ("0 0 9 * * 1", "04"),
         ("0 0/30 9 5 * ?", "05 05"),
         ("0 0 9 3-5 * +MON", "04"),
-        ("0 9 */2 * MON-WED", "05"),
+        ("0 9 */2 * +MON-WED", "05"),
         ("0 9 3 * MON", "03 04"),
     ] {
         let periods = periods(&site(), cron, AUTUMN, 7 * 24);

@@ -165,7 +165,7 @@ fn a_pair_that_is_refused_works_with_the_select_that_is_named() {
             "date",
             "2024-01-31",
         ),
-        (&postgres, ("float8[]", "'{0.5}'"), "real[]", "{0.5}"),
+        (&postgres, ("float8[]", "'{5}'"), "int[]", "{5}"),
         (&postgres, ("int4range", "'[1,3)'"), "int8range", "[1,3)"),
         (&mysql, ("TIME", "'00:02:00'"), "int", "120"),
     ] {
@@ -213,4 +213,26 @@ fn a_large_value_is_copied_or_rejected_by_its_key() {
         );
         mysql.run("UPDATE b SET v = NULL; INSERT IGNORE INTO b VALUES (3, NULL)");
     }
+}
+
+#[test]
+fn what_the_database_converts_by_itself_is_warned_of() {
+    let [postgres, sqlite] = [Kind::Postgres, Kind::Sqlite].map(Db::new);
+    for (source_type, is_warned_of) in [("numeric(9,3)", true), ("numeric(5,2)", false)] {
+        let site = carry(&postgres, (source_type, "1.25"), &postgres, "numeric(9,2)");
+        site.edit("table = 'b'", "sql = 'INSERT INTO b VALUES (:id, :v)'");
+        assert_eq!(
+            site.run()["warnings"].to_string().contains("may round"),
+            is_warned_of
+        );
+    }
+    let site = carry(
+        &postgres,
+        ("text", "'a'"),
+        &sqlite,
+        "TEXT UNIQUE ON CONFLICT REPLACE",
+    );
+    site.partwise("run job.toml")
+        .exits(0)
+        .says("may replace another");
 }

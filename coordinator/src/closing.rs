@@ -7,7 +7,7 @@ use partwise_protocol::{Counts, Keeper, StepState};
 use partwise_sql::Range;
 
 use crate::step_task::StepTask;
-use crate::{databases, planning};
+use crate::{planning, unlogged};
 
 pub async fn close_phase(task: StepTask) -> Result<()> {
     let store = task.store();
@@ -17,7 +17,7 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
     let catalogue = store.catalogue(&task.row).await?;
     let plan = StepPlan::restore(&task.run.job, task.position, layout, catalogue).await?;
     check_account(&task, layout).await?;
-    databases::check_no_crash(&task, &plan).await?;
+    unlogged::check_no_crash(&task, &plan).await?;
 
     if let Some(next) = plan
         .phases()

@@ -25,8 +25,13 @@ fn wrong(text: &str, cause: croner::errors::CronError) -> Error {
 /// checked again, and keeps the days that it had.
 pub fn check_has_one_meaning(text: &str) -> Result<()> {
     let fields: Vec<&str> = text.split_whitespace().collect();
-    let [_, _, _, day, _, weekday, ref year @ ..] = fields[..] else {
-        return Ok(());
+    let (day, weekday, year) = match fields[..] {
+        [_, _, _, day, _, weekday, ref year @ ..] => (day, weekday, year),
+        // In some crons, a day or a weekday that begins with a star narrows the other.
+        [_, _, day, _, weekday] if day.starts_with("*/") || weekday.starts_with("*/") => {
+            (day, weekday, &[][..])
+        }
+        _ => return Ok(()),
     };
     // The number after `#` counts weeks.
     let has_number = weekday.split(',').any(|item| {
@@ -45,8 +50,8 @@ pub fn check_has_one_meaning(text: &str) -> Result<()> {
     if !is_any(day) && !is_any(weekday) && !weekday.starts_with('+') {
         bail!(
             Usage,
-            "{text:?} has two meanings: Spring fires where the day and the weekday both match, and \
-             cron where either does; write +{weekday} for both, or add a schedule for each"
+            "{text:?} has two meanings: some schedulers fire where the day and the weekday both \
+             match, and others where either does; write +{weekday} for both, or add a schedule for each"
         );
     }
     Ok(())
@@ -54,17 +59,11 @@ pub fn check_has_one_meaning(text: &str) -> Result<()> {
 
 impl Cron {
     pub fn parse(text: &str, zone: &TimeZone) -> Result<Self> {
-        // In cron, a day or a weekday that begins with a star narrows the other, as `*/2` does.
-        let needs_both = match text.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, _, day, _, weekday] => day.starts_with("*/") || weekday.starts_with("*/"),
-            _ => false,
-        };
         let parser = CronParser::builder()
             // A list of hours fires once each, as in cron; a star or a step follows real time.
             .fixed_time_rule(FixedTimeRule::NoWildcard)
             // Spring and Quartz write `0/15`.
             .sloppy_ranges(true)
-            .dom_and_dow(needs_both)
             .build();
         Ok(Self {
             text: text.into(),

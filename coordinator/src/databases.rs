@@ -5,7 +5,7 @@
 
 use partwise_base::{Notice, Result, bail};
 use partwise_job::JobFile;
-use partwise_plan::{BoundJob, Sessions, StepPlan};
+use partwise_plan::{BoundJob, Sessions};
 use partwise_protocol::RunId;
 use partwise_protocol::store::{KnownDatabase, Run, Store};
 use partwise_sql::{Address, Database};
@@ -31,38 +31,20 @@ async fn describe(database: &mut Database) -> Result<KnownDatabase> {
 /// Before a step commits anything. The first step to use a database speaks for the run.
 pub(crate) async fn note(task: &StepTask, sessions: &mut Sessions) -> Result<()> {
     let known = task.store().databases(task.run.id).await?;
+    let mut has_other_address = false;
     for database in sessions.source.iter_mut().chain(&mut sessions.target) {
-        if !known.iter().any(|it| it.name == database.address().name) {
-            task.store()
-                .note_database(task.run.id, &describe(database).await?)
-                .await?;
+        match known.iter().find(|it| it.name == database.address().name) {
+            Some(known) => has_other_address |= known.address != database.address().digest(),
+            None => {
+                let described = describe(database).await?;
+                task.store().note_database(task.run.id, &described).await?;
+            }
         }
     }
-    Ok(())
-}
-
-/// Fails if a server has crashed, and so emptied its unlogged tables, since the run first used one.
-pub(crate) async fn check_no_crash(task: &StepTask, plan: &StepPlan) -> Result<()> {
-    for (name, table) in &plan.unlogged {
-        let asking = async || {
-            let mut database = task.connect(name).await?;
-            let stamp = database.crash_stamp().await?;
-            database.close().await;
-            Ok(stamp.unwrap_or_default())
-        };
-        let stamp = task.retrying(asking).await?;
-        let first = task
-            .store()
-            .first_crash_stamp(task.run.id, name, &stamp)
-            .await?;
-        if first.is_some_and(|first| first != stamp) {
-            bail!(
-                Permanent[TargetBehind],
-                "the server of database {name} has crashed or failed over during the run, which \
-                 empties the unlogged table {table}; check what it holds, then start over with \
-                 --fresh"
-            );
-        }
+    // This process may have taken the run over, with variables of its own.
+    if has_other_address {
+        let file = Some(&task.run.job.file);
+        recognize(task.store(), task.run.id, file, OtherSource::Refuse).await?;
     }
     Ok(())
 }
@@ -76,9 +58,9 @@ async fn look(address: &Address, run: &Run, is_target: bool) -> Result<(KnownDat
     Ok((described, has_marks))
 }
 
-/// Fails unless the job's databases, as this process finds them, are the run's own.
-/// Without `file`, the stored job says where they are. Returns warnings.
-pub async fn check_same(
+/// Fails unless the job's databases, as this process finds them, are the run's own, and then
+/// notes where they are now. Without `file`, the stored job says where to look. Returns warnings.
+pub async fn recognize(
     store: &Store,
     id: RunId,
     file: Option<&JobFile>,
@@ -100,6 +82,7 @@ pub async fn check_same(
     };
     let rows = store.steps(id).await?;
     let mut warnings = Vec::new();
+    let mut moved = Vec::new();
     for known in store.databases(id).await? {
         let name = &known.name;
         // A process that only submits the run need not know where its databases are.
@@ -141,8 +124,12 @@ pub async fn check_same(
             ));
         }
         if !is_same_fingerprint || !is_same_address {
-            store.note_database(id, &found).await?;
+            moved.push(found);
         }
+    }
+    // Only now, since a refusal must leave the run as it was.
+    for database in &moved {
+        store.note_database(id, database).await?;
     }
     Ok(warnings)
 }

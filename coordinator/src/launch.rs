@@ -70,7 +70,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
             Some((run, RunState::Completed))
                 if has_lost_a_race || repeat == Repeat::No && !always_repeats =>
             {
-                databases::check_same(store, run.id, Some(file), OtherSource::Refuse).await?;
+                databases::recognize(store, run.id, Some(file), OtherSource::Refuse).await?;
                 return Ok(Launch::AlreadyCompleted(run.id));
             }
             Some((run, RunState::Cancelled)) if key.is_some() && repeat == Repeat::No => {
@@ -110,7 +110,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
 }
 
 async fn go_on(store: &Store, row: &RunRow, request: &Request<'_>) -> Result<Launch> {
-    databases::check_same(store, row.id, Some(request.file), OtherSource::Refuse).await?;
+    databases::recognize(store, row.id, Some(request.file), OtherSource::Refuse).await?;
     let mut warnings = reopen(store, row, Some(request.file), request.skip).await?;
     let run = store.run(row.id).await?;
     if run.job.params != *request.params {
@@ -175,9 +175,14 @@ pub async fn resume(store: &Store, id: RunId, file: Option<&JobFile>) -> Result<
     if row.state == RunState::Cancelled {
         return Ok(Launch::Stopped(id));
     }
-    let mut warnings = databases::check_same(store, id, file, OtherSource::Accept).await?;
+    let mut warnings = databases::recognize(store, id, file, OtherSource::Accept).await?;
     let skip: &[String] = match row.state {
-        RunState::Completed if run.skip.is_empty() => return Ok(Launch::AlreadyCompleted(id)),
+        RunState::Completed if run.skip.is_empty() => {
+            warnings
+                .iter()
+                .for_each(|warning| tracing::warn!("{warning}"));
+            return Ok(Launch::AlreadyCompleted(id));
+        }
         // What --skip left out is for after the run has completed.
         RunState::Completed => &[],
         _ => &run.skip,

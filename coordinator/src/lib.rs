@@ -18,6 +18,7 @@ pub mod replay;
 pub mod schedule;
 mod step_task;
 mod stopping;
+mod unlogged;
 pub mod web;
 
 use std::collections::BTreeSet;

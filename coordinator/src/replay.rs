@@ -34,7 +34,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
         );
     }
     let run = store.run(id).await?.with_secrets()?;
-    databases::check_same(store, id, None, OtherSource::Refuse).await?;
+    databases::recognize(store, id, None, OtherSource::Refuse).await?;
     let status = store.status(id).await?;
     let mut replaying = Replaying::default();
     let mut replays = Vec::new();

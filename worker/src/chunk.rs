@@ -75,8 +75,9 @@ impl<'a> Chunk<'a> {
     }
 
     /// Only a replay needs a seal, so it is kept only where there may be something to replay.
-    pub async fn save_seal(&mut self, file: &str, seal: u64) -> Result<()> {
-        if self.claim.counts.rejected == 0 || self.claim.step().scans_to_blobs() {
+    pub async fn save_seal(&mut self, file: &str, seal: u64, rows_wait: bool) -> Result<()> {
+        let may_have_rejects = self.claim.counts.rejected > 0 || rows_wait;
+        if !may_have_rejects || self.claim.step().scans_to_blobs() {
             return Ok(());
         }
         self.claim

@@ -58,7 +58,8 @@ impl Emit for Feed<'_, '_> {
     }
 
     async fn end_file(&mut self, name: &str, seal: u64) -> Result<()> {
-        self.chunk.save_seal(name, seal).await
+        let rows_wait = self.pipeline.sink.keeps_order();
+        self.chunk.save_seal(name, seal, rows_wait).await
     }
 
     async fn warn(&mut self, warning: &str) -> Result<()> {

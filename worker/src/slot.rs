@@ -178,7 +178,10 @@ impl Slot {
         taken_over.map_err(|cause| self.worker.blame_self(cause))?;
         let prepared = match self.prepared.take() {
             Some(prepared) => prepared,
-            None => self.prepare(claim, step, position, layout).await?,
+            None => {
+                self.warn_of_other_source(claim).await?;
+                self.prepare(claim, step, position, layout).await?
+            }
         };
         let Prepared {
             equipment, pace, ..
@@ -207,6 +210,26 @@ impl Slot {
             .await?;
         claim.target = self.sessions.target.take();
         claim.take_over(self.sessions.source.as_mut()).await
+    }
+
+    /// A target shows by its ledger that it is the run's. A source that differs may be a replica.
+    async fn warn_of_other_source(&mut self, claim: &Claim) -> Result<()> {
+        let Some(source) = &mut self.sessions.source else {
+            return Ok(());
+        };
+        let name = source.address().name.clone();
+        let known = claim.store().databases(claim.run().id).await?;
+        if let Some(known) = known.iter().find(|known| known.name == name)
+            && known.address != source.address().digest()
+            && known.fingerprint != source.fingerprint().await?
+        {
+            let warning = format!(
+                "a worker reads database {name} from another server or file than the step was \
+                 planned on; unless that is a replica, its rows are wrong: check its variables"
+            );
+            claim.store().warn(claim.held().step, &warning).await?;
+        }
+        Ok(())
     }
 
     async fn prepare(

@@ -72,7 +72,7 @@ const TABLE: &[Row] = &[
     row(Mac, "MAC address", &[], &[]),
     row(Json, "JSON", &[Bytes], &[Boolean, Integer, Decimal, Float]),
     row(Array, "array", &[], &[]),
-    row(Other, "any other type", &[], &[]),
+    row(Other, "any other type", &[Bytes], &[]),
     text_row(Any, "no type"),
 ];
 

@@ -66,9 +66,12 @@ impl Now<'_> {
             "year_start" => today.first_of_year().into(),
             _ => return None,
         };
+        let mut counts_days = false;
         while let Some((sign, tail)) = rest.split_at_checked(1) {
             let (span, tail) = tail.split_at(tail.find(['+', '-']).unwrap_or(tail.len()));
             let span: jiff::Span = span.trim().parse().ok()?;
+            // Only days and longer units have no fixed length.
+            counts_days |= SignedDuration::try_from(span).is_err();
             time = time
                 .checked_add(if sign == "-" { -span } else { span })
                 .ok()?;
@@ -79,7 +82,7 @@ impl Now<'_> {
         }
         let nearest = self.last_firing_towards(time);
         let left = time.duration_since(nearest.planned);
-        let instant = if left.abs() < SignedDuration::from_hours(24) {
+        let instant = if !counts_days || left.abs() < SignedDuration::from_hours(24) {
             nearest.instant.checked_add(left)
         } else {
             zone.to_timestamp(time)

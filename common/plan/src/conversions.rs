@@ -2,26 +2,51 @@
 
 use partwise_base::{Result, bail};
 use partwise_data::{Conversion, Family, Kind};
-use partwise_sql::{ColumnInfo, OnMissing, TableTarget, Writer};
+use partwise_sql::{ColumnInfo, OnMissing, TableTarget, Writer, schema};
 use partwise_syntax::Engine;
 
 use crate::Compiler;
 use crate::catalogue::Side;
+use crate::key_guard::TableChange;
 
 /// Arrays pass as text, so the database must read each element as strictly as Partwise would.
 fn of_elements(from: Kind, to: Kind) -> Conversion {
     match (from.family(), to.family()) {
         (_, Family::Text)
-        | (Family::Integer, Family::Decimal)
+        | (Family::Integer | Family::Float, Family::Decimal)
         | (Family::Date, Family::Timestamp) => Conversion::Whole,
         (Family::Text | Family::Enum, Family::Enum) | (Family::Decimal, Family::Integer) => {
             Conversion::ByRow
         }
         (Family::Text, _) => Conversion::ByDatabase,
-        (Family::Float, _) if to == Kind::Float32 => Conversion::Refused,
+        (Family::Float, _) if to == Kind::Float32 => Conversion::ByDatabase,
         (Family::Other | Family::Mac, _) => Conversion::Refused,
         (from, to) if from == to => Conversion::Whole,
         _ => Conversion::Refused,
+    }
+}
+
+/// Whether a database that is given a value as a literal may store another without an error.
+fn may_change_as_literal(from: Kind, to: Kind) -> bool {
+    use Kind::{
+        Bits, Date, Decimal, Duration, Enum, Flag, Float32, Float64, Instant, Int, Numeric, Time,
+        Timestamp,
+    };
+    match (from, to) {
+        (Bits { .. }, Bits { .. }) => false,
+        (Bits { .. }, _) => !to.is_text(),
+        (Int { .. }, Enum) | (Float64, Float32) => true,
+        (Timestamp(_) | Instant(_), Date) => true,
+        (
+            Timestamp(given) | Instant(given) | Time(given) | Duration(given),
+            Timestamp(kept) | Instant(kept) | Time(kept) | Duration(kept),
+        ) => given > kept,
+        (Decimal(Some((_, given))), Decimal(Some((_, kept)))) => given > kept,
+        (Decimal(Some((digits, _))), Numeric(_) | Float64) => digits > f64::DIGITS,
+        (Decimal(Some((_, places))), Int { .. } | Flag) => places > 0,
+        (Decimal(_) | Numeric(_) | Float32 | Float64, Int { .. } | Flag | Decimal(Some(_))) => true,
+        (Decimal(None), Numeric(_)) => true,
+        _ => false,
     }
 }
 
@@ -84,6 +109,27 @@ impl Compiler<'_> {
         match &target.on_missing {
             OnMissing::Divert(other) => self.check_target(rows, other),
             _ => Ok(()),
+        }
+    }
+
+    /// A writer's `sql` is the database's to read. This warns where an INSERT plainly puts a column
+    /// of the rows into one that may not keep it.
+    pub(crate) fn warn_of_literals(&mut self, rows: &[ColumnInfo], change: &TableChange) {
+        for insertion in change.effect.insertion.iter() {
+            for (name, origin) in insertion.given.iter().zip(&insertion.origins) {
+                let from = origin
+                    .as_ref()
+                    .and_then(|(origin, _)| schema::position(rows, origin));
+                if let Some((from, to)) = from.map(|at| &rows[at]).zip(change.table.find(name))
+                    && may_change_as_literal(from.kind, to.kind)
+                {
+                    self.warn(format!(
+                        "`sql` puts :{} into {}.{name}, which is {}; the database may round or \
+                         misread it there, where a writer with `table` would convert or reject it",
+                        from.name, change.table.name, to.type_name
+                    ));
+                }
+            }
         }
     }
 

@@ -5,9 +5,10 @@ use partwise_data::Kind;
 use partwise_data::spelling::same_name;
 use partwise_files::Pattern;
 use partwise_job::{FileRead, Grouping, Mode, Read, RowsWork};
-use partwise_sql::{ColumnInfo, schema};
+use partwise_sql::{ColumnInfo, Reference, schema};
 
 use crate::file_source::OtherColumns;
+use crate::key_guard::TableChange;
 use crate::usage::{Usage, added_columns};
 use crate::{Aggregate, Compiler, Destination, FileSource, TableSource};
 
@@ -207,6 +208,9 @@ impl Compiler<'_> {
         if !self.step.has_free_columns() {
             for to in destinations {
                 self.check_conversions(columns, &to.bind(columns, &self.job.params)?)?;
+                for change in &to.changes {
+                    self.warn_of_literals(columns, change);
+                }
             }
         }
         Ok(if self.step.writes_files() {
@@ -222,12 +226,14 @@ fn fills_reference(to: &Destination, is_given: impl Fn(&str) -> bool) -> bool {
     let listed = &to.write.columns;
     let is_listed = |name: &str| listed.is_empty() || listed.iter().any(|it| same_name(it, name));
     let mut references = to.table.iter().flat_map(|table| &table.references);
-    to.mode() != Mode::Update
-        && references.any(|it| {
-            it.columns
-                .iter()
-                .all(|name| is_listed(name) && is_given(name))
-        })
+    let fills = |reference: &Reference| {
+        reference
+            .columns
+            .iter()
+            .all(|name| is_listed(name) && is_given(name))
+    };
+    to.mode() != Mode::Update && references.any(fills)
+        || to.changes.iter().any(TableChange::inserts_reference)
 }
 
 fn check_all_used(

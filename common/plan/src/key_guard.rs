@@ -28,6 +28,27 @@ impl TableChange {
         ours.any(|name| theirs.contains(&name))
     }
 
+    /// Whether it gives new rows a foreign key to their own table.
+    pub fn inserts_reference(&self) -> bool {
+        let given = self.effect.insertion.iter().flat_map(|it| &it.given);
+        let is_given = |name: &String| given.clone().any(|it| same_name(it, name));
+        self.table
+            .references
+            .iter()
+            .any(|reference| reference.columns.iter().all(is_given))
+    }
+
+    /// Whether one of its table's triggers sets a column of another table.
+    fn sets_elsewhere(&self, walked: &Table, column: &str) -> bool {
+        // The names of the tables beneath a view or a query are not known.
+        let may_be_walked = |table: &str| {
+            walked.beneath.is_view || walked.sql.is_empty() || same_name(table, bare_name(walked))
+        };
+        let names = walked.names_beneath(column);
+        let mut set = self.table.beneath.set_elsewhere.iter();
+        set.any(|(table, name)| may_be_walked(table) && names.contains(&name.to_lowercase()))
+    }
+
     fn sets(&self, walked: &Table, column: &str) -> bool {
         // A generated column may follow any other.
         let is_generated = walked.find(column).is_some_and(|it| it.generated);
@@ -82,6 +103,11 @@ impl TableChange {
     }
 }
 
+fn bare_name(table: &Table) -> &str {
+    let last = table.name.rsplit('.').next().unwrap_or_default();
+    last.trim_matches(['"', '`'])
+}
+
 fn of<'a>(walked: &'a Table, changes: &'a [TableChange]) -> impl Iterator<Item = &'a TableChange> {
     changes
         .iter()
@@ -91,6 +117,7 @@ fn of<'a>(walked: &'a Table, changes: &'a [TableChange]) -> impl Iterator<Item =
 pub(crate) fn may_change(walked: &Table, column: &str, changes: &[TableChange]) -> bool {
     of(walked, changes)
         .any(|it| it.sets(walked, column) || it.sets_unasked(walked, column).is_some())
+        || changes.iter().any(|it| it.sets_elsewhere(walked, column))
 }
 
 impl Compiler<'_> {
@@ -135,6 +162,36 @@ impl Compiler<'_> {
                     change.table.name
                 ));
             }
+        }
+        for name in keyset.order.iter().map(|column| &column.name) {
+            if let Some(change) = changes.iter().find(|it| it.sets_elsewhere(walked, name)) {
+                repeat = Some(format!(
+                    "a trigger on {} may change {name}, the key that the step is partitioned by \
+                     (partition by a column that stays as it is)",
+                    change.table.name
+                ));
+            }
+        }
+        let fills_walked = |change: &&TableChange| {
+            change
+                .table
+                .beneath
+                .filled
+                .iter()
+                .any(|it| same_name(it, bare_name(walked)))
+        };
+        if let Some(change) = changes.iter().find(fills_walked) {
+            repeat = Some(format!(
+                "a trigger on {} inserts into {}, so the step could meet those rows",
+                change.table.name, walked.name
+            ));
+        }
+        if walked.beneath.ranks_rows && of(walked, changes).next().is_some() {
+            repeat = Some(
+                "the step changes a table whose rows its source ranks or limits, so they would \
+                 shift under it"
+                    .into(),
+            );
         }
         self.make_one_chunk_if(repeat, keyset);
         Ok(())

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use partwise_base::{Result, bail, error};
+use partwise_data::spelling::same_name;
 use partwise_job::{OWN_TRANSACTION, SqlWork};
 use partwise_sql::{Dialect, Keyset, Range, Table};
 use partwise_syntax::{Placeholder, Pragma, Statement};
 
 use crate::catalogue::Side;
+use crate::key_guard::TableChange;
 use crate::{BoundJob, Compiler};
 
 pub struct SqlPlan {
@@ -130,9 +132,11 @@ impl Compiler<'_> {
         if let Some(partitioned) = &work.partitioned {
             let table = self.lookup.table(Side::Target, &partitioned.table).await?;
             self.warn_all(&table.read_doubts);
-            let repeat = self.check_ranges(&statements, &table).await?;
             let filter = partitioned.filter.as_deref();
             let mut chosen = self.keyset(Side::Target, &table, filter, &changes).await?;
+            let repeat = self
+                .check_ranges(&statements, &table, &chosen, &changes)
+                .await?;
             self.make_one_chunk_if(repeat, &mut chosen);
             keyset = Some(chosen);
         }
@@ -150,16 +154,32 @@ impl Compiler<'_> {
         &mut self,
         statements: &[Statement],
         partitioned: &Table,
+        keyset: &Keyset,
+        changes: &[TableChange],
     ) -> Result<Option<String>> {
         let mut repeat = None;
         for (statement, number) in statements.iter().zip(1..) {
             if statement.has_leaking_range() {
                 repeat = Some(format!(
                     "in statement {number}, rows outside :range can meet the condition too (put \
-                     brackets around an OR)"
+                     :range in the WHERE of the rows that change, and brackets around an OR)"
                 ));
             }
             let effects = statement.effects().tables;
+            let read = self
+                .tables_read_by(Side::Target, &statement.outline())
+                .await?;
+            let reads_walked = read.iter().any(|table| table.shares_rows_with(partitioned));
+            // Where the walked table is not read, the range is on another's column of the same name.
+            let ranged = effects
+                .iter()
+                .filter(|it| !it.lacks_range && it.insertion.is_none() && !reads_walked);
+            let is_key = |name: &&String| keyset.order.iter().any(|key| same_name(&key.name, name));
+            if let Some(name) = ranged.flat_map(|effect| &effect.assigned).find(is_key) {
+                repeat = Some(format!(
+                    "statement {number} sets {name}, by which :range finds its rows"
+                ));
+            }
             for effect in effects.iter().filter(|it| it.lacks_range && !it.joined) {
                 let changed = self.lookup.find_table(Side::Target, &effect.table).await?;
                 let is_walked = changed.is_some_and(|changed| changed.sql == partitioned.sql);
@@ -171,13 +191,14 @@ impl Compiler<'_> {
                         partitioned.name
                     );
                 }
-                let read = self
-                    .tables_read_by(Side::Target, &statement.outline())
-                    .await?;
-                let reads_walked = read.iter().any(|table| table.shares_rows_with(partitioned));
+                // Only a table that each chunk fills from its own range can narrow a statement.
+                let is_filled = |table: &Table| {
+                    let mut ranged = changes.iter().filter(|change| !change.effect.lacks_range);
+                    ranged.any(|change| change.table.shares_rows_with(table))
+                };
                 let is_narrowed = read
                     .iter()
-                    .any(|table| !table.shares_rows_with(partitioned));
+                    .any(|table| !table.shares_rows_with(partitioned) && is_filled(table));
                 if (is_walked || reads_walked) && !is_narrowed {
                     repeat = Some(format!(
                         "statement {number} changes {} with no :range (add it to that part's WHERE)",

@@ -322,7 +322,8 @@ impl Compiler<'_> {
         // To the guards, a query is a view with no name.
         let mut view = Table::default();
         view.beneath.is_view = true;
-        view.beneath.aliases = Sources::of(&sql, dialect.engine())?.aliases;
+        view.beneath
+            .note_query(&Sources::of(&sql, dialect.engine())?);
         for table in self.tables_read_by(Side::Source, &sql).await? {
             view.rest_on(&table);
         }

@@ -204,13 +204,31 @@ impl Compiler<'_> {
         };
         let mut changes = Vec::new();
         for to in destinations {
-            changes.extend_from_slice(&to.changes);
+            for mut change in to.changes.iter().cloned() {
+                let origins = change
+                    .effect
+                    .insertion
+                    .iter_mut()
+                    .flat_map(|it| &mut it.origins);
+                for origin in origins {
+                    origin.take_if(|(name, _)| !self.is_as_it_was_read(name, select));
+                }
+                changes.push(change);
+            }
             changes.extend(to.table.iter().map(|table| TableChange {
                 table: table.clone(),
                 effect: self.effect_of(to, table, read, select),
             }));
         }
         changes
+    }
+
+    /// Whether the rows' column of this name is the source's own, with nothing done to it.
+    fn is_as_it_was_read(&self, name: &str, select: Option<&[String]>) -> bool {
+        let is_plain = |item: &String| item == "*" || same_name(item, name);
+        !self.step.has_free_columns()
+            && !added_columns(self.step).any(|added| same_name(added, name))
+            && select.is_none_or(|items| items.iter().any(is_plain))
     }
 
     fn effect_of(
@@ -229,11 +247,7 @@ impl Compiler<'_> {
                 same_name(last_word.trim_matches(['"', '`']), name)
             })
         };
-        let is_as_it_was_read = |name: &str| {
-            !self.step.has_free_columns()
-                && !added_columns(self.step).any(|added| same_name(added, name))
-                && selects(&|item| same_name(item, name))
-        };
+        let is_as_it_was_read = |name: &str| self.is_as_it_was_read(name, select);
         let key = to.key();
         let mut effect = TableEffect {
             updates: !key.is_empty(),

@@ -52,7 +52,7 @@ impl Change {
         (0..self.folds.len()).filter(|&at| self.folds[at] == Fold::Key)
     }
 
-    fn key_names(&self) -> Vec<String> {
+    pub(crate) fn key_names(&self) -> Vec<String> {
         self.keys()
             .map(|at| self.columns[at].name.clone())
             .collect()

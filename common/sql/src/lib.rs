@@ -35,7 +35,7 @@ use partwise_base::Result;
 use partwise_syntax::Engine;
 pub use range::{Edge, Range};
 pub use row_sql::RowSql;
-pub use schema::{ColumnInfo, Index, Table};
+pub use schema::{ColumnInfo, Index, Reference, Table};
 pub use target::{OnMissing, TableTarget};
 pub use writer::{Outcome, Search, Writer};
 

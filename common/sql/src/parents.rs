@@ -19,19 +19,33 @@ fn key(target: &TableTarget, names: &[String], batch: &Batch, row: usize) -> Opt
     names.iter().map(value).collect()
 }
 
+/// Two rows with one key keep their order, so that the later still wins. Returns each key's last row.
+fn keep_order(
+    target: &TableTarget,
+    names: &[String],
+    batch: &Batch,
+    needs: &mut Needs,
+) -> HashMap<Vec<String>, usize> {
+    let mut rows = HashMap::new();
+    for (row, needs) in needs.iter_mut().enumerate() {
+        let own = key(target, names, batch, row);
+        needs.extend(own.and_then(|own| rows.insert(own, row)));
+    }
+    rows
+}
+
 fn needs(writers: &[Writer], batch: &Batch) -> Needs {
     let mut needs = vec![Vec::new(); batch.len()];
     for writer in writers {
         let Writer::Table(target) = writer else {
             continue;
         };
+        let upsert_key = target.change.key_names();
+        if !upsert_key.is_empty() {
+            keep_order(target, &upsert_key, batch, &mut needs);
+        }
         for reference in &target.change.table.references {
-            let mut rows = HashMap::new();
-            for (row, needs) in needs.iter_mut().enumerate() {
-                let own = key(target, &reference.parents, batch, row);
-                // Two rows with one key keep their order, so that the later still wins.
-                needs.extend(own.and_then(|own| rows.insert(own, row)));
-            }
+            let rows = keep_order(target, &reference.parents, batch, &mut needs);
             for (row, needs) in needs.iter_mut().enumerate() {
                 let parent = key(target, &reference.columns, batch, row);
                 needs.extend(parent.and_then(|parent| rows.get(&parent)));

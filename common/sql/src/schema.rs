@@ -3,7 +3,7 @@
 use partwise_base::{Result, error, suggest};
 use partwise_data::pgcopy::Wire;
 use partwise_data::{Field, Kind, Value, spelling};
-use partwise_syntax::Engine;
+use partwise_syntax::{Engine, Sources};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -119,10 +119,24 @@ pub struct Beneath {
     pub tables: Vec<String>,
     /// Each column that a view computes or renames, with the names that it is made from.
     pub aliases: Vec<(String, Vec<String>)>,
+    /// Whether a view's row depends on the others, by a window function or a limit.
+    pub ranks_rows: bool,
     /// The columns that any update of a row changes, unless it sets them.
     pub set_on_update: Vec<String>,
     /// The columns that a trigger may set when a row is updated.
     pub set_by_trigger: Vec<String>,
+    /// The other tables, by their bare names, and their columns, that any of its triggers may set.
+    pub set_elsewhere: Vec<(String, String)>,
+    /// The bare names of the tables that its triggers insert into.
+    pub filled: Vec<String>,
+}
+
+impl Beneath {
+    /// Takes note of the query of a view.
+    pub fn note_query(&mut self, sources: &Sources) {
+        self.aliases.extend_from_slice(&sources.aliases);
+        self.ranks_rows |= sources.ranks_rows;
+    }
 }
 
 impl Table {
@@ -189,6 +203,8 @@ impl Table {
         self.read_doubts.extend_from_slice(&base.read_doubts);
         self.write_doubts.extend_from_slice(&base.write_doubts);
         let ours = &mut self.beneath;
+        ours.filled.extend_from_slice(&base.beneath.filled);
+        ours.ranks_rows |= base.beneath.ranks_rows;
         ours.tables.push(base.identity.clone());
         ours.tables.extend_from_slice(&base.beneath.tables);
         ours.aliases.extend_from_slice(&base.beneath.aliases);
@@ -196,12 +212,32 @@ impl Table {
             .extend_from_slice(&base.beneath.set_on_update);
         ours.set_by_trigger
             .extend_from_slice(&base.beneath.set_by_trigger);
+        ours.set_elsewhere
+            .extend_from_slice(&base.beneath.set_elsewhere);
     }
 
-    /// Takes note of the columns that one of its update triggers sets.
-    pub(super) fn note_trigger(&mut self, trigger: &str, body: &str, table: &str, engine: Engine) {
+    /// Takes note of the columns that one of its triggers sets.
+    pub(super) fn note_trigger(
+        &mut self,
+        trigger: &str,
+        body: &str,
+        table: &str,
+        is_on_update: bool,
+        engine: Engine,
+    ) {
+        self.beneath
+            .filled
+            .extend(partwise_syntax::filled_by_trigger(body, engine).unwrap_or_default());
         match partwise_syntax::set_by_trigger(body, table, engine) {
-            Ok(columns) => self.beneath.set_by_trigger.extend(columns),
+            Ok(set) => {
+                for (changed, column) in set {
+                    if !changed.eq_ignore_ascii_case(table) {
+                        self.beneath.set_elsewhere.push((changed, column));
+                    } else if is_on_update {
+                        self.beneath.set_by_trigger.push(column);
+                    }
+                }
+            }
             Err(_) => self.write_doubts.push(format!(
                 "Partwise cannot read the trigger {trigger}, so it cannot be sure that it leaves \
                  the partition key alone"

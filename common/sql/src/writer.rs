@@ -114,8 +114,8 @@ impl Writer {
         search: Search<'_>,
     ) -> Result<Outcome> {
         let mut outcome = Outcome::default();
-        let mut waiting = Vec::from_iter((!batch.is_empty()).then_some(0..batch.len()));
-        while let Some(rows) = waiting
+        let mut untried = Vec::from_iter((!batch.is_empty()).then_some(0..batch.len()));
+        while let Some(rows) = untried
             .pop()
             .filter(|_| outcome.rejected.len() <= search.spare)
         {
@@ -127,7 +127,7 @@ impl Writer {
                     outcome.dropped += kept.dropped;
                     outcome.rejected.extend(kept.rejected);
                 }
-                (_, Some(middle)) => waiting.extend([middle..rows.end, rows.start..middle]),
+                (_, Some(middle)) => untried.extend([middle..rows.end, rows.start..middle]),
                 (Tried::Failed(cause), None) => outcome
                     .rejected
                     .extend(rows.map(|row| (row, cause.message.clone()))),

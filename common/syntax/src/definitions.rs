@@ -52,47 +52,67 @@ pub fn quoted_texts(type_name: &str) -> Result<Vec<String>> {
     Ok(tokens.into_iter().filter_map(text).collect())
 }
 
-/// The columns of its own table that a trigger may set: in `NEW`, or with an UPDATE.
-pub fn set_by_trigger(body: &str, table: &str, engine: Engine) -> Result<Vec<String>> {
+/// The tables that a trigger inserts into, by their bare names.
+pub fn filled_by_trigger(body: &str, engine: Engine) -> Result<Vec<String>> {
+    let tokens = tokens::code(body, &Quoting(engine))?;
+    let after_into = (1..tokens.len()).filter(|&at| {
+        tokens[at].is(&["INTO"]) && tokens[at - 1].is(&["INSERT", "REPLACE", "IGNORE"])
+    });
+    let names = after_into.filter_map(|at| tokens::dotted_name(&tokens[at + 1..]).0.pop());
+    Ok(names.map(String::from).collect())
+}
+
+/// The tables and columns that a trigger on `table` may set: in `NEW`, or with an UPDATE.
+pub fn set_by_trigger(body: &str, table: &str, engine: Engine) -> Result<Vec<(String, String)>> {
     let tokens = tokens::code(body, &Quoting(engine))?;
     let mut columns = Vec::new();
-    let mut updates_own_table = false;
+    // The names between an UPDATE and its SET, among which is the table's.
+    let mut updated: Vec<&str> = Vec::new();
     let mut is_in_set_list = false;
     for (at, token) in tokens.iter().enumerate() {
         let rest = &tokens[at + 1..];
         if token.is(&["UPDATE"]) {
-            let mut before_set = rest.iter().take_while(|it| !it.is(&["SET", "ON"]));
-            let is_own = |name: &str| name.eq_ignore_ascii_case(table);
-            updates_own_table = before_set.any(|it| it.name().is_some_and(is_own));
+            let before_set = rest.iter().take_while(|it| !it.is(&["SET", "ON"]));
+            updated = before_set.filter_map(Located::name).collect();
         } else if token.is(&["SET"]) {
-            is_in_set_list = updates_own_table;
+            is_in_set_list = !updated.is_empty();
         } else if token.is(&["WHERE"]) || token.token == Token::SemiColon {
-            updates_own_table = false;
+            updated.clear();
             is_in_set_list = false;
         }
         let is_in_list = token.is(&["SET"]) || token.token == Token::Comma;
         let begins_statement =
             token.is(&["BEGIN", "THEN", "ELSE", "LOOP"]) || token.token == Token::SemiColon;
-        let column = match rest {
+        match rest {
             // `NEW.id := OLD.id` is the usual way to keep a column as it is.
             [_, _, column, _, old, _, same, end, ..]
                 if old.is(&["OLD"])
                     && same.name() == column.name()
-                    && end.token == Token::SemiColon =>
-            {
-                None
-            }
+                    && end.token == Token::SemiColon => {}
             [new, dot, column, next, ..] if new.is(&["NEW"]) && dot.token == Token::Period => {
                 let is_assigned = matches!(next.token, Token::Eq | Token::Assignment);
                 let is_set = is_assigned && (is_in_list || begins_statement) || token.is(&["INTO"]);
-                column.name().filter(|_| is_set)
+                if let Some(name) = column.name().filter(|_| is_set) {
+                    columns.push((table.into(), name.into()));
+                }
             }
-            [column, next, ..] if is_in_set_list && is_in_list && next.token == Token::Eq => {
-                column.name()
+            [column, next, ..]
+            | [
+                _,
+                Located {
+                    token: Token::Period,
+                    ..
+                },
+                column,
+                next,
+                ..,
+            ] if is_in_set_list && is_in_list && next.token == Token::Eq => {
+                for table in &updated {
+                    columns.extend(column.name().map(|name| (table.to_string(), name.into())));
+                }
             }
-            _ => None,
-        };
-        columns.extend(column.map(String::from));
+            _ => {}
+        }
     }
     Ok(columns)
 }
@@ -108,20 +128,22 @@ mod tests {
                 Postgres,
                 "BEGIN IF NEW.a = 1 THEN NEW.b = 2; END IF; NEW.id := OLD.id; \
                  SELECT 1 INTO NEW.c; RETURN NEW; END",
-                "b c",
+                "t.b t.c",
             ),
-            (MySql, "SET NEW.a = NOW(), NEW.b = NEW.c", "a b"),
+            (MySql, "SET NEW.a = NOW(), NEW.b = NEW.c", "t.a t.b"),
             (
                 Sqlite,
                 "CREATE TRIGGER x AFTER UPDATE ON t BEGIN UPDATE log SET a = 1; \
                  UPDATE t SET b = 1, c = 2 WHERE id = NEW.id; END",
-                "b c",
+                "log.a t.b t.c",
             ),
         ] {
-            assert_eq!(
-                super::set_by_trigger(body, "t", engine).unwrap().join(" "),
-                wanted
-            );
+            let set = super::set_by_trigger(body, "t", engine).unwrap();
+            let names: Vec<String> = set
+                .iter()
+                .map(|(table, column)| format!("{table}.{column}"))
+                .collect();
+            assert_eq!(names.join(" "), wanted);
         }
     }
 

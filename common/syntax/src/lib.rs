@@ -11,7 +11,9 @@ mod statement;
 mod term;
 mod tokens;
 
-pub use definitions::{column_collations, index_condition, quoted_texts, set_by_trigger};
+pub use definitions::{
+    column_collations, filled_by_trigger, index_condition, quoted_texts, set_by_trigger,
+};
 pub use effects::{Effects, TableEffect};
 pub use insertion::Insertion;
 use serde::{Deserialize, Serialize};

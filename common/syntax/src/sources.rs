@@ -28,6 +28,8 @@ pub struct Sources {
     pub tables: Vec<String>,
     /// Each selected item that is computed or renamed, with the names that it is made from.
     pub aliases: Vec<(String, Vec<String>)>,
+    /// Whether it has a window function or a limit, by which one row depends on the others.
+    pub ranks_rows: bool,
 }
 
 /// What is being listed, at one depth of brackets.
@@ -42,7 +44,12 @@ enum Listing {
 impl Sources {
     pub fn of(sql: &str, engine: Engine) -> Result<Self> {
         let tokens = tokens::code(sql, &Quoting(engine))?;
-        let mut sources = Self::default();
+        let mut sources = Self {
+            ranks_rows: tokens
+                .iter()
+                .any(|token| token.is(&["OVER", "LIMIT", "OFFSET", "FETCH"])),
+            ..Self::default()
+        };
         let mut outer = Vec::new();
         let mut listing = Listing::Nothing;
         for (at, token) in tokens.iter().enumerate() {

@@ -11,8 +11,8 @@ use partwise_job::{Cut, MOST_PARTITIONS, Process, Step};
 use partwise_plan::{Input, Layout, Phase, Scope, Sessions, StepPlan};
 use partwise_sql::{Database, Edge, Keyset, Range};
 
-use crate::databases;
 use crate::step_task::StepTask;
+use crate::{databases, unlogged};
 
 /// The edges of ranges that follow one another, so that they leave no gap whatever the keys are.
 #[derive(Default)]
@@ -60,7 +60,7 @@ pub async fn plan(task: StepTask) -> Result<()> {
                 .await?;
         }
         databases::note(&task, &mut sessions).await?;
-        databases::check_no_crash(&task, &plan).await?;
+        unlogged::check_no_crash(&task, &plan).await?;
         failpoint::reach("while-planning")?;
         let (layout, scopes) = cut_scan(&plan, &mut sessions, slots).await?;
         if let Some(target) = &mut sessions.target {
@@ -94,7 +94,7 @@ pub async fn compile_again(task: StepTask) -> Result<()> {
         let (plan, catalogue) =
             StepPlan::compile(job, task.position, Some(layout), &mut sessions).await?;
         databases::note(&task, &mut sessions).await?;
-        databases::check_no_crash(&task, &plan).await?;
+        unlogged::check_no_crash(&task, &plan).await?;
         sessions.close().await;
         if task.row.phase == Phase::Scan {
             layout.check_kinds(&plan)?;

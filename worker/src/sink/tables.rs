@@ -27,8 +27,10 @@ pub struct Tables {
     has_open_writes: bool,
     /// If not, deferred constraints are left for the commit.
     checks_deferred: bool,
-    /// Only where a row may need another of the step's as its parent.
+    /// `None` unless a table refers to itself, so that a row may need a later one as its parent.
     waiting: Option<Waiting>,
+    /// Whether an open transaction may keep the source from reading on, as in one SQLite file.
+    writes_block_reads: bool,
     has_warned_of_drops: bool,
 }
 
@@ -38,6 +40,13 @@ enum Pass {
     Search,
     /// Writes the rows only if none is bad.
     IfSound,
+}
+
+/// What a pass leaves for a later one.
+#[derive(PartialEq)]
+enum Left {
+    Nothing,
+    AllRows,
 }
 
 /// A file's cell that is read as text meets its column's type only here.
@@ -83,13 +92,18 @@ impl Tables {
             has_open_writes: false,
             checks_deferred: true,
             waiting: plan.rows_need_each_other().then(Waiting::default),
+            writes_block_reads: plan
+                .keyset()
+                .is_some_and(|keyset| keyset.dialect.traits().reads_block_writes),
             has_warned_of_drops: false,
         }
     }
 
     pub fn for_groups(plan: &StepPlan, to: &Destination) -> Self {
         // Within one publish, a later writer, or a later group, may mend what an earlier one broke.
-        let is_only_change = plan.step().writes().len() == 1 && to.mode() != Mode::Replace;
+        let refers_to_itself = to.table.iter().any(|table| !table.references.is_empty());
+        let is_only_change =
+            plan.step().writes().len() == 1 && to.mode() != Mode::Replace && !refers_to_itself;
         Self {
             has_free_columns: false,
             checks_deferred: is_only_change || plan.phases().contains(&Phase::Merge),
@@ -130,30 +144,51 @@ impl Tables {
         handled: &mut Handled,
     ) -> Result<()> {
         let Some(waiting) = &self.waiting else {
-            return self
-                .write_alike(batch, Pass::Search, output, handled)
-                .await
-                .map(drop);
+            self.write_alike(batch, Pass::Search, output, handled)
+                .await?;
+            return Ok(());
         };
         // Once some wait, all do, so that they keep their order.
-        if !waiting.batches.is_empty()
-            || !self
+        let may_write = waiting.batches.is_empty() && !self.writes_block_reads;
+        if may_write
+            && self
                 .write_alike(batch, Pass::IfSound, output, handled)
                 .await?
+                == Left::Nothing
         {
-            self.waiting.get_or_insert_default().push(batch);
+            return Ok(());
+        }
+        let waiting = self.waiting.get_or_insert_default();
+        waiting.push(batch);
+        if waiting.is_full() {
+            self.write_waiting(Pass::Search, output, handled).await?;
         }
         Ok(())
     }
 
-    /// Returns whether every row has been dealt with.
+    async fn write_waiting(
+        &mut self,
+        pass: Pass,
+        output: &mut dyn Output,
+        handled: &mut Handled,
+    ) -> Result<Left> {
+        let waiting = std::mem::take(self.waiting.get_or_insert_default());
+        for batch in &waiting.batches {
+            if self.write_alike(batch, pass, output, handled).await? == Left::AllRows {
+                self.waiting = Some(waiting);
+                return Ok(Left::AllRows);
+            }
+        }
+        Ok(Left::Nothing)
+    }
+
     async fn write_alike(
         &mut self,
         batch: &Batch,
         pass: Pass,
         output: &mut dyn Output,
         handled: &mut Handled,
-    ) -> Result<bool> {
+    ) -> Result<Left> {
         if self.writers.is_empty() || self.schema != batch.schema {
             self.bind(&batch.schema, output).await?;
         }
@@ -162,11 +197,10 @@ impl Tables {
             .checked_sub(handled.dropped.rejected.len())
         else {
             // The chunk cannot commit any more.
-            return Ok(true);
+            return Ok(Left::Nothing);
         };
         let target = output.target().await?;
         lock_tables(target, &self.tables_to_lock).await?;
-        self.has_open_writes = true;
         let sorted = self.waiting.is_some().then(|| {
             let (order, cuts) = partwise_sql::parents_first(&self.writers, batch);
             (batch.reordered(&order), cuts)
@@ -183,8 +217,9 @@ impl Tables {
             Pass::IfSound => Writer::write_if_sound(&self.writers, target, batch, search).await?,
         };
         let Some(outcome) = outcome else {
-            return Ok(false);
+            return Ok(Left::AllRows);
         };
+        self.has_open_writes = true;
         handled.written += outcome.written;
         handled.dropped.filtered += outcome.ignored + outcome.dropped;
         for (row, cause) in &outcome.rejected {
@@ -196,7 +231,7 @@ impl Tables {
                            count as filtered";
             output.warn(warning).await?;
         }
-        Ok(true)
+        Ok(Left::Nothing)
     }
 
     /// A table's column that a row lacks keeps its value or its default, so only rows with the same
@@ -247,21 +282,22 @@ impl Sink for Tables {
         let Some(waiting) = self.waiting.as_mut().filter(|it| !it.batches.is_empty()) else {
             return Ok(Some(handled));
         };
-        let pass = if are_last || waiting.is_full() {
+        let cannot_read_on = are_last || self.writes_block_reads && self.has_open_writes;
+        let pass = if cannot_read_on {
             Pass::Search
         } else if waiting.batches.len() == 1 && waiting.is_worth_a_try() {
             Pass::IfSound
         } else {
             return Ok(None);
         };
-        let waiting = std::mem::take(waiting);
-        for batch in &waiting.batches {
-            if !self.write_alike(batch, pass, output, &mut handled).await? {
-                self.waiting = Some(waiting);
-                return Ok(None);
-            }
+        if self.write_waiting(pass, output, &mut handled).await? == Left::Nothing {
+            return Ok(Some(handled));
         }
-        Ok(Some(handled))
+        if self.writes_block_reads {
+            // The try was undone, so this commits nothing, and only gives up the lock.
+            output.target().await?.commit().await?;
+        }
+        Ok(None)
     }
 
     fn keeps_order(&self) -> bool {

@@ -33,6 +33,26 @@ impl CellRange {
         &buffer[self.start..self.end]
     }
 
+    /// Without the space around it, but for one that follows an escape.
+    pub fn trimmed(self, buffer: &str, escape: char) -> Self {
+        let rest = self.raw(buffer).trim_start();
+        let start = self.end - rest.len();
+        let solid = rest.trim_end();
+        let escapes = solid
+            .chars()
+            .rev()
+            .take_while(|letter| *letter == escape)
+            .count();
+        let escaped = rest[solid.len()..]
+            .chars()
+            .next()
+            .filter(|_| escapes % 2 == 1);
+        Self {
+            start,
+            end: start + solid.len() + escaped.map_or(0, char::len_utf8),
+        }
+    }
+
     /// What follows the quote that opens it, if one does.
     #[inline]
     fn after_quote<'t>(self, buffer: &'t str, syntax: &Syntax) -> Option<&'t str> {

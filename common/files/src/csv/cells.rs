@@ -118,7 +118,13 @@ impl Parser {
                 trim(text)
             }
         };
-        let text = tidied(&cell);
+        // Space that is escaped is meant.
+        let unescaped = self
+            .trim
+            .then(|| records.escaped_cell(place))
+            .flatten()
+            .filter(|_| is_text);
+        let text = unescaped.as_deref().unwrap_or(tidied(&cell));
         let is_null = match &self.null {
             None => text.is_empty(),
             Some(_) if records.is_quoted(place) => false,

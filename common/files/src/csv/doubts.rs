@@ -12,6 +12,8 @@ pub struct Doubts {
     null_words: bool,
     empty_lines: bool,
     other_widths: bool,
+    rival_delimiter: bool,
+    second_header: bool,
     warnings: Vec<String>,
 }
 
@@ -22,6 +24,8 @@ impl Doubts {
             null_words: read.null.is_none() && read.escape.is_none(),
             empty_lines: read.null.is_none(),
             other_widths: !read.header && read.lines.is_none(),
+            rival_delimiter: true,
+            second_header: read.lines.is_none(),
             warnings: Vec::new(),
         }
     }
@@ -35,6 +39,22 @@ impl Doubts {
                 "line {line}: a quote joins {} lines into one row, though each could be a row of \
                  its own; set quote = false in `read` if quotes are data there, or quote = true",
                 records.lines
+            ));
+        }
+        if let Some(rival) = header.rival_delimiter.filter(|_| self.rival_delimiter) {
+            self.rival_delimiter = false;
+            self.warnings.push(format!(
+                "line {line}: rows are cut at {:?}, though {:?} would cut them as evenly; set \
+                 `delimiter` in `read`",
+                char::from(header.delimiter),
+                char::from(rival)
+            ));
+        }
+        if self.second_header && header.text.as_deref() == Some(records.raw()) {
+            self.second_header = false;
+            self.warnings.push(format!(
+                "line {line} is the header again, and is read as a row; leave it out with `lines` \
+                 in `read`"
             ));
         }
         if self.null_words {

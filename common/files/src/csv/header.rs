@@ -24,11 +24,15 @@ pub struct Header {
     pub most: usize,
     /// How many cells the header has, or without one, most rows.
     pub width: usize,
+    /// The header's own line. Files that were joined have it again.
+    pub text: Option<String>,
     pub delimiter: u8,
     /// The places of the fields that are text.
     pub text_places: Vec<usize>,
     /// Whether a field's number near the top of the file can only have a decimal point.
     pub shows_decimal_point: bool,
+    /// Without a header: another separator that cuts the first rows just as evenly.
+    pub rival_delimiter: Option<u8>,
 }
 
 /// One way to read a row near the top of a file.
@@ -192,7 +196,13 @@ impl Header {
         let has_point = |cell: &String| {
             cell.contains('.') && decimal::is_plain(cell) && !has_two_meanings(cell, '.')
         };
-        let mut alike = rows.iter().filter(|other| other.delimiter == row.delimiter);
+        let has_comma =
+            |cell: &String| cell.contains(',') && decimal::is_plain(&cell.replace(',', "."));
+        let alike = rows.iter().filter(|other| other.delimiter == row.delimiter);
+        let mut number_cells =
+            alike.flat_map(|row| numbers.iter().filter_map(|&place| row.cells.get(place)));
+        let shows_decimal_point =
+            number_cells.clone().any(has_point) && !number_cells.any(has_comma);
         let named = row.cells.iter().rposition(|cell| !cell.is_empty());
         Self {
             least: named.map_or(0, |last| last + 1),
@@ -200,11 +210,9 @@ impl Header {
             width: row.cells.len(),
             delimiter: row.delimiter,
             text_places: places_of(&[Type::Text]),
-            shows_decimal_point: alike.any(|row| {
-                numbers
-                    .iter()
-                    .any(|&place| row.cells.get(place).is_some_and(has_point))
-            }),
+            shows_decimal_point,
+            rival_delimiter: None,
+            text: None,
             places,
         }
     }
@@ -222,10 +230,24 @@ impl Header {
             records: 0,
             cells: vec![String::new(); least],
         };
+        let row = usual(rows).unwrap_or(&empty);
+        let count_like = |row: &Candidate| {
+            rows.iter()
+                .filter(|other| {
+                    (other.delimiter, other.cells.len()) == (row.delimiter, row.cells.len())
+                })
+                .count()
+        };
+        let rival = rows.iter().find(|other| {
+            other.delimiter != row.delimiter
+                && other.cells.len() >= least.max(2)
+                && count_like(other) == count_like(row)
+        });
         Self {
             least,
             most: usize::MAX,
-            ..Self::new(places, usual(rows).unwrap_or(&empty), rows, fields)
+            rival_delimiter: rival.map(|rival| rival.delimiter),
+            ..Self::new(places, row, rows, fields)
         }
     }
 
@@ -288,6 +310,9 @@ impl Header {
                 records.line
             );
         }
-        Ok(Some(Self::new(chosen, header, &rows, fields)))
+        Ok(Some(Self {
+            text: Some(records.raw().into()),
+            ..Self::new(chosen, header, &rows, fields)
+        }))
     }
 }

@@ -243,6 +243,19 @@ impl Records {
         }
     }
 
+    /// A cell that has an escape, without the space around it that is not escaped.
+    #[inline]
+    pub fn escaped_cell(&self, index: usize) -> Option<Cow<'_, str>> {
+        let escape = char::from(self.scanner.syntax.escape?);
+        let field = self.fields.get(index)?;
+        let has_escape = field.raw(&self.text).contains(escape);
+        has_escape.then(|| {
+            field
+                .trimmed(&self.text, escape)
+                .text(&self.text, &self.scanner.syntax)
+        })
+    }
+
     /// With its quotes and escapes.
     #[inline]
     pub fn raw_cell(&self, index: usize) -> &str {

@@ -143,6 +143,8 @@ pub(super) fn in_argument(template: &str, previous: &str) -> Vec<String> {
     });
     static SETTING: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"([\w-]+)=['"]?([^\s'"&]+)"#).expect("a fixed pattern"));
+    static SHORT_OPTION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("^-[a-zA-Z]{0,3}?([Hup])(.*)").expect("a fixed pattern"));
     let text = as_spelled(template);
     let mut secrets: Vec<String> = URL
         .find_iter(&text)
@@ -153,11 +155,38 @@ pub(super) fn in_argument(template: &str, previous: &str) -> Vec<String> {
             secrets.push(setting.into());
         }
     }
-    match (previous, text.split_once(':')) {
-        ("-H" | "--header", Some((name, value))) => secrets.extend(in_header(name, value.trim())),
-        ("-u" | "--user", Some((_, password))) if !password.contains(FILLED_IN) => {
+    // An argument may be a whole command, as after `sh -c`.
+    let words: Vec<&str> = text
+        .split_whitespace()
+        .map(|word| word.trim_matches(['"', '\'']))
+        .collect();
+    if !previous.starts_with("-H") && words.len() > 1 {
+        for (at, word) in words.iter().enumerate().skip(1) {
+            secrets.extend(in_argument(word, words[at - 1]));
+        }
+    }
+    // A short option may have others before it and its value after it, as in `-subob:word`.
+    let short = SHORT_OPTION.captures(&text).map(|found| found.extract().1);
+    let (option, value) = match short {
+        Some([option, value]) if !value.is_empty() => (option, value),
+        _ if previous.starts_with("--") => (&previous[2..], &*text),
+        _ => (
+            previous
+                .strip_prefix('-')
+                .and_then(|letters| letters.get(letters.len().saturating_sub(1)..))
+                .unwrap_or_default(),
+            &*text,
+        ),
+    };
+    match (option, value.split_once(':')) {
+        // MySQL's clients take a password so.
+        ("p", _)
+            if text.starts_with("-p") && !value.contains(FILLED_IN) && is_token_like(value) =>
+        {
             secrets.push(text)
         }
+        ("H" | "header", Some((name, value))) => secrets.extend(in_header(name, value.trim())),
+        ("u" | "user", Some((_, password))) if !password.contains(FILLED_IN) => secrets.push(text),
         _ if previous.starts_with('-') && !previous.contains('=') && names_a_secret(previous) => {
             secrets.extend(is_spelled_out(&text, previous).then_some(text))
         }
@@ -207,6 +236,26 @@ mod tests {
             "http://localhost:{port}/x?token=${TOKEN}",
         ] {
             assert!(in_url(url).is_empty(), "{url}");
+        }
+    }
+
+    #[test]
+    fn an_option_may_be_joined_to_its_value_or_lie_in_a_script() {
+        for (previous, argument, is_secret) in [
+            ("", "-ubob:hunter2", true),
+            ("", "-HAuthorization: hunter2", true),
+            ("-su", "bob:hunter2", true),
+            ("", "-phunter2", true),
+            ("-c", "load --password hunter2", true),
+            ("-c", "load --password ${WORD} -p 80", false),
+            ("", "-print", false),
+            ("-u", "script.py", false),
+        ] {
+            assert_eq!(
+                !in_argument(argument, previous).is_empty(),
+                is_secret,
+                "{argument}"
+            );
         }
     }
 }

@@ -93,15 +93,16 @@ async fn table_within(database: &mut MySql, name: &str, views: &[String]) -> Res
     }
     mark_json(database, &mut table, &schema, &own_name).await?;
     let sql = format!(
-        "SELECT trigger_name, action_statement FROM information_schema.triggers \
-         WHERE event_object_schema = {schema} AND event_object_table = {own_name} \
-           AND event_manipulation = 'UPDATE'"
+        "SELECT trigger_name, action_statement, event_manipulation \
+         FROM information_schema.triggers \
+         WHERE event_object_schema = {schema} AND event_object_table = {own_name}"
     );
     for row in database.query(&sql).await? {
         table.note_trigger(
             &row[0].to_string(),
             &row[1].to_string(),
             bare,
+            row[2].to_string() == "UPDATE",
             Engine::MySql,
         );
     }
@@ -209,7 +210,7 @@ async fn look_through_view(
     for name in &sources.tables {
         bases.extend(Box::pin(table_within(database, name, &views)).await?);
     }
-    view.beneath.aliases = sources.aliases;
+    view.beneath.note_query(&sources);
     if bases.is_empty() {
         view.write_doubts.push(format!(
             "this account cannot see what the view {} rests on, so Partwise cannot be sure that \

@@ -203,25 +203,31 @@ async fn look_beneath(database: &mut Postgres, table: &mut Table) -> Result<()> 
         if let Value::Text(definition) = &row[6] {
             table
                 .beneath
-                .aliases
-                .extend(Sources::of(definition, Engine::Postgres)?.aliases);
+                .note_query(&Sources::of(definition, Engine::Postgres)?);
         }
     }
 
     // A trigger written in C, such as moddatetime, has the column that it sets among its arguments.
     let sql = format!(
         r"SELECT DISTINCT tgname, prosrc, relname, CASE WHEN lanname IN ('c', 'internal')
-                 THEN split_part(encode(tgargs, 'escape'), '\000', 1) END
+                 THEN split_part(encode(tgargs, 'escape'), '\000', 1) END, tgtype & 16 <> 0
           FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
           JOIN pg_class c ON c.oid = tgrelid
-          WHERE tgrelid IN ({}) AND NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 16 <> 0",
+          WHERE tgrelid IN ({0}) AND NOT tgisinternal AND tgenabled <> 'D'
+          UNION SELECT rulename, pg_get_ruledef(r.oid), relname, NULL, ev_type = '2'
+          FROM pg_rewrite r JOIN pg_class c ON c.oid = ev_class
+          WHERE ev_class IN ({0}) AND ev_type <> '1' AND ev_enabled <> 'D'",
         table.beneath.tables.join(", ")
     );
     for row in database.query(&sql).await? {
         let [trigger, body, own_table] = [0, 1, 2].map(|at| row[at].to_string());
+        let is_on_update = row[4] == YES;
         match &row[3] {
-            Value::Text(argument) => table.beneath.set_by_trigger.push(argument.clone()),
-            _ => table.note_trigger(&trigger, &body, &own_table, Engine::Postgres),
+            Value::Text(argument) => table
+                .beneath
+                .set_by_trigger
+                .extend(is_on_update.then(|| argument.clone())),
+            _ => table.note_trigger(&trigger, &body, &own_table, is_on_update, Engine::Postgres),
         }
     }
     Ok(())

@@ -111,6 +111,20 @@ async fn table_within(
         columns,
         ..Table::default()
     };
+    let words: Vec<String> = definition
+        .split(|letter: char| !letter.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_uppercase)
+        .collect();
+    if words
+        .windows(3)
+        .any(|three| three == ["ON", "CONFLICT", "REPLACE"])
+    {
+        table.write_doubts.push(format!(
+            "{name} has ON CONFLICT REPLACE, so a row that counts as written may replace another, \
+             or get a default for its NULL"
+        ));
+    }
     if found[2].to_string() == "view" {
         look_through_view(database, &mut table, &definition, views).await?;
     }
@@ -124,14 +138,14 @@ async fn table_within(
         let mut words = body
             .split_whitespace()
             .take_while(|word| !word.eq_ignore_ascii_case("ON"));
-        if words.any(|word| word.eq_ignore_ascii_case("UPDATE")) {
-            table.note_trigger(
-                &row[0].to_string(),
-                &body,
-                split_name(name).1,
-                Engine::Sqlite,
-            );
-        }
+        let is_on_update = words.any(|word| word.eq_ignore_ascii_case("UPDATE"));
+        table.note_trigger(
+            &row[0].to_string(),
+            &body,
+            split_name(name).1,
+            is_on_update,
+            Engine::Sqlite,
+        );
     }
 
     let sql = format!(
@@ -178,7 +192,7 @@ async fn look_through_view(
     let sources = Sources::of(definition, Engine::Sqlite)?;
     let views = [views, std::slice::from_ref(&view.identity)].concat();
     view.beneath.is_view = true;
-    view.beneath.aliases = sources.aliases;
+    view.beneath.note_query(&sources);
     for name in &sources.tables {
         if let Some(base) = Box::pin(table_within(database, name, &views)).await? {
             view.rest_on(&base);
