@@ -76,7 +76,7 @@ fn a_refused_resume_or_another_coordinator_moves_no_run() {
     site.write(
         "job.toml",
         site.read("job.toml")
-            + "[[step]]\nname = 'next'\ndatabase = 'old'\nsql = 'DELETE FROM source'",
+            + "\n[[step]]\nname = 'next'\ndatabase = 'old'\nsql = 'DELETE FROM source'",
     );
     site.start_failing("run job.toml", "after-complete=return(kill)")
         .wait();
