@@ -26,6 +26,11 @@ fn each_mistake_names_its_line_and_its_cause() {
             you mean `upsert`?",
         ),
         (format!("{rows}\nchunk = \"many\""), 7, "invalid type"),
+        (
+            "read = { files = 'a.csv', columns.id = 'integer' }".into(),
+            5,
+            "expected a table of keys",
+        ),
         (format!("{rows}\nchunk = 0"), 7, "`chunk` is 1 to"),
         (
             format!("{rows}\ntimeout = \"soon\""),

@@ -80,6 +80,10 @@ fn show(path: &Path, text: &str, offset: usize, cause: &str) -> String {
 
 /// Turns serde's "unknown field `x`, expected one of …" into advice.
 fn reword(message: &str) -> String {
+    // The name of a Rust type means nothing to the author of a job.
+    if let Some((found, _)) = message.rsplit_once(", expected struct ") {
+        return format!("{found}, expected a table of keys, written {{ key = value }}");
+    }
     let what = match message.split_once(" `") {
         Some(("unknown field", _)) => "key",
         Some(("unknown variant", _)) => "word",
