@@ -151,7 +151,6 @@ fn a_pair_that_is_refused_works_with_the_select_that_is_named() {
     let [postgres, mysql] = [Kind::Postgres, Kind::MySql].map(Db::new);
     for (from, given, target_type, wanted) in [
         (&postgres, ("interval", "'2 min'"), "int", "120"),
-        (&postgres, ("int", "90"), "interval", "00:01:30"),
         (
             &postgres,
             ("timestamp", "'2024-01-01 10:00'"),
@@ -183,6 +182,32 @@ fn a_pair_that_is_refused_works_with_the_select_that_is_named() {
         site.run();
         assert_eq!(postgres.one("SELECT v FROM b"), wanted);
     }
+}
+
+#[test]
+fn a_number_is_seconds_in_an_interval_and_refused_where_it_would_not_be() {
+    let [postgres, mysql] = [Kind::Postgres, Kind::MySql].map(Db::new);
+    for target_type in ["interval", "interval(0)"] {
+        let site = carry(&postgres, ("int", "130"), &postgres, target_type);
+        site.partwise("run job.toml")
+            .exits(0)
+            .says("count as seconds");
+        assert_eq!(postgres.one("SELECT v FROM b"), "00:02:10");
+    }
+
+    for (to, target_type) in [(&mysql, "TIME"), (&postgres, "interval hour")] {
+        carry(&postgres, ("int", "3600"), to, target_type).refuses(1, "never fit");
+        assert_eq!(to.count("b"), 0);
+    }
+}
+
+#[test]
+fn mysqls_time_takes_the_offset_of_a_zone_that_has_only_one() {
+    let [postgres, mysql] = [Kind::Postgres, Kind::MySql].map(Db::new);
+    let site = carry(&mysql, ("TIME", "'14:30'"), &postgres, "timetz");
+    site.edit("Europe/Berlin", "Asia/Seoul");
+    site.run();
+    assert_eq!(postgres.one("SELECT v FROM b"), "14:30:00+09");
 }
 
 #[test]

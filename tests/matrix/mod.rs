@@ -90,8 +90,11 @@ impl Pair {
 
     /// Whether the families alone say what planning does with it.
     fn is_told_by_families(&self) -> bool {
-        self.from.family != self.to.family
-            || !matches!(self.to.family, Family::Array | Family::Other)
+        use Family::{Array, Decimal, Float, Integer, Interval, Other};
+        !matches!(
+            (self.from.family, self.to.family),
+            (Array, Array) | (Other, Other) | (Integer | Decimal | Float, Interval)
+        )
     }
 
     fn is_plausible(&self) -> bool {

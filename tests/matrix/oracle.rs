@@ -43,6 +43,7 @@ pub fn reading(from: &Type, to: &Type) -> Reading {
         _ if is_single(from) && to.family == Float => Reading::As("real"),
         _ if is_number(to.family) => Reading::As("number"),
         _ if from.family == Bits => Reading::Exactly,
+        _ if is_number(from.family) && to.family == Interval => Reading::As("seconds"),
         _ if is_number(from.family) => Reading::As("number"),
         _ if either(Date) || either(Timestamp) => Reading::As("timestamptz"),
         _ if either(ZonedTime) => Reading::As("timetz"),
@@ -104,6 +105,7 @@ const SAME: &str = r"
     BEGIN
         IF a = b THEN RETURN true; END IF;
         IF type = 'number' THEN RETURN pg_temp.numbers(a) && pg_temp.numbers(b); END IF;
+        IF type = 'seconds' THEN RETURN extract(epoch FROM b::interval) = ANY (pg_temp.numbers(a)); END IF;
         -- Text is a string of bits, or the number that they make.
         IF type = 'bits' THEN RETURN rtrim(a) = b OR a ~ '^[01]{8}$' AND a::bit(8)::int = b::int OR pg_temp.same(a, b, 'number'); END IF;
         -- SQLite may keep text as a number that prints as that text.

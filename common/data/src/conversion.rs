@@ -9,7 +9,7 @@ pub enum Conversion {
     Whole,
     /// Some values have their like there, and the others are rejected.
     ByRow,
-    /// Partwise cannot tell what the database makes of the text, and warns of that.
+    /// The database reads the value's text in a way that may not be meant, so planning warns.
     ByDatabase,
     Refused,
 }
@@ -51,12 +51,25 @@ const fn text_row(from: Family, name: &'static str) -> Row {
     }
 }
 
+/// A number has no unit. PostgreSQL takes it for seconds.
+const fn number_row(
+    from: Family,
+    name: &'static str,
+    whole: &'static [Family],
+    by_row: &'static [Family],
+) -> Row {
+    Row {
+        by_database: &[Interval],
+        ..row(from, name, whole, by_row)
+    }
+}
+
 #[rustfmt::skip]
 const TABLE: &[Row] = &[
     row(Boolean, "boolean", &[Integer, Decimal, Float, Json], &[Bits, Enum]),
-    row(Integer, "integer", &[Decimal, Money, Json], &[Boolean, Float, Bits, Enum]),
-    row(Decimal, "decimal", &[], &[Boolean, Integer, Float, Money, Bits, Enum, Json]),
-    row(Float, "float", &[], &[Boolean, Integer, Decimal, Money, Bits, Enum, Json]),
+    number_row(Integer, "integer", &[Decimal, Money, Json], &[Boolean, Float, Bits, Enum]),
+    number_row(Decimal, "decimal", &[], &[Boolean, Integer, Float, Money, Bits, Enum, Json]),
+    number_row(Float, "float", &[], &[Boolean, Integer, Decimal, Money, Bits, Enum, Json]),
     row(Money, "money", &[Decimal], &[Integer, Float]),
     row(Bits, "bits", &[], &[Boolean, Integer, Decimal, Float]),
     text_row(Text, "text"),
@@ -66,7 +79,7 @@ const TABLE: &[Row] = &[
     row(Timestamp, "timestamp", &[], &[Date]),
     row(Time, "time", &[Interval], &[ZonedTime]),
     row(ZonedTime, "time with zone", &[], &[Time]),
-    row(Interval, "interval", &[], &[Time]),
+    row(Interval, "interval", &[], &[Time, ZonedTime]),
     row(Uuid, "uuid", &[Bytes], &[]),
     row(Address, "IP address", &[], &[]),
     row(Mac, "MAC address", &[], &[]),

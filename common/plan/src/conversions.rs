@@ -50,11 +50,22 @@ fn may_change_as_literal(from: Kind, to: Kind) -> bool {
     }
 }
 
+/// Whether a column of lengths of time would take a bare number for something other than seconds.
+/// MySQL's `TIME` reads 130 as a minute and a half, and `interval hour` as 130 hours.
+fn has_own_unit(column: &ColumnInfo) -> bool {
+    match (column.kind, &column.narrowing) {
+        (Kind::Duration(_), _) => true,
+        (Kind::Interval, Some((sized, _))) => !sized.starts_with("interval("),
+        _ => false,
+    }
+}
+
 fn conversion(from: &ColumnInfo, to: &ColumnInfo) -> Conversion {
     let is_same_type = from.base_type == to.base_type;
     match (from.kind, to.kind, from.element.zip(to.element)) {
         (Kind::Array, Kind::Array, Some((from, to))) if !is_same_type => of_elements(from, to),
         (Kind::Other, Kind::Other, _) if !is_same_type => Conversion::Refused,
+        (from, _, _) if from.is_number() && has_own_unit(to) => Conversion::Refused,
         (from, to, _) => Conversion::of(from.family(), to.family()),
     }
 }
@@ -140,6 +151,10 @@ impl Compiler<'_> {
             let place = format!("{table}.{} is {}", to.name, to.type_name);
             match conversion(from, to) {
                 Conversion::Whole | Conversion::ByRow => {}
+                Conversion::ByDatabase if from.kind.is_number() => self.warn(format!(
+                    "{place}, and its values are numbers, which count as seconds; for another \
+                     unit, convert them in `select`"
+                )),
                 Conversion::ByDatabase => self.warn(format!(
                     "{place}, and its values come as text; Partwise leaves reading that to the \
                      database, which may round or respell it"

@@ -116,6 +116,11 @@ impl Kind {
                 time::check_interval(text)?;
                 into.push(cell);
             }
+            (Self::Interval, Cell::Int(_) | Cell::Decimal(_) | Cell::Float(_)) => {
+                let seconds = as_printed(cell, from).to_string();
+                time::check_interval(&seconds)?;
+                into.push_text(seconds);
+            }
             (Self::Address { mask }, Cell::Text(address)) => {
                 into.push(Cell::Text(text::to_address(address, mask)?))
             }
