@@ -82,8 +82,20 @@ impl CellRange {
         None
     }
 
-    #[inline]
+    /// Most cells are their own text, and their first byte tells.
+    #[inline(always)]
     pub fn text<'t>(self, buffer: &'t str, syntax: &Syntax) -> Cow<'t, str> {
+        let raw = self.raw(buffer);
+        let may_be_quoted = matches!(raw.as_bytes().first(), Some(b'"' | b' '));
+        if may_be_quoted || syntax.escape.is_some() {
+            self.unquoted(buffer, syntax)
+        } else {
+            raw.into()
+        }
+    }
+
+    /// Without its quotes, and with its escapes undone.
+    fn unquoted<'t>(self, buffer: &'t str, syntax: &Syntax) -> Cow<'t, str> {
         let inside = self.after_quote(buffer, syntax);
         let rest = inside.unwrap_or(self.raw(buffer));
         if syntax

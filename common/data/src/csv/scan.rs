@@ -69,7 +69,7 @@ impl Scanner {
 
     /// A bit for each delimiter, quote, escape and line end in the block at `base`.
     #[inline(always)]
-    fn marks(&self, text: &[u8], base: usize) -> u64 {
+    fn marks<const ESCAPES: bool>(&self, text: &[u8], base: usize) -> u64 {
         let mut padded = [0; BLOCK];
         let block = text[base..].first_chunk::<BLOCK>().unwrap_or_else(|| {
             padded[..text.len() - base].copy_from_slice(&text[base..]);
@@ -82,7 +82,10 @@ impl Scanner {
         let mut marks = 0;
         for (lane, bytes) in block.as_chunks::<16>().0.iter().enumerate() {
             let is = |byte: u8| u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte));
-            let found = is(delimiter) | is(quote) | is(escape) | is(b'\n') | is(b'\r');
+            let mut found = is(delimiter) | is(quote) | is(b'\n') | is(b'\r');
+            if ESCAPES {
+                found |= is(escape);
+            }
             marks |= u64::from(found.to_bitmask()) << (lane * 16);
         }
         marks
@@ -112,10 +115,24 @@ impl Scanner {
         whole: bool,
         fields: &mut Vec<CellRange>,
     ) -> Scanned {
+        // Compiled twice, so that files without escapes do not pay for them at every mark.
+        match self.syntax.escape {
+            Some(_) => self.scan::<true>(text, start, whole, fields),
+            None => self.scan::<false>(text, start, whole, fields),
+        }
+    }
+
+    fn scan<const ESCAPES: bool>(
+        &mut self,
+        text: &[u8],
+        start: usize,
+        whole: bool,
+        fields: &mut Vec<CellRange>,
+    ) -> Scanned {
         fields.clear();
         let mut base = start - start % BLOCK;
         let known = self.block.filter(|(at, _)| *at == base);
-        let mut all = known.map_or_else(|| self.marks(text, base), |(_, marks)| marks);
+        let mut all = known.map_or_else(|| self.marks::<ESCAPES>(text, base), |(_, marks)| marks);
         let mut marks = all & u64::MAX << (start - base);
         let mut field = start;
         // The one place where a quote would open, or reopen, a quoted run.
@@ -138,13 +155,13 @@ impl Scanner {
                         (true, false) => Scanned::Record { end, lines, flaws },
                     };
                 }
-                all = self.marks(text, base);
+                all = self.marks::<ESCAPES>(text, base);
                 marks = all;
             }
             let at = base + marks.trailing_zeros() as usize;
             marks &= marks - 1;
             let byte = text[at];
-            if at < data_until {
+            if ESCAPES && at < data_until {
                 lines += u64::from(byte == b'\n');
             } else if byte == self.syntax.delimiter {
                 if !quoted {
@@ -169,9 +186,9 @@ impl Scanner {
                     // No later quote of this cell opens it.
                     opens = usize::MAX;
                 }
-            } else if Some(byte) == self.syntax.escape {
+            } else if ESCAPES && Some(byte) == self.syntax.escape {
                 data_until = at + 2;
-            } else if quoted {
+            } else if quoted || at < data_until {
                 lines += u64::from(byte == b'\n');
             } else {
                 let mut end = at + 1;

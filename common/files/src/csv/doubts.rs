@@ -50,7 +50,8 @@ impl Doubts {
                 char::from(rival)
             ));
         }
-        if self.second_header && header.text.as_deref() == Some(records.raw()) {
+        let header_text = header.text.as_deref().filter(|_| self.second_header);
+        if header_text.is_some_and(|text| records.is_spelled(text)) {
             self.second_header = false;
             self.warnings.push(format!(
                 "line {line} is the header again, and is read as a row; leave it out with `lines` \

@@ -235,7 +235,14 @@ impl Records {
         self.text[self.current..self.next].trim_end_matches(['\r', '\n'])
     }
 
+    /// Whether `raw` is this text. It is asked of every row, and the first byte mostly tells.
     #[inline]
+    pub fn is_spelled(&self, text: &str) -> bool {
+        let first = self.text.as_bytes().get(self.current);
+        (text.is_empty() || first == text.as_bytes().first()) && self.raw() == text
+    }
+
+    #[inline(always)]
     pub fn cell(&self, index: usize) -> Cow<'_, str> {
         match self.fields.get(index) {
             Some(field) => field.text(&self.text, &self.scanner.syntax),
