@@ -38,6 +38,13 @@ const fn row(
     }
 }
 
+impl Row {
+    const fn by_database(mut self, families: &'static [Family]) -> Self {
+        self.by_database = families;
+        self
+    }
+}
+
 /// Text is read strictly, as a value of the column's type.
 const READ_FROM_TEXT: &[Family] = &[
     Boolean, Integer, Decimal, Float, Money, Bits, Enum, Bytes, Date, Timestamp, Time, ZonedTime,
@@ -45,31 +52,21 @@ const READ_FROM_TEXT: &[Family] = &[
 ];
 
 const fn text_row(from: Family, name: &'static str) -> Row {
-    Row {
-        by_database: &[Array, Other],
-        ..row(from, name, &[], READ_FROM_TEXT)
-    }
+    row(from, name, &[], READ_FROM_TEXT).by_database(&[Array, Other])
 }
 
 /// A number has no unit. PostgreSQL takes it for seconds.
-const fn number_row(
-    from: Family,
-    name: &'static str,
-    whole: &'static [Family],
-    by_row: &'static [Family],
-) -> Row {
-    Row {
-        by_database: &[Interval],
-        ..row(from, name, whole, by_row)
-    }
-}
+const READ_AS_SECONDS: &[Family] = &[Interval];
 
 #[rustfmt::skip]
 const TABLE: &[Row] = &[
     row(Boolean, "boolean", &[Integer, Decimal, Float, Json], &[Bits, Enum]),
-    number_row(Integer, "integer", &[Decimal, Money, Json], &[Boolean, Float, Bits, Enum]),
-    number_row(Decimal, "decimal", &[], &[Boolean, Integer, Float, Money, Bits, Enum, Json]),
-    number_row(Float, "float", &[], &[Boolean, Integer, Decimal, Money, Bits, Enum, Json]),
+    row(Integer, "integer", &[Decimal, Money, Json], &[Boolean, Float, Bits, Enum])
+        .by_database(READ_AS_SECONDS),
+    row(Decimal, "decimal", &[], &[Boolean, Integer, Float, Money, Bits, Enum, Json])
+        .by_database(READ_AS_SECONDS),
+    row(Float, "float", &[], &[Boolean, Integer, Decimal, Money, Bits, Enum, Json])
+        .by_database(READ_AS_SECONDS),
     row(Money, "money", &[Decimal], &[Integer, Float]),
     row(Bits, "bits", &[], &[Boolean, Integer, Decimal, Float]),
     text_row(Text, "text"),

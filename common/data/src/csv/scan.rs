@@ -76,14 +76,14 @@ impl Scanner {
             &padded
         });
         let delimiter = self.syntax.delimiter;
-        // A mark that the syntax lacks is looked for as a second delimiter, which adds nothing.
+        // Where quotes are data, the delimiter is looked for twice, which adds nothing.
         let quote = if self.syntax.quotes { b'"' } else { delimiter };
-        let escape = self.syntax.escape.unwrap_or(delimiter);
+        let escape = self.syntax.escape.filter(|_| ESCAPES);
         let mut marks = 0;
         for (lane, bytes) in block.as_chunks::<16>().0.iter().enumerate() {
             let is = |byte: u8| u8x16::from_array(*bytes).simd_eq(u8x16::splat(byte));
             let mut found = is(delimiter) | is(quote) | is(b'\n') | is(b'\r');
-            if ESCAPES {
+            if let Some(escape) = escape {
                 found |= is(escape);
             }
             marks |= u64::from(found.to_bitmask()) << (lane * 16);
