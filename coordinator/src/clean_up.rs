@@ -56,7 +56,7 @@ async fn discard_drafts(store: &Store, run: &Run, rows: &[StepRow]) -> Result<()
             || step.downloads() && store.was_retried(row.id).await?;
         if row.layout.is_some()
             && may_have_drafts
-            && let Err(cause) = run.job.discard_drafts(step, &run.uuid)
+            && let Err(cause) = run.seen_by(row).job.discard_drafts(step, &run.uuid)
         {
             tracing::warn!(
                 run = run.id.0,
@@ -142,6 +142,22 @@ async fn delete_ledger_rows(run: &Run, rows: &[StepRow]) -> Result<()> {
         let mut target = Database::open(&run.job.address(name)?, &Notice::default()).await?;
         if ledger::exists(&mut target).await? {
             run.ledger().delete_run(&mut target).await?;
+        }
+        target.close().await;
+    }
+    Ok(())
+}
+
+/// For steps of an ended run that are to start over. Without its mark, no old plan can commit.
+pub(crate) async fn forget_steps(run: &Run, rows: &[StepRow], is_forgotten: &[bool]) -> Result<()> {
+    let steps = run.job.job().steps.iter().zip(rows).zip(is_forgotten);
+    for ((step, row), _) in steps.filter(|(_, is_forgotten)| **is_forgotten) {
+        let Some(name) = step.target().filter(|_| row.layout.is_some()) else {
+            continue;
+        };
+        let mut target = Database::open(&run.job.address(name)?, &Notice::default()).await?;
+        if ledger::exists(&mut target).await? {
+            run.ledger().delete_step(&mut target, row.id.0).await?;
         }
         target.close().await;
     }

@@ -60,7 +60,7 @@ async fn check_account(task: &StepTask, layout: &Layout) -> Result<()> {
         tiling = tiling.wrapping_add(scope.tiling());
         completed += 1;
         is_replayed |= scope.is_replay();
-        if !counts.balance() {
+        if !counts.balance(task.step()) {
             unbalanced = Some((part, counts));
         }
     };
@@ -85,6 +85,13 @@ async fn check_account(task: &StepTask, layout: &Layout) -> Result<()> {
             "partition {part} does not account for every row that it read ({counts:?}); was the \
              state store edited?"
         );
+    }
+    // The ledger's count is of the whole step, and a scan that wrote rows has its share in that.
+    if phase == Phase::Merge && task.step().scans_to_target() {
+        let count = |_, _, _| completed += 1;
+        task.store()
+            .each_completed(task.row.id, Phase::Scan, count)
+            .await?;
     }
     // One partition cannot have gone to two databases. A replay's earlier rows have been removed.
     if Keeper::of(task.step(), phase) == Keeper::Ledger && completed > 1 && !is_replayed {

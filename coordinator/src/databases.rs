@@ -32,7 +32,7 @@ async fn describe(database: &mut Database) -> Result<KnownDatabase> {
 pub(crate) async fn note(task: &StepTask, sessions: &mut Sessions) -> Result<()> {
     let known = task.store().databases(task.run.id).await?;
     let mut has_other_address = false;
-    for database in sessions.source.iter_mut().chain(&mut sessions.target) {
+    for database in sessions.all() {
         match known.iter().find(|it| it.name == database.address().name) {
             Some(known) => has_other_address |= known.address != database.address().digest(),
             None => {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use partwise_base::retry::{Retries, RetryPolicy};
 use partwise_base::{Class, Code, Error, Notice, Result, error};
+use partwise_job::Params;
 use partwise_plan::Phase;
 use partwise_protocol::store::{Driving, Run, RunRow, StepRow, Store};
 use partwise_protocol::transport::Report;
@@ -148,6 +149,16 @@ impl Known {
             self.rows[position] = new;
         }
         Ok(std::mem::take(&mut self.woken))
+    }
+
+    /// A step keeps the values of `set` steps that it was planned with.
+    fn values_for(&self, position: usize) -> Params {
+        if let Some(layout) = &self.rows[position].layout {
+            return layout.values.clone();
+        }
+        let sets = self.run.job.job().sets_before(position);
+        let layouts = sets.filter_map(|(earlier, _)| self.rows[earlier].layout.as_ref());
+        Params(layouts.flat_map(|it| it.values.0.clone()).collect())
     }
 
     /// Returns whether the report is news worth a turn.
@@ -342,6 +353,7 @@ impl Driver {
     }
 
     fn task(&self, known: &Known, position: usize) -> StepTask {
+        let values = known.values_for(position);
         StepTask {
             coordinator: self.coordinator.clone(),
             driving: Driving {
@@ -349,7 +361,8 @@ impl Driver {
                 owner: self.coordinator.id().clone(),
                 revision: known.run.revision,
             },
-            run: known.run.clone(),
+            run: Arc::new(known.run.with_values(&values)),
+            values,
             step_ids: known.ids.clone(),
             position,
             row: known.rows[position].clone(),

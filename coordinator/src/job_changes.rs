@@ -2,7 +2,7 @@
 
 use partwise_base::{Code, Result, bail};
 use partwise_files::Pattern;
-use partwise_job::{Cut, JobFile, Read, Step, Target, Work, Write};
+use partwise_job::{Cut, Job, JobFile, Read, Step, Target, Work, Write};
 use partwise_plan::{Phase, Scope};
 use partwise_protocol::store::{PossibleCommits, Run, StepRow, Store};
 use partwise_protocol::{StepId, StepState};
@@ -33,6 +33,7 @@ fn input(step: &Step) -> (&'static str, &str) {
         Work::Sql(_) => ("sql", ""),
         Work::Assert(_) => ("assert", ""),
         Work::Command(_) => ("command", ""),
+        Work::Set(_) => ("set", ""),
     }
 }
 
@@ -124,14 +125,16 @@ fn blob_shape(write: &Write) -> impl PartialEq {
         Target::File(file) => Some(file),
         _ => None,
     };
-    (grouping, &write.columns, file)
+    let leaves_blobs = grouping.is_some() || file.is_some();
+    leaves_blobs.then_some((grouping, &write.columns, file, &write.condition))
 }
 
 /// Whether the blobs and the later tasks of the old step are those that the new one would make.
 fn same_blobs(old: &Step, new: &Step, phase: Phase) -> bool {
     let merge = |step: &Step| step.rows().map(|rows| rows.merge);
-    read(old) == read(new)
-        && old.processes() == new.processes()
+    let has_same_rows = read(old) == read(new) && old.processes() == new.processes();
+    // Totals beside rows are those of the rows that were written, whatever made them.
+    (has_same_rows || old.scans_to_target())
         && old
             .writes()
             .iter()
@@ -166,31 +169,57 @@ async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -
         _ if !step.scans_to_blobs() => false,
         Some(Code::StoreBehind) => true,
         Some(Code::TypeChanged) if row.phase == Phase::Scan => true,
-        _ => files_changed(store, run, step, row.id).await?,
+        _ => files_changed(store, &run.seen_by(row), step, row.id).await?,
     })
 }
 
-pub async fn check(store: &Store, run: &Run, file: &JobFile) -> Result<Consequences> {
+/// For each step of the old job, whether it is a `set` that has read its values and is another now.
+fn changed_sets(old_job: &Job, new_job: &Job, rows: &[StepRow]) -> Vec<bool> {
+    let has_changed = |(old, row): (&Step, &StepRow)| {
+        let new = new_job
+            .position(&old.name)
+            .map(|at| &new_job.steps[at].work);
+        matches!(old.work, Work::Set(_)) && row.layout.is_some() && new != Some(&old.work)
+    };
+    old_job.steps.iter().zip(rows).map(has_changed).collect()
+}
+
+/// `is_redone` marks the steps that start over, and so may change in any way.
+pub async fn check(
+    store: &Store,
+    run: &Run,
+    file: &JobFile,
+    is_redone: &[bool],
+) -> Result<Consequences> {
     // Compared as stored, so that a secret which was withheld is no difference.
     let old_job = JobFile::from_stored(&run.job.file.without_secrets()?)?.job;
     let new_job = JobFile::from_stored(&file.without_secrets()?)?.job;
     let mut consequences = Consequences::default();
-    for (row, old) in store.steps(run.id).await?.iter().zip(&old_job.steps) {
+    let rows = store.steps(run.id).await?;
+    let is_changed_set = changed_sets(&old_job, &new_job, &rows);
+    let follows_changed_set = old_job.follows(|earlier| is_changed_set[earlier]);
+    for (position, (row, old)) in rows.iter().zip(&old_job.steps).enumerate() {
+        let commits = store.possible_commits(row.id).await?;
+        if is_redone.get(position) == Some(&true) || is_changed_set[position] {
+            consequences.discard.push((row.id, commits));
+            continue;
+        }
         let new = new_job
             .position(&old.name)
             .map(|position| &new_job.steps[position]);
         let structural = match new {
             None => Some("it is gone or renamed"),
             Some(_) if old_job.zone_name() != new_job.zone_name() => Some("the job's `timezone`"),
+            Some(_) if follows_changed_set[position] => Some("a `set` that it follows"),
             Some(new) => structural_change(old, new),
         };
         let other = new.and_then(|new| other_change(old, new));
         let has_outdated_blobs =
             old.scans_to_blobs() && !new.is_some_and(|new| same_blobs(old, new, row.phase));
 
-        let commits = store.possible_commits(row.id).await?;
         let is_an_assertion = matches!(old.work, Work::Assert(_));
-        let scan_has_effects = !old.scans_to_blobs() || !old.processes().is_empty();
+        let scan_has_effects =
+            !old.scans_to_blobs() || old.scans_to_target() || old.has_side_effects();
         let has_effects = !is_an_assertion && (commits.outputs || commits.scan && scan_has_effects);
 
         if has_effects {

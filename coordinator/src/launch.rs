@@ -1,13 +1,13 @@
 //! Which run a command means: a new one, or one to go on with.
 
-use partwise_base::{Class, Result, bail, suggest};
+use partwise_base::{Class, Result, bail, failpoint, suggest};
 use partwise_job::{JobFile, Params};
-use partwise_protocol::store::{NewRun, Reopening, RunRow, Store};
-use partwise_protocol::{RunId, RunState};
+use partwise_protocol::store::{NewRun, Reopening, Run, RunRow, Store};
+use partwise_protocol::{RunId, RunState, StepState};
 use uuid::Uuid;
 
 use crate::databases::{self, OtherSource};
-use crate::job_changes;
+use crate::{clean_up, job_changes};
 
 pub struct Request<'a> {
     pub file: &'a JobFile,
@@ -123,6 +123,81 @@ async fn go_on(store: &Store, row: &RunRow, request: &Request<'_>) -> Result<Lau
     Ok(Launch::Continued(row.id, warnings))
 }
 
+fn check_parameters(run: &Run, file: &JobFile) -> Result<()> {
+    let mut names = file.job.params.keys();
+    if let Some(name) = names.find(|name| run.job.params.get(name).is_none()) {
+        bail!(
+            Usage,
+            "run {} has no value for the new parameter `{name}`; start over with --fresh",
+            run.id
+        );
+    }
+    Ok(())
+}
+
+/// `--redo`: a step of the identity's last run starts over, with all the steps that follow it.
+pub async fn redo(store: &Store, request: &Request<'_>, step: &str) -> Result<Launch> {
+    let file = request.file;
+    let identity = identity(&file.job.name, request.params, request.key);
+    let Some(row) = store.latest_run(&identity).await? else {
+        bail!(
+            Usage,
+            "--redo: this job has no run with these parameters; leave --redo out"
+        );
+    };
+    if !row.has_ended || row.state == RunState::Cancelled {
+        bail!(
+            Usage,
+            "--redo: run {} is {}, and only a completed or failed run can do a step again",
+            row.id,
+            row.state
+        );
+    }
+    let run = store.run(row.id).await?;
+    let job = run.job.job();
+    let Some(first) = job.position(step) else {
+        let advice = suggest(step, job.step_names());
+        bail!(
+            Usage,
+            "--redo: run {} has no step `{step}`; {advice}",
+            row.id
+        );
+    };
+    let mut is_redone = job.follows(|earlier| earlier == first);
+    is_redone[first] = true;
+    databases::recognize(store, row.id, Some(file), OtherSource::Refuse).await?;
+    check_parameters(&run, file)?;
+    let mut consequences = job_changes::check(store, &run, file, &is_redone).await?;
+    for (shown, _) in store
+        .status(row.id)
+        .await?
+        .steps
+        .iter()
+        .zip(&is_redone)
+        .filter(|it| *it.1)
+    {
+        if shown.counts.written > 0 || shown.state == StepState::Completed {
+            consequences.warnings.push(format!(
+                "step {} is done again; the {} rows that it has written stay, unless you have \
+                 taken them out",
+                shown.name, shown.counts.written
+            ));
+        }
+    }
+    // The ledger first, or planning would find work there that the store does not know of.
+    let rows = store.steps(row.id).await?;
+    clean_up::forget_steps(&run.with_secrets()?, &rows, &is_redone).await?;
+    failpoint::reach("before-redo")?;
+    let reopening = Reopening {
+        file,
+        skip: request.skip,
+        discard: &consequences.discard,
+        replays: &[],
+    };
+    store.reopen(&row, reopening).await?;
+    Ok(Launch::Continued(row.id, consequences.warnings))
+}
+
 /// Returns warnings about what has changed. Without a file, the stored job goes on.
 async fn reopen(
     store: &Store,
@@ -138,19 +213,8 @@ async fn reopen(
     if is_unchanged && row.state == RunState::Running && store.is_driven(row.id).await? {
         return Ok(Vec::new());
     }
-    if let Some(name) = file
-        .job
-        .params
-        .keys()
-        .find(|name| run.job.params.get(name).is_none())
-    {
-        bail!(
-            Usage,
-            "run {} has no value for the new parameter `{name}`; start over with --fresh",
-            run.id
-        );
-    }
-    let consequences = job_changes::check(store, &run, file).await?;
+    check_parameters(&run, file)?;
+    let consequences = job_changes::check(store, &run, file, &[]).await?;
     let reopening = Reopening {
         file,
         skip,

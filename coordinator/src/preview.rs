@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use partwise_base::{Class, Code, Context, Error, Notice, Result, bail};
-use partwise_job::{JobFile, Mode, Params, Step, Work};
+use partwise_base::{Class, Context, Notice, Result, bail};
+use partwise_job::{Job, JobFile, Mode, Params, Step, Work};
 use partwise_plan::{
-    BoundJob, Destination, Flow, Operation, Scope, Sessions, StepPlan, fragment, parameter,
+    BoundJob, Destination, Flow, Operation, Scope, Sessions, Stage, StepPlan, fragment, parameter,
 };
 use partwise_sql::{ColumnInfo, Database, Dialect, Range, Writer, ledger};
-use partwise_syntax::{Placeholder, Statement};
+use partwise_syntax::Placeholder;
 use serde::Serialize;
 
 use crate::programs::check_programs;
+use crate::rehearsal::Rehearsal;
 
 /// Partitions whose rows are counted and shown.
 const SHOWN: usize = 20;
@@ -35,6 +36,20 @@ pub struct RangePreview {
     pub bytes: Option<u64>,
 }
 
+/// What the job file alone says of its steps, which have passed its checks.
+pub fn outline(job: &Job) -> Vec<StepPreview> {
+    let outline = |step: &Step| StepPreview {
+        name: step.name.clone(),
+        after: step
+            .after
+            .iter()
+            .map(|&it| job.steps[it].name.clone())
+            .collect(),
+        ..StepPreview::default()
+    };
+    job.steps.iter().map(outline).collect()
+}
+
 /// `runs_here` says that the workers would be this process's own.
 pub async fn preview(
     file: JobFile,
@@ -42,41 +57,23 @@ pub async fn preview(
     slots: usize,
     runs_here: bool,
 ) -> Result<Vec<StepPreview>> {
-    let job = Arc::new(BoundJob {
-        file,
-        params,
-        created: None,
-    });
-    let steps = &job.job().steps;
-    let follows_definitions = job
-        .job()
-        .follows(|earlier| may_define(&job, &steps[earlier]));
-    let follows_new_files = job.job().follows(|earlier| may_make_files(&steps[earlier]));
-    let mut previews = Vec::new();
-    for (position, step) in steps.iter().enumerate() {
-        let after = step
-            .after
-            .iter()
-            .map(|&earlier| steps[earlier].name.clone())
-            .collect();
-        let mut preview = StepPreview {
-            name: step.name.clone(),
-            after,
-            ..StepPreview::default()
+    let mut previews = outline(&file.job);
+    let order = file.job.order.clone();
+    let mut rehearsal = Rehearsal::new(file, params);
+    for position in order {
+        let preview = &mut previews[position];
+        let job = rehearsal.job_for(position);
+        let step = job.step(position);
+        let examined = match step.work {
+            Work::Set(_) => rehearsal
+                .set(position)
+                .await
+                .map(|it| preview.warnings = it),
+            _ => examine(&job, position, slots, preview).await,
         };
-        // Something may be missing that an earlier step, or this step's own SQL, will make.
-        let is_own_sql = matches!(step.work, Work::Sql(_)) && may_define(&job, step);
-        let may_yet_be_made = |cause: &Error| match cause.code {
-            Code::MissingObject | Code::UnfilledColumn => {
-                follows_definitions[position] || is_own_sql
-            }
-            Code::MissingFiles => follows_new_files[position],
-            _ => false,
-        };
-        let examined = examine(&job, position, slots, &mut preview).await;
         match examined.at(|| job.file.place(position)) {
             Ok(()) => {}
-            Err(cause) if may_yet_be_made(&cause) => preview
+            Err(cause) if rehearsal.may_yet_be_made(position, &cause) => preview
                 .warnings
                 .push(format!("unless an earlier step sees to it: {cause}")),
             Err(cause) => preview.error = Some(cause.message),
@@ -86,33 +83,13 @@ pub async fn preview(
             Err(cause) if !runs_here => preview
                 .warnings
                 .push(format!("unless the workers have it: {cause}")),
-            Err(cause) if follows_new_files[position] => preview
+            Err(cause) if rehearsal.may_yet_have_programs(position) => preview
                 .warnings
                 .push(format!("unless an earlier step sees to it: {cause}")),
             Err(cause) => _ = preview.error.get_or_insert(cause.message),
         }
-        previews.push(preview);
     }
     Ok(previews)
-}
-
-/// Whether a step could make a table or a column.
-fn may_define(job: &BoundJob, step: &Step) -> bool {
-    let Work::Sql(sql) = &step.work else {
-        return matches!(step.work, Work::Command(_));
-    };
-    let Ok(address) = job.address(&sql.database) else {
-        return false;
-    };
-    let texts = sql.statements.iter();
-    texts
-        .flat_map(|text| Statement::split(text, address.engine))
-        .flatten()
-        .any(|it| it.may_define())
-}
-
-fn may_make_files(step: &Step) -> bool {
-    step.runs_programs() || !step.processes().is_empty() || step.writes_files()
 }
 
 async fn examine(
@@ -188,6 +165,7 @@ async fn check_ledger(target: &mut Database) -> Result<()> {
 async fn rehearse(plan: &StepPlan, sessions: &mut Sessions) -> Result<()> {
     match &plan.operation {
         Operation::Command(arguments) => plan.job.arguments(arguments).map(drop),
+        Operation::Set(_) => Ok(()),
         Operation::Assert(query) => explain(sessions.partitioned()?, query).await,
         Operation::Rows(flow) => rehearse_flow(plan, flow, sessions).await,
         Operation::Sql(sql) => {
@@ -214,6 +192,19 @@ async fn rehearse_flow(plan: &StepPlan, flow: &Flow, sessions: &mut Sessions) ->
         );
         explain(sessions.partitioned()?, &select).await?;
     }
+    let lookups = flow.stages.iter().filter_map(|stage| match stage {
+        Stage::Lookup(lookup) => Some(lookup),
+        _ => None,
+    });
+    for (lookup, database) in lookups.zip(&mut sessions.lookups) {
+        let select = lookup.select_all(&*database.dialect());
+        let items: Vec<String> = select.items.into_iter().map(|(sql, _)| sql).collect();
+        explain(
+            database,
+            &format!("SELECT {} {}", items.join(", "), select.rest),
+        )
+        .await?;
+    }
     let Some(target) = sessions
         .target
         .as_mut()
@@ -221,11 +212,7 @@ async fn rehearse_flow(plan: &StepPlan, flow: &Flow, sessions: &mut Sessions) ->
     else {
         return Ok(());
     };
-    for (output, to) in flow.destinations.iter().enumerate() {
-        let columns = flow
-            .aggregates()
-            .get(output)
-            .map_or(&flow.columns, |it| &it.columns);
+    for (to, columns) in flow.writers() {
         for sql in writer_statements(to, columns, &*target.dialect(), &plan.job)? {
             match explain(target, &sql).await {
                 // The NULLs that stand in for values are at fault.

@@ -57,13 +57,9 @@ fn check(arguments: &[String], folder: &Path) -> Result<()> {
 pub(crate) fn check_programs(job: &BoundJob, step: &Step) -> Result<()> {
     let mut programs = Vec::new();
     if let Work::Command(arguments) = &step.work {
-        programs.push(arguments);
+        programs.push(&arguments[..]);
     }
-    for process in step.processes() {
-        if let Process::Exec(arguments) = process {
-            programs.push(arguments);
-        }
-    }
+    programs.extend(step.processes().iter().filter_map(Process::command));
     for arguments in programs {
         check(&job.arguments(arguments)?, job.file.folder())?;
     }

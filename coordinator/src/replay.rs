@@ -44,11 +44,19 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
             continue;
         }
         let name = &step.name;
-        if run.job.step(position).scans_to_blobs() {
+        let definition = run.job.step(position);
+        if definition.aggregates() && definition.scans_to_target() {
+            bail!(
+                Usage,
+                "step {name} writes rows and their totals, and a replay cannot add to the totals; \
+                 mend the rows, take out what the step has written, and use `run --redo {name}`"
+            );
+        }
+        if definition.scans_to_blobs() {
             bail!(
                 Usage,
                 "step {name} writes aggregates or a file, which a replay cannot add to; mend the \
-                 rows and use `run --again`"
+                 rows and use `run --redo {name}`, or `run --again` for the whole job"
             );
         }
         if step.state != StepState::Completed {
@@ -64,7 +72,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
             let through = rejects.through;
             let scopes = prepare(
                 store,
-                &run,
+                &run.seen_by(step),
                 position,
                 step,
                 rejects,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use partwise_base::{Error, Notice, Result};
-use partwise_job::Step;
+use partwise_job::{Params, Step};
 use partwise_protocol::ledger::StepLedger;
 use partwise_protocol::store::{Driving, Run, StepRow, Store};
 use partwise_protocol::{StepId, StepState};
@@ -16,7 +16,10 @@ use crate::Coordinator;
 pub struct StepTask {
     pub coordinator: Coordinator,
     pub driving: Driving,
+    /// As this step sees it, with `values` among its parameters.
     pub run: Arc<Run>,
+    /// What the `set` steps before it have read.
+    pub values: Params,
     /// The ids of all the run's steps.
     pub step_ids: Arc<[StepId]>,
     pub position: usize,

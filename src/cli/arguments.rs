@@ -11,6 +11,7 @@ const EXAMPLES: &str = "\
 Examples:
   partwise init                         write an example job here
   partwise plan job.toml                check it against its databases, writing nothing
+  partwise try job.toml                 see what it would make of its first rows
   partwise run job.toml -p day=today    run it; after a crash or a failure, the same again goes on
   partwise status 7 --watch             follow run 7, and see what it waits for
 
@@ -55,7 +56,7 @@ pub struct Settings {
     #[arg(long, global = true, env = "PARTWISE_SLOTS", value_name = "N")]
     #[arg( value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub slots: Option<u16>,
-    /// This process's budget for aggregates, such as 512MB [default: from its memory limit]
+    /// This process's budget for aggregates and lookups, such as 512MB [default: from its memory limit]
     #[arg(long, global = true, env = "PARTWISE_MEMORY", value_name = "SIZE", value_parser = memory)]
     pub memory: Option<u64>,
     /// How logs are written to standard error
@@ -67,7 +68,7 @@ pub struct Settings {
         value_name = "FORMAT"
     )]
     pub log_format: LogFormat,
-    /// error, warn, info or debug [default: info for worker and coordinator, else warn]
+    /// error, warn, info or debug [default: info for worker, coordinator and try, else warn]
     #[arg(long, global = true, env = "PARTWISE_LOG_LEVEL", value_name = "LEVEL")]
     pub log_level: Option<tracing::Level>,
 }
@@ -107,12 +108,33 @@ pub struct RunArguments {
     /// Cancel the unfinished run of this identity and start over, repeating its work
     #[arg(long)]
     pub fresh: bool,
+    /// Do a step of this identity's last run again from its start, with the steps that follow it
+    #[arg(long, value_name = "STEP", conflicts_with_all = ["again", "fresh"])]
+    pub redo: Option<String>,
     /// Leave a step out; `resume` does it later. May be repeated
     #[arg(long, value_name = "STEP")]
     pub skip: Vec<String>,
     /// Only submit the run, for a coordinator to drive
     #[arg(long)]
     pub detach: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct TryArguments {
+    #[command(flatten)]
+    pub job: JobArguments,
+    /// Only this step [default: every step that has `read`]
+    #[arg(long)]
+    pub step: Option<String>,
+    /// How many rows to read
+    #[arg(long, default_value = "20", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub rows: u32,
+    /// Let `http`, `download` and `delete_file` do their work on those rows
+    #[arg(long)]
+    pub call: bool,
     #[command(flatten)]
     pub format: Format,
 }
@@ -131,9 +153,14 @@ pub enum Command {
     Plan {
         #[command(flatten)]
         job: JobArguments,
+        /// Check the job file alone, with no database, variable or parameter
+        #[arg(long)]
+        offline: bool,
         #[command(flatten)]
         format: Format,
     },
+    /// Show the first rows as each writer would get them, and the rejects. Writes nothing
+    Try(TryArguments),
     /// Run a job to its end, or go on with its unfinished run
     Run(RunArguments),
     /// Show recent runs, or one run by step with what it waits for

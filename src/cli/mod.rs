@@ -10,6 +10,7 @@ mod plan;
 mod progress;
 mod running;
 mod steer;
+mod trial;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -46,6 +47,10 @@ pub fn main(options: Options) -> ExitCode {
     } = Arguments::parse_from(words);
     settings.state.take_if(|url| url.is_empty());
     settings.broker.take_if(|url| url.is_empty());
+    if matches!(command, Command::Try(_)) {
+        // What a program prints is logged, and whoever tries it wants to see that.
+        settings.log_level.get_or_insert(Level::INFO);
+    }
     start_logs(
         &settings,
         matches!(
@@ -163,7 +168,13 @@ async fn dispatch(
     };
     match command {
         Command::Init { example, list } => init::init(example.as_deref(), list)?,
-        Command::Plan { job, format } => return plan::plan(&settings, job, format).await,
+        Command::Plan {
+            job,
+            offline: true,
+            format,
+        } => plan::offline(job, format)?,
+        Command::Plan { job, format, .. } => return plan::plan(&settings, job, format).await,
+        Command::Try(arguments) => return trial::try_job(&settings, options, arguments).await,
         Command::Run(arguments) => return running::run(&settings, options, arguments).await,
         Command::Resume {
             run,

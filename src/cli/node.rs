@@ -41,7 +41,7 @@ pub fn slots(settings: &Settings) -> usize {
 }
 
 /// Half of what the process may use, which leaves room for batches and the merge.
-fn memory(settings: &Settings) -> usize {
+pub fn memory(settings: &Settings) -> usize {
     let limit = |path| {
         std::fs::read_to_string(path)
             .ok()?

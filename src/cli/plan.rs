@@ -1,7 +1,7 @@
 //! `partwise plan`.
 
 use partwise_base::Result;
-use partwise_coordinator::preview::{RangePreview, StepPreview, preview};
+use partwise_coordinator::preview::{RangePreview, StepPreview, outline, preview};
 use partwise_job::Params;
 use partwise_plan::load_job;
 
@@ -41,6 +41,19 @@ fn show(step: &StepPreview) {
             number((step.partitions - step.ranges.len()) as i64)
         ));
     }
+}
+
+/// Loading a job file makes every check that needs nothing else.
+pub fn offline(job: JobArguments, format: Format) -> Result<()> {
+    let file = load_job(&job.job)?;
+    Params::check_given(&file.job, &job.params, jiff::Timestamp::now())?;
+    let steps = outline(&file.job);
+    if format.json {
+        output::json(&steps);
+    } else {
+        steps.iter().for_each(show);
+    }
+    Ok(())
 }
 
 pub async fn plan(settings: &Settings, job: JobArguments, format: Format) -> Result<Exit> {

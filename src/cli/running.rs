@@ -88,6 +88,7 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
         key,
         again,
         fresh,
+        redo,
         skip,
         detach,
         format,
@@ -113,7 +114,10 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
         skip: &skip,
         repeat,
     };
-    let mut launched = launch::launch(&store, &request).await?;
+    let mut launched = match &redo {
+        Some(step) => launch::redo(&store, &request, step).await?,
+        None => launch::launch(&store, &request).await?,
+    };
     while let Launch::Replacing(old) = launched {
         let settling = steer::settle(settings, options.clone(), store.clone(), old);
         let Some(settled) = stop.run_until_cancelled(settling).await else {

@@ -124,6 +124,7 @@ impl Worker {
         let (Some(position), Some(layout)) = (position, step.layout.clone()) else {
             return Ok(Answer::Gone);
         };
+        let run = Arc::new(run.seen_by(&step));
         let definition = run.job.step(position);
         if let Some(why) = self.objection(&run, definition, step.phase) {
             return Ok(Answer::Declined(why));

@@ -17,8 +17,11 @@ mod source;
 mod task;
 #[cfg(test)]
 mod testing;
+mod ties;
 mod transform;
+pub mod trial;
 mod turns;
+mod verdicts;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,7 +39,7 @@ pub use transform::{BoxError, Processor, Row};
 #[derive(Clone, Default)]
 pub struct Options {
     pub allow_exec: bool,
-    /// Bytes for aggregates, over all slots.
+    /// Bytes for aggregates and lookups, over all slots.
     pub memory: usize,
     pub processors: HashMap<String, Arc<dyn Processor>>,
     pub listeners: Listeners,

@@ -98,14 +98,18 @@ impl Pace {
             &[]
         };
         let runs_users_code = matches!(step.work, Work::Sql(_))
-            || !processes.is_empty()
+            || !processes.iter().all(Process::is_pure)
             || step
                 .writes()
                 .iter()
                 .any(|write| matches!(write.target, Target::Sql(_)));
+        let batch = processes.iter().find_map(|process| match process {
+            Process::BatchProgram(program) => Some(program.batch as u64),
+            _ => None,
+        });
         let first = match phase {
-            _ if runs_users_code => 16,
-            Phase::Scan if step.aggregates() => 32_768,
+            _ if runs_users_code => batch.unwrap_or(16),
+            Phase::Scan if step.only_aggregates() => 32_768,
             _ => 4096,
         };
         let wave = processes.iter().find_map(|process| match process {
@@ -128,7 +132,7 @@ impl Pace {
                 target,
                 last: None,
             },
-            wave: wave.map_or(1, u64::from),
+            wave: wave.map(u64::from).or(batch).unwrap_or(1),
             gate: Gate::default(),
             checked_in: None,
             shown: None,

@@ -2,26 +2,55 @@
 
 use async_trait::async_trait;
 use partwise_base::Result;
-use partwise_data::Batch;
+use partwise_data::{Batch, Origin};
 use partwise_sql::Consumer;
 
 use crate::chunk::{Chunk, Dropped};
 use crate::sink::{Output, Sink};
 use crate::source::Emit;
+use crate::ties::LastTie;
 use crate::transform::Transform;
 
 pub struct Pipeline {
     pub transforms: Vec<Box<dyn Transform>>,
-    pub sink: Box<dyn Sink>,
+    pub sink: Sink,
 }
 
 /// A pipeline with the chunk that counts its rows.
 pub struct Feed<'a, 'claim> {
-    pub pipeline: &'a mut Pipeline,
-    pub chunk: &'a mut Chunk<'claim>,
+    pipeline: &'a mut Pipeline,
+    chunk: &'a mut Chunk<'claim>,
+    last_tie: LastTie,
 }
 
-impl Feed<'_, '_> {
+impl<'a, 'claim> Feed<'a, 'claim> {
+    pub fn new(pipeline: &'a mut Pipeline, chunk: &'a mut Chunk<'claim>) -> Self {
+        Self {
+            pipeline,
+            chunk,
+            last_tie: LastTie::default(),
+        }
+    }
+
+    /// Comes when the source has stopped.
+    pub async fn finish(mut self) -> Result<()> {
+        match self.last_tie.finish() {
+            Some(batch) => self.transform_and_write(batch).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn transform_and_write(&mut self, mut batch: Batch) -> Result<()> {
+        for transform in &mut self.pipeline.transforms {
+            let dropped = transform.apply(&mut batch, self.chunk.attempt()).await?;
+            self.chunk.record_dropped(dropped).await?;
+            if batch.is_empty() {
+                return Ok(());
+            }
+        }
+        self.write(&batch).await
+    }
+
     async fn write(&mut self, batch: &Batch) -> Result<()> {
         let handled = self.pipeline.sink.write(batch, self.chunk).await?;
         self.chunk.record_handled(handled).await
@@ -37,16 +66,14 @@ impl Consumer for Feed<'_, '_> {
         if self.pipeline.transforms.is_empty() {
             return self.write(batch).await;
         }
-        // The source uses its batch again, with the columns that it has now.
-        let mut batch = batch.clone();
-        for transform in &mut self.pipeline.transforms {
-            let dropped = transform.apply(&mut batch, self.chunk.attempt()).await?;
-            self.chunk.record_dropped(dropped).await?;
-            if batch.is_empty() {
-                return Ok(());
-            }
+        if batch.schema.find_origin(Origin::Tie).is_none() {
+            // The source uses its batch again, with the columns that it has now.
+            return self.transform_and_write(batch.clone()).await;
         }
-        self.write(&batch).await
+        match self.last_tie.push(batch)? {
+            Some(whole) => self.transform_and_write(whole).await,
+            None => Ok(()),
+        }
     }
 }
 

@@ -193,7 +193,7 @@ impl Slot {
             if let Some(parting) = chunk_loop::run(claim, equipment, source, pace, turns).await? {
                 return Ok(parting);
             }
-            claim.finish_partition();
+            claim.finish_partition().await?;
         }
         Ok(Parting::Plain)
     }

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use crate::Processor;
 use crate::chunk::Dropped;
-use crate::sink::{self, Output, Sink};
+use crate::sink::{Output, Sink};
 use crate::source::{self, Changes, Emit};
 use crate::transform::{self, Attempt, Site};
 
@@ -140,6 +140,7 @@ impl Bench {
             plan: self.plan.clone(),
             run: "the run's uuid".into(),
             successes: Arc::default(),
+            memory: 1 << 30,
         };
         let notice = Notice::default();
         let attempt = Attempt {
@@ -160,12 +161,12 @@ impl Bench {
         Ok(emitted)
     }
 
-    pub fn sink(&self) -> Box<dyn Sink> {
+    pub fn sink(&self) -> Sink {
         self.sink_with_memory(1 << 30)
     }
 
-    pub fn sink_with_memory(&self, bytes: usize) -> Box<dyn Sink> {
-        sink::open(&self.plan, self.plan.flow().unwrap(), bytes)
+    pub fn sink_with_memory(&self, bytes: usize) -> Sink {
+        Sink::for_scan(&self.plan, self.plan.flow().unwrap(), bytes)
     }
 }
 

@@ -1,11 +1,14 @@
 //! Rows held by column, in buffers that are reused from one batch to the next.
 
 use std::fmt::{Display, Write};
+use std::ops::Range;
 
-use crate::{Cell, Field, Kind, Schema, Value};
+use crate::{Cell, Field, Kind, Origin, Schema, Value};
 
 const FULL_ROWS: usize = 8192;
 const FULL_BYTES: usize = 2 << 20;
+/// What a transform may make a column grow to, well short of what an `Extent` can count.
+const MOST_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug)]
 struct Extent {
@@ -46,7 +49,7 @@ impl Extent {
         }
     }
 
-    fn range(self) -> std::ops::Range<usize> {
+    fn range(self) -> Range<usize> {
         self.start as usize..self.start as usize + self.len as usize
     }
 }
@@ -74,6 +77,37 @@ impl Column {
 
     pub fn push_absent(&mut self) {
         self.cells.push(Stored::Absent);
+    }
+
+    /// Copies a cell of another column, which stays absent if it is.
+    #[inline]
+    pub fn push_from(&mut self, other: &Self, row: usize) {
+        if other.is_absent(row) {
+            self.push_absent();
+        } else {
+            self.push(other.get(row));
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
+    /// For a column whose size no source has bounded.
+    #[inline]
+    pub fn check_size(&self) -> Result<(), &'static str> {
+        if self.text.len() + self.bytes.len() > MOST_BYTES {
+            return Err("one column of a batch has grown past 1 GB; set a smaller `chunk`");
+        }
+        Ok(())
+    }
+
+    pub fn has_absent(&self) -> bool {
+        self.cells.iter().any(|cell| matches!(cell, Stored::Absent))
     }
 
     pub fn is_absent(&self, row: usize) -> bool {
@@ -178,14 +212,13 @@ impl Batch {
         }
     }
 
-    /// A copy of some rows and some visible columns, with the rows' origin.
+    /// A copy of some rows and some columns, which are all visible in it.
     pub fn select(&self, rows: &[usize], columns: &[usize]) -> Self {
         let fields = columns
             .iter()
             .map(|&column| self.schema.fields[column].clone());
-        let mut selected = Self::new(self.schema.with_visible(fields));
-        let origin = self.schema.origin.iter().map(|(column, _)| column);
-        for (&column, copy) in columns.iter().chain(origin).zip(&mut selected.columns) {
+        let mut selected = Self::new(Schema::new(fields));
+        for (&column, copy) in columns.iter().zip(&mut selected.columns) {
             for &row in rows {
                 copy.push(self.columns[column].get(row));
             }
@@ -198,9 +231,83 @@ impl Batch {
     pub fn reordered(&self, rows: &[usize]) -> Self {
         let mut copy = Self::new(self.schema.clone());
         for &row in rows {
-            copy.push_row(self.row(row));
+            copy.push_from(self, row);
         }
         copy
+    }
+
+    /// Copies a row of a batch with the same columns.
+    pub fn push_from(&mut self, other: &Self, row: usize) {
+        for (column, original) in self.columns.iter_mut().zip(&other.columns) {
+            column.push_from(original, row);
+        }
+        self.end_row();
+    }
+
+    /// The runs of neighbours that have the same value in a hidden column. Without that column, or
+    /// with NULL in it, a row is a run by itself.
+    pub fn runs_of(&self, origin: Origin) -> impl Iterator<Item = Range<usize>> {
+        let column = self.schema.find_origin(origin).map(|at| &self.columns[at]);
+        let mut end = 0;
+        std::iter::from_fn(move || {
+            let start = Some(end).filter(|start| *start < self.rows)?;
+            end += 1;
+            if let Some(column) = column.filter(|column| !column.get(start).is_null()) {
+                while end < self.rows && column.get(end) == column.get(start) {
+                    end += 1;
+                }
+            }
+            Some(start..end)
+        })
+    }
+
+    /// Keeps the rows that are marked. The others' text stays until the batch is cleared.
+    pub fn retain(&mut self, marks: &[bool]) {
+        for column in &mut self.columns {
+            let mut marks = marks.iter();
+            column.cells.retain(|_| marks.next() == Some(&true));
+        }
+        self.rows = marks.iter().filter(|is_kept| **is_kept).count();
+    }
+
+    /// Puts other visible columns in the place of those that it has. The rows keep their origin.
+    pub fn set_visible(&mut self, fields: Vec<Field>, mut columns: Vec<Column>) {
+        for &(position, _) in &self.schema.origin {
+            columns.push(std::mem::take(&mut self.columns[position]));
+        }
+        self.schema = self.schema.with_visible(fields);
+        self.columns = columns;
+    }
+
+    pub fn add_hidden(&mut self, field: Field, origin: Origin, column: Column) {
+        self.schema.add_hidden(field, origin);
+        self.columns.push(column);
+    }
+
+    /// Adds a visible column, or replaces the one of its name.
+    pub fn set_column(&mut self, field: Field, column: Column) {
+        let visible = self.schema.visible;
+        match self.schema.position(&field.name) {
+            Some(position) => {
+                let old_column = std::mem::replace(&mut self.columns[position], column);
+                let old_field = std::mem::replace(&mut self.schema.fields[position], field);
+                // A row is found again by the key that was read, and not by what replaces it.
+                let mut origins = self.schema.origin.iter_mut();
+                if let Some((key, _)) = origins.find(|(at, _)| *at == position) {
+                    *key = self.columns.len();
+                    self.columns.push(old_column);
+                    self.schema.fields.push(old_field);
+                }
+            }
+            None => {
+                self.columns.insert(visible, column);
+                self.schema.fields.insert(visible, field);
+                self.schema.visible += 1;
+                for (position, _) in &mut self.schema.origin {
+                    *position += usize::from(*position >= visible);
+                }
+            }
+        }
     }
 
     pub fn len(&self) -> usize {

@@ -21,6 +21,13 @@ pub enum Origin {
     SharedKey,
     /// Where a key may be shared: the row as it was read, before any transform changed it.
     Contents,
+    /// A part of the partition key, for a program that must get the rows which share it together.
+    Tie,
+    /// Where a processor has made several rows of one: a number that those rows, a *family*, share.
+    /// They stand side by side in their batch.
+    Family,
+    /// What tells the rows of a family apart. Empty for an only row.
+    Member,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -77,6 +84,13 @@ impl Schema {
     pub fn find_origin(&self, wanted: Origin) -> Option<usize> {
         let found = self.origin.iter().find(|(_, origin)| *origin == wanted);
         found.map(|(position, _)| *position)
+    }
+
+    /// The position of a column that the step computes for its writers alone. Those come last,
+    /// and are the only hidden ones that are no origin.
+    pub fn derived(&self, index: usize) -> usize {
+        let origins = self.origin.iter().map(|(position, _)| position + 1);
+        origins.fold(self.visible, usize::max) + index
     }
 
     /// Other visible fields, followed by a hidden copy of each field of this schema's origin.

@@ -7,13 +7,19 @@ use jiff::tz::TimeZone;
 use partwise_base::retry::RetryPolicy;
 use partwise_base::{Result, error};
 use partwise_data::calendar::Unit;
+use partwise_data::spelling::same_name;
+use partwise_expr::{Expression, SelectItem};
+use partwise_syntax::{Argument, Term};
 
 use crate::keys::{
-    Every, JobKeys, Names, PartitionKeys, PauseWhile, ReadKeys, StepKeys, WriteKeys, listed,
+    Every, ExecKeys, JobKeys, Names, PartitionKeys, PauseWhile, ProcessKeys, ReadKeys, StepKeys,
+    WriteKeys, listed,
 };
 use crate::model::*;
-use crate::{Charset, Grouping, OnMissing};
+use crate::{BatchProgram, Charset, Grouping, Lookup, LookupSource, OnMissing, Process};
 
+const DEFAULT_BATCH: u32 = 1000;
+const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
 const DEFAULT_RETRY_FOR: Duration = Duration::from_secs(600);
 
 impl JobKeys {
@@ -94,7 +100,7 @@ impl JobKeys {
             .map(String::as_str)
     }
 
-    /// The database of `read`, `sql` or `assert`.
+    /// The database of `read`, `sql`, `assert` or `set`.
     pub fn source<'a>(&'a self, step: &'a StepKeys) -> Option<&'a str> {
         match &step.read {
             Some(read) if read.pattern().is_some() => None,
@@ -206,13 +212,16 @@ fn work(job: &JobKeys, step: &StepKeys) -> Result<Work> {
         return Ok(Work::Rows(Box::new(RowsWork {
             read: read(keys, job.source(step))?,
             partitioning: partitioning(&step.partition.clone().unwrap_or_default()),
-            processes: step.process.clone(),
+            processes: processes(job, step, keys)?,
             writes: step.write.iter().map(write).collect::<Result<_>>()?,
             target: job.target(step).map(String::from),
             merge: step.merge.unwrap_or_default(),
         })));
     }
     let database = required(job.source(step))?;
+    if let Some(queries) = step.set.clone() {
+        return Ok(Work::Set(SetWork { database, queries }));
+    }
     if let Some(sql) = &step.assert {
         return Ok(Work::Assert(Query {
             database,
@@ -232,6 +241,88 @@ fn work(job: &JobKeys, step: &StepKeys) -> Result<Work> {
         statements: listed(&step.sql).to_vec(),
         partitioned,
     }))
+}
+
+/// The items of a `select` in Partwise's SQL.
+pub(crate) fn select_items(texts: &[String]) -> Result<Vec<SelectItem>, String> {
+    let mut items = Vec::new();
+    for text in texts {
+        // Any word that stands alone is a column's name, `order` too.
+        match Term::parse(text) {
+            Some(Term {
+                function: None,
+                argument: Argument::Column(name),
+                alias: None,
+            }) => items.push(SelectItem::Named {
+                value: Expression::column(&name),
+                name,
+            }),
+            _ => items.extend(SelectItem::parse(text)?),
+        }
+    }
+    let mut names: Vec<&str> = Vec::new();
+    for (index, item) in items.iter().enumerate() {
+        match item {
+            SelectItem::All if items[..index].contains(item) => {
+                return Err("\"*\" stands twice".into());
+            }
+            SelectItem::All => {}
+            SelectItem::Named { name, .. } if names.iter().any(|it| same_name(it, name)) => {
+                return Err(format!("two columns are named {name}; rename one with AS"));
+            }
+            SelectItem::Named { name, .. } => names.push(name),
+        }
+    }
+    if items.is_empty() {
+        return Err("it names no column".into());
+    }
+    Ok(items)
+}
+
+/// For what the checks have read already.
+fn reread<T>(parsed: Result<T, String>) -> Result<T> {
+    parsed.map_err(|why| error!(Permanent, "{why}"))
+}
+
+fn process(job: &JobKeys, step: &StepKeys, keys: ProcessKeys) -> Result<Process> {
+    Ok(match keys {
+        ProcessKeys::Where(text) => Process::Where(reread(Expression::parse(&text))?),
+        ProcessKeys::Select(texts) => Process::Select(reread(select_items(texts.list()))?),
+        ProcessKeys::Lookup(keys) => Process::Lookup(Lookup {
+            database: required(job.database(step, &keys.database))?,
+            source: match keys.query {
+                Some(sql) => LookupSource::Query(sql),
+                None => LookupSource::Table(required(keys.table.as_deref())?),
+            },
+            on: keys.on,
+            into: keys.into,
+            on_missing: keys.on_missing,
+        }),
+        ProcessKeys::Http(http) => Process::Http(http),
+        ProcessKeys::Download(download) => Process::Download(download),
+        ProcessKeys::DeleteFile(delete) => Process::DeleteFile(delete),
+        ProcessKeys::Exec(ExecKeys::ByLine(command)) => Process::Exec(command),
+        ProcessKeys::Exec(ExecKeys::ByBatch {
+            command,
+            batch,
+            timeout,
+        }) => Process::BatchProgram(BatchProgram {
+            command,
+            batch: batch.unwrap_or(DEFAULT_BATCH) as usize,
+            timeout: timeout.map_or(DEFAULT_SILENCE, |span| span.0),
+        }),
+        ProcessKeys::Rust(name) => Process::Rust(name),
+    })
+}
+
+fn processes(job: &JobKeys, step: &StepKeys, read: &ReadKeys) -> Result<Vec<Process>> {
+    let mut all = Vec::new();
+    if read.pattern().is_some() {
+        all.extend(read.filter.clone().map(ProcessKeys::Where));
+        all.extend(read.select.clone().map(ProcessKeys::Select));
+    }
+    all.extend(step.process.iter().cloned());
+    all.into_iter().map(|it| process(job, step, it)).collect()
 }
 
 fn partitioning(keys: &PartitionKeys) -> Partitioning {
@@ -321,9 +412,11 @@ fn write(keys: &WriteKeys) -> Result<Write> {
         }),
     };
     let grouping = keys.aggregates().then(|| Grouping::of(keys)).transpose();
+    let condition = keys.condition.as_deref().map(Expression::parse);
     Ok(Write {
         target,
+        condition: reread(condition.transpose())?,
         columns: listed(&keys.columns).to_vec(),
-        grouping: grouping.map_err(|why| error!(Permanent, "{why}"))?,
+        grouping: reread(grouping)?,
     })
 }

@@ -74,7 +74,7 @@ tables! {
         pub database: Option<String>,
         pub read: Option<ReadKeys>,
         #[serde(default, deserialize_with = "super::parse::one_or_more")]
-        pub process: Vec<Process>,
+        pub process: Vec<ProcessKeys>,
         #[serde(default, deserialize_with = "super::parse::one_or_more")]
         #[schemars(with = "OneOrMore<WriteKeys>")]
         pub write: Vec<WriteKeys>,
@@ -84,6 +84,8 @@ tables! {
         pub assert: Option<String>,
         /// A program and its arguments.
         pub command: Option<Vec<String>>,
+        /// Queries by name. Each one's value becomes a parameter of the steps that follow.
+        pub set: Option<IndexMap<String, String>>,
         pub partition: Option<PartitionKeys>,
         /// How aggregates are merged and written. Default: "atomic".
         pub merge: Option<MergeMode>,
@@ -149,7 +151,9 @@ tables! {
         pub database: Option<String>,
         pub table: Option<String>,
         pub query: Option<String>,
+        /// On a table, in the database's SQL; on files, in Partwise's.
         pub select: Option<Names>,
+        /// On a table, in the database's SQL; on files, in Partwise's.
         #[serde(rename = "where")]
         pub filter: Option<String>,
         /// A pattern of CSV or TSV files, plain or gzip.
@@ -189,14 +193,46 @@ tables! {
         pub keep: Option<String>,
     }
 
-    pub enum Process {
+    #[schemars(rename = "Process")]
+    pub enum ProcessKeys {
+        /// A condition in Partwise's SQL. A row for which it is not true is filtered.
+        Where(String),
+        /// Columns in Partwise's SQL: "*", a name, or an expression with AS.
+        Select(Names),
+        Lookup(LookupKeys),
         Http(Http),
         Download(Download),
         DeleteFile(DeleteFile),
-        /// A long-lived program: one JSON line in, one out.
-        Exec(Vec<String>),
+        /// A long-lived program: a list of arguments for one that takes a line of JSON a row, or
+        /// { command, batch } for one that takes batches.
+        Exec(ExecKeys),
         /// A processor registered by a program built on the library.
         Rust(String),
+    }
+
+    #[schemars(rename = "Lookup")]
+    pub struct LookupKeys {
+        pub database: Option<String>,
+        pub table: Option<String>,
+        pub query: Option<String>,
+        /// The row's columns, each with the table's column that must equal it.
+        pub on: IndexMap<String, String>,
+        /// The row's new columns, each with the table's column that fills it.
+        #[serde(default)]
+        pub into: IndexMap<String, String>,
+        /// For a row that has no match. Default: "reject".
+        #[serde(default)]
+        pub on_missing: NoMatch,
+    }
+
+    #[derive(Copy, Default)]
+    pub enum NoMatch {
+        #[default]
+        Reject,
+        /// The row is filtered.
+        Ignore,
+        /// The row goes on, with NULL in its new columns.
+        Null,
     }
 
     pub struct Http {
@@ -240,6 +276,9 @@ tables! {
         pub sql: Option<String>,
         /// One CSV file, in key order.
         pub file: Option<String>,
+        /// A condition in Partwise's SQL. This writer takes only the rows for which it is true.
+        #[serde(rename = "if")]
+        pub condition: Option<String>,
         pub columns: Option<Names>,
         #[serde(default)]
         pub mode: Mode,
@@ -247,7 +286,7 @@ tables! {
         pub key: Option<Names>,
         pub on_missing: Option<OnMissing>,
         pub group_by: Option<Names>,
-        /// Figures by column, such as "sum(amount)".
+        /// Figures by column, such as "sum(qty * price) FILTER (WHERE paid)".
         #[serde(default)]
         pub aggregate: IndexMap<String, String>,
         /// For `replace`: the rows to delete.
@@ -300,6 +339,19 @@ either! {
 
     "expected a query, or { database, sql }"
     pub enum PauseWhile { Query(String), In { database: Option<String>, sql: String } }
+
+    "expected a list of arguments, or { command = [...] } with an optional number in `batch` and span in `timeout`"
+    #[schemars(rename = "Exec")]
+    pub enum ExecKeys {
+        ByLine(Vec<String>),
+        ByBatch {
+            command: Vec<String>,
+            /// The most rows in a batch, unless they share a partition key. Default: 1000.
+            batch: Option<u32>,
+            /// How long it may give no answer. Default: 60s.
+            timeout: Option<Span>,
+        },
+    }
 
     "expected a table or a list of tables"
     pub enum OneOrMore<T> { One(T), More(Vec<T>) }

@@ -11,6 +11,7 @@ mod model;
 mod now;
 mod params;
 mod parse;
+mod process;
 mod secrets;
 mod span;
 mod template;
@@ -18,16 +19,17 @@ mod template;
 use std::path::{Path, PathBuf};
 
 pub use charset::Charset;
-pub use grouping::{GroupKey, Grouping};
+pub use grouping::{GroupKey, Grouping, Operand};
 use keys::JobKeys;
 pub use keys::{
-    DeleteFile, Download, FileColumn, HeaderPlace, Http, MergeMode, Mode, OnMissing, Process, Type,
+    DeleteFile, Download, FileColumn, HeaderPlace, Http, MergeMode, Mode, NoMatch, OnMissing, Type,
     When,
 };
 pub use model::*;
 pub use now::{Firings, Moment, Now};
 pub use params::Params;
 use partwise_base::Result;
+pub use process::{BatchProgram, Lookup, LookupSource, Process};
 use serde::{Deserialize, Serialize};
 pub use span::Span;
 pub use template::{Template, TemplatePlace};

@@ -6,12 +6,13 @@ use encoding_rs::Encoding;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use partwise_base::retry::RetryPolicy;
-use partwise_data::Kind;
 use partwise_data::calendar::Unit;
+use partwise_data::{Field, Kind};
+use partwise_expr::Expression;
 use serde::{Deserialize, Serialize};
 
 use crate::keys::Param;
-use crate::{Charset, FileColumn, Grouping, MergeMode, Mode, OnMissing, Process, Span, When};
+use crate::{Charset, FileColumn, Grouping, MergeMode, Mode, OnMissing, Process, Span, Type, When};
 
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -50,6 +51,14 @@ pub enum Work {
     Sql(SqlWork),
     Assert(Query),
     Command(Vec<String>),
+    Set(SetWork),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetWork {
+    pub database: String,
+    /// By the names of their values.
+    pub queries: IndexMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +104,7 @@ pub enum Cut {
 pub struct RowsWork {
     pub read: Read,
     pub partitioning: Partitioning,
+    /// Those of `process`, after the `where` and the `select` of files.
     pub processes: Vec<Process>,
     pub writes: Vec<Write>,
     /// The database of all the writers, unless they write files or there are none.
@@ -155,6 +165,8 @@ pub struct FileField {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub target: Target,
+    /// Its `if`.
+    pub condition: Option<Expression>,
     /// Empty for all that fit.
     pub columns: Vec<String>,
     /// Without it, the rows themselves are written.
@@ -222,6 +234,15 @@ impl Job {
         follows
     }
 
+    /// The `set` steps that a step follows, however far back. It may use their values.
+    pub fn sets_before(&self, position: usize) -> impl Iterator<Item = (usize, &SetWork)> {
+        let steps = self.steps.iter().enumerate();
+        steps.filter_map(move |(earlier, step)| match &step.work {
+            Work::Set(set) if self.follows(|it| it == earlier)[position] => Some((earlier, set)),
+            _ => None,
+        })
+    }
+
     /// How long to wait for a server that all steps need.
     pub fn longest_retry_for(&self) -> Duration {
         self.steps
@@ -244,6 +265,7 @@ impl Step {
     pub fn source(&self) -> Option<&str> {
         match &self.work {
             Work::Assert(query) => Some(&query.database),
+            Work::Set(set) => Some(&set.database),
             Work::Rows(rows) => match &rows.read {
                 Read::Table(table) => Some(&table.database),
                 Read::Query(query) => Some(&query.database),
@@ -258,19 +280,28 @@ impl Step {
         match &self.work {
             Work::Rows(rows) => rows.target.as_deref(),
             Work::Sql(sql) => Some(&sql.database),
-            Work::Assert(_) | Work::Command(_) => None,
+            Work::Assert(_) | Work::Command(_) | Work::Set(_) => None,
         }
     }
 
     pub fn databases(&self) -> impl Iterator<Item = &str> {
-        self.source().into_iter().chain(self.target())
+        let own = self.source().into_iter().chain(self.target());
+        own.chain(self.lookup_databases())
+    }
+
+    /// One for each `lookup`, in their order.
+    pub fn lookup_databases(&self) -> impl Iterator<Item = &str> {
+        self.processes().iter().filter_map(|process| match process {
+            Process::Lookup(lookup) => Some(lookup.database.as_str()),
+            _ => None,
+        })
     }
 
     pub fn partitioning(&self) -> Option<&Partitioning> {
         match &self.work {
             Work::Rows(rows) => Some(&rows.partitioning),
             Work::Sql(sql) => sql.partitioned.as_ref().map(|table| &table.partitioning),
-            Work::Assert(_) | Work::Command(_) => None,
+            Work::Assert(_) | Work::Command(_) | Work::Set(_) => None,
         }
     }
 
@@ -286,6 +317,40 @@ impl Step {
         self.writes().iter().any(|write| write.grouping.is_some())
     }
 
+    /// Whether it has a writer of the rows themselves.
+    pub fn writes_rows(&self) -> bool {
+        self.writes().iter().any(|write| write.grouping.is_none())
+    }
+
+    /// Whether all its writers are aggregates, so that its scan writes nothing.
+    pub fn only_aggregates(&self) -> bool {
+        self.aggregates() && !self.writes_rows()
+    }
+
+    /// Whether each chunk of its scan commits rows to the target.
+    pub fn scans_to_target(&self) -> bool {
+        self.target().is_some() && !self.only_aggregates()
+    }
+
+    /// Whether a processor may do something outside Partwise, which no rollback undoes.
+    pub fn has_side_effects(&self) -> bool {
+        !self.processes().iter().all(Process::is_pure)
+    }
+
+    /// Whether anything happens to a row between its source and its writers.
+    pub fn transforms_rows(&self) -> bool {
+        let computes = |write: &Write| {
+            write.condition.is_some() || write.grouping.as_ref().is_some_and(Grouping::computes)
+        };
+        !self.processes().is_empty() || self.writes().iter().any(computes)
+    }
+
+    /// Whether a program must get the rows that share a partition key together.
+    pub fn keeps_ties_together(&self) -> bool {
+        let mut processes = self.processes().iter();
+        processes.any(|process| matches!(process, Process::BatchProgram(_)))
+    }
+
     pub fn writes_files(&self) -> bool {
         self.writes()
             .iter()
@@ -297,20 +362,19 @@ impl Step {
         processes.any(|process| matches!(process, Process::Download(_)))
     }
 
-    /// Whether its scan only leaves blobs in the store, for a later phase to write.
+    /// Whether its scan leaves blobs in the store, for a later phase to write.
     pub fn scans_to_blobs(&self) -> bool {
         self.aggregates() || self.writes_files()
     }
 
     pub fn runs_programs(&self) -> bool {
-        let is_program = |process: &Process| matches!(process, Process::Exec(_));
+        let is_program = |process: &Process| process.command().is_some();
         matches!(self.work, Work::Command(_)) || self.processes().iter().any(is_program)
     }
 
     /// Whether a processor may use or add any column, so that the plan cannot know them.
     pub fn has_free_columns(&self) -> bool {
-        let is_free = |process: &Process| matches!(process, Process::Exec(_) | Process::Rust(_));
-        self.processes().iter().any(is_free)
+        self.processes().iter().any(Process::is_users_code)
     }
 }
 
@@ -324,26 +388,27 @@ impl Read {
     }
 }
 
-impl Process {
-    /// The templates that are filled for each row.
-    pub fn templates(&self) -> Vec<&String> {
-        match self {
-            Self::Http(http) => http.headers.values().chain([&http.url]).collect(),
-            Self::Download(download) => download
-                .headers
-                .values()
-                .chain([&download.url, &download.to])
-                .collect(),
-            Self::DeleteFile(delete) => vec![&delete.path],
-            Self::Exec(_) | Self::Rust(_) => vec![],
-        }
+impl FileSet {
+    /// The columns of a row of `paths`.
+    pub fn fields_of_paths() -> Vec<Field> {
+        vec![
+            Field::new("path", Kind::Text(None)),
+            Field::new("bytes", Kind::BIGINT),
+            Field::new("modified", Kind::Instant(6)),
+        ]
     }
+}
 
-    /// The columns that it is known to add.
-    pub fn added_columns(&self) -> Vec<&String> {
+impl Type {
+    pub fn kind(self) -> Kind {
         match self {
-            Self::Http(http) => http.into.keys().collect(),
-            _ => vec![],
+            Self::Text => Kind::Text(None),
+            Self::Integer => Kind::BIGINT,
+            Self::Decimal => Kind::Decimal(None),
+            Self::Float => Kind::Float64,
+            Self::Boolean => Kind::Bool,
+            Self::Date => Kind::Date,
+            Self::Timestamp => Kind::Timestamp(6),
         }
     }
 }

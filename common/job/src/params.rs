@@ -36,6 +36,15 @@ impl Params {
         Self::resolve(job, given, Now::at(now, &job.zone))
     }
 
+    /// Checks the values that are given, and does not ask for the others.
+    pub fn check_given(job: &Job, given: &[(String, String)], now: jiff::Timestamp) -> Result<()> {
+        let mut job = job.clone();
+        job.params.retain(|name, param| {
+            param.default.is_some() || given.iter().any(|(other, _)| other == name)
+        });
+        Self::of_command_line(&job, given, now).map(drop)
+    }
+
     pub fn resolve(job: &Job, given: &[(String, String)], now: Now<'_>) -> Result<Self> {
         if let Some((name, _)) = given
             .iter()
@@ -67,6 +76,27 @@ impl Params {
                 value.map_err(|why| error!(Usage, "parameter `{name}`: {text:?} {why}"))?,
             );
         }
+        Ok(Self::settled(values, &job.zone))
+    }
+
+    /// With the values that `set` steps have read.
+    pub fn with(&self, more: &Self, zone: &TimeZone) -> Self {
+        let mut values = self.0.clone();
+        for (name, value) in &more.0 {
+            let value = match *value {
+                Value::Instant(instant) => time_at(instant, zone),
+                _ => value.clone(),
+            };
+            values.insert(name.clone(), value);
+        }
+        Self::settled(values, zone)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn settled(mut values: BTreeMap<String, Value>, zone: &TimeZone) -> Self {
         // Beside an instant, the other times must not be read at its offset.
         if values
             .values()
@@ -74,11 +104,11 @@ impl Params {
         {
             for value in values.values_mut() {
                 if let Value::Timestamp(local) = *value {
-                    *value = Value::Instant(calendar::from_local(local, &job.zone));
+                    *value = Value::Instant(calendar::from_local(local, zone));
                 }
             }
         }
-        Ok(Self(values))
+        Self(values)
     }
 
     pub fn get(&self, name: &str) -> Option<Cell<'_>> {
@@ -87,6 +117,7 @@ impl Params {
 
     pub fn to_json(&self) -> serde_json::Value {
         let plain = |value: &Value| match value {
+            Value::Null => serde_json::Value::Null,
             Value::Int(number) => serde_json::Value::from(*number),
             Value::Bool(truth) => (*truth).into(),
             other => other.to_string().into(),
@@ -128,6 +159,13 @@ pub(crate) fn parse(
 }
 
 /// A timestamp is on the job's clocks. Only where they show it twice does it keep its offset.
+fn time_at(instant: i64, zone: &TimeZone) -> Value {
+    match calendar::to_local(instant, zone) {
+        local if calendar::is_repeated(local, zone) => Value::Instant(instant),
+        local => Value::Timestamp(local),
+    }
+}
+
 fn time(kind: Type, text: &str, now: Now<'_>, zone: &TimeZone) -> Option<Value> {
     let cell = match now.resolve(text, zone) {
         Some(Resolved::Exact(moment)) if kind == Type::Timestamp => {
@@ -145,7 +183,7 @@ fn time(kind: Type, text: &str, now: Now<'_>, zone: &TimeZone) -> Option<Value> 
     };
     Some(match cell {
         _ if kind == Type::Date => Value::Date(calendar::date_of(local)),
-        Cell::Instant(instant) if calendar::is_repeated(local, zone) => Value::Instant(instant),
+        Cell::Instant(instant) => time_at(instant, zone),
         _ => Value::Timestamp(local),
     })
 }

@@ -1,16 +1,24 @@
 //! A step's aggregates: how their keys and figures follow the columns' types.
 
-use partwise_base::{Result, bail};
+use partwise_base::{Context, Result, bail};
 use partwise_data::aggregate::{Function, Key, Output, Sameness};
 use partwise_data::calendar::Unit;
 use partwise_data::{Family, Kind, Order};
-use partwise_job::{GroupKey, Grouping, Mode};
+use partwise_job::{GroupKey, Mode, Operand};
 use partwise_sql::ColumnInfo;
 
-use crate::flow::column_of;
-use crate::{Compiler, Destination, Input, Writing};
+use crate::stages::Columns;
+use crate::{Compiler, Derived, Destination, Flow, Input};
+
+/// A column that an aggregate takes from the rows.
+pub struct AggregateInput {
+    pub column: ColumnInfo,
+    /// Its place among the derived columns, unless the rows have it under its name.
+    pub derived: Option<usize>,
+}
 
 pub struct Aggregate {
+    pub to: Destination,
     pub output: Output,
     /// Of its finished rows: the keys, then the figures.
     pub columns: Vec<ColumnInfo>,
@@ -20,19 +28,21 @@ pub struct Aggregate {
     pub first_loose_key: Option<usize>,
 }
 
-fn stored<'a>(to: &'a Destination, name: &str) -> Option<&'a ColumnInfo> {
-    to.table.as_ref()?.find(name)
+impl Aggregate {
+    /// Its `if` has chosen the rows that were summed, and every group is written.
+    pub fn writer_of_groups(&self) -> Destination {
+        let mut to = self.to.clone();
+        to.condition = None;
+        to
+    }
+
+    pub fn streams(&self) -> std::ops::Range<usize> {
+        self.stream..self.stream + self.output.streams()
+    }
 }
 
-/// Adds a column to those that are read, and returns its place among them.
-fn place_in(inputs: &mut Vec<String>, name: &String) -> usize {
-    inputs
-        .iter()
-        .position(|known| known == name)
-        .unwrap_or_else(|| {
-            inputs.push(name.clone());
-            inputs.len() - 1
-        })
+fn stored<'a>(to: &'a Destination, name: &str) -> Option<&'a ColumnInfo> {
+    to.table.as_ref()?.find(name)
 }
 
 /// Whether each value is read as what it is spelled as.
@@ -50,7 +60,7 @@ fn key_column(key: &GroupKey, input: ColumnInfo) -> Result<ColumnInfo> {
         Some(_) if !input.kind.is_time() && !is_spelled(input.kind) => bail!(
             Permanent,
             "{} is no date, so it has no days or months to group by",
-            key.column
+            input.name
         ),
         Some(Unit::Hour) => Kind::Timestamp(0),
         Some(_) => Kind::Date,
@@ -96,49 +106,84 @@ fn check_foldable(figure: &ColumnInfo, stored: &ColumnInfo, order: &Order) -> Re
 }
 
 impl Compiler<'_> {
-    pub(crate) fn aggregates(
+    pub(crate) fn add_aggregate(
         &mut self,
-        input: &Input,
-        columns: &[ColumnInfo],
-        destinations: &[Destination],
-    ) -> Result<Writing> {
-        let is_mixed = matches!(input, Input::Files(_)) || self.step.has_free_columns();
-        let mut inputs = Vec::new();
-        let mut aggregates = Vec::new();
-        let mut stream = 0;
-        for to in destinations {
-            let Some(grouping) = to.grouping() else {
-                continue;
-            };
-            let (output, results) = self.output(to, grouping, columns, &mut inputs)?;
-            let writer = to.bind(&results, &self.job.params)?;
-            if !self.step.has_free_columns() {
-                self.check_conversions(&results, &writer)?;
-            }
-            let is_loose = |key: &ColumnInfo| {
-                stored(to, &key.name).is_some_and(|stored| {
-                    is_loose(key, stored, is_mixed) || self.step.has_free_columns()
-                })
-            };
-            let streams = output.streams();
-            aggregates.push(Aggregate {
-                first_loose_key: results[..output.keys.len()].iter().position(is_loose),
-                output,
-                columns: results,
-                stream,
-            });
-            stream += streams;
+        to: Destination,
+        rows: &Columns,
+        flow: &mut Flow,
+    ) -> Result<()> {
+        let (output, results) = self.output(&to, rows, flow)?;
+        let writer = to.bind(&results, &self.job.params)?;
+        if !self.step.has_free_columns() {
+            self.check_conversions(&results, &writer)?;
         }
-        Ok(Writing::Aggregates { inputs, aggregates })
+        let is_mixed = matches!(flow.input, Input::Files(_)) || self.step.transforms_rows();
+        let is_loose = |key: &ColumnInfo| {
+            stored(&to, &key.name).is_some_and(|stored| {
+                is_loose(key, stored, is_mixed) || self.step.has_free_columns()
+            })
+        };
+        // The first streams are those of the rows' own files.
+        let stream = match flow.aggregates.last() {
+            Some(last) => last.streams().end,
+            None => flow.destinations.len(),
+        };
+        flow.aggregates.push(Aggregate {
+            first_loose_key: results[..output.keys.len()].iter().position(is_loose),
+            to,
+            output,
+            columns: results,
+            stream,
+        });
+        Ok(())
     }
 
-    /// Returns the columns of its finished rows too, and adds those that it reads to `inputs`.
+    /// Adds an operand to the aggregates' inputs, and returns its place among them.
+    fn place_of(
+        &self,
+        operand: &Operand,
+        to: &Destination,
+        rows: &Columns,
+        flow: &mut Flow,
+    ) -> Result<usize> {
+        let inputs = &mut flow.aggregate_inputs;
+        if let Some(name) = operand.as_column() {
+            let is_it = |it: &AggregateInput| it.derived.is_none() && it.column.name == name;
+            if let Some(place) = inputs.iter().position(is_it) {
+                return Ok(place);
+            }
+            let column = ColumnInfo {
+                name: name.into(),
+                ..rows.find(name)?
+            };
+            inputs.push(AggregateInput {
+                column,
+                derived: None,
+            });
+            return Ok(inputs.len() - 1);
+        }
+        let name = operand.value.text();
+        let value = self.value(rows, &operand.value)?;
+        let filter = operand.filter.as_ref().map(|it| self.condition(rows, it));
+        inputs.push(AggregateInput {
+            column: rows.result_of(name, &value)?,
+            derived: Some(flow.derived.len()),
+        });
+        flow.derived.push(Derived {
+            name: name.into(),
+            value,
+            only_if: to.condition,
+            filter: filter.transpose()?,
+        });
+        Ok(inputs.len() - 1)
+    }
+
+    /// Returns the columns of its finished rows too.
     fn output(
         &mut self,
         to: &Destination,
-        grouping: &Grouping,
-        columns: &[ColumnInfo],
-        inputs: &mut Vec<String>,
+        rows: &Columns,
+        flow: &mut Flow,
     ) -> Result<(Output, Vec<ColumnInfo>)> {
         let mut output = Output {
             keys: Vec::new(),
@@ -146,14 +191,16 @@ impl Compiler<'_> {
             orders: Vec::new(),
         };
         let mut results = Vec::new();
-        for key in &grouping.keys {
-            let input = column_of(columns, &key.column);
+        for key in to.grouping().into_iter().flat_map(|it| &it.keys) {
+            let place = self.place_of(&key.operand, to, rows, flow);
+            let place = place.at(|| "`group_by`")?;
+            let input = flow.aggregate_inputs[place].column.clone();
             let target = stored(to, &key.name);
             if target.is_none_or(|it| it.kind.family() != input.kind.family()) {
                 self.warn_if_told_by_text(&input);
             }
             output.keys.push(Key {
-                column: place_in(inputs, &key.column),
+                column: place,
                 unit: key.unit,
                 sameness: match target.map(|it| it.kind) {
                     Some(Kind::Timestamp(_)) => Sameness::Clock,
@@ -162,9 +209,14 @@ impl Compiler<'_> {
             });
             results.push(key_column(key, input)?);
         }
-        for (name, function) in &grouping.figures {
-            let input = column_of(columns, function.column().map_or("", String::as_str));
-            let order = self.order(function, &input)?;
+        for (name, function) in to.grouping().into_iter().flat_map(|it| &it.figures) {
+            let placed = function.try_map(|operand| self.place_of(operand, to, rows, flow));
+            let placed = placed.at(|| format!("aggregate {name}"))?;
+            let input = match placed.column() {
+                Some(&place) => flow.aggregate_inputs[place].column.clone(),
+                None => ColumnInfo::new("", Kind::Any),
+            };
+            let order = self.order(&placed, &input)?;
             let mut result = ColumnInfo::new(name, Kind::Decimal(None));
             if matches!(function, Function::Min(_) | Function::Max(_)) {
                 result = ColumnInfo {
@@ -175,7 +227,6 @@ impl Compiler<'_> {
                     check_foldable(&result, stored, &order)?;
                 }
             }
-            let placed = function.try_map(|name| Result::<_>::Ok(place_in(inputs, name)))?;
             output.functions.push(placed);
             output.orders.push(order);
             results.push(result);
@@ -184,7 +235,7 @@ impl Compiler<'_> {
     }
 
     /// How a function compares its column's values. It refuses a column that it cannot work on.
-    fn order(&mut self, function: &Function<String>, input: &ColumnInfo) -> Result<Order> {
+    fn order(&mut self, function: &Function, input: &ColumnInfo) -> Result<Order> {
         let ColumnInfo {
             name,
             kind,

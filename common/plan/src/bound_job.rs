@@ -1,6 +1,7 @@
 //! A job with its parameters' values: all that is needed to find its databases and its files.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use partwise_base::{Context, Result, bail, environment, error};
 use partwise_data::{Value, calendar};
@@ -43,6 +44,17 @@ impl BoundJob {
         &self.file.job.steps[position]
     }
 
+    /// The job as one of its steps sees it: the values of `set` steps are parameters too.
+    pub fn with_values(self: &Arc<Self>, values: &Params) -> Arc<Self> {
+        if values.is_empty() {
+            return self.clone();
+        }
+        Arc::new(Self {
+            params: self.params.with(values, &self.job().zone),
+            ..Self::clone(self)
+        })
+    }
+
     pub fn clock(&self) -> Clock {
         let zone = self.job().zone.clone();
         // A parameter is an instant only where the clocks repeat an hour.
@@ -75,6 +87,7 @@ impl BoundJob {
         address.lock_timeout = step.lock_timeout;
         // Only SQL can fill a new file.
         address.create = self.created.is_some() && matches!(step.work, Work::Sql(_));
+        address.admits_readers = step.scans_to_target() && step.lookup_databases().next().is_some();
         Ok(address)
     }
 

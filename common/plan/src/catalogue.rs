@@ -14,6 +14,9 @@ use crate::{Sessions, TypePin};
 pub struct Catalogue {
     source: Option<Answers>,
     target: Option<Answers>,
+    /// One for each `lookup`.
+    #[serde(default)]
+    lookups: Vec<Answers>,
     /// Whether the source and the target are one database, under any two URLs.
     is_one_database: bool,
 }
@@ -34,10 +37,12 @@ struct Answers {
 pub enum Side {
     Source,
     Target,
+    /// By its place among the step's lookups.
+    Lookup(usize),
 }
 
 /// Answers the compiler's questions: from the catalogue, or else from a database if it has one.
-pub struct Lookup<'a> {
+pub struct Inquiry<'a> {
     catalogue: Catalogue,
     sessions: Option<&'a mut Sessions>,
 }
@@ -49,7 +54,7 @@ fn not_stored() -> Error {
     )
 }
 
-impl<'a> Lookup<'a> {
+impl<'a> Inquiry<'a> {
     pub async fn live(sessions: &'a mut Sessions) -> Result<Self> {
         let nothing_yet = |database: &Database| Answers {
             engine: database.address().engine,
@@ -61,6 +66,7 @@ impl<'a> Lookup<'a> {
         let catalogue = Catalogue {
             source: sessions.source.as_ref().map(nothing_yet),
             target: sessions.target.as_ref().map(nothing_yet),
+            lookups: sessions.lookups.iter().map(nothing_yet).collect(),
             is_one_database: sessions.are_one_database().await?,
         };
         Ok(Self {
@@ -96,20 +102,22 @@ impl<'a> Lookup<'a> {
 
     fn answers(&mut self, side: Side) -> Result<&mut Answers> {
         let answers = match side {
-            Side::Source => &mut self.catalogue.source,
-            Side::Target => &mut self.catalogue.target,
+            Side::Source => self.catalogue.source.as_mut(),
+            Side::Target => self.catalogue.target.as_mut(),
+            Side::Lookup(index) => self.catalogue.lookups.get_mut(index),
         };
-        answers.as_mut().ok_or_else(not_stored)
+        answers.ok_or_else(not_stored)
     }
 
     /// For a question whose answer the layout keeps. Only planning has a database to ask.
     pub fn database(&mut self, side: Side) -> Result<&mut Database> {
         let sessions = self.sessions.as_mut().ok_or_else(not_stored)?;
         let database = match side {
-            Side::Source => &mut sessions.source,
-            Side::Target => &mut sessions.target,
+            Side::Source => sessions.source.as_mut(),
+            Side::Target => sessions.target.as_mut(),
+            Side::Lookup(index) => sessions.lookups.get_mut(index),
         };
-        database.as_mut().ok_or_else(not_stored)
+        database.ok_or_else(not_stored)
     }
 
     pub fn engine(&mut self, side: Side) -> Result<Engine> {
@@ -158,12 +166,12 @@ impl<'a> Lookup<'a> {
         ))
     }
 
-    pub async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
-        if let Some(known) = self.answers(Side::Source)?.queries.get(query) {
+    pub async fn describe(&mut self, side: Side, query: &str) -> Result<Vec<ColumnInfo>> {
+        if let Some(known) = self.answers(side)?.queries.get(query) {
             return Ok(known.clone());
         }
-        let columns = self.database(Side::Source)?.describe(query).await?;
-        self.answers(Side::Source)?
+        let columns = self.database(side)?.describe(query).await?;
+        self.answers(side)?
             .queries
             .insert(query.into(), columns.clone());
         Ok(columns)

@@ -8,6 +8,7 @@ use partwise_syntax::Engine;
 use crate::Compiler;
 use crate::catalogue::Side;
 use crate::key_guard::TableChange;
+use crate::usage::added_columns;
 
 /// Arrays pass as text, so the database must read each element as strictly as Partwise would.
 fn of_elements(from: Kind, to: Kind) -> Conversion {
@@ -172,10 +173,13 @@ impl Compiler<'_> {
     }
 
     fn advice(&mut self, from: &ColumnInfo, to: &ColumnInfo) -> Result<String> {
+        if added_columns(self.step).any(|name| *name == from.name) {
+            return Ok("convert them with CAST in a `select` of `process`".into());
+        }
         if self.step.source().is_none() {
             return Ok("give the column another `type` in `columns`".into());
         }
-        if self.step.aggregates() {
+        if self.step.only_aggregates() {
             return Ok(
                 "convert what they are made of in `select`, or change the column's type".into(),
             );

@@ -19,6 +19,8 @@ pub struct Destination {
     pub table: Option<Table>,
     pub statements: Vec<Statement>,
     pub pins: Vec<TypePin>,
+    /// The place of its `if` among the step's derived columns.
+    pub condition: Option<usize>,
     /// The table of `on_missing`.
     divert: Option<Table>,
     /// What its statements change, and whether the database's counts show all of that.
@@ -91,6 +93,7 @@ impl Compiler<'_> {
             table: None,
             statements: Vec::new(),
             pins: Vec::new(),
+            condition: None,
             divert: None,
             changes: Vec::new(),
             is_counted: false,
@@ -158,7 +161,7 @@ impl Compiler<'_> {
     }
 
     async fn written_table(&mut self, name: &str, pins: &mut Vec<TypePin>) -> Result<Table> {
-        let (table, pin) = self.lookup.pinned_table(Side::Target, name).await?;
+        let (table, pin) = self.inquiry.pinned_table(Side::Target, name).await?;
         self.check_written(&table)?;
         pins.push(pin);
         Ok(table)
@@ -168,6 +171,12 @@ impl Compiler<'_> {
 impl Destination {
     pub fn grouping(&self) -> Option<&Grouping> {
         self.write.grouping.as_ref()
+    }
+
+    /// All that it may change.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &Table> {
+        let changed = self.changes.iter().map(|change| &change.table);
+        self.table.iter().chain(&self.divert).chain(changed)
     }
 
     pub fn table_write(&self) -> Option<&TableWrite> {

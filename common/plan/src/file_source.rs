@@ -28,7 +28,7 @@ pub(crate) enum OtherColumns {
     Left,
 }
 
-fn type_of(column: &ColumnInfo) -> Type {
+pub(crate) fn type_of(column: &ColumnInfo) -> Type {
     let is_declared = |start| column.type_name.starts_with(start);
     match column.kind {
         Kind::Bool => Type::Boolean,
@@ -177,18 +177,9 @@ impl FileSource {
     }
 
     pub fn columns(&self) -> Vec<ColumnInfo> {
-        let kind = |field: &FileField| match field.column.kind {
-            Type::Text => Kind::Text(None),
-            Type::Integer => Kind::BIGINT,
-            Type::Decimal => Kind::Decimal(None),
-            Type::Float => Kind::Float64,
-            Type::Boolean => Kind::Bool,
-            Type::Date => Kind::Date,
-            Type::Timestamp => Kind::Timestamp(6),
-        };
         self.fields
             .iter()
-            .map(|field| ColumnInfo::new(&field.name, kind(field)))
+            .map(|field| ColumnInfo::new(&field.name, field.column.kind.kind()))
             .collect()
     }
 

@@ -1,16 +1,19 @@
 //! A step of rows: which columns it reads, and where they go.
 
-use partwise_base::{Result, bail, suggest};
+use partwise_base::{Context, Result, bail, suggest};
 use partwise_data::Kind;
 use partwise_data::spelling::same_name;
 use partwise_files::Pattern;
-use partwise_job::{FileRead, Grouping, Mode, Read, RowsWork};
+use partwise_job::{FileRead, FileSet, Grouping, Mode, Read, RowsWork};
 use partwise_sql::{ColumnInfo, Reference, schema};
 
 use crate::file_source::OtherColumns;
 use crate::key_guard::TableChange;
+use crate::stages::Columns;
 use crate::usage::{Usage, added_columns};
-use crate::{Aggregate, Compiler, Destination, FileSource, TableSource};
+use crate::{
+    Aggregate, AggregateInput, Compiler, Derived, Destination, FileSource, Stage, TableSource,
+};
 
 pub enum Input {
     Table(Box<TableSource>),
@@ -18,23 +21,18 @@ pub enum Input {
     Paths(Pattern),
 }
 
-pub enum Writing {
-    /// Each chunk writes its rows to the target.
-    Rows,
-    /// One for each destination. Their keys and functions count columns in `inputs`.
-    Aggregates {
-        inputs: Vec<String>,
-        aggregates: Vec<Aggregate>,
-    },
-    Files,
-}
-
 pub struct Flow {
     pub input: Input,
+    /// One for each of the step's processors.
+    pub stages: Vec<Stage>,
     /// The columns after the processors, as far as they can be known.
     pub columns: Vec<ColumnInfo>,
-    pub writing: Writing,
+    pub derived: Vec<Derived>,
+    /// The writers of the rows themselves.
     pub destinations: Vec<Destination>,
+    pub aggregates: Vec<Aggregate>,
+    /// What the aggregates' keys and functions count their columns in.
+    pub aggregate_inputs: Vec<AggregateInput>,
     pub(crate) rows_need_each_other: bool,
 }
 
@@ -43,39 +41,24 @@ impl Input {
         match self {
             Self::Table(table) => table.columns.clone(),
             Self::Files(files) => files.columns(),
-            Self::Paths(_) => vec![
-                ColumnInfo::new("path", Kind::Text(None)),
-                ColumnInfo::new("bytes", Kind::BIGINT),
-                ColumnInfo::new("modified", Kind::Instant(6)),
-            ],
+            Self::Paths(_) => {
+                let fields = FileSet::fields_of_paths().into_iter();
+                fields.map(|it| ColumnInfo::new(it.name, it.kind)).collect()
+            }
         }
     }
 }
 
 impl Flow {
-    pub fn aggregates(&self) -> &[Aggregate] {
-        match &self.writing {
-            Writing::Aggregates { aggregates, .. } => aggregates,
-            Writing::Rows | Writing::Files => &[],
-        }
-    }
-
     pub(crate) fn aggregated_kinds(&self) -> Vec<(String, Kind)> {
-        let Writing::Aggregates { inputs, .. } = &self.writing else {
-            return Vec::new();
-        };
-        inputs
-            .iter()
-            .map(|name| (name.clone(), column_of(&self.columns, name).kind))
-            .collect()
+        let columns = self.aggregate_inputs.iter().map(|input| &input.column);
+        columns.map(|it| (it.name.clone(), it.kind)).collect()
     }
-}
 
-/// A processor may add a column of any kind.
-pub(crate) fn column_of(columns: &[ColumnInfo], name: &str) -> ColumnInfo {
-    match schema::position(columns, name) {
-        Some(at) => columns[at].clone(),
-        None => ColumnInfo::new(name, Kind::Any),
+    /// Each writer with the columns that it is given: those of rows first, then the aggregates.
+    pub fn writers(&self) -> impl Iterator<Item = (&Destination, &[ColumnInfo])> {
+        let of_rows = self.destinations.iter().map(|to| (to, &self.columns[..]));
+        of_rows.chain(self.aggregates.iter().map(|it| (&it.to, &it.columns[..])))
     }
 }
 
@@ -97,38 +80,73 @@ impl Compiler<'_> {
         }
         let usage = Usage::new(self.step, &destinations, &self.job.params);
         let input = self.input(&work.read, &usage, &destinations).await?;
-        let mut columns = input.columns();
-        usage.check_names(&work.read, &columns)?;
-        for added in added_columns(self.step) {
-            columns.retain(|column| !same_name(&column.name, added));
-            columns.push(ColumnInfo::new(added, Kind::Any));
+        let mut rows = Columns {
+            known: input.columns(),
+            may_have_more: false,
+        };
+        usage.check_names(&work.read, &rows.known)?;
+        let stages = self.stages(&mut rows, &destinations).await?;
+        check_all_used(work, &rows.known, &usage, &destinations)?;
+        check_not_replaced(&destinations)?;
+
+        let mut derived = Vec::new();
+        for to in &mut destinations {
+            to.condition = self.writers_condition(to, &rows, &mut derived)?;
+            self.pin_written_columns(to, &rows.known);
         }
-        if lists_columns(&work.read) {
-            check_all_used(work, &columns, &usage, &destinations)?;
-        }
-        let writing = self.writing(&input, &columns, &destinations)?;
-        let is_given =
-            |name: &str| self.step.has_free_columns() || schema::position(&columns, name).is_some();
-        let rows_need_each_other = matches!(writing, Writing::Rows)
-            && destinations.iter().any(|to| fills_reference(to, is_given));
-        if !self.step.has_free_columns() {
-            for to in &mut destinations {
-                let written = to.grouping().map_or_else(
-                    || columns.iter().map(|column| column.name.clone()).collect(),
-                    Grouping::outputs,
-                );
-                for pin in &mut to.pins {
-                    pin.keep_only(|column| written.iter().any(|name| same_name(name, column)));
-                }
-            }
-        }
-        Ok(Flow {
+        let (grouped, destinations): (Vec<_>, Vec<_>) = destinations
+            .into_iter()
+            .partition(|to| to.grouping().is_some());
+        self.check_row_writers(&rows.known, &destinations)?;
+        let is_given = |name: &str| {
+            self.step.has_free_columns() || schema::position(&rows.known, name).is_some()
+        };
+        let mut flow = Flow {
+            rows_need_each_other: destinations.iter().any(|to| fills_reference(to, is_given)),
             input,
-            columns,
-            writing,
+            stages,
+            columns: rows.known.clone(),
+            derived,
             destinations,
-            rows_need_each_other,
-        })
+            aggregates: Vec::new(),
+            aggregate_inputs: Vec::new(),
+        };
+        for to in grouped {
+            self.add_aggregate(to, &rows, &mut flow)?;
+        }
+        Ok(flow)
+    }
+
+    /// The place of a writer's `if` among the derived columns.
+    fn writers_condition(
+        &self,
+        to: &Destination,
+        rows: &Columns,
+        derived: &mut Vec<Derived>,
+    ) -> Result<Option<usize>> {
+        let Some(condition) = &to.write.condition else {
+            return Ok(None);
+        };
+        derived.push(Derived {
+            name: condition.text().into(),
+            value: self.condition(rows, condition).at(|| "`if`")?,
+            only_if: None,
+            filter: None,
+        });
+        Ok(Some(derived.len() - 1))
+    }
+
+    fn pin_written_columns(&self, to: &mut Destination, columns: &[ColumnInfo]) {
+        if self.step.has_free_columns() {
+            return;
+        }
+        let written = to.grouping().map_or_else(
+            || columns.iter().map(|column| column.name.clone()).collect(),
+            Grouping::outputs,
+        );
+        for pin in &mut to.pins {
+            pin.keep_only(|column| written.iter().any(|name| same_name(name, column)));
+        }
     }
 
     async fn input(
@@ -153,18 +171,19 @@ impl Compiler<'_> {
         };
         usage.check_names(read, &table.columns)?;
         if !lists_columns(read) && !table.columns.iter().all(|column| usage.uses(&column.name)) {
-            self.warnings.extend(
-                destinations
-                    .iter()
-                    .filter_map(|to| to.mismatch(&table.columns)),
-            );
+            let mut all = table.columns.clone();
+            let is_new = |name: &&String| schema::position(&table.columns, name).is_none();
+            let added = added_columns(self.step).filter(is_new);
+            all.extend(added.map(|name| ColumnInfo::new(name, Kind::Any)));
+            self.warnings
+                .extend(destinations.iter().filter_map(|to| to.mismatch(&all)));
             table.keep_only(|column| usage.uses(column));
         }
         // If no row can be set aside, the key need not travel with each.
-        let may_reject = !self.step.processes().is_empty()
+        let may_reject = self.step.transforms_rows()
             || self.step.skip_limit > 0
             || table.keyset.dialect.traits().has_loose_types;
-        if self.step.aggregates() && !may_reject && !table.columns.is_empty() {
+        if self.step.only_aggregates() && !may_reject && !table.columns.is_empty() {
             table.origin.clear();
         }
         Ok(Input::Table(Box::new(table)))
@@ -196,29 +215,41 @@ impl Compiler<'_> {
         Ok(source)
     }
 
-    fn writing(
+    fn check_row_writers(
         &mut self,
-        input: &Input,
         columns: &[ColumnInfo],
         destinations: &[Destination],
-    ) -> Result<Writing> {
-        if self.step.aggregates() {
-            return self.aggregates(input, columns, destinations);
+    ) -> Result<()> {
+        if self.step.has_free_columns() {
+            return Ok(());
         }
-        if !self.step.has_free_columns() {
-            for to in destinations {
-                self.check_conversions(columns, &to.bind(columns, &self.job.params)?)?;
-                for change in &to.changes {
-                    self.warn_of_literals(columns, change);
-                }
+        for to in destinations {
+            to.picks(columns)?;
+            self.check_conversions(columns, &to.bind(columns, &self.job.params)?)?;
+            for change in &to.changes {
+                self.warn_of_literals(columns, change);
             }
         }
-        Ok(if self.step.writes_files() {
-            Writing::Files
-        } else {
-            Writing::Rows
-        })
+        Ok(())
     }
+}
+
+/// `replace` comes after the scan, and would delete the rows that it has written.
+fn check_not_replaced(destinations: &[Destination]) -> Result<()> {
+    let replacing = destinations.iter().filter(|to| to.mode() == Mode::Replace);
+    for replaced in replacing.flat_map(Destination::tables) {
+        let row_writers = destinations.iter().filter(|to| to.grouping().is_none());
+        let mut written = row_writers.flat_map(Destination::tables);
+        if written.any(|table| table.shares_rows_with(replaced)) {
+            bail!(
+                Permanent,
+                "`replace` in table {} could delete the rows that the step itself writes there; \
+                 give the totals a table of their own",
+                replaced.name
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Whether a writer gives new rows a foreign key to their own table.
@@ -251,14 +282,20 @@ fn check_all_used(
                 .any(|field| field.name == *name && field.column.keep.is_some()),
             _ => false,
         };
-        if !usage.uses(name) && !is_key && !filters {
+        let is_computed = work
+            .processes
+            .iter()
+            .any(|process| process.is_pure() && process.added_columns().contains(&name));
+        let is_listed = is_computed || lists_columns(&work.read);
+        if is_listed && !usage.uses(name) && !is_key && !filters {
+            let verb = if is_computed { "made" } else { "read" };
             let tables = destinations.iter().flat_map(|to| &to.table);
             let known = tables
                 .flat_map(|table| &table.columns)
                 .map(|column| &column.name);
             bail!(
                 Permanent,
-                "the column `{name}` is read, but nothing uses it; {}",
+                "the column `{name}` is {verb}, but nothing uses it; {}",
                 suggest(name, known)
             );
         }

@@ -24,7 +24,7 @@ impl Compiler<'_> {
 
     /// For a step that sends SQL of the user's.
     pub(crate) fn warn_of_session(&mut self, side: Side) -> Result<()> {
-        if let Some(doubt) = self.lookup.doubt(side)? {
+        if let Some(doubt) = self.inquiry.doubt(side)? {
             self.warn(doubt);
         }
         Ok(())
@@ -52,8 +52,8 @@ impl Compiler<'_> {
     /// The tables and views that some SQL names as sources.
     pub(crate) async fn tables_read_by(&mut self, side: Side, sql: &str) -> Result<Vec<Table>> {
         let mut tables = Vec::new();
-        for name in Sources::of(sql, self.lookup.engine(side)?)?.tables {
-            if let Some(table) = self.lookup.find_table(side, &name).await? {
+        for name in Sources::of(sql, self.inquiry.engine(side)?)?.tables {
+            if let Some(table) = self.inquiry.find_table(side, &name).await? {
                 self.warn_all(&table.read_doubts);
                 tables.push(table);
             }
@@ -68,7 +68,7 @@ impl Compiler<'_> {
     ) -> Result<Vec<TableChange>> {
         // Elsewhere nothing can commit from within a transaction, and one chunk has no key to move.
         let minds_unseen_code = self.step.partitioning().is_some()
-            || self.lookup.engine(Side::Target)? == Engine::MySql;
+            || self.inquiry.engine(Side::Target)? == Engine::MySql;
         let mut changes = Vec::new();
         for (statement, number) in statements.iter().zip(1..) {
             let effects = statement.effects();
@@ -89,7 +89,8 @@ impl Compiler<'_> {
                     .await?;
             }
             for mut effect in effects.tables {
-                let Some(table) = self.lookup.find_table(Side::Target, &effect.table).await? else {
+                let Some(table) = self.inquiry.find_table(Side::Target, &effect.table).await?
+                else {
                     continue;
                 };
                 effect.assigned = effect
@@ -125,11 +126,15 @@ impl Compiler<'_> {
             words.any(|word| word.eq_ignore_ascii_case("unlogged"))
         });
         let mut unlogged = Vec::new();
-        for (side, database) in [
+        let own = [
             (Side::Source, self.step.source()),
             (Side::Target, self.step.target()),
-        ] {
-            let table = self.lookup.unlogged_table(side);
+        ];
+        let lookups = (0..)
+            .map(Side::Lookup)
+            .zip(self.step.lookup_databases().map(Some));
+        for (side, database) in own.into_iter().chain(lookups) {
+            let table = self.inquiry.unlogged_table(side);
             let table = table.or_else(|| makes_one.then(|| "that the step makes".into()));
             unlogged.extend(database.map(String::from).zip(table));
         }

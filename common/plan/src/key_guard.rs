@@ -225,7 +225,7 @@ impl Compiler<'_> {
             keyset.dialect.quote(&key.name),
             keyset.from
         );
-        let ends = self.lookup.database(side)?.query(&sql).await?.concat();
+        let ends = self.inquiry.database(side)?.query(&sql).await?.concat();
         let ends = ends[0].cell().as_integer().zip(ends[1].cell().as_integer());
         Ok(ends.is_some_and(|(least, greatest)| greatest - least < i128::from(distance)))
     }

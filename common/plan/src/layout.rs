@@ -2,11 +2,11 @@
 
 use partwise_base::{Result, bail};
 use partwise_data::{Kind, Order};
-use partwise_job::FileField;
+use partwise_job::{FileField, Params};
 use partwise_sql::Edge;
 use serde::{Deserialize, Serialize};
 
-use crate::{Flow, Input, Operation, StepPlan};
+use crate::{Input, Operation, StepPlan};
 
 /// Its JSON is a stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,6 +39,9 @@ pub struct Layout {
     pub fields: Vec<FileField>,
     /// The types of the columns that are summed or grouped by.
     pub kinds: Vec<(String, Kind)>,
+    /// The values of the `set` steps that it follows, and its own if it is one.
+    #[serde(skip_serializing_if = "Params::is_empty")]
+    pub values: Params,
 }
 
 impl Layout {
@@ -70,7 +73,7 @@ impl Layout {
                     Input::Paths(_) => {}
                 }
             }
-            Operation::Assert(_) | Operation::Command(_) => {}
+            Operation::Assert(_) | Operation::Command(_) | Operation::Set(_) => {}
         }
         layout.is_one_chunk = plan.keyset().is_some_and(|keyset| keyset.is_one_chunk);
         layout.keeps_slot |= layout.is_one_chunk;
@@ -84,7 +87,7 @@ impl Layout {
             let outputs = plan
                 .flow()
                 .into_iter()
-                .flat_map(Flow::aggregates)
+                .flat_map(|flow| &flow.aggregates)
                 .map(|it| &it.output);
             let mut figures = outputs.flat_map(|it| it.functions.iter().zip(&it.orders));
             let has_own_order = figures.any(|(function, order)| {

@@ -16,29 +16,36 @@ mod flow;
 mod guards;
 mod key_guard;
 mod layout;
+mod lookup;
 mod scope;
 mod sessions;
+mod set;
 mod sql_step;
+mod stages;
+mod table_select;
 mod table_source;
 mod type_pin;
 mod usage;
 
 use std::sync::Arc;
 
-pub use aggregates::Aggregate;
+pub use aggregates::{Aggregate, AggregateInput};
 pub use bound_job::{BoundJob, load_job};
 pub use catalogue::Catalogue;
-use catalogue::{Lookup, Side};
+use catalogue::{Inquiry, Side};
 pub use destination::Destination;
 pub use file_source::FileSource;
-pub use flow::{Flow, Input, Writing};
+pub use flow::{Flow, Input};
 pub use layout::Layout;
+pub use lookup::LookupPlan;
 use partwise_base::Result;
 use partwise_job::{MergeMode, Step, Work};
 use partwise_sql::Keyset;
 pub use scope::{Cursor, Phase, Scope};
 pub use sessions::Sessions;
+pub use set::SetPlan;
 pub use sql_step::{SqlPlan, fragment, parameter};
+pub use stages::{Derived, Selected, Stage};
 pub use table_source::TableSource;
 pub use type_pin::TypePin;
 
@@ -47,6 +54,7 @@ pub enum Operation {
     Sql(SqlPlan),
     Assert(String),
     Command(Vec<String>),
+    Set(SetPlan),
 }
 
 pub struct StepPlan {
@@ -65,7 +73,7 @@ struct Compiler<'a> {
     step: &'a Step,
     /// The step's, once it has been planned.
     layout: Option<&'a Layout>,
-    lookup: Lookup<'a>,
+    inquiry: Inquiry<'a>,
     warnings: Vec<String>,
 }
 
@@ -77,7 +85,7 @@ impl StepPlan {
         layout: Option<&Layout>,
         sessions: &mut Sessions,
     ) -> Result<(Self, Catalogue)> {
-        Self::build(job, position, layout, Lookup::live(sessions).await?).await
+        Self::build(job, position, layout, Inquiry::live(sessions).await?).await
     }
 
     /// Makes the same plan again from the answers that were stored.
@@ -87,7 +95,8 @@ impl StepPlan {
         layout: &Layout,
         catalogue: Catalogue,
     ) -> Result<Self> {
-        let (plan, _) = Self::build(job, position, Some(layout), Lookup::stored(catalogue)).await?;
+        let (plan, _) =
+            Self::build(job, position, Some(layout), Inquiry::stored(catalogue)).await?;
         Ok(plan)
     }
 
@@ -95,14 +104,14 @@ impl StepPlan {
         job: &'a Arc<BoundJob>,
         position: usize,
         layout: Option<&'a Layout>,
-        lookup: Lookup<'a>,
+        inquiry: Inquiry<'a>,
     ) -> Result<(Self, Catalogue)> {
         let step = job.step(position);
         let mut compiler = Compiler {
             job,
             step,
             layout,
-            lookup,
+            inquiry,
             warnings: Vec::new(),
         };
         let operation = match &step.work {
@@ -114,6 +123,7 @@ impl StepPlan {
                 Operation::Assert(sql)
             }
             Work::Command(arguments) => Operation::Command(arguments.clone()),
+            Work::Set(set) => Operation::Set(compiler.set_step(set).await?),
         };
         let unlogged = compiler.unlogged(&operation);
         let plan = Self {
@@ -123,7 +133,7 @@ impl StepPlan {
             operation,
             warnings: compiler.warnings,
         };
-        Ok((plan, compiler.lookup.finish()))
+        Ok((plan, compiler.inquiry.finish()))
     }
 
     pub fn step(&self) -> &Step {
@@ -170,7 +180,7 @@ impl StepPlan {
             return vec![Phase::Scan, Phase::Publish];
         }
         // Two groups that clash may lie in different ranges, where no merge task sees both.
-        let mut aggregates = self.flow().into_iter().flat_map(Flow::aggregates);
+        let mut aggregates = self.flow().into_iter().flat_map(|flow| &flow.aggregates);
         if aggregates.any(|aggregate| aggregate.first_loose_key.is_some()) {
             vec![Phase::Scan, Phase::Check, Phase::Merge]
         } else {

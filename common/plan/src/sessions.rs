@@ -11,6 +11,8 @@ use crate::BoundJob;
 pub struct Sessions {
     pub source: Option<Database>,
     pub target: Option<Database>,
+    /// For planning. A `lookup` at work has a connection of its own.
+    pub lookups: Vec<Database>,
 }
 
 impl Sessions {
@@ -18,6 +20,12 @@ impl Sessions {
         let mut sessions = Self::default();
         sessions.open_source(job, step, notice).await?;
         sessions.open_target(job, step, notice).await?;
+        for name in step.lookup_databases() {
+            let address = job.address_for(name, step)?;
+            sessions
+                .lookups
+                .push(Database::open(&address, notice).await?);
+        }
         Ok(sessions)
     }
 
@@ -40,9 +48,15 @@ impl Sessions {
     }
 
     pub async fn close(self) {
-        for database in self.source.into_iter().chain(self.target) {
+        let own = self.source.into_iter().chain(self.target);
+        for database in own.chain(self.lookups) {
             database.close().await;
         }
+    }
+
+    pub fn all(&mut self) -> impl Iterator<Item = &mut Database> {
+        let own = self.source.iter_mut().chain(&mut self.target);
+        own.chain(&mut self.lookups)
     }
 
     /// A standby or a clone has the same fingerprint, but another stamp.

@@ -85,7 +85,7 @@ fn check_pragmas(statements: &[Statement]) -> Result<()> {
 impl Compiler<'_> {
     pub(crate) fn dialect(&mut self, side: Side) -> Result<Arc<dyn Dialect>> {
         Ok(partwise_sql::dialect(
-            self.lookup.engine(side)?,
+            self.inquiry.engine(side)?,
             &self.job.clock(),
         ))
     }
@@ -96,7 +96,7 @@ impl Compiler<'_> {
     }
 
     pub(crate) fn statements(&mut self, texts: &[String]) -> Result<Vec<Statement>> {
-        let engine = self.lookup.engine(Side::Target)?;
+        let engine = self.inquiry.engine(Side::Target)?;
         let mut statements = Vec::new();
         for text in texts {
             statements.extend(Statement::split(text, engine)?);
@@ -130,7 +130,7 @@ impl Compiler<'_> {
         let changes = self.changes_of(&statements).await?;
         let mut keyset = None;
         if let Some(partitioned) = &work.partitioned {
-            let table = self.lookup.table(Side::Target, &partitioned.table).await?;
+            let table = self.inquiry.table(Side::Target, &partitioned.table).await?;
             self.warn_all(&table.read_doubts);
             let filter = partitioned.filter.as_deref();
             let mut chosen = self.keyset(Side::Target, &table, filter, &changes).await?;
@@ -181,7 +181,7 @@ impl Compiler<'_> {
                 ));
             }
             for effect in effects.iter().filter(|it| it.lacks_range && !it.joined) {
-                let changed = self.lookup.find_table(Side::Target, &effect.table).await?;
+                let changed = self.inquiry.find_table(Side::Target, &effect.table).await?;
                 let is_walked = changed.is_some_and(|changed| changed.sql == partitioned.sql);
                 if is_walked && statement.changes_whole_table() {
                     bail!(

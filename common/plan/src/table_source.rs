@@ -2,18 +2,15 @@
 
 use partwise_base::{Context, Result, bail};
 use partwise_data::pgcopy::Wire;
-use partwise_data::spelling::same_name;
 use partwise_data::{Field, Kind, Origin, Schema};
 use partwise_job::{Cut, Query, TableRead};
 use partwise_sql::{ColumnInfo, Keyset, Table, schema};
-use partwise_syntax::{Sources, Statement};
+use partwise_syntax::Sources;
 
 use crate::catalogue::Side;
 use crate::key_guard::{TableChange, may_change};
+use crate::table_select::check_distinct;
 use crate::{Compiler, TypePin};
-
-/// Begins the name under which a key's column stands beside the user's `select`.
-const HIDDEN: &str = "partwise_";
 
 #[derive(Clone, Debug)]
 pub struct TableSource {
@@ -24,6 +21,8 @@ pub struct TableSource {
     /// Whether no two rows have the same origin, unless it holds a NULL.
     origin_has_unique_index: bool,
     pub pin: TypePin,
+    /// Whether each row says which of its neighbours share its key.
+    pub marks_ties: bool,
     /// The key's and the origin's columns under the table's own names, for the layout.
     pub(crate) key_names: [Vec<String>; 3],
     pub(crate) origin_names: Vec<String>,
@@ -60,19 +59,6 @@ fn steady_primary_key(table: &Table, changes: &[TableChange]) -> Result<Vec<Colu
     })
 }
 
-fn check_distinct(columns: &[ColumnInfo]) -> Result<()> {
-    for (at, column) in columns.iter().enumerate() {
-        if columns[..at].iter().any(|other| other.name == column.name) {
-            bail!(
-                Permanent,
-                "two columns are named {}; rename one with AS",
-                column.name
-            );
-        }
-    }
-    Ok(())
-}
-
 impl Compiler<'_> {
     fn partition_key(&self) -> &[String] {
         self.step
@@ -88,6 +74,14 @@ impl Compiler<'_> {
         changes: &[TableChange],
     ) -> Result<[Vec<String>; 3]> {
         if let Some(planned) = self.layout.and_then(|layout| layout.columns.clone()) {
+            let [key, order, _] = &planned;
+            if self.step.keeps_ties_together() && key != order {
+                bail!(
+                    Permanent,
+                    "the step began without a program that takes batches, and may have parted rows \
+                     that share a key; start over with --fresh"
+                );
+            }
             return Ok(planned);
         }
         let key = match self.partition_key() {
@@ -110,8 +104,9 @@ impl Compiler<'_> {
         extended.extend(primary.iter().filter(|name| !key.contains(name)).cloned());
         let is_implied = self.dialect(side)?.traits().indexes_end_in_primary_key
             && table.indexes.iter().any(|index| index.columns == key);
-        let pages_ties =
-            !table.is_unique_by(&key) && (is_implied || table.is_indexed_by(&extended));
+        let pages_ties = !table.is_unique_by(&key)
+            && !self.step.keeps_ties_together()
+            && (is_implied || table.is_indexed_by(&extended));
         let order = if pages_ties { extended } else { key.clone() };
         Ok([key, order, primary])
     }
@@ -213,7 +208,7 @@ impl Compiler<'_> {
         read: &TableRead,
         changes: &[TableChange],
     ) -> Result<TableSource> {
-        let (table, pin) = self.lookup.pinned_table(Side::Source, &read.table).await?;
+        let (table, pin) = self.inquiry.pinned_table(Side::Source, &read.table).await?;
         self.warn_all(&table.read_doubts);
         let keyset = self
             .keyset(Side::Source, &table, read.filter.as_deref(), changes)
@@ -221,6 +216,7 @@ impl Compiler<'_> {
         let origin = self.choose_origin(&table, &keyset, changes)?;
         let mut source = TableSource {
             columns: table.columns.clone(),
+            marks_ties: self.step.keeps_ties_together() && !keyset.unique,
             origin_has_unique_index: table.is_unique_by(&names(&origin)),
             key_names: key_names(&keyset),
             origin_names: names(&origin),
@@ -234,76 +230,6 @@ impl Compiler<'_> {
         Ok(source)
     }
 
-    /// Makes the source a query of its table.
-    async fn apply_select(
-        &mut self,
-        source: &mut TableSource,
-        table: &Table,
-        select: &[String],
-    ) -> Result<()> {
-        let keyset = &mut source.keyset;
-        let dialect = keyset.dialect.clone();
-        let mut items = Vec::new();
-        for item in select {
-            items.push(match table.find(item) {
-                Some(column) => dialect.quote(&column.name),
-                None => self.fragment(Side::Source, item)?,
-            });
-        }
-        let filter = keyset.filter.take().unwrap_or("1 = 1".into());
-        let from = format!("FROM {} WHERE {filter}", table.sql);
-        let described = self
-            .lookup
-            .describe(&format!("SELECT {} {from}", items.join(", ")))
-            .await;
-        source.columns = described.at(|| "`select`")?;
-        check_distinct(&source.columns)?;
-        // The table knows more of its own columns than a query's description does.
-        for column in &mut source.columns {
-            let is_as_it_is = |item: &String| {
-                item == "*" || table.find(item).is_some_and(|own| own.name == column.name)
-            };
-            let own = table.columns.iter().find(|own| own.name == column.name);
-            if let Some(own) = own.filter(|_| select.iter().any(is_as_it_is)) {
-                column.clone_from(own);
-            }
-        }
-
-        // The key goes along under names of its own, since `select` may drop or reuse its names.
-        let hidden = [
-            &mut keyset.key,
-            &mut keyset.order,
-            &mut keyset.primary,
-            &mut source.origin,
-        ];
-        for column in hidden.into_iter().flatten() {
-            let alias = format!("{HIDDEN}{}", column.name);
-            let item = format!(
-                "{} AS {}",
-                dialect.quote(&column.name),
-                dialect.quote(&alias)
-            );
-            if !items.contains(&item) {
-                items.push(item);
-            }
-            column.name = alias;
-        }
-        keyset.from = format!("(SELECT {} {from}) AS partwise_source", items.join(", "));
-
-        let query = Statement::split(&keyset.from, dialect.engine())?;
-        let is_named = |name: &str| {
-            query
-                .iter()
-                .flat_map(Statement::words)
-                .any(|word| same_name(word, name))
-        };
-        let shown = &source.columns;
-        source
-            .pin
-            .keep_only(|name| is_named(name) || schema::position(shown, name).is_some());
-        Ok(())
-    }
-
     /// Nothing says what a range of a query costs, so each partition reads it once, to the end.
     pub(crate) async fn query_source(
         &mut self,
@@ -311,7 +237,11 @@ impl Compiler<'_> {
         changes: &[TableChange],
     ) -> Result<TableSource> {
         let sql = self.fragment(Side::Source, &query.sql)?;
-        let columns = self.lookup.describe(&sql).await.at(|| "`query`")?;
+        let columns = self
+            .inquiry
+            .describe(Side::Source, &sql)
+            .await
+            .at(|| "`query`")?;
         check_distinct(&columns)?;
         let mut key = Vec::new();
         for name in self.partition_key() {
@@ -343,6 +273,7 @@ impl Compiler<'_> {
             .await?;
         self.check_key(&keyset)?;
         Ok(TableSource {
+            marks_ties: self.step.keeps_ties_together(),
             key_names: key_names(&keyset),
             origin_names: names(&key),
             pin: TypePin::Query {
@@ -386,6 +317,19 @@ impl TableSource {
         format!("CASE WHEN {} THEN 1 ELSE 0 END", terms.join(" OR "))
     }
 
+    /// SQL for a number that is the same for rows whose keys the database takes for equal. A key
+    /// with a NULL equals no other.
+    fn tie(&self) -> String {
+        let dialect = &self.keyset.dialect;
+        let is_known = |column: &ColumnInfo| format!("{} IS NOT NULL", dialect.quote(&column.name));
+        let terms: Vec<String> = self.keyset.key.iter().map(is_known).collect();
+        format!(
+            "CASE WHEN {} THEN dense_rank() OVER (ORDER BY {}) END",
+            terms.join(" AND "),
+            dialect.column_list(&self.keyset.key)
+        )
+    }
+
     /// What to select, and the schema of the result: the user's columns, then the origin's.
     pub fn select_list(&self) -> (Vec<(String, ColumnInfo)>, Schema) {
         let item = |column: &ColumnInfo| (self.keyset.dialect.quote(&column.name), column.clone());
@@ -407,6 +351,14 @@ impl TableSource {
                     items.push((sql, stored));
                 }
             }
+        }
+        if self.marks_ties {
+            let rank = ColumnInfo {
+                wire: Some(Wire::Int8),
+                ..ColumnInfo::new("", Kind::BIGINT)
+            };
+            schema.add_hidden(rank.field(), Origin::Tie);
+            items.push((self.tie(), rank));
         }
         if !self.origin.is_empty() && !self.origin_is_unique() {
             let flag = ColumnInfo {

@@ -4,9 +4,9 @@ use partwise_base::{Code, Result, bail};
 use partwise_data::Kind;
 use partwise_data::aggregate::Function;
 use partwise_data::spelling::same_name;
-use partwise_job::{Mode, Params, Process, Read, Step, Template};
+use partwise_job::{Grouping, Mode, Operand, Params, Process, Read, Step, Template};
 use partwise_sql::{ColumnInfo, Table, schema};
-use partwise_syntax::{Insertion, Statement, TableEffect};
+use partwise_syntax::{Engine, Insertion, Statement, TableEffect, list_items};
 
 use crate::key_guard::TableChange;
 use crate::{Compiler, Destination};
@@ -18,6 +18,10 @@ pub(crate) struct Usage<'a> {
     params: &'a Params,
     /// Every name that they spell out. Some may be parameters.
     named: Vec<String>,
+    /// Those of them that only a column can have.
+    columns: Vec<String>,
+    /// Those of them that come before any processor has made a column of that name.
+    of_source: Vec<String>,
 }
 
 pub(crate) fn added_columns(step: &Step) -> impl Iterator<Item = &String> {
@@ -26,33 +30,50 @@ pub(crate) fn added_columns(step: &Step) -> impl Iterator<Item = &String> {
 
 impl<'a> Usage<'a> {
     pub fn new(step: &'a Step, destinations: &'a [Destination], params: &'a Params) -> Self {
-        let mut named = Vec::new();
-        for process in step.processes() {
-            for text in process.templates() {
-                named.extend(Template::parse(text).names().map(String::from));
-            }
-            if let Process::Http(http) = process {
-                named.extend(http.json.iter().flatten().cloned());
-            }
-        }
-        for to in destinations {
-            if let Some(grouping) = to.grouping() {
-                named.extend(grouping.inputs().cloned());
-            } else {
-                named.extend(
-                    to.statements
-                        .iter()
-                        .flat_map(Statement::names)
-                        .map(String::from),
-                );
-                named.extend(to.write.columns.iter().cloned());
-            }
-        }
-        Self {
+        let mut usage = Self {
             step,
             destinations,
             params,
-            named,
+            named: Vec::new(),
+            columns: Vec::new(),
+            of_source: Vec::new(),
+        };
+        let mut made = Vec::new();
+        for process in step.processes() {
+            for text in process.templates() {
+                usage.note(Template::parse(text).names(), &made);
+            }
+            if let Process::Http(http) = process {
+                usage.note(http.json.iter().flatten().map(String::as_str), &made);
+            }
+            usage.note_columns(process.used_columns(), &made);
+            made.extend(process.added_columns());
+        }
+        for to in destinations {
+            usage.note_columns(to.write.condition.iter().flat_map(|it| it.columns()), &made);
+            if let Some(grouping) = to.grouping() {
+                usage.note_columns(grouping.inputs(), &made);
+            } else {
+                usage.note(to.statements.iter().flat_map(Statement::names), &made);
+                usage.note_columns(&to.write.columns, &made);
+            }
+        }
+        usage
+    }
+
+    fn note<'n>(&mut self, names: impl Iterator<Item = &'n str>, made: &[&String]) {
+        for name in names {
+            self.named.push(name.into());
+            if !made.iter().any(|it| same_name(it, name)) {
+                self.of_source.push(name.into());
+            }
+        }
+    }
+
+    fn note_columns<'n>(&mut self, names: impl IntoIterator<Item = &'n String>, made: &[&String]) {
+        for name in names {
+            self.columns.push(name.clone());
+            self.note([name.as_str()].into_iter(), made);
         }
     }
 
@@ -70,14 +91,20 @@ impl<'a> Usage<'a> {
             || self.destinations.iter().any(|to| to.takes(column))
     }
 
-    /// Whether a name stands where no parameter can.
-    fn must_be_a_column(&self, name: &String) -> bool {
+    /// Whether a column of the source may reach the writers as it was read.
+    fn reaches_writers(&self, name: &str) -> bool {
+        self.step.processes().iter().all(|process| {
+            let is_among = |names: Vec<&String>| names.iter().any(|it| same_name(it, name));
+            let is_replaced = process.is_pure() && is_among(process.added_columns());
+            !is_replaced && (!process.drops_other_columns() || is_among(process.used_columns()))
+        })
+    }
+
+    fn is_listed_by_a_writer(&self, name: &String) -> bool {
         self.destinations.iter().any(|to| {
-            let mut inputs = to
-                .grouping()
-                .into_iter()
-                .flat_map(|grouping| grouping.inputs());
-            to.write.columns.contains(name) || inputs.any(|input| input == name)
+            let operands = to.grouping().into_iter().flat_map(Grouping::operands);
+            let mut columns = operands.filter_map(Operand::as_column);
+            to.write.columns.contains(name) || columns.any(|column| column == name)
         })
     }
 
@@ -86,7 +113,10 @@ impl<'a> Usage<'a> {
         for name in &self.named {
             let is_column = schema::position(columns, name).is_some()
                 || added_columns(self.step).any(|added| same_name(added, name));
-            let is_parameter = self.params.get(name).is_some() && !self.must_be_a_column(name);
+            let count = |names: &[String]| names.iter().filter(|it| *it == name).count();
+            let is_parameter = self.params.get(name).is_some()
+                && count(&self.named) > count(&self.columns)
+                && !self.is_listed_by_a_writer(name);
             if is_column && is_parameter {
                 bail!(
                     Permanent,
@@ -118,6 +148,13 @@ impl<'a> Usage<'a> {
                 let (Function::Min(input) | Function::Max(input)) = function else {
                     continue;
                 };
+                let Some(input) = input
+                    .value
+                    .as_column()
+                    .filter(|it| self.reaches_writers(it))
+                else {
+                    continue;
+                };
                 let reads_text =
                     schema::position(columns, input).is_some_and(|at| is_text(&columns[at]));
                 let writes_text = to
@@ -146,35 +183,40 @@ impl<'a> Usage<'a> {
                 wishes.extend(columns.filter(|column| !column.generated).cloned());
                 continue;
             };
-            let typed_like = |input: &String, output: &String| {
+            let typed_like = |input: &str, output: &String| {
                 let column = to.table.as_ref()?.find(output)?;
                 Some(ColumnInfo {
-                    name: input.clone(),
+                    name: input.into(),
                     ..column.clone()
                 })
             };
             for (name, function) in &grouping.figures {
+                let Some(input) = function.column().and_then(|it| it.value.as_column()) else {
+                    continue;
+                };
                 match function {
-                    Function::Sum(input) | Function::Avg(input) => {
+                    Function::Sum(_) | Function::Avg(_) => {
                         wishes.insert(0, ColumnInfo::new(input, Kind::Decimal(None)))
                     }
-                    Function::Min(input) | Function::Max(input) => {
-                        wishes.extend(typed_like(input, name))
-                    }
+                    Function::Min(_) | Function::Max(_) => wishes.extend(typed_like(input, name)),
                     _ => {}
                 }
             }
             for key in &grouping.keys {
+                let Some(input) = key.operand.as_column() else {
+                    continue;
+                };
                 match key.unit {
-                    Some(_) => wishes.insert(0, ColumnInfo::new(&key.column, Kind::Timestamp(6))),
-                    None => wishes.extend(typed_like(&key.column, &key.name)),
+                    Some(_) => wishes.insert(0, ColumnInfo::new(input, Kind::Timestamp(6))),
+                    None => wishes.extend(typed_like(input, &key.name)),
                 }
             }
         }
-        let columns = self
-            .named
-            .iter()
-            .filter(|name| self.params.get(name).is_none());
+        // What a writer does with a computed column says nothing of the file's.
+        wishes.retain(|wish| self.reaches_writers(&wish.name));
+        let is_column =
+            |name: &&String| self.params.get(name).is_none() || self.columns.contains(name);
+        let columns = self.of_source.iter().filter(is_column);
         wishes.extend(columns.map(|name| ColumnInfo::new(name, Kind::Text(None))));
 
         let mut expected: Vec<ColumnInfo> = Vec::new();
@@ -187,6 +229,17 @@ impl<'a> Usage<'a> {
     }
 }
 
+/// Whether an entry of a table's `select`, which may hold several items, may give a column.
+fn may_be_named(entry: &str, name: &str) -> bool {
+    let items = list_items(entry, Engine::Sqlite).unwrap_or(vec![entry]);
+    items.into_iter().any(|item| {
+        let item = item.trim_end_matches(['"', '`', ']']).to_lowercase();
+        let before = item.strip_suffix(&name.to_lowercase());
+        let is_in_a_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+        item == "*" || before.is_some_and(|before| !before.ends_with(is_in_a_word))
+    })
+}
+
 impl Compiler<'_> {
     /// What the step's row writers change in the database that it reads.
     pub(crate) fn changes_in_source(
@@ -194,8 +247,7 @@ impl Compiler<'_> {
         read: &Read,
         destinations: &[Destination],
     ) -> Vec<TableChange> {
-        // Aggregates are written once all reading is over.
-        if !self.lookup.has_one_database() || self.step.aggregates() {
+        if !self.inquiry.has_one_database() {
             return Vec::new();
         }
         let select = match read {
@@ -203,7 +255,8 @@ impl Compiler<'_> {
             _ => None,
         };
         let mut changes = Vec::new();
-        for to in destinations {
+        // Aggregates are written once all reading is over.
+        for to in destinations.iter().filter(|to| to.grouping().is_none()) {
             for mut change in to.changes.iter().cloned() {
                 let origins = change
                     .effect
@@ -225,10 +278,15 @@ impl Compiler<'_> {
 
     /// Whether the rows' column of this name is the source's own, with nothing done to it.
     fn is_as_it_was_read(&self, name: &str, select: Option<&[String]>) -> bool {
+        !self.step.has_free_columns() && !self.is_computed(name, select)
+    }
+
+    /// Whether the job itself gives a column of this name other values than the source's, or none.
+    fn is_computed(&self, name: &str, select: Option<&[String]>) -> bool {
         let is_plain = |item: &String| item == "*" || same_name(item, name);
-        !self.step.has_free_columns()
-            && !added_columns(self.step).any(|added| same_name(added, name))
-            && select.is_none_or(|items| items.iter().any(is_plain))
+        let replaces = |item: &String| !is_plain(item) && may_be_named(item, name);
+        added_columns(self.step).any(|added| same_name(added, name))
+            || select.is_some_and(|it| !it.iter().any(is_plain) || it.iter().any(replaces))
     }
 
     fn effect_of(
@@ -242,10 +300,8 @@ impl Compiler<'_> {
             select.is_none_or(|items| items.iter().any(|item| item == "*" || test(item)))
         };
         let is_in_rows = |name: &str| {
-            selects(&|item| {
-                let last_word = item.rsplit([' ', '.']).next().unwrap_or_default();
-                same_name(last_word.trim_matches(['"', '`']), name)
-            })
+            added_columns(self.step).any(|added| same_name(added, name))
+                || selects(&|item| may_be_named(item, name))
         };
         let is_as_it_was_read = |name: &str| self.is_as_it_was_read(name, select);
         let key = to.key();
@@ -266,7 +322,7 @@ impl Compiler<'_> {
             insertion.given.push(name.clone());
             // A processor is trusted to hand back the key by which its row is found.
             let is_copied =
-                is_as_it_was_read(name) || is_among(&key) && selects(&|item| same_name(item, name));
+                is_as_it_was_read(name) || is_among(&key) && !self.is_computed(name, select);
             insertion.origins.push(is_copied.then(|| (name.clone(), 0)));
             // No statement sets the key that it finds a row by.
             if is_among(&key) {

@@ -17,10 +17,21 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// Whether every row that was read has gone somewhere.
-    pub fn balance(&self) -> bool {
-        self.read == self.filtered + self.rejected + self.written + self.aggregated
+    /// Whether every row that a step's scan has read has gone somewhere. Whatever a processor makes
+    /// of a row counts as that one row.
+    pub fn balance(&self, step: &Step) -> bool {
+        let kept = self.read - self.filtered - self.rejected;
+        if step.aggregates() {
+            // Beside totals, a row that is written is aggregated too.
+            kept == self.aggregated && self.written <= kept
+        } else {
+            kept == self.written
+        }
     }
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
 }
 
 /// All that a new owner needs in order to go on.
@@ -35,8 +46,12 @@ pub struct Checkpoint {
     /// The sum of their rejects' digests, which says which rows those are.
     pub reject_digests: i64,
     /// How many blobs those chunks have left in the store.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "is_zero")]
     pub blobs: i64,
+    /// The sum of those blobs' checksums. Only the ledger keeps it: it does not go back in time
+    /// with the store, which may then hold a dead try's blobs in the place of these.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub blob_digests: i64,
     /// The plan's id and the scope's digest, which say what the cursor is a place in.
     /// Format 1 has neither.
     pub plan: Option<(String, u32)>,
@@ -54,7 +69,8 @@ pub struct Split {
 /// Where a partition's checkpoint is committed: always together with what its chunks write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keeper {
-    /// In the target database, with the rows. The store has a copy, which may be behind.
+    /// In the target database, with the rows. The store has a copy, which may be behind. Beside
+    /// rows, a chunk's sums go to the store first, and count only if the checkpoint has them.
     Ledger,
     /// In the state store, with the blobs if there are any.
     Store,
@@ -63,7 +79,7 @@ pub enum Keeper {
 impl Keeper {
     pub fn of(step: &Step, phase: Phase) -> Self {
         let writes_to_target = match phase {
-            Phase::Scan => !step.scans_to_blobs(),
+            Phase::Scan => step.scans_to_target(),
             Phase::Check => false,
             Phase::Merge | Phase::Publish => true,
         };

@@ -30,8 +30,8 @@ pub struct Claim {
     held: Held,
     /// The counts of the partition in hand, with those of its open chunk.
     pub counts: Counts,
-    /// What the open chunk has saved to the store: how many blobs, and which rejects.
-    open_blobs: i64,
+    /// What the open chunk has saved to the store: its blobs' checksums, and its rejects.
+    open_blobs: Vec<i64>,
     open_rejects: Vec<OpenReject>,
     began: Instant,
     waiting: VecDeque<Held>,
@@ -75,7 +75,7 @@ impl Claim {
             target: None,
             held: parts[0].clone(),
             counts: Counts::default(),
-            open_blobs: 0,
+            open_blobs: Vec::new(),
             open_rejects: Vec::new(),
             began: Instant::now(),
             granted: parts.len(),
@@ -232,14 +232,14 @@ impl Claim {
 
     /// It counts once the open chunk commits.
     pub async fn save_blob(&mut self, blob: &NewBlob) -> Result<()> {
-        self.store().save_blob(&self.held, blob).await?;
-        self.open_blobs += 1;
+        let checksum = self.store().save_blob(&self.held, blob).await?;
+        self.open_blobs.push(checksum);
         failpoint::reach("after-blob")
     }
 
     /// Whether anything has been saved that only a commit can make count.
     pub fn has_open_blobs(&self) -> bool {
-        self.open_blobs > 0
+        !self.open_blobs.is_empty()
     }
 
     fn next_checkpoint(&self, cursor: Cursor) -> Checkpoint {
@@ -250,7 +250,8 @@ impl Claim {
             cursor,
             counts: self.counts,
             reject_digests: last.reject_digests + open_digests,
-            blobs: last.blobs + self.open_blobs,
+            blobs: last.blobs + self.open_blobs.len() as i64,
+            blob_digests: last.blob_digests + self.open_blobs.iter().sum::<i64>(),
             plan: Some((self.plan_id.clone(), self.held.scope.digest())),
             splits: last.splits.clone(),
         }
@@ -267,7 +268,7 @@ impl Claim {
         failpoint::reach("after-commit")?;
         self.held.checkpoint = next;
         self.held.failures = 0;
-        self.open_blobs = 0;
+        self.open_blobs.clear();
         for OpenReject { place, cause, .. } in std::mem::take(&mut self.open_rejects) {
             self.listeners
                 .reject(self.run.id, &self.step().name, &place, &cause)
@@ -315,12 +316,16 @@ impl Claim {
     }
 
     /// The partition in hand is done. The store hears of it when the claim ends.
-    pub fn finish_partition(&mut self) {
+    pub async fn finish_partition(&mut self) -> Result<()> {
+        if self.held.keeper == Keeper::Ledger && self.held.checkpoint.blobs > 0 {
+            self.store().vouch_for_blobs(&self.held).await?;
+        }
         self.finished.push(Finished {
             held: self.held.clone(),
             began: self.began,
             ended: Instant::now(),
         });
+        Ok(())
     }
 
     /// Records how the work ended, and hands back the rest. Returns how many partitions completed.

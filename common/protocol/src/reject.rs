@@ -49,9 +49,10 @@ impl Reject {
                 Origin::File => place.push(cell.to_string()),
                 Origin::Line => place.push(format!("line {cell}")),
                 Origin::SharedKey => is_shared = cell.as_integer() == Some(1),
-                Origin::Checksum | Origin::Contents => {}
+                Origin::Checksum => {}
+                Origin::Contents | Origin::Tie | Origin::Family | Origin::Member => continue,
             }
-            if !matches!(role, Origin::SharedKey | Origin::Contents) {
+            if role != Origin::SharedKey {
                 origin.push(cell.to_value());
             }
         }

@@ -49,6 +49,9 @@ pub struct Address {
     pub lock_timeout: Option<Duration>,
     /// Whether a SQLite file that is not there may be made.
     pub create: bool,
+    /// Whether the slot reads on another connection while this one has a transaction open. SQLite
+    /// would lock that reader out once the transaction has outgrown its cache.
+    pub admits_readers: bool,
 }
 
 impl Address {
@@ -73,6 +76,7 @@ impl Address {
             clock: Clock::UTC,
             lock_timeout: None,
             create: false,
+            admits_readers: false,
         })
     }
 

@@ -29,7 +29,11 @@ pub struct Traits {
     pub has_zero_dates: bool,
     /// A change to a view counts no row, whatever the view's triggers do.
     pub counts_nothing_in_views: bool,
+    /// `(VALUES …)` can stand for a table, whose columns are `column1`, `column2` and so on.
+    pub has_values_tables: bool,
     pub begin: &'static str,
+    /// Keeps the session from changing anything.
+    pub read_only: &'static str,
     /// Follows the table's name in an UPDATE, so that [`Dialect::existing`] has a meaning.
     pub update_alias: &'static str,
     /// Lets an INSERT give a value to a column that numbers itself.

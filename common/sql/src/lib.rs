@@ -37,7 +37,7 @@ pub use range::{Edge, Range};
 pub use row_sql::RowSql;
 pub use schema::{ColumnInfo, Index, Reference, Table};
 pub use target::{OnMissing, TableTarget};
-pub use writer::{Outcome, Search, Writer};
+pub use writer::{Fate, Outcome, Route, Search, Writer};
 
 pub fn dialect(engine: Engine, clock: &Clock) -> Arc<dyn Dialect> {
     let clock = clock.clone();

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use partwise_data::{Batch, decimal};
+use partwise_data::{Batch, Origin, decimal};
 
 use crate::{TableTarget, Writer, schema};
 
@@ -34,8 +34,15 @@ fn keep_order(
     rows
 }
 
-fn needs(writers: &[Writer], batch: &Batch) -> Needs {
+fn needs(writers: &[&Writer], batch: &Batch) -> Needs {
     let mut needs = vec![Vec::new(); batch.len()];
+    // The rows that were made of one need each other.
+    for family in batch.runs_of(Origin::Family) {
+        for row in family.start + 1..family.end {
+            needs[row].push(row - 1);
+            needs[row - 1].push(row);
+        }
+    }
     for writer in writers {
         let Writer::Table(target) = writer else {
             continue;
@@ -105,7 +112,7 @@ fn in_order(needs: &Needs) -> (Vec<usize>, Vec<usize>) {
 
 /// The batch's rows with each parent before its children, and the places at which that order may
 /// be cut. Rows that refer to each other in a circle have none between them.
-pub fn parents_first(writers: &[Writer], batch: &Batch) -> (Vec<usize>, Vec<usize>) {
+pub fn parents_first(writers: &[&Writer], batch: &Batch) -> (Vec<usize>, Vec<usize>) {
     in_order(&needs(writers, batch))
 }
 

@@ -1,7 +1,6 @@
 //! A writer's `sql`: statements that run once for each row.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use jiff::tz::TimeZone;
 use partwise_base::{Result, bail};
@@ -88,19 +87,19 @@ impl RowSql {
         &self,
         database: &mut Database,
         batch: &Batch,
-        rows: Range<usize>,
+        rows: &[usize],
         zone: &TimeZone,
     ) -> Result<Missed> {
         let dialect = &*database.dialect();
         let follows_zone = dialect.zone_switch(None).is_some();
         let mut sql = String::new();
-        // For each statement that is sent, the row whose count it adds to.
+        // For each statement that is sent, the place in `rows` whose count it adds to.
         let mut owners = Vec::new();
         let mut counts = Vec::new();
-        for row in rows.clone() {
+        for (index, &row) in rows.iter().enumerate() {
             let added = self.render(batch, row, zone, dialect, follows_zone, &mut sql)?;
-            owners.extend(added.into_iter().map(|is_users| is_users.then_some(row)));
-            if is_time_to_send(&sql, row, &rows) {
+            owners.extend(added.into_iter().map(|is_users| is_users.then_some(index)));
+            if is_time_to_send(&sql, index, &(0..rows.len())) {
                 counts.extend(database.execute(&std::mem::take(&mut sql)).await?);
             }
         }
@@ -110,11 +109,11 @@ impl RowSql {
         }
         let mut changed = vec![0; rows.len()];
         for (owner, count) in owners.into_iter().zip(counts) {
-            if let Some(row) = owner {
-                changed[row - rows.start] += count;
+            if let Some(index) = owner {
+                changed[index] += count;
             }
         }
-        for (row, _) in rows.zip(changed).filter(|(_, count)| *count == 0) {
+        for (&row, _) in rows.iter().zip(changed).filter(|(_, count)| *count == 0) {
             if self.rejects_missing {
                 missed
                     .rejected

@@ -1,7 +1,5 @@
 //! A writer's table: fits a batch's values to its columns, and writes them.
 
-use std::ops::Range;
-
 use jiff::tz::TimeZone;
 use partwise_base::{Context, Result, error};
 use partwise_data::{Batch, Cell, Column, Kind, calendar};
@@ -114,7 +112,8 @@ impl TableTarget {
         }
     }
 
-    fn shape(
+    /// Some rows of a batch, which ascend, as the table will hold them.
+    pub fn shape(
         &self,
         batch: &Batch,
         rows: impl ExactSizeIterator<Item = usize> + Clone,
@@ -133,13 +132,13 @@ impl TableTarget {
         &self,
         database: &mut Database,
         batch: &Batch,
-        rows: Range<usize>,
+        rows: &[usize],
         zone: &TimeZone,
     ) -> Result<Missed> {
         let dialect = &*database.dialect();
-        let shaped = self.shape(batch, rows.clone(), zone, dialect)?;
+        let shaped = self.shape(batch, rows.iter().copied(), zone, dialect)?;
         let unwritten = self.change.apply(database, &shaped).await?;
-        let missing = unwritten.missing.into_iter().map(|row| rows.start + row);
+        let missing = unwritten.missing.into_iter().map(|index| rows[index]);
         let mut missed = Missed {
             dropped: unwritten.dropped,
             ..Missed::default()

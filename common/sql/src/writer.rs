@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
-use partwise_base::{Class, Context, Error, Result};
+use partwise_base::{Class, Context, Error, Result, bail};
 use partwise_data::Batch;
 
 use crate::connection::{RELEASE, SAVEPOINT};
@@ -15,24 +15,41 @@ pub enum Writer {
     Sql(RowSql),
 }
 
+/// A writer, and the rows of a batch that it takes, in order.
+pub struct Route<'a> {
+    pub writer: &'a Writer,
+    pub rows: Vec<usize>,
+}
+
 /// The rows that one writer did not write.
 #[derive(Default)]
 pub(crate) struct Missed {
     pub rejected: Vec<(usize, String)>,
-    /// In order.
     pub ignored: Vec<usize>,
     /// How many more its table dropped. It does not say which.
     pub dropped: usize,
 }
 
+/// What became of a row. Where its writers differ, the last of these counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    /// The search ended before it, so the chunk cannot commit.
+    Untried,
+    /// No writer's `if` is true of it.
+    PassedOver,
+    /// There was no row for it to change.
+    Ignored,
+    /// A trigger, a rule or a conflict clause kept it out.
+    Dropped,
+    Written,
+    Rejected,
+}
+
 /// What became of a batch's rows.
-#[derive(Default)]
 pub struct Outcome {
-    pub written: usize,
+    /// One for each row.
+    pub fates: Vec<Fate>,
     pub rejected: Vec<(usize, String)>,
-    /// How many no writer had a use for, and how many the tables dropped by themselves.
-    pub ignored: usize,
-    pub dropped: usize,
 }
 
 /// How a batch's bad rows are looked for.
@@ -45,6 +62,10 @@ pub struct Search<'a> {
     pub checks_deferred: bool,
     /// The rows at which the batch may be cut, if not all. Those between two need each other.
     pub cuts: Option<&'a [usize]>,
+    /// Whether some rows were made of one, and so count as one reject.
+    pub has_families: bool,
+    /// Whether it matters which rows a table drops, and not only how many.
+    pub names_drops: bool,
 }
 
 /// What a try at some rows came to.
@@ -67,31 +88,75 @@ impl Search<'_> {
     }
 }
 
-/// A row is written if any writer wrote it. `can_halve` says whether a closer look is possible.
-fn judge(mut missed: Vec<Missed>, rows: usize, can_halve: bool) -> Tried {
-    let mut outcome = Outcome::default();
-    let unwritten = |it: &Missed| it.ignored.len() + it.dropped;
-    if let [only] = &mut missed[..] {
-        outcome.rejected = std::mem::take(&mut only.rejected);
-        outcome.ignored = only.ignored.len();
-        outcome.dropped = only.dropped;
-    } else if let Some((_, cause)) = missed.iter().flat_map(|it| &it.rejected).next() {
-        // A row that one writer missed must not stay in the others.
-        return Tried::Failed(Error::new(Class::BadRow, cause));
-    } else if missed.iter().all(|it| it.dropped == 0) {
-        let is_in_all = |row: &&usize| {
-            missed
-                .iter()
-                .all(|it| it.ignored.binary_search(row).is_ok())
-        };
-        outcome.ignored = missed[0].ignored.iter().filter(is_in_all).count();
-    } else if missed.iter().all(|it| unwritten(it) == rows) {
-        outcome.dropped = rows;
-    } else if can_halve && missed.iter().all(|it| unwritten(it) > 0) {
-        return Tried::Unclear;
+impl Route<'_> {
+    fn within(&self, range: &Range<usize>) -> &[usize] {
+        let start = self.rows.partition_point(|row| *row < range.start);
+        let end = self.rows.partition_point(|row| *row < range.end);
+        &self.rows[start..end]
     }
-    outcome.written = rows - outcome.rejected.len() - outcome.ignored - outcome.dropped;
-    Tried::Kept(outcome)
+}
+
+/// A row is written if any writer wrote it. `tries` has the rows that each writer took.
+fn judge(tries: Vec<(&[usize], Missed)>, rows: Range<usize>, search: Search<'_>) -> Result<Tried> {
+    let is_alone = tries.len() == 1 && !search.has_families;
+    let mut fates = vec![Fate::PassedOver; rows.len()];
+    let mut rejected = Vec::new();
+    // The rows of each writer whose table has dropped some and not all, and how many.
+    let mut unclear = Vec::new();
+    for (taken, missed) in tries {
+        if let Some((_, cause)) = missed.rejected.first().filter(|_| !is_alone) {
+            // What else has been written of that row, or of its family, must not stay.
+            return Ok(Tried::Failed(Error::new(Class::BadRow, cause)));
+        }
+        let mut raise = |row: usize, fate: Fate| {
+            fates[row - rows.start] = fate.max(fates[row - rows.start]);
+        };
+        let mut unsent = missed.ignored.clone();
+        unsent.extend(missed.rejected.iter().map(|(row, _)| row));
+        unsent.sort_unstable();
+        let is_sent = |row: &usize| unsent.binary_search(row).is_err();
+        let sent: Vec<usize> = taken.iter().copied().filter(is_sent).collect();
+        missed
+            .ignored
+            .iter()
+            .for_each(|&row| raise(row, Fate::Ignored));
+        missed
+            .rejected
+            .iter()
+            .for_each(|&(row, _)| raise(row, Fate::Rejected));
+        rejected.extend(missed.rejected);
+        match missed.dropped {
+            0 => sent.iter().for_each(|&row| raise(row, Fate::Written)),
+            all if all >= sent.len() => sent.iter().for_each(|&row| raise(row, Fate::Dropped)),
+            some => unclear.push((sent, some)),
+        }
+    }
+    unclear.retain(|(sent, _)| {
+        sent.iter()
+            .any(|row| fates[row - rows.start] != Fate::Written)
+    });
+    for (sent, dropped) in unclear {
+        let is_only_counted = is_alone && !search.names_drops;
+        if !is_only_counted && search.middle(&rows).is_some() {
+            return Ok(Tried::Unclear);
+        }
+        if search.names_drops {
+            bail!(
+                Permanent,
+                "a table has dropped some of the rows that must be written together, and does not \
+                 say which, so the totals would be wrong; leave those rows out with `where`"
+            );
+        }
+        for (index, row) in sent.into_iter().enumerate() {
+            let is_dropped = is_only_counted && index < dropped;
+            fates[row - rows.start] = if is_dropped {
+                Fate::Dropped
+            } else {
+                Fate::Written
+            };
+        }
+    }
+    Ok(Tried::Kept(Outcome { fates, rejected }))
 }
 
 impl Writer {
@@ -106,31 +171,35 @@ impl Writer {
         }
     }
 
-    /// Writes each row through all writers or through none, in the database's open transaction.
+    /// Writes each row through all its writers or through none, in the database's open transaction.
     pub async fn write_all(
-        writers: &[Self],
+        routes: &[Route<'_>],
         database: &mut Database,
         batch: &Batch,
         search: Search<'_>,
     ) -> Result<Outcome> {
-        let mut outcome = Outcome::default();
+        let mut outcome = Outcome {
+            fates: vec![Fate::Untried; batch.len()],
+            rejected: Vec::new(),
+        };
+        // At least so many rows will be set aside.
+        let mut rejects = 0;
         let mut untried = Vec::from_iter((!batch.is_empty()).then_some(0..batch.len()));
-        while let Some(rows) = untried
-            .pop()
-            .filter(|_| outcome.rejected.len() <= search.spare)
-        {
-            let tried = Self::try_rows(writers, database, batch, rows.clone(), search).await?;
+        while let Some(rows) = untried.pop().filter(|_| rejects <= search.spare) {
+            let tried = Self::try_rows(routes, database, batch, rows.clone(), search).await?;
             match (tried, search.middle(&rows)) {
                 (Tried::Kept(kept), _) => {
-                    outcome.written += kept.written;
-                    outcome.ignored += kept.ignored;
-                    outcome.dropped += kept.dropped;
+                    outcome.fates[rows].copy_from_slice(&kept.fates);
+                    rejects += kept.rejected.len();
                     outcome.rejected.extend(kept.rejected);
                 }
                 (_, Some(middle)) => untried.extend([middle..rows.end, rows.start..middle]),
-                (Tried::Failed(cause), None) => outcome
-                    .rejected
-                    .extend(rows.map(|row| (row, cause.message.clone()))),
+                (Tried::Failed(cause), None) => {
+                    outcome.fates[rows.clone()].fill(Fate::Rejected);
+                    rejects += if search.has_families { 1 } else { rows.len() };
+                    let causes = rows.map(|row| (row, cause.message.clone()));
+                    outcome.rejected.extend(causes);
+                }
                 (Tried::Unclear, None) => unreachable!("only rows that can be halved are unclear"),
             }
         }
@@ -139,13 +208,13 @@ impl Writer {
 
     /// Writes all the rows if none is bad, and otherwise none.
     pub async fn write_if_sound(
-        writers: &[Self],
+        routes: &[Route<'_>],
         database: &mut Database,
         batch: &Batch,
         search: Search<'_>,
     ) -> Result<Option<Outcome>> {
         Ok(
-            match Self::try_rows(writers, database, batch, 0..batch.len(), search).await? {
+            match Self::try_rows(routes, database, batch, 0..batch.len(), search).await? {
                 Tried::Kept(outcome) => Some(outcome),
                 Tried::Failed(_) | Tried::Unclear => None,
             },
@@ -154,16 +223,15 @@ impl Writer {
 
     /// Unless the rows are kept, it leaves nothing of them.
     async fn try_rows(
-        writers: &[Self],
+        routes: &[Route<'_>],
         database: &mut Database,
         batch: &Batch,
         rows: Range<usize>,
         search: Search<'_>,
     ) -> Result<Tried> {
         database.transact(SAVEPOINT).await?;
-        let tried = match Self::write_through(writers, database, batch, rows.clone(), search).await
-        {
-            Ok(missed) => judge(missed, rows.len(), search.middle(&rows).is_some()),
+        let tried = match Self::write_through(routes, database, batch, &rows, search).await {
+            Ok(tries) => judge(tries, rows, search)?,
             Err(error) if error.class == Class::BadRow => Tried::Failed(error),
             Err(error) => return Err(error),
         };
@@ -175,32 +243,30 @@ impl Writer {
         Ok(tried)
     }
 
-    async fn write_through(
-        writers: &[Self],
+    async fn write_through<'r>(
+        routes: &'r [Route<'_>],
         database: &mut Database,
         batch: &Batch,
-        rows: Range<usize>,
+        rows: &Range<usize>,
         search: Search<'_>,
-    ) -> Result<Vec<Missed>> {
-        let mut missed = Vec::new();
-        for writer in writers {
-            missed.push(match writer {
+    ) -> Result<Vec<(&'r [usize], Missed)>> {
+        let mut tries = Vec::new();
+        for route in routes {
+            let taken = route.within(rows);
+            let missed = match route.writer {
+                _ if taken.is_empty() => continue,
                 Self::Table(target) => {
-                    let written = target
-                        .write(database, batch, rows.clone(), search.zone)
-                        .await;
+                    let written = target.write(database, batch, taken, search.zone).await;
                     written.at(|| format!("table {}", target.change.table.name))?
                 }
-                Self::Sql(sql) => {
-                    sql.write(database, batch, rows.clone(), search.zone)
-                        .await?
-                }
-            });
+                Self::Sql(sql) => sql.write(database, batch, taken, search.zone).await?,
+            };
+            tries.push((taken, missed));
         }
         // After all writers, since a later one may write the parent of an earlier one's row.
         if search.checks_deferred {
             database.check_deferred().await?;
         }
-        Ok(missed)
+        Ok(tries)
     }
 }

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use sources::Sources;
 pub use statement::{Placeholder, Pragma, Statement};
 pub use term::{Argument, Term};
+pub use tokens::list_items;
 
 /// A kind of database. MariaDB counts as MySQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -247,6 +247,16 @@ impl Statement {
         self.starts_with(CHANGES) || self.starts_with(&["REPLACE"]) || changes_after_with
     }
 
+    /// Whether it has the form of a query that only reads. A function in it may do anything.
+    pub fn is_a_query(&self) -> bool {
+        let is_bracketed = self
+            .tokens
+            .first()
+            .is_some_and(|it| it.token == Token::LParen);
+        let selects = is_bracketed || self.starts_with(&["SELECT", "WITH", "VALUES", "TABLE"]);
+        selects && !self.changes_rows() && self.count(&["INTO"]) == 0
+    }
+
     /// Whether it is one of the statements that PostgreSQL refuses on a table with checks pending.
     pub fn alters_tables(&self) -> bool {
         const ALTERS: &[&str] = &["ALTER", "CLUSTER", "CREATE", "DROP", "REINDEX", "TRUNCATE"];

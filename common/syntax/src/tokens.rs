@@ -144,3 +144,23 @@ pub fn code(sql: &str, dialect: &dyn Dialect) -> Result<Vec<Located>> {
     tokens.retain(|located| !matches!(located.token, Token::Whitespace(_)));
     Ok(tokens)
 }
+
+/// The items of a list, which commas outside brackets part.
+pub fn list_items(sql: &str, engine: Engine) -> Result<Vec<&str>> {
+    let mut items = Vec::new();
+    let mut start = 0;
+    let mut depth = 0;
+    for located in code(sql, &Quoting(engine))? {
+        match located.token {
+            Token::LParen | Token::LBracket => depth += 1,
+            Token::RParen | Token::RBracket => depth -= 1,
+            Token::Comma if depth == 0 => {
+                items.push(sql[start..located.bytes.start].trim());
+                start = located.bytes.end;
+            }
+            _ => {}
+        }
+    }
+    items.push(sql[start..].trim());
+    Ok(items)
+}

@@ -34,7 +34,7 @@ pub(super) fn cut(pattern: &Pattern, plan: &StepPlan, slots: u64) -> Result<Vec<
         |file| file.bytes.max(1)
     };
     let total: u64 = files.iter().map(weight).sum();
-    let usual = if step.aggregates() {
+    let usual = if step.only_aggregates() {
         // About 4 GB each, since each partition adds its own groups to the merge.
         (total >> 32).max(1).next_multiple_of(slots)
     } else {
@@ -46,7 +46,7 @@ pub(super) fn cut(pattern: &Pattern, plan: &StepPlan, slots: u64) -> Result<Vec<
         .min(files.len() as u64) as usize;
 
     // A file that is written keeps the order of those that are read.
-    let keeps_order = lists_paths || step.writes_files() && !step.aggregates();
+    let keeps_order = lists_paths || step.writes_files() && step.writes_rows();
     let groups = if keeps_order {
         in_order(files, count, weight)
     } else {

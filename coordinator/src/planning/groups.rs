@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use partwise_base::Result;
 use partwise_data::aggregate::{KeyRange, Summary};
-use partwise_plan::{Flow, Phase, Scope, StepPlan};
+use partwise_plan::{Phase, Scope, StepPlan};
 use partwise_protocol::PartitionId;
 use partwise_protocol::store::BlobRef;
 
@@ -17,7 +17,7 @@ const FEWEST_GROUPS: u64 = 1000;
 const BLOCKS_PER_RANGE: u64 = 4;
 
 pub async fn later_phase(task: &StepTask, plan: &StepPlan, phase: Phase) -> Result<Vec<Scope>> {
-    let aggregates = plan.flow().map_or(&[][..], Flow::aggregates);
+    let aggregates = plan.flow().map_or(&[][..], |flow| &flow.aggregates);
     match phase {
         Phase::Scan | Phase::Publish => {
             check_no_parallel_merge(task).await?;
@@ -35,8 +35,12 @@ pub async fn later_phase(task: &StepTask, plan: &StepPlan, phase: Phase) -> Resu
         }
         Phase::Merge => {
             // If the store has lost an earlier merge, this one would be cut in other places.
-            task.check_ledger(async |ledger| ledger.check_nothing_done().await)
-                .await?;
+            if task.step().scans_to_target() {
+                check_no_parallel_merge(task).await?;
+            } else {
+                task.check_ledger(async |ledger| ledger.check_nothing_done().await)
+                    .await?;
+            }
             let blobs = task.store().proven_blobs(task.row.id).await?;
             let slots = task.coordinator.slots().await?.total.max(2) as u64;
             let fewest_groups = task.step().chunk.unwrap_or(u64::MAX).min(FEWEST_GROUPS);
@@ -60,10 +64,11 @@ pub async fn later_phase(task: &StepTask, plan: &StepPlan, phase: Phase) -> Resu
 
 /// If the store has lost a parallel merge, the job may since have been changed to an atomic one.
 async fn check_no_parallel_merge(task: &StepTask) -> Result<()> {
-    let known = match task.row.plan_id() {
-        // In format 1, a scan that only summed had ledger rows too.
-        Some("") => task.store().highest_part(task.row.id).await?,
-        _ => PartitionId::PUBLISH,
+    // In format 1, a scan that only summed had ledger rows too.
+    let known = if task.step().scans_to_target() || task.row.plan_id() == Some("") {
+        task.store().highest_part(task.row.id).await?
+    } else {
+        PartitionId::PUBLISH
     };
     task.check_ledger(async |ledger| ledger.check_nothing_above(known).await)
         .await

@@ -6,9 +6,9 @@ mod groups;
 mod stride;
 
 pub use groups::later_phase;
-use partwise_base::{Context, Result, bail, failpoint};
-use partwise_job::{Cut, MOST_PARTITIONS, Process, Step};
-use partwise_plan::{Input, Layout, Phase, Scope, Sessions, StepPlan};
+use partwise_base::{Context, Error, Result, bail, failpoint};
+use partwise_job::{Cut, MOST_PARTITIONS, Process, SetWork, Step};
+use partwise_plan::{Input, Layout, Operation, Phase, Scope, Sessions, StepPlan};
 use partwise_sql::{Database, Edge, Keyset, Range};
 
 use crate::step_task::StepTask;
@@ -53,7 +53,8 @@ pub async fn plan(task: StepTask) -> Result<()> {
     let known_until = store.known_until(&task.run).await?;
     let planning = async || {
         let mut sessions = Sessions::open(job, task.step(), &task.notice).await?;
-        let (plan, catalogue) = StepPlan::compile(job, task.position, None, &mut sessions).await?;
+        let (mut plan, catalogue) =
+            StepPlan::compile(job, task.position, None, &mut sessions).await?;
         if let Some(target) = &mut sessions.target {
             task.ledger(target)
                 .check_not_begun(&task.step_ids, known_until)
@@ -62,7 +63,13 @@ pub async fn plan(task: StepTask) -> Result<()> {
         databases::note(&task, &mut sessions).await?;
         unlogged::check_no_crash(&task, &plan).await?;
         failpoint::reach("while-planning")?;
-        let (layout, scopes) = cut_scan(&plan, &mut sessions, slots).await?;
+        let (mut layout, scopes) = cut_scan(&plan, &mut sessions, slots).await?;
+        layout.values = task.values.clone();
+        if let Operation::Set(set) = &plan.operation {
+            let (values, warnings) = set.read(sessions.partitioned()?).await?;
+            layout.values.0.extend(values.0);
+            plan.warnings.extend(warnings);
+        }
         if let Some(target) = &mut sessions.target {
             task.ledger(target).open().await?;
         }
@@ -70,6 +77,7 @@ pub async fn plan(task: StepTask) -> Result<()> {
         Ok((plan, catalogue, layout, scopes))
     };
     let planned = task.retrying(planning).await;
+    let planned = planned.map_err(|cause| with_missing_values(cause, &task));
     let (plan, catalogue, mut layout, scopes) = planned.at(|| job.file.place(task.position))?;
     for warning in &plan.warnings {
         store.warn(task.row.id, warning).await?;
@@ -81,6 +89,19 @@ pub async fn plan(task: StepTask) -> Result<()> {
         .save_plan(&task.driving, &task.row, &layout, &catalogue, &scopes)
         .await?;
     failpoint::reach("after-plan")
+}
+
+/// A step may run although a `set` before it has not, and then it lacks those parameters.
+fn with_missing_values(cause: Error, task: &StepTask) -> Error {
+    let job = task.run.job.job();
+    let lacks = |set: &SetWork| set.queries.keys().any(|it| task.values.get(it).is_none());
+    match job.sets_before(task.position).find(|(_, set)| lacks(set)) {
+        Some((earlier, _)) => {
+            let name = &job.steps[earlier].name;
+            cause.reworded(|cause| format!("{cause} (step {name} has not set its values)"))
+        }
+        None => cause,
+    }
 }
 
 /// After a resume, the job and its tables may have been mended. The partitions stay as they are.
@@ -129,6 +150,7 @@ pub async fn cut_scan(
         }
         (_, Some(Input::Files(source))) => files::cut(&source.pattern, plan, slots)?,
         (_, Some(Input::Paths(pattern))) => files::cut(pattern, plan, slots)?,
+        _ if matches!(plan.operation, Operation::Set(_)) => Vec::new(),
         _ => vec![Scope::Whole],
     };
     if !scopes.is_empty() {
@@ -171,7 +193,7 @@ fn usual_count(step: &Step, keyset: &Keyset, rows: u64, slots: u64) -> u64 {
     if !keyset.indexed {
         // Each partition scans the whole table.
         slots
-    } else if step.aggregates() {
+    } else if step.only_aggregates() {
         // Each partition adds its own groups to the merge.
         (rows / 4_000_000).max(1).next_multiple_of(slots)
     } else {

@@ -2,127 +2,208 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use jiff::tz::TimeZone;
 use partwise_base::{Result, error, failpoint};
 use partwise_data::aggregate::{self, Aggregator};
 use partwise_data::{Batch, Schema};
-use partwise_plan::Aggregate;
-use partwise_protocol::Reject;
+use partwise_expr::Failures;
+use partwise_plan::{Flow, StepPlan};
 use partwise_protocol::store::NewBlob;
 use partwise_sql::schema;
 use tokio::time::Instant;
 
-use super::{Handled, Output, Sink, columns_of};
+use super::{Output, columns_of, is_taken, taken_rows};
 
 /// The most work that a crash loses.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 
-pub struct Aggregates {
-    /// The names of the columns that `outputs` count from.
-    inputs: Vec<String>,
+/// The aggregates that take the same rows, and so share the work on their keys.
+struct Part {
+    /// Their `if`, by its place among the derived columns.
+    condition: Option<usize>,
     outputs: Vec<aggregate::Output>,
+    /// For each of the aggregator's streams, its number in the step.
+    streams: Vec<usize>,
+    aggregator: Aggregator,
+}
+
+pub struct Aggregates {
+    /// What the outputs count their columns in: each a name, or a place among the derived columns.
+    inputs: Vec<(String, Option<usize>)>,
+    parts: Vec<Part>,
+    layout: Layout,
     zone: TimeZone,
     most_bytes: usize,
-    aggregator: Option<Aggregator>,
     /// Sorted runs saved since the last commit.
     spills: i64,
     oldest_row: Option<Instant>,
 }
 
+/// Which columns the aggregators are given.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    /// A copy of the inputs, for the rows that each takes.
+    Inputs,
+    /// The batches themselves, since every row is summed and the columns never move. The
+    /// aggregators are pointed to their places when the first has come.
+    Batches { is_known: bool },
+}
+
 impl Aggregates {
-    pub fn new(inputs: &[String], aggregates: &[Aggregate], zone: TimeZone, memory: usize) -> Self {
+    pub fn new(plan: &StepPlan, flow: &Flow, memory: usize) -> Self {
+        let zone = plan.job.job().zone.clone();
+        let mut conditions: Vec<_> = flow.aggregates.iter().map(|it| it.to.condition).collect();
+        conditions.sort_unstable();
+        conditions.dedup();
+        let step = plan.step();
+        let layout = match conditions[..] {
+            [None] if step.only_aggregates() && !step.has_free_columns() => {
+                Layout::Batches { is_known: false }
+            }
+            _ => Layout::Inputs,
+        };
+        let part = |condition| {
+            let own = || {
+                flow.aggregates
+                    .iter()
+                    .filter(move |it| it.to.condition == condition)
+            };
+            let outputs: Vec<_> = own().map(|it| it.output.clone()).collect();
+            Part {
+                condition,
+                streams: own().flat_map(|it| it.streams()).collect(),
+                aggregator: Aggregator::new(&outputs, zone.clone()),
+                outputs,
+            }
+        };
+        let inputs = flow.aggregate_inputs.iter();
         Self {
-            inputs: inputs.to_vec(),
-            outputs: aggregates
-                .iter()
-                .map(|aggregate| aggregate.output.clone())
+            inputs: inputs
+                .map(|it| (it.column.name.clone(), it.derived))
                 .collect(),
+            parts: conditions.into_iter().map(part).collect(),
+            layout,
             zone,
             // Growing the tables, and then sorting them, each take as much again.
             most_bytes: memory / 3,
-            aggregator: None,
             spills: 0,
             oldest_row: None,
         }
     }
 
-    /// Later batches may have more columns, but these keep their places.
-    fn aggregator_for(&self, schema: &Schema) -> Result<Aggregator> {
+    fn positions(&self, schema: &Schema) -> Result<Vec<usize>> {
         let columns = columns_of(schema);
-        let place = |input: &usize| {
-            schema::find(&columns, &self.inputs[*input], "what the processors give")
+        let position = |(name, derived): &(String, Option<usize>)| match derived {
+            Some(index) => Ok(schema.derived(*index)),
+            None => schema::find(&columns, name, "what the processors give"),
         };
-        let mut outputs = self.outputs.clone();
-        for output in &mut outputs {
-            for key in &mut output.keys {
-                key.column = place(&key.column)?;
+        self.inputs.iter().map(position).collect()
+    }
+
+    fn inputs_of(&self, batch: &Batch, rows: &[usize]) -> Result<Batch> {
+        Ok(batch.select(rows, &self.positions(&batch.schema)?))
+    }
+
+    /// The one aggregator that takes the batches themselves.
+    fn aggregator_of_batches(&mut self, schema: &Schema) -> Result<&mut Aggregator> {
+        if self.layout == (Layout::Batches { is_known: false }) {
+            let positions = self.positions(schema)?;
+            let part = &mut self.parts[0];
+            for output in &mut part.outputs {
+                for key in &mut output.keys {
+                    key.column = positions[key.column];
+                }
+                for function in &mut output.functions {
+                    *function = function.try_map(|input| Result::<_>::Ok(positions[*input]))?;
+                }
             }
-            for function in &mut output.functions {
-                *function = function.try_map(place)?;
+            part.aggregator = Aggregator::new(&part.outputs, self.zone.clone());
+            self.layout = Layout::Batches { is_known: true };
+        }
+        Ok(&mut self.parts[0].aggregator)
+    }
+
+    pub fn takes_batches_whole(&self) -> bool {
+        self.layout != Layout::Inputs
+    }
+
+    /// Whether any aggregate's `if` is true of a row.
+    pub fn takes(&self, batch: &Batch, row: usize) -> bool {
+        self.parts
+            .iter()
+            .any(|part| is_taken(part.condition, batch, row))
+    }
+
+    /// The rows that cannot be summed, each with the cause.
+    pub fn unfit_rows(&mut self, batch: &Batch) -> Result<Failures> {
+        if self.takes_batches_whole() {
+            return Ok(self.aggregator_of_batches(&batch.schema)?.unfit_rows(batch));
+        }
+        let mut failures = Failures::new();
+        for part in &self.parts {
+            let rows = taken_rows(part.condition, batch);
+            if !rows.is_empty() {
+                let unfit = part.aggregator.unfit_rows(&self.inputs_of(batch, &rows)?);
+                failures.extend(unfit.into_iter().map(|(index, cause)| (rows[index], cause)));
             }
         }
-        Ok(Aggregator::new(&outputs, self.zone.clone()))
+        Ok(failures)
+    }
+
+    pub fn add_whole(&mut self, batch: &Batch) -> Result<()> {
+        self.oldest_row.get_or_insert_with(Instant::now);
+        let added = self.aggregator_of_batches(&batch.schema)?.add(batch);
+        added.map_err(|why| error!(Permanent, "{why}"))
+    }
+
+    /// Adds some rows to each aggregate whose `if` is true of them.
+    pub fn add(&mut self, batch: &Batch, rows: &[usize]) -> Result<()> {
+        self.oldest_row.get_or_insert_with(Instant::now);
+        for index in 0..self.parts.len() {
+            let mut rows = rows.to_vec();
+            rows.retain(|&row| is_taken(self.parts[index].condition, batch, row));
+            if !rows.is_empty() {
+                let inputs = self.inputs_of(batch, &rows)?;
+                let added = self.parts[index].aggregator.add(&inputs);
+                added.map_err(|why| error!(Permanent, "{why}"))?;
+            }
+        }
+        Ok(())
     }
 
     async fn spill(&mut self, output: &mut dyn Output) -> Result<()> {
-        for (stream, block) in self.aggregator.iter_mut().flat_map(Aggregator::drain) {
-            let (bytes, summary) = block.finish();
-            output
-                .save_blob(NewBlob {
-                    stream,
+        for part in &mut self.parts {
+            for (stream, block) in part.aggregator.drain() {
+                let (bytes, summary) = block.finish();
+                let blob = NewBlob {
+                    stream: part.streams[stream],
                     spill: self.spills,
                     bytes,
                     summary,
-                })
-                .await?;
+                };
+                output.save_blob(blob).await?;
+            }
         }
         self.spills += 1;
         failpoint::reach("after-partials")
     }
-}
 
-#[async_trait(?Send)]
-impl Sink for Aggregates {
-    async fn write(&mut self, batch: &Batch, output: &mut dyn Output) -> Result<Handled> {
-        self.oldest_row.get_or_insert_with(Instant::now);
-        let aggregator = match self.aggregator.take() {
-            Some(aggregator) => aggregator,
-            None => self.aggregator_for(&batch.schema)?,
-        };
-        let aggregator = self.aggregator.insert(aggregator);
-
-        let mut handled = Handled::default();
-        let unfit = aggregator.unfit_rows(batch);
-        let added = if unfit.is_empty() {
-            aggregator.add(batch)
-        } else {
-            let rejects = unfit
-                .iter()
-                .map(|(row, cause)| Reject::of(batch, *row, cause));
-            handled.dropped.rejected = rejects.collect();
-            let rows: Vec<usize> = (0..batch.len())
-                .filter(|row| !unfit.contains_key(row))
-                .collect();
-            let columns: Vec<usize> = (0..batch.schema.visible).collect();
-            aggregator.add(&batch.select(&rows, &columns))
-        };
-        added.map_err(|why| error!(Permanent, "{why}"))?;
-        handled.aggregated = batch.len() - unfit.len();
-        if aggregator.memory() > self.most_bytes {
+    pub async fn spill_if_full(&mut self, output: &mut dyn Output) -> Result<()> {
+        let held: usize = self.parts.iter().map(|part| part.aggregator.memory()).sum();
+        if held > self.most_bytes {
             self.spill(output).await?;
         }
-        Ok(handled)
+        Ok(())
     }
 
-    async fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
+    pub async fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
         self.spill(output).await?;
         self.spills = 0;
         self.oldest_row = None;
         Ok(())
     }
 
-    fn is_due(&self) -> bool {
+    pub fn is_due(&self) -> bool {
         self.oldest_row
             .is_some_and(|time| time.elapsed() >= SAVE_EVERY)
     }

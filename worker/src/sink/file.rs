@@ -3,13 +3,13 @@
 use async_trait::async_trait;
 use partwise_base::{Result, bail};
 use partwise_data::aggregate::Summary;
-use partwise_data::{Batch, Schema, csv};
+use partwise_data::{Batch, Origin, Schema, csv};
 use partwise_files::Encoder;
 use partwise_plan::Destination;
-use partwise_protocol::Reject;
 use partwise_protocol::store::NewBlob;
+use partwise_sql::{Fate, Outcome};
 
-use super::{Handled, Output, Sink, columns_of};
+use super::{Output, RowWriter, Tally, columns_of, is_taken};
 
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -81,32 +81,49 @@ impl FilePieces {
 }
 
 #[async_trait(?Send)]
-impl Sink for FilePieces {
-    async fn write(&mut self, batch: &Batch, output: &mut dyn Output) -> Result<Handled> {
+impl RowWriter for FilePieces {
+    async fn write(
+        &mut self,
+        batch: &Batch,
+        tally: &mut Tally,
+        output: &mut dyn Output,
+    ) -> Result<()> {
         let mut picks = Vec::new();
         for piece in &mut self.0 {
-            picks.push(piece.pick_columns(&batch.schema)?);
+            let takes_any = (0..batch.len()).any(|row| is_taken(piece.to.condition, batch, row));
+            picks.push(match takes_any {
+                true => piece.pick_columns(&batch.schema)?,
+                false => Vec::new(),
+            });
         }
-        let mut handled = Handled::default();
-        for row in 0..batch.len() {
-            // A row is in all of the step's files, or in none.
-            let mut files = self.0.iter().zip(&picks);
-            let refusal =
-                files.find_map(|(piece, columns)| piece.encoder.refusal(batch, columns, row));
-            if let Some(cause) = refusal {
-                handled
-                    .dropped
-                    .rejected
-                    .push(Reject::of(batch, row, &cause));
+        let mut outcome = Outcome {
+            fates: vec![Fate::PassedOver; batch.len()],
+            rejected: Vec::new(),
+        };
+        for family in batch.runs_of(Origin::Family) {
+            // A family is in all of its files, or in none.
+            let refusal = |row: usize| {
+                let files = self.0.iter().zip(&picks);
+                let mut own = files.filter(|(piece, _)| is_taken(piece.to.condition, batch, row));
+                let cause = own.find_map(|(it, columns)| it.encoder.refusal(batch, columns, row));
+                Some((row, cause?))
+            };
+            if let Some(rejected) = family.clone().find_map(refusal) {
+                outcome.fates[family].fill(Fate::Rejected);
+                outcome.rejected.push(rejected);
                 continue;
             }
-            for (piece, columns) in self.0.iter_mut().zip(&picks) {
-                piece.encoder.push_row(batch, columns, row, &mut piece.rows);
+            for row in family {
+                for (piece, columns) in self.0.iter_mut().zip(&picks) {
+                    if is_taken(piece.to.condition, batch, row) {
+                        piece.encoder.push_row(batch, columns, row, &mut piece.rows);
+                        outcome.fates[row] = Fate::Written;
+                    }
+                }
             }
-            handled.written += 1;
         }
-        self.save(PIECE_BYTES, output).await?;
-        Ok(handled)
+        tally.count(batch, outcome)?;
+        self.save(PIECE_BYTES, output).await
     }
 
     async fn flush(&mut self, output: &mut dyn Output) -> Result<()> {

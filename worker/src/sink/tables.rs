@@ -1,29 +1,23 @@
 //! Rows into tables, inside the chunk's transaction.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use async_trait::async_trait;
+use jiff::tz::TimeZone;
 use partwise_base::{Result, failpoint};
-use partwise_data::{Batch, Cell, Origin, Schema, spelling};
+use partwise_data::{Batch, Cell, Origin, spelling};
 use partwise_job::Mode;
-use partwise_plan::{BoundJob, Destination, Phase, StepPlan};
-use partwise_protocol::Reject;
-use partwise_sql::{Database, Dialect, Search, Writer};
+use partwise_plan::{Aggregate, Destination, Phase, StepPlan};
+use partwise_sql::{Database, Dialect, Fate, Search, Writer};
 
 use super::waiting::Waiting;
-use super::{Handled, Output, Sink, columns_of};
+use super::{Left, Output, Routes, RowWriter, Tally, columns_of};
 
 pub struct Tables {
-    job: Arc<BoundJob>,
-    destinations: Vec<Destination>,
-    /// Whether a processor may leave a column out of some rows, or add one that has no place.
-    has_free_columns: bool,
-    has_warned: bool,
-    /// What the writers are bound to. A processor may change the columns at any time.
-    schema: Schema,
-    writers: Vec<Writer>,
-    tables_to_lock: BTreeSet<String>,
+    routes: Routes,
+    zone: TimeZone,
+    /// Whether a processor may add a column that has no place, which has not been warned of yet.
+    may_mismatch: bool,
     has_open_writes: bool,
     /// If not, deferred constraints are left for the commit.
     checks_deferred: bool,
@@ -40,13 +34,6 @@ enum Pass {
     Search,
     /// Writes the rows only if none is bad.
     IfSound,
-}
-
-/// What a pass leaves for a later one.
-#[derive(PartialEq)]
-enum Left {
-    Nothing,
-    AllRows,
 }
 
 /// A file's cell that is read as text meets its column's type only here.
@@ -82,13 +69,9 @@ pub async fn lock_tables(target: &mut Database, tables: &BTreeSet<String>) -> Re
 impl Tables {
     pub fn for_rows(plan: &StepPlan, destinations: &[Destination]) -> Self {
         Self {
-            job: plan.job.clone(),
-            destinations: destinations.to_vec(),
-            has_free_columns: plan.step().has_free_columns(),
-            has_warned: false,
-            schema: Schema::default(),
-            writers: Vec::new(),
-            tables_to_lock: BTreeSet::new(),
+            routes: Routes::new(&plan.job, destinations, plan.step().has_free_columns()),
+            zone: plan.job.job().zone.clone(),
+            may_mismatch: plan.step().has_free_columns(),
             has_open_writes: false,
             checks_deferred: true,
             waiting: plan.rows_need_each_other().then(Waiting::default),
@@ -99,69 +82,50 @@ impl Tables {
         }
     }
 
-    pub fn for_groups(plan: &StepPlan, to: &Destination) -> Self {
+    pub fn for_groups(plan: &StepPlan, aggregate: &Aggregate) -> Self {
+        let to = aggregate.writer_of_groups();
         // Within one publish, a later writer, or a later group, may mend what an earlier one broke.
         let refers_to_itself = to.table.iter().any(|table| !table.references.is_empty());
         let is_only_change =
             plan.step().writes().len() == 1 && to.mode() != Mode::Replace && !refers_to_itself;
         Self {
-            has_free_columns: false,
+            may_mismatch: false,
+            waiting: None,
             checks_deferred: is_only_change || plan.phases().contains(&Phase::Merge),
-            ..Self::for_rows(plan, std::slice::from_ref(to))
+            ..Self::for_rows(plan, &[to])
         }
     }
 
-    async fn bind(&mut self, schema: &Schema, output: &mut dyn Output) -> Result<()> {
-        let columns = columns_of(schema);
-        let dialect = output.target().await?.dialect();
-        self.writers.clear();
-        self.tables_to_lock.clear();
-        for to in &self.destinations {
-            let writer = to.bind(&columns, &self.job.params)?;
-            self.tables_to_lock
-                .extend(tables_to_lock(to, &writer, &*dialect));
-            self.writers.push(writer);
-        }
-        self.schema = schema.clone();
-        if self.has_free_columns
-            && !self.has_warned
-            && let Some(warning) = self
-                .destinations
-                .iter()
-                .find_map(|to| to.mismatch(&columns))
-        {
+    async fn warn_of_mismatch(&mut self, batch: &Batch, output: &mut dyn Output) -> Result<()> {
+        let columns = columns_of(&batch.schema);
+        let mut destinations = self.routes.destinations.iter();
+        if let Some(warning) = destinations.find_map(|to| to.mismatch(&columns)) {
             output.warn(&warning).await?;
-            self.has_warned = true;
+            self.may_mismatch = false;
         }
         Ok(())
     }
 
-    /// For rows that all have the same columns.
-    async fn take_alike(
+    async fn write_or_hold(
         &mut self,
         batch: &Batch,
+        tally: &mut Tally,
         output: &mut dyn Output,
-        handled: &mut Handled,
     ) -> Result<()> {
         let Some(waiting) = &self.waiting else {
-            self.write_alike(batch, Pass::Search, output, handled)
-                .await?;
+            self.write_now(batch, Pass::Search, tally, output).await?;
             return Ok(());
         };
         // Once some wait, all do, so that they keep their order.
         let may_write = waiting.batches.is_empty() && !self.writes_block_reads;
-        if may_write
-            && self
-                .write_alike(batch, Pass::IfSound, output, handled)
-                .await?
-                == Left::Nothing
+        if may_write && self.write_now(batch, Pass::IfSound, tally, output).await? == Left::Nothing
         {
             return Ok(());
         }
         let waiting = self.waiting.get_or_insert_default();
         waiting.push(batch);
         if waiting.is_full() {
-            self.write_waiting(Pass::Search, output, handled).await?;
+            self.write_waiting(Pass::Search, tally, output).await?;
         }
         Ok(())
     }
@@ -169,118 +133,106 @@ impl Tables {
     async fn write_waiting(
         &mut self,
         pass: Pass,
+        tally: &mut Tally,
         output: &mut dyn Output,
-        handled: &mut Handled,
     ) -> Result<Left> {
         let waiting = std::mem::take(self.waiting.get_or_insert_default());
         for batch in &waiting.batches {
-            if self.write_alike(batch, pass, output, handled).await? == Left::AllRows {
+            if self.write_now(batch, pass, tally, output).await? == Left::WaitingRows {
                 self.waiting = Some(waiting);
-                return Ok(Left::AllRows);
+                return Ok(Left::WaitingRows);
             }
         }
         Ok(Left::Nothing)
     }
 
-    async fn write_alike(
+    /// The batch in the order in which it can be written, if that is another than its own, and the
+    /// rows at which it may be cut, if not all.
+    fn arrange(&mut self, batch: &Batch) -> Result<(Option<Batch>, Option<Vec<usize>>)> {
+        if self.waiting.is_some() {
+            let (_, routes) = self.routes.of(batch)?;
+            let mut writers: Vec<&Writer> = routes.iter().map(|route| route.writer).collect();
+            writers.sort_by_key(|writer| std::ptr::from_ref(*writer));
+            writers.dedup_by_key(|writer| std::ptr::from_ref(*writer));
+            let (order, cuts) = partwise_sql::parents_first(&writers, batch);
+            return Ok((Some(batch.reordered(&order)), Some(cuts)));
+        }
+        let has_families = batch.schema.find_origin(Origin::Family).is_some();
+        let starts = batch.runs_of(Origin::Family).map(|family| family.start);
+        Ok((None, has_families.then(|| starts.collect())))
+    }
+
+    async fn write_now(
         &mut self,
         batch: &Batch,
         pass: Pass,
+        tally: &mut Tally,
         output: &mut dyn Output,
-        handled: &mut Handled,
     ) -> Result<Left> {
-        if self.writers.is_empty() || self.schema != batch.schema {
-            self.bind(&batch.schema, output).await?;
-        }
-        let Some(spare) = output
-            .spare_rejects()
-            .checked_sub(handled.dropped.rejected.len())
-        else {
+        let unsaved = tally.handled.dropped.rejected.len();
+        let Some(spare) = output.spare_rejects().checked_sub(unsaved) else {
             // The chunk cannot commit any more.
             return Ok(Left::Nothing);
         };
-        let target = output.target().await?;
-        lock_tables(target, &self.tables_to_lock).await?;
-        let sorted = self.waiting.is_some().then(|| {
-            let (order, cuts) = partwise_sql::parents_first(&self.writers, batch);
-            (batch.reordered(&order), cuts)
-        });
-        let batch = sorted.as_ref().map_or(batch, |(batch, _)| batch);
+        let (reordered, cuts) = self.arrange(batch)?;
+        let batch = reordered.as_ref().unwrap_or(batch);
         let search = Search {
-            zone: &self.job.job().zone,
+            zone: &self.zone,
             spare,
             checks_deferred: self.checks_deferred,
-            cuts: sorted.as_ref().map(|(_, cuts)| &cuts[..]),
+            cuts: cuts.as_deref(),
+            has_families: batch.schema.find_origin(Origin::Family).is_some(),
+            names_drops: tally.totals.is_some(),
         };
+        let target = output.target().await?;
+        let tables = self.routes.tables_to_lock(batch, &*target.dialect());
+        lock_tables(target, &tables).await?;
+        let (_, routes) = self.routes.of(batch)?;
         let outcome = match pass {
-            Pass::Search => Some(Writer::write_all(&self.writers, target, batch, search).await?),
-            Pass::IfSound => Writer::write_if_sound(&self.writers, target, batch, search).await?,
+            Pass::Search => Some(Writer::write_all(&routes, target, batch, search).await?),
+            Pass::IfSound => Writer::write_if_sound(&routes, target, batch, search).await?,
         };
-        let Some(outcome) = outcome else {
-            return Ok(Left::AllRows);
+        let Some(mut outcome) = outcome else {
+            return Ok(Left::WaitingRows);
         };
         self.has_open_writes = true;
-        handled.written += outcome.written;
-        handled.dropped.filtered += outcome.ignored + outcome.dropped;
-        for (row, cause) in &outcome.rejected {
-            let reject = Reject::of(batch, *row, &with_advice(cause, batch, *row));
-            handled.dropped.rejected.push(reject);
+        for (row, cause) in &mut outcome.rejected {
+            *cause = with_advice(cause, batch, *row);
         }
-        if outcome.dropped > 0 && !std::mem::replace(&mut self.has_warned_of_drops, true) {
+        let has_drops = outcome.fates.contains(&Fate::Dropped);
+        if has_drops && !std::mem::replace(&mut self.has_warned_of_drops, true) {
             let warning = "a trigger, a rule or a conflict clause kept rows out of the table; they \
                            count as filtered";
             output.warn(warning).await?;
         }
+        tally.count(batch, outcome)?;
         Ok(Left::Nothing)
-    }
-
-    /// A table's column that a row lacks keeps its value or its default, so only rows with the same
-    /// columns can share a statement. Returns each run of such rows, with those columns.
-    fn alike_rows(&self, batch: &Batch) -> Vec<(Vec<usize>, Vec<usize>)> {
-        let present = |row: usize| -> Vec<usize> {
-            (0..batch.schema.visible)
-                .filter(|&at| !batch.columns[at].is_absent(row))
-                .collect()
-        };
-        let mut rows: Vec<_> = (0..batch.len()).map(|row| (present(row), row)).collect();
-        let only_inserts = |to: &Destination| to.table.is_some() && to.mode() == Mode::Insert;
-        if self.destinations.iter().all(only_inserts) && self.waiting.is_none() {
-            rows.sort();
-        }
-        let runs = rows.chunk_by(|a, b| a.0 == b.0);
-        runs.map(|run| (run.iter().map(|(_, row)| *row).collect(), run[0].0.clone()))
-            .collect()
     }
 }
 
 #[async_trait(?Send)]
-impl Sink for Tables {
-    async fn write(&mut self, batch: &Batch, output: &mut dyn Output) -> Result<Handled> {
-        let mut handled = Handled::default();
-        if self.destinations.is_empty() {
-            handled.written = batch.len();
-            return Ok(handled);
+impl RowWriter for Tables {
+    async fn write(
+        &mut self,
+        batch: &Batch,
+        tally: &mut Tally,
+        output: &mut dyn Output,
+    ) -> Result<()> {
+        if self.may_mismatch {
+            self.warn_of_mismatch(batch, output).await?;
         }
-        if self.has_free_columns && self.destinations.iter().any(|to| to.table.is_some()) {
-            for (rows, columns) in self.alike_rows(batch) {
-                self.take_alike(&batch.select(&rows, &columns), output, &mut handled)
-                    .await?;
-            }
-        } else {
-            self.take_alike(batch, output, &mut handled).await?;
-        }
-        failpoint::reach("after-write")?;
-        Ok(handled)
+        self.write_or_hold(batch, tally, output).await?;
+        failpoint::reach("after-write")
     }
 
     async fn end_rows(
         &mut self,
         are_last: bool,
+        tally: &mut Tally,
         output: &mut dyn Output,
-    ) -> Result<Option<Handled>> {
-        let mut handled = Handled::default();
+    ) -> Result<Left> {
         let Some(waiting) = self.waiting.as_mut().filter(|it| !it.batches.is_empty()) else {
-            return Ok(Some(handled));
+            return Ok(Left::Nothing);
         };
         let cannot_read_on = are_last || self.writes_block_reads && self.has_open_writes;
         let pass = if cannot_read_on {
@@ -288,16 +240,14 @@ impl Sink for Tables {
         } else if waiting.batches.len() == 1 && waiting.is_worth_a_try() {
             Pass::IfSound
         } else {
-            return Ok(None);
+            return Ok(Left::WaitingRows);
         };
-        if self.write_waiting(pass, output, &mut handled).await? == Left::Nothing {
-            return Ok(Some(handled));
-        }
-        if self.writes_block_reads {
+        let left = self.write_waiting(pass, tally, output).await?;
+        if left == Left::WaitingRows && self.writes_block_reads {
             // The try was undone, so this commits nothing, and only gives up the lock.
             output.target().await?.commit().await?;
         }
-        Ok(None)
+        Ok(left)
     }
 
     fn keeps_order(&self) -> bool {
@@ -307,7 +257,7 @@ impl Sink for Tables {
     /// The writes hold their tables until the commit, so no type can change after this check.
     async fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
         if std::mem::take(&mut self.has_open_writes) {
-            for pin in self.destinations.iter().flat_map(|to| &to.pins) {
+            for pin in self.routes.destinations.iter().flat_map(|to| &to.pins) {
                 pin.check(output.target().await?).await?;
             }
         }

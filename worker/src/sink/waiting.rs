@@ -19,7 +19,7 @@ impl Waiting {
         match self.batches.last_mut() {
             Some(last) if last.schema == batch.schema => {
                 for row in 0..batch.len() {
-                    last.push_row(batch.row(row));
+                    last.push_from(batch, row);
                 }
             }
             _ => self.batches.push(batch.clone()),

@@ -57,8 +57,8 @@ enum Filled {
 pub struct FileReader<'a> {
     source: &'a FileSource,
     files: Vec<Wanted>,
-    /// Whether each row carries its origin. Rows that are only summed are rejected here or never.
-    is_traced: bool,
+    /// Whether the records' checksums are taken. Only a replay needs them, and sums have none.
+    is_sealed: bool,
     open: Option<OpenFile>,
     batch: Batch,
     /// The cells of one rejected record, as they stand in the file.
@@ -67,9 +67,13 @@ pub struct FileReader<'a> {
     warnings: usize,
 }
 
-fn with_origin(mut schema: Schema) -> Schema {
+fn with_place(mut schema: Schema) -> Schema {
     schema.add_hidden(Field::new("file", Kind::Text(None)), Origin::File);
     schema.add_hidden(Field::new("line", Kind::BIGINT), Origin::Line);
+    schema
+}
+
+fn with_checksums(mut schema: Schema) -> Schema {
     schema.add_hidden(
         Field::new("previous checksum", Kind::BIGINT),
         Origin::Checksum,
@@ -81,9 +85,12 @@ fn with_origin(mut schema: Schema) -> Schema {
 impl OpenFile {
     #[inline]
     fn end_row(&self, batch: &mut Batch) {
-        if let [name, line, previous, own] = &mut batch.columns[batch.schema.visible..] {
+        let hidden = &mut batch.columns[batch.schema.visible..];
+        if let [name, line, ..] = hidden {
             name.push(Cell::Text(&self.entry.name));
             line.push(Cell::Int(self.reader.line() as i64));
+        }
+        if let [_, _, previous, own] = hidden {
             previous.push(Cell::Int(self.previous_checksum.into()));
             own.push(Cell::Int(self.checksum.into()));
         }
@@ -148,16 +155,22 @@ impl<'a> FileReader<'a> {
                 .map(wanted)
                 .collect()
         };
-        let is_traced = !step.aggregates() || !step.processes().is_empty();
-        let schema = Schema::new(source.columns().iter().map(ColumnInfo::field));
-        let traced = with_origin(schema.clone());
+        let is_sealed = !step.only_aggregates();
+        let mut schema = Schema::new(source.columns().iter().map(ColumnInfo::field));
+        let raw = with_checksums(with_place(schema.clone()));
+        if is_sealed {
+            schema = raw.clone();
+        } else if step.transforms_rows() {
+            // Rows that are summed as they are read are rejected here or never, and need no place.
+            schema = with_place(schema);
+        }
         Ok(Self {
             source,
             files,
-            is_traced,
+            is_sealed,
             open: None,
-            batch: Batch::new(if is_traced { traced.clone() } else { schema }),
-            raw: Batch::new(traced),
+            batch: Batch::new(schema),
+            raw: Batch::new(raw),
             dropped: Dropped::default(),
             warnings: 0,
         })
@@ -180,7 +193,7 @@ impl<'a> FileReader<'a> {
             lines.verify(&mut *self.source.open(name)?).await?;
         }
         let reader = self.source.open(name)?;
-        let seal = self.is_traced.then(|| seal::of_header(&*reader));
+        let seal = self.is_sealed.then(|| seal::of_header(&*reader));
         let mut file = OpenFile {
             index,
             entry,
@@ -233,7 +246,7 @@ impl<'a> FileReader<'a> {
                 return Ok(Filled::EndOfFile);
             }
             let is_blank = file.reader.is_blank();
-            if self.is_traced {
+            if self.is_sealed {
                 file.previous_checksum = file.checksum;
                 file.checksum = file.reader.checksum();
                 if let Some(seal) = file.seal.as_mut().filter(|_| !is_blank) {

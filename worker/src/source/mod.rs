@@ -9,6 +9,8 @@ use partwise_base::Result;
 use partwise_plan::{Cursor, Flow, Input, Scope, StepPlan};
 use partwise_sql::{Consumer, Database, Edge, Range};
 
+pub use table::TableReader;
+
 use crate::chunk::Dropped;
 
 /// Where a source sends its rows, in batches that it then uses again.

@@ -18,7 +18,7 @@ pub struct TableReader<'a> {
     batch: Batch,
     /// Whether the rows are only summed: in any order, and with no transaction to keep short.
     is_only_summed: bool,
-    has_processors: bool,
+    has_side_effects: bool,
     spooled: Option<Spooled>,
 }
 
@@ -47,14 +47,14 @@ impl<'a> TableReader<'a> {
     pub fn new(step: &Step, source: &'a TableSource, database: &'a mut Database) -> Self {
         let (items, schema) = source.select_list();
         let is_only_summed =
-            step.aggregates() && step.processes().is_empty() && step.rate.is_none();
+            step.only_aggregates() && !step.has_side_effects() && step.rate.is_none();
         Self {
             source,
             database,
             items,
             batch: Batch::new(schema),
             is_only_summed,
-            has_processors: !step.processes().is_empty(),
+            has_side_effects: step.has_side_effects(),
             spooled: None,
         }
     }
@@ -62,14 +62,37 @@ impl<'a> TableReader<'a> {
     fn select(&self, range: &Range) -> Select {
         let keyset = &self.source.keyset;
         let mut rest = keyset.rest(range);
-        let order = keyset.order_of(range);
+        let mut order = keyset.order_of(range).to_vec();
+        if self.source.marks_ties && !range.nulls {
+            // A program gets the rows of a tie in the same order at every try.
+            order.extend_from_slice(&keyset.primary);
+        }
         if !self.is_only_summed && !order.is_empty() {
-            rest += &format!(" ORDER BY {}", keyset.dialect.column_list(order));
+            rest += &format!(" ORDER BY {}", keyset.dialect.column_list(&order));
         }
         Select {
             items: self.items.clone(),
             rest,
         }
+    }
+
+    /// For `partwise try`, which has no partitions.
+    pub async fn read_first(&mut self, rows: u64, to: &mut dyn Emit) -> Result<()> {
+        if self.source.marks_ties {
+            let all = Scope::Keys(Range::default());
+            return self.read(&all, &Cursor::Start, rows, to).await.map(drop);
+        }
+        let keyset = &self.source.keyset;
+        let select = Select {
+            items: self.items.clone(),
+            rest: format!(
+                "FROM {} WHERE {} ORDER BY {} LIMIT {rows}",
+                keyset.from,
+                keyset.filter.as_deref().unwrap_or("1 = 1"),
+                keyset.dialect.column_list(&keyset.order)
+            ),
+        };
+        self.stream(&select, to).await
     }
 
     async fn send_if_full(&mut self, to: &mut dyn Emit) -> Result<()> {
@@ -103,7 +126,7 @@ impl<'a> TableReader<'a> {
 
     /// Rows go on before the types that they were decoded by can be checked.
     async fn stream(&mut self, select: &Select, to: &mut dyn Emit) -> Result<()> {
-        if self.has_processors {
+        if self.has_side_effects {
             // What a processor does with a misread value, no rollback undoes.
             self.source.pin.check(self.database).await?;
         }

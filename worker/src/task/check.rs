@@ -24,17 +24,14 @@ impl Task for Check<'_> {
         };
         let aggregate = self
             .flow
-            .aggregates()
+            .aggregates
             .get(*output)
             .ok_or_else(Scope::misfit)?;
-        let to = &self.flow.destinations[*output];
+        let to = &aggregate.to;
         let Some(mut clashes) = Clashes::new(to, aggregate) else {
             return Ok(Advance::DONE);
         };
-        let merge = self
-            .blobs
-            .merge(aggregate, to, range.clone(), chunk)
-            .await?;
+        let merge = self.blobs.merge(aggregate, range.clone(), chunk).await?;
         let mut groups = MergedAhead::new(merge, aggregate);
         while let Some(batch) = groups.next().await? {
             clashes

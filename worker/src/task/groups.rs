@@ -32,11 +32,10 @@ impl Blobs {
     pub async fn merge(
         &mut self,
         aggregate: &Aggregate,
-        to: &Destination,
         range: KeyRange,
         chunk: &Chunk<'_>,
     ) -> Result<Merge> {
-        let streams = aggregate.stream..aggregate.stream + aggregate.output.streams();
+        let streams = aggregate.streams();
         let mut runs = SortedRuns::new()?;
         let mut numbers = BTreeMap::new();
         for blob in self.list(chunk).await? {
@@ -46,15 +45,25 @@ impl Blobs {
                 runs.append(blob.stream, number, &chunk.read_blob(blob).await?)?;
             }
         }
-        let output = aggregate.output.clone();
-        let figures = &aggregate.columns[output.keys.len()..];
-        let places = figures.iter().map(|column| places(to, column)).collect();
         // Very many runs are first merged in passes, and the slot must stay able to stop meanwhile.
-        let opening = move || Merge::new(&mut runs, streams.start, &output, places, range);
+        let opening = opening(aggregate, runs, range);
         Ok(tokio::task::spawn_blocking(opening)
             .await
             .map_err(|_| ended_early())??)
     }
+}
+
+/// The work that begins to merge an aggregate's sorted runs.
+pub fn opening(
+    aggregate: &Aggregate,
+    mut runs: SortedRuns,
+    range: KeyRange,
+) -> impl FnOnce() -> std::io::Result<Merge> + use<> {
+    let output = aggregate.output.clone();
+    let stream = aggregate.stream;
+    let figures = &aggregate.columns[output.keys.len()..];
+    let places = figures.iter().map(|it| places(&aggregate.to, it)).collect();
+    move || Merge::new(&mut runs, stream, &output, places, range)
 }
 
 /// A mean is the one figure that is rounded: to its column's places, unless that is a float.

@@ -9,12 +9,12 @@ use partwise_plan::{Cursor, Flow, Scope, StepPlan};
 use super::groups::{Blobs, empty_batch};
 use super::{Advance, Request, Task};
 use crate::chunk::Chunk;
-use crate::sink::{Sink, Tables};
+use crate::sink::Sink;
 
 struct Open {
     merge: Merge,
     batch: Batch,
-    sink: Tables,
+    sink: Sink,
 }
 
 pub struct MergeRange<'a> {
@@ -40,18 +40,17 @@ impl<'a> MergeRange<'a> {
         };
         let aggregate = self
             .flow
-            .aggregates()
+            .aggregates
             .get(*output)
             .ok_or_else(Scope::misfit)?;
-        let to = &self.flow.destinations[*output];
         let mut left = range.clone();
         if let Cursor::Group(next) = request.from {
             left.from.clone_from(next);
         }
         Ok(Open {
-            merge: self.blobs.merge(aggregate, to, left, chunk).await?,
+            merge: self.blobs.merge(aggregate, left, chunk).await?,
             batch: empty_batch(aggregate),
-            sink: Tables::for_groups(self.plan, to),
+            sink: Sink::for_groups(self.plan, aggregate),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 mod check;
 mod clash;
-mod groups;
+pub mod groups;
 mod merge;
 mod publish;
 mod scan;
@@ -14,15 +14,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use partwise_base::Result;
+use partwise_job::Step;
 use partwise_plan::{Cursor, Layout, Operation, Phase, Scope, StepPlan};
 use partwise_protocol::store::Run;
 use partwise_sql::{Database, Edge, Range};
 
+use crate::Worker;
 use crate::chunk::Chunk;
 use crate::pipeline::Pipeline;
+use crate::sink::Sink;
 use crate::source::{self, Changes};
 use crate::transform::{self, Site};
-use crate::{Worker, sink};
 
 /// The chunk that is wanted.
 #[derive(Clone, Copy)]
@@ -92,6 +94,12 @@ pub struct Equipment {
     blobs: groups::Blobs,
 }
 
+/// A slot's memory goes in equal parts to each lookup, and to the aggregates.
+pub fn share_of_each(memory: usize, step: &Step) -> usize {
+    let users = step.lookup_databases().count() + usize::from(step.aggregates());
+    memory / users.max(1)
+}
+
 impl Equipment {
     pub fn new(
         plan: Rc<StepPlan>,
@@ -125,6 +133,8 @@ impl Equipment {
         let flow = match &plan.operation {
             Operation::Rows(flow) => flow,
             Operation::Sql(sql) => return Ok(Box::new(sql::Statements { plan, sql })),
+            // Planning has done all its work.
+            Operation::Set(_) => return Err(Scope::misfit()),
             Operation::Command(arguments) => {
                 return Ok(Box::new(single::Command { plan, arguments }));
             }
@@ -147,15 +157,17 @@ impl Equipment {
                 let pipeline = match self.pipeline.take() {
                     Some(pipeline) => pipeline,
                     None => {
+                        let memory = worker.options.memory / worker.heartbeat.process.slots;
+                        let memory = share_of_each(memory, plan.step());
                         let site = Site {
                             plan: self.plan.clone(),
                             run: self.run.uuid.clone(),
                             successes: worker.successes.clone(),
+                            memory,
                         };
-                        let memory = worker.options.memory / worker.heartbeat.process.slots;
                         Pipeline {
                             transforms: transform::open_all(&site, &worker.options.processors)?,
-                            sink: sink::open(&self.plan, flow, memory),
+                            sink: Sink::for_scan(plan, flow, memory),
                         }
                     }
                 };

@@ -10,14 +10,14 @@ use partwise_data::aggregate::KeyRange;
 use partwise_data::csv;
 use partwise_files::{Draft, Encoder};
 use partwise_job::{FileWrite, Mode};
-use partwise_plan::{Aggregate, Destination, Flow, StepPlan, fragment};
+use partwise_plan::{Aggregate, Flow, StepPlan, fragment};
 use partwise_protocol::Reject;
 
 use super::clash::Clashes;
 use super::groups::{Blobs, MergedAhead};
 use super::{Advance, Request, Task};
 use crate::chunk::Chunk;
-use crate::sink::{Handled, Output, Sink, Tables, lock_tables, tables_to_lock};
+use crate::sink::{Handled, Output, Sink, lock_tables, tables_to_lock};
 
 pub struct Publish<'a> {
     pub plan: &'a StepPlan,
@@ -63,15 +63,10 @@ impl Task for Publish<'_> {
 }
 
 impl Publish<'_> {
-    async fn groups(
-        &mut self,
-        aggregate: &Aggregate,
-        to: &Destination,
-        chunk: &Chunk<'_>,
-    ) -> Result<MergedAhead> {
+    async fn groups(&mut self, aggregate: &Aggregate, chunk: &Chunk<'_>) -> Result<MergedAhead> {
         let merge = self
             .blobs
-            .merge(aggregate, to, KeyRange::default(), chunk)
+            .merge(aggregate, KeyRange::default(), chunk)
             .await?;
         Ok(MergedAhead::new(merge, aggregate))
     }
@@ -79,8 +74,9 @@ impl Publish<'_> {
     /// All in the chunk's one transaction.
     async fn write_tables(&mut self, chunk: &mut Chunk<'_>) -> Result<()> {
         let Self { plan, flow, .. } = *self;
-        let has_input = !self.blobs.list(chunk).await?.is_empty();
-        let outputs = || flow.destinations.iter().zip(flow.aggregates());
+        let blobs = self.blobs.list(chunk).await?.iter();
+        let streams_with_input: BTreeSet<usize> = blobs.map(|blob| blob.stream).collect();
+        let outputs = || flow.aggregates.iter().map(|it| (&it.to, it));
 
         let target = chunk.target().await?;
         let mut tables = BTreeSet::new();
@@ -90,14 +86,14 @@ impl Publish<'_> {
         }
         lock_tables(target, &tables).await?;
         // Every deletion comes first, since two outputs may share a table.
-        for to in &flow.destinations {
+        for (to, aggregate) in outputs() {
             let Some((write, table)) = to.table_write().zip(to.table.as_ref()) else {
                 continue;
             };
             if write.mode != Mode::Replace {
                 continue;
             }
-            if !has_input && !write.allow_empty {
+            if !streams_with_input.contains(&aggregate.stream) && !write.allow_empty {
                 bail!(
                     Permanent,
                     "there is no input, so `replace` would only empty {}; if that is right, set \
@@ -114,9 +110,9 @@ impl Publish<'_> {
         }
 
         for (to, aggregate) in outputs() {
-            let mut groups = self.groups(aggregate, to, chunk).await?;
+            let mut groups = self.groups(aggregate, chunk).await?;
             let mut clashes = Clashes::new(to, aggregate);
-            let mut sink = Tables::for_groups(plan, to);
+            let mut sink = Sink::for_groups(plan, aggregate);
             while let Some(batch) = groups.next().await? {
                 if let Some(clashes) = &mut clashes {
                     clashes
@@ -135,7 +131,7 @@ impl Publish<'_> {
     async fn publish_files(&mut self, chunk: &mut Chunk<'_>) -> Result<()> {
         let flow = self.flow;
         let mut files = Vec::new();
-        for (output, to) in flow.destinations.iter().enumerate() {
+        for (output, (to, _)) in flow.writers().enumerate() {
             let Some(write) = to.file_write() else {
                 continue;
             };
@@ -143,8 +139,11 @@ impl Publish<'_> {
             // Between the listing and the removal, or a woken worker would remove its successor's.
             chunk.check_still_wanted().await?;
             file.draft.discard_earlier()?;
-            match flow.aggregates().get(output) {
-                Some(aggregate) => self.write_groups(&mut file, aggregate, to, chunk).await?,
+            match output.checked_sub(flow.destinations.len()) {
+                Some(index) => {
+                    self.write_groups(&mut file, &flow.aggregates[index], chunk)
+                        .await?
+                }
                 None => self.join_pieces(&mut file, output, chunk).await?,
             }
             file.draft.finish().at(|| file.path.display())?;
@@ -183,12 +182,11 @@ impl Publish<'_> {
         &mut self,
         file: &mut OutputFile,
         aggregate: &Aggregate,
-        to: &Destination,
         chunk: &mut Chunk<'_>,
     ) -> Result<()> {
         file.write_header(aggregate.columns.iter().map(|column| &column.name))?;
         let columns: Vec<usize> = (0..aggregate.columns.len()).collect();
-        let mut groups = self.groups(aggregate, to, chunk).await?;
+        let mut groups = self.groups(aggregate, chunk).await?;
         while let Some(batch) = groups.next().await? {
             let mut text = String::new();
             let mut handled = Handled::default();

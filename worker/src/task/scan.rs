@@ -21,14 +21,12 @@ impl Task for Scan<'_> {
         let before = chunk.rows_read();
         let mut cursor = request.from.clone();
         loop {
-            let mut feed = Feed {
-                pipeline: self.pipeline,
-                chunk,
-            };
+            let mut feed = Feed::new(self.pipeline, chunk);
             let reading = self
                 .source
                 .read(request.scope, &cursor, request.rows, &mut feed);
             cursor = reading.await?;
+            feed.finish().await?;
             let ended = self.pipeline.sink.end_rows(cursor == Cursor::Done, chunk);
             if let Some(handled) = ended.await? {
                 chunk.record_handled(handled).await?;

@@ -3,11 +3,12 @@
 
 use async_trait::async_trait;
 use partwise_base::{Class, Result, error};
-use partwise_data::{Batch, Cell, Family, Field, Kind, Origin};
+use partwise_data::{Batch, Cell, Column, Field, Kind, Origin};
 use partwise_job::{Params, Template, TemplatePlace};
-use partwise_protocol::{Reject, work_thread};
+use partwise_protocol::work_thread;
 
-use super::row::Verdict;
+use super::offspring::Offspring;
+use super::row::{Verdict, identity_as_read};
 use super::{Attempt, Row, Transform};
 use crate::chunk::Dropped;
 
@@ -18,66 +19,36 @@ pub trait RowWork {
 
 pub struct ByRow<Work> {
     work: Work,
-    /// The columns that its rows have had so far. The list only grows, so each keeps its place.
-    names: Vec<String>,
+    offspring: Offspring,
 }
 
 impl<Work: RowWork + 'static> ByRow<Work> {
     pub fn boxed(work: Work) -> Box<dyn Transform> {
         Box::new(Self {
             work,
-            names: Vec::new(),
+            offspring: Offspring::default(),
         })
     }
 
-    /// `read` is the batch that the rows came from.
-    fn gather(&mut self, rows: &[Row], read: &Batch) -> Batch {
-        for name in rows.iter().flat_map(Row::names) {
-            if !self.names.iter().any(|known| known == name) {
-                self.names.push(name.into());
-            }
-        }
-        // A cell shows its own type, but for these kinds, whose cells do not say what they mean.
-        let field = |name: &String| {
-            let before = read
-                .schema
-                .position(name)
-                .map(|at| read.schema.fields[at].kind);
-            let is_needed = |kind: &Kind| {
-                matches!(kind, Kind::Float32 | Kind::Padded(_))
-                    || matches!(kind.family(), Family::Money | Family::Bits)
-            };
-            Field::new(name, before.filter(is_needed).unwrap_or(Kind::Any))
-        };
-        let fields = self.names.iter().map(field);
-        let mut schema = read.schema.with_visible(fields);
-        // The next transform must know the row by what was read, whatever this one made of it.
-        let keeps_contents = schema.find_origin(Origin::SharedKey).is_some()
-            && schema.find_origin(Origin::Contents).is_none();
-        if keeps_contents {
-            schema.add_hidden(Field::new("contents", Kind::Bytes), Origin::Contents);
-        }
-        let mut batch = Batch::new(schema);
-        for row in rows {
-            let (visible, hidden) = batch.columns.split_at_mut(self.names.len());
-            for (name, column) in self.names.iter().zip(visible) {
-                match row.cell(name) {
-                    Some(cell) => column.push(cell),
-                    None => column.push_absent(),
+    /// Adds what has become of a row, which was made of the batch's row `parent`.
+    fn gather(&mut self, row: &Row, parent: usize) -> Result<()> {
+        let offspring = &mut self.offspring;
+        match &row.verdict {
+            Verdict::Filter => {}
+            Verdict::Reject(cause) => _ = offspring.failures.entry(parent).or_insert(cause.clone()),
+            Verdict::Expand(rows) => rows.iter().try_for_each(|it| self.gather(it, parent))?,
+            Verdict::Keep => {
+                for (name, cell) in row.cells() {
+                    let known = offspring.names().iter().position(|known| known == name);
+                    let place = known.unwrap_or_else(|| offspring.add_column(name));
+                    if let Some(column) = offspring.column(place) {
+                        column.push(cell);
+                    }
                 }
+                offspring.end_row(parent)?;
             }
-            let origin = read
-                .schema
-                .origin
-                .iter()
-                .map(|&(at, _)| read.columns[at].get(row.index));
-            let contents = keeps_contents.then_some(Cell::Bytes(&row.identity));
-            for (cell, column) in origin.chain(contents).zip(hidden) {
-                column.push(cell);
-            }
-            batch.end_row();
         }
-        batch
+        Ok(())
     }
 }
 
@@ -86,19 +57,32 @@ impl<Work: RowWork + 'static> Transform for ByRow<Work> {
     async fn apply(&mut self, batch: &mut Batch, attempt: Attempt<'_>) -> Result<Dropped> {
         let mut rows = Row::all_of(batch);
         self.work.process(&mut rows, attempt).await?;
-        let mut dropped = Dropped::default();
         for row in &rows {
-            match &row.verdict {
-                Verdict::Keep => {}
-                Verdict::Filter => dropped.filtered += 1,
-                Verdict::Reject(cause) => {
-                    dropped.rejected.push(Reject::of(batch, row.index, cause))
-                }
-            }
+            self.gather(row, row.index)?;
         }
-        rows.retain(|row| row.verdict == Verdict::Keep);
-        *batch = self.gather(&rows, batch);
-        Ok(dropped)
+        Ok(self.offspring.replace(batch))
+    }
+}
+
+/// Where rows may share their key, a request must know its row by what was read, whatever the
+/// processors before it have made of that.
+pub struct KeepContents;
+
+#[async_trait(?Send)]
+impl Transform for KeepContents {
+    async fn apply(&mut self, batch: &mut Batch, _: Attempt<'_>) -> Result<Dropped> {
+        if batch.schema.find_origin(Origin::SharedKey).is_some() {
+            let mut contents = Column::default();
+            for row in 0..batch.len() {
+                contents.push(Cell::Bytes(&identity_as_read(batch, row)));
+            }
+            batch.add_hidden(
+                Field::new("contents", Kind::Bytes),
+                Origin::Contents,
+                contents,
+            );
+        }
+        Ok(Dropped::default())
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use partwise_base::{Class, Error, Notice, Result, bail, error};
+use partwise_base::{Error, Notice, Result, bail, error};
 use partwise_data::Cell;
 use partwise_plan::StepPlan;
 use serde_json::Value as Json;
@@ -133,26 +133,7 @@ impl RowWork for Exec {
         ) else {
             return Ok(());
         };
-        let words = self.child.last_words().await;
-        // Its pipes close a moment before its status can be had.
-        let patience = if cause.class == Class::Transient {
-            LOOK_EVERY
-        } else {
-            Duration::ZERO
-        };
-        let ended = tokio::time::timeout(patience, self.child.process.wait())
-            .await
-            .ok()
-            .transpose()?;
-        let status = ended.map(|status| format!(" ({status})"));
-        Err(Error::new(
-            cause.class,
-            format!(
-                "exec: {} {cause}{}{words}",
-                self.child.name,
-                status.unwrap_or_default()
-            ),
-        ))
+        Err(self.child.blame(cause).await)
     }
 }
 

@@ -2,10 +2,14 @@
 
 mod by_row;
 mod client;
+mod compute;
 mod delete_file;
 mod download;
 mod exec;
 mod http;
+mod lookup;
+mod offspring;
+mod program;
 mod row;
 mod rust;
 
@@ -20,9 +24,9 @@ use partwise_base::{Notice, Result};
 use partwise_data::Batch;
 use partwise_files::DraftName;
 use partwise_job::Process;
-use partwise_plan::StepPlan;
+use partwise_plan::{Scope, Stage, StepPlan};
 use partwise_protocol::Token;
-pub use row::{BoxError, Processor, Row};
+pub use row::{BoxError, Processor, Row, to_json};
 
 use crate::chunk::Dropped;
 
@@ -49,27 +53,60 @@ pub struct Site {
     /// The run's UUID.
     pub run: String,
     pub successes: Arc<Successes>,
+    /// What a lookup may hold, in bytes.
+    pub memory: usize,
 }
 
-/// One for each of the step's `process` entries.
+/// The transform for one of the step's processors.
+fn open(
+    site: &Site,
+    index: usize,
+    stage: &Stage,
+    processors: &HashMap<String, Arc<dyn Processor>>,
+) -> Result<Box<dyn Transform>> {
+    let plan = &site.plan;
+    Ok(match (stage, &plan.step().processes()[index]) {
+        (Stage::Where(condition), _) => Box::new(compute::Where(condition.clone())),
+        (Stage::Select(items), _) => Box::new(compute::Select(items.clone())),
+        (Stage::Lookup(lookup), _) => Box::new(lookup::Lookup::new(lookup, site)?),
+        (_, Process::Http(keys)) => ByRow::boxed(http::Http::new(keys, site, index)?),
+        (_, Process::Download(keys)) => ByRow::boxed(download::Download::new(keys, site, index)?),
+        (_, Process::DeleteFile(keys)) => ByRow::boxed(delete_file::DeleteFile::new(keys, plan)?),
+        (_, Process::Exec(arguments)) => ByRow::boxed(exec::Exec::start(arguments, plan)?),
+        (_, Process::BatchProgram(keys)) => Box::new(program::Program::start(keys, plan)?),
+        (_, Process::Rust(name)) => ByRow::boxed(rust::Registered::find(name, processors)?),
+        (_, Process::Where(_) | Process::Select(_) | Process::Lookup(_)) => {
+            return Err(Scope::misfit());
+        }
+    })
+}
+
+/// The transforms for the step's first `count` processors.
+pub fn open_first(
+    site: &Site,
+    count: usize,
+    processors: &HashMap<String, Arc<dyn Processor>>,
+) -> Result<Vec<Box<dyn Transform>>> {
+    let flow = site.plan.flow().ok_or_else(Scope::misfit)?;
+    let mut transforms: Vec<Box<dyn Transform>> = Vec::new();
+    let sends_keys = |it: &Process| matches!(it, Process::Http(_) | Process::Download(_));
+    if site.plan.step().processes().iter().any(sends_keys) {
+        transforms.push(Box::new(by_row::KeepContents));
+    }
+    for (index, stage) in flow.stages.iter().enumerate().take(count) {
+        transforms.push(open(site, index, stage, processors)?);
+    }
+    Ok(transforms)
+}
+
+/// All that comes between the source and the sink.
 pub fn open_all(
     site: &Site,
     processors: &HashMap<String, Arc<dyn Processor>>,
 ) -> Result<Vec<Box<dyn Transform>>> {
-    let plan = &site.plan;
-    let open = |(index, process): (usize, &Process)| {
-        Ok(match process {
-            Process::Http(keys) => ByRow::boxed(http::Http::new(keys, site, index)?),
-            Process::Download(keys) => ByRow::boxed(download::Download::new(keys, site, index)?),
-            Process::DeleteFile(keys) => ByRow::boxed(delete_file::DeleteFile::new(keys, plan)?),
-            Process::Exec(arguments) => ByRow::boxed(exec::Exec::start(arguments, plan)?),
-            Process::Rust(name) => ByRow::boxed(rust::Registered::find(name, processors)?),
-        })
-    };
-    plan.step()
-        .processes()
-        .iter()
-        .enumerate()
-        .map(open)
-        .collect()
+    let mut transforms = open_first(site, usize::MAX, processors)?;
+    if let Some(flow) = site.plan.flow().filter(|flow| !flow.derived.is_empty()) {
+        transforms.push(Box::new(compute::Derive(flow.derived.clone())));
+    }
+    Ok(transforms)
 }

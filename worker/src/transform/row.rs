@@ -13,8 +13,8 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 ///
 /// It runs outside any transaction, so after a crash it may see the same rows again. It may block.
 pub trait Processor: Send + Sync + 'static {
-    /// Changes, filters or rejects each row. An error costs the partition an attempt; a panic fails
-    /// it.
+    /// Changes, filters, rejects or expands each row. An error costs the partition an attempt; a
+    /// panic fails it.
     fn process(&self, rows: &mut [Row]) -> Result<(), BoxError>;
 }
 
@@ -24,10 +24,11 @@ impl<F: Fn(&mut [Row]) -> Result<(), BoxError> + Send + Sync + 'static> Processo
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(crate) enum Verdict {
     Keep,
     Filter,
+    Expand(Vec<Row>),
     Reject(String),
 }
 
@@ -85,6 +86,31 @@ impl Row {
         self.verdict = Verdict::Reject(cause.to_string());
     }
 
+    /// Puts other rows in its place, each made from a clone of it. They are written together or not
+    /// at all, and count as this one row. With none, it is filtered.
+    ///
+    /// ```
+    /// # fn by_month(row: &mut partwise_worker::Row) {
+    /// let months: Vec<_> = (1..=12)
+    ///     .map(|month| {
+    ///         let mut copy = row.clone();
+    ///         copy.set("month", month);
+    ///         copy
+    ///     })
+    ///     .collect();
+    /// row.expand(months);
+    /// # }
+    /// ```
+    pub fn expand(&mut self, rows: Vec<Self>) {
+        self.verdict = Verdict::Expand(rows);
+    }
+
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (&str, Cell<'_>)> {
+        self.columns
+            .iter()
+            .map(|(name, value)| (&**name, value.cell()))
+    }
+
     pub(crate) fn all_of(batch: &Batch) -> Vec<Self> {
         let fields = batch.schema.visible_fields().iter();
         let names: Vec<Arc<str>> = fields.map(|field| field.name.as_str().into()).collect();
@@ -124,13 +150,10 @@ impl Row {
     }
 }
 
-/// A row's key, and all its values as they were read if other rows may share that key.
+/// A row's key, and all its values if other rows may share that key.
 /// Idempotency keys are made of these bytes, so they must stay the same in every release.
-fn identity(batch: &Batch, row: usize) -> Vec<u8> {
+pub(crate) fn identity_as_read(batch: &Batch, row: usize) -> Vec<u8> {
     let cell = |column: usize| batch.columns[column].get(row);
-    if let Some(Cell::Bytes(known)) = batch.schema.find_origin(Origin::Contents).map(cell) {
-        return known.to_vec();
-    }
     let mut identity = Vec::new();
     for &(column, origin) in &batch.schema.origin {
         if matches!(origin, Origin::Key | Origin::File | Origin::Line) {
@@ -138,14 +161,29 @@ fn identity(batch: &Batch, row: usize) -> Vec<u8> {
         }
     }
     if batch.schema.find_origin(Origin::SharedKey).is_some() {
-        for value in batch.row(row) {
-            sortkey::encode(value, &mut identity);
+        // A tie's number depends on where its chunk began.
+        let tie = batch.schema.find_origin(Origin::Tie);
+        for column in (0..batch.columns.len()).filter(|at| Some(*at) != tie) {
+            sortkey::encode(cell(column), &mut identity);
         }
     }
     identity
 }
 
-pub(crate) fn to_json(cell: Cell<'_>) -> Json {
+/// That of the row which was read, and its place among the rows that were made of that one.
+fn identity(batch: &Batch, row: usize) -> Vec<u8> {
+    let cell = |origin| Some(batch.columns[batch.schema.find_origin(origin)?].get(row));
+    let mut identity = match cell(Origin::Contents) {
+        Some(Cell::Bytes(known)) => known.to_vec(),
+        _ => identity_as_read(batch, row),
+    };
+    if let Some(Cell::Text(member)) = cell(Origin::Member) {
+        identity.extend(member.bytes());
+    }
+    identity
+}
+
+pub fn to_json(cell: Cell<'_>) -> Json {
     match cell {
         Cell::Null => Json::Null,
         Cell::Bool(value) => value.into(),

@@ -5,14 +5,17 @@ macro_rules! keys {
     ($table:expr; $($key:ident),+) => { &[$((stringify!($key), $table.$key.is_some())),+] };
 }
 
+mod expressions;
+mod process;
 mod read;
+mod set;
 mod write;
 
 use partwise_base::{environment, suggest};
 use partwise_syntax::{Engine, Statement};
 
 use crate::keys::{JobKeys, StepKeys, listed};
-use crate::{Now, Process, Template, When, params};
+use crate::{Now, Template, When, params};
 
 const MISPLACED_RANGE: &str = ":range belongs in a partitioned `sql` step";
 
@@ -87,14 +90,25 @@ pub fn check(job: &JobKeys) -> Checked {
     for (position, step) in job.steps.iter().enumerate() {
         let at = top.key("step").key(position);
         check_place(job, position, &at)?;
-        check_step(job, step, &at)?;
+        if let Some(queries) = &step.set {
+            set::check_names(job, position, queries, &at.key("set"))?;
+        }
     }
-    job.order().map(drop).map_err(|position| {
+    job.order().map_err(|position| {
         top.key("step")
             .key(position)
             .key("after")
             .fault("this step would wait for itself")
-    })
+    })?;
+    // Each step is checked in a job whose parameters are those that it can use.
+    let mut its_job = job.clone();
+    for (position, step) in job.steps.iter().enumerate() {
+        let at = top.key("step").key(position);
+        its_job.params = set::parameters_of(job, position);
+        check_step(&its_job, step, &at)?;
+        expressions::check_expressions(&its_job, step, &at)?;
+    }
+    Ok(())
 }
 
 /// A step's name, and the steps that it follows.
@@ -123,7 +137,7 @@ fn check_place(job: &JobKeys, position: usize, at: &At) -> Checked {
 }
 
 fn check_step(job: &JobKeys, step: &StepKeys, at: &At) -> Checked {
-    at.one_of("a step", keys!(step; read, sql, assert, command))?;
+    at.one_of("a step", keys!(step; read, sql, assert, command, set))?;
     let numbers = [
         ("attempts", step.attempts),
         ("max_running", step.max_running),
@@ -158,6 +172,9 @@ fn check_step(job: &JobKeys, step: &StepKeys, at: &At) -> Checked {
     if let Some(query) = &step.assert {
         check_query(job, job.source(step), query, &at.key("assert"))?;
     }
+    for (name, query) in step.set.iter().flatten() {
+        check_reading(job, job.source(step), query, &at.key("set").key(name))?;
+    }
     if let Some((database, query)) = job.pause_while(step) {
         check_database(job, database, &at.key("pause_while"))?;
         check_query(job, database, query, &at.key("pause_while"))?;
@@ -166,7 +183,7 @@ fn check_step(job: &JobKeys, step: &StepKeys, at: &At) -> Checked {
         read::check_partition(job, step, partition, &at.key("partition"))?;
     }
     for (index, process) in step.process.iter().enumerate() {
-        check_process(job, process, &at.key("process").key(index))?;
+        process::check_process(job, step, process, &at.key("process").key(index))?;
     }
     write::check_writes(job, step, at)
 }
@@ -256,6 +273,16 @@ fn check_query(job: &JobKeys, database: Option<&str>, text: &str, at: &At) -> Ch
     )
 }
 
+/// For a query that may run any number of times, also under `plan` and `try`.
+fn check_reading(job: &JobKeys, database: Option<&str>, text: &str, at: &At) -> Checked {
+    check_query(job, database, text, at)?;
+    let statements = statements(job, database, &[text.into()], at)?;
+    at.refuse_if(
+        statements.len() > 1 || !statements.iter().all(Statement::is_a_query),
+        "this must be one query that only reads; change rows in a step with `sql`",
+    )
+}
+
 fn check_arguments(job: &JobKeys, arguments: &[String], at: &At) -> Checked {
     at.refuse_if(
         arguments.is_empty(),
@@ -285,27 +312,4 @@ fn check_delimiter(delimiter: Option<char>, at: &At) -> Checked {
     let cause = "`delimiter` is one ASCII mark other than a quote or a line end";
     at.key("delimiter")
         .refuse_if(delimiter.is_some_and(is_unfit), cause)
-}
-
-fn check_process(job: &JobKeys, process: &Process, at: &At) -> Checked {
-    let concurrency = match process {
-        Process::Exec(arguments) => return check_arguments(job, arguments, at),
-        Process::Rust(_) => None,
-        Process::Download(download) => download.concurrency,
-        Process::DeleteFile(delete) => {
-            check_template(job, &delete.root, at)?;
-            delete.concurrency
-        }
-        Process::Http(http) => {
-            let method = http.method.as_deref().unwrap_or("GET");
-            let is_word = !method.is_empty() && method.bytes().all(|b| b.is_ascii_alphabetic());
-            at.refuse_if(!is_word, "`method` is no HTTP method")?;
-            let is_rooted = |pointer: &String| pointer.is_empty() || pointer.starts_with('/');
-            let cause = "a JSON pointer in `into` starts with a slash, as in \"/data/rate\"";
-            at.refuse_if(!http.into.values().all(is_rooted), cause)?;
-            http.concurrency
-        }
-    };
-    let is_outside = concurrency.is_some_and(|count| !(1..=1024).contains(&count));
-    at.refuse_if(is_outside, "`concurrency` is 1 to 1024")
 }

@@ -14,12 +14,15 @@ pub(super) fn check_read(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &A
         let columns = [("columns", !read.columns.is_empty())];
         at.none_of(&columns, "needs `files`; for a table, use `select`")?;
     }
-    if read.table.is_none() {
+    if read.query.is_some() {
         let of_tables = [
             ("select", read.select.is_some()),
             ("where", read.filter.is_some()),
         ];
-        at.none_of(&of_tables, "needs `table`")?;
+        at.none_of(
+            &of_tables,
+            "needs `table` or `files`; put it in the query, or in `process`",
+        )?;
     }
     if let Some(pattern) = read.pattern() {
         check_template(job, pattern, at)?;

@@ -9,7 +9,7 @@ use super::{
     statements,
 };
 use crate::keys::{JobKeys, StepKeys, WriteKeys, listed};
-use crate::{Charset, Grouping, MergeMode, Mode, OnMissing, grouping};
+use crate::{Charset, Grouping, MergeMode, Mode, OnMissing, Operand, grouping};
 
 pub(super) fn check_writes(job: &JobKeys, step: &StepKeys, step_at: &At) -> Checked {
     let aggregates = step.write.iter().any(WriteKeys::aggregates);
@@ -20,11 +20,9 @@ pub(super) fn check_writes(job: &JobKeys, step: &StepKeys, step_at: &At) -> Chec
     for (index, write) in step.write.iter().enumerate() {
         let at = step_at.key("write").key(index);
         at.one_of("a writer", keys!(write; table, sql, file))?;
-        let cause = "a step has row writers or aggregates, not both";
-        at.refuse_if(write.aggregates() != aggregates, cause)?;
         check_target(job, step, write, &at)?;
         check_mode(job, step, write, &at)?;
-        if aggregates {
+        if write.aggregates() {
             let grouping = check_grouping(write, &at)?;
             if step.merge == Some(MergeMode::Parallel) {
                 check_parallel(write, &grouping, &at)?;
@@ -134,7 +132,7 @@ fn check_grouping(write: &WriteKeys, at: &At) -> Result<Grouping, super::Fault> 
         let cause = format!("two values would go to the column `{name}`; rename one with AS");
         at.refuse_if(outputs[..index].contains(name), cause)?;
     }
-    let adds_up = |(_, function): &(String, Function<String>)| {
+    let adds_up = |(_, function): &(String, Function<Operand>)| {
         !matches!(function, Function::Avg(_) | Function::CountDistinct(_))
     };
     let cause = "averages and distinct counts cannot be added up; keep a sum and a count";

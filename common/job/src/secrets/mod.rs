@@ -8,8 +8,8 @@ use partwise_base::environment::{self, WITHHELD};
 use partwise_base::{Result, error};
 pub(crate) use places::names_a_secret;
 
-use crate::keys::JobKeys;
-use crate::{JobFile, Process};
+use crate::JobFile;
+use crate::keys::{ExecKeys, JobKeys, ProcessKeys};
 
 /// A value that could hold a secret.
 struct Sensitive<'a> {
@@ -49,13 +49,19 @@ fn sensitive(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
         for (index, process) in step.process.iter_mut().enumerate() {
             let processor = format!("processor {} of step {}", index + 1, step.name);
             let (value, headers) = match process {
-                Process::Http(http) => (&mut http.url, &mut http.headers),
-                Process::Download(download) => (&mut download.url, &mut download.headers),
-                Process::Exec(arguments) => {
-                    add_arguments(arguments, &processor, &mut found);
+                ProcessKeys::Http(http) => (&mut http.url, &mut http.headers),
+                ProcessKeys::Download(download) => (&mut download.url, &mut download.headers),
+                ProcessKeys::Exec(
+                    ExecKeys::ByLine(command) | ExecKeys::ByBatch { command, .. },
+                ) => {
+                    add_arguments(command, &processor, &mut found);
                     continue;
                 }
-                Process::DeleteFile(_) | Process::Rust(_) => continue,
+                ProcessKeys::Where(_)
+                | ProcessKeys::Select(_)
+                | ProcessKeys::Lookup(_)
+                | ProcessKeys::DeleteFile(_)
+                | ProcessKeys::Rust(_) => continue,
             };
             found.push(Sensitive {
                 place: format!("the url in {processor}"),

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use partwise_base::{Error, Result, error};
 use partwise_data::aggregate::Summary;
 
-use super::claims::hold;
+use super::claims::{copy_checkpoint, hold};
 use super::link::{Link, StoreRow, args};
 use super::{Held, Store};
-use crate::{PartitionId, RunId, StepId};
+use crate::{Keeper, PartitionId, RunId, StepId};
 
 /// A few at a time, so that heartbeats get their turn.
 const DROPPED_AT_ONCE: u64 = 64;
@@ -70,15 +70,20 @@ fn compare_counts(part: PartitionId, found: i64, counted: i64) -> Result<()> {
 }
 
 /// Fails unless a partition has just the blobs that its checkpoint counts.
-pub(super) async fn check_blob_count(link: &mut Link, held: &Held) -> Result<()> {
-    let sql = "SELECT count(*) AS found FROM partwise_partial WHERE step = $1 AND part = $2";
+pub(super) async fn check_blobs(link: &mut Link, held: &Held) -> Result<()> {
+    let sql = "SELECT count(*) AS found, CAST(coalesce(sum(checksum), 0) AS BIGINT) AS digests
+               FROM partwise_partial WHERE step = $1 AND part = $2";
     let row = link.row(sql, args![held.step, held.part]).await?;
-    compare_counts(held.part, row.int("found")?, held.checkpoint.blobs)
+    compare_counts(held.part, row.int("found")?, held.checkpoint.blobs)?;
+    if held.keeper == Keeper::Ledger && row.int("digests")? != held.checkpoint.blob_digests {
+        return Err(lacks_input(held.part, "lost some of"));
+    }
+    Ok(())
 }
 
 impl Store {
-    /// The blob counts once the partition's next chunk has committed.
-    pub async fn save_blob(&self, held: &Held, blob: &NewBlob) -> Result<()> {
+    /// The blob counts once the partition's next chunk has committed. Returns its checksum.
+    pub async fn save_blob(&self, held: &Held, blob: &NewBlob) -> Result<i64> {
         let sql = "INSERT INTO partwise_partial
                        (step, part, seq, spill, stream, block, checksum, group_count, samples)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
@@ -99,6 +104,16 @@ impl Store {
         link.execute(sql, values).await?;
         // Last, so that a process that freezes in the long upload holds no lock that matters.
         hold(&mut link, held).await?;
+        link.commit().await?;
+        Ok(checksum)
+    }
+
+    /// Before a partition whose checkpoint is in the ledger completes: fails unless the store has
+    /// just its blobs, and else notes their number for the merge.
+    pub async fn vouch_for_blobs(&self, held: &Held) -> Result<()> {
+        let mut link = self.begin().await?;
+        copy_checkpoint(&mut link, held).await?;
+        check_blobs(&mut link, held).await?;
         link.commit().await
     }
 

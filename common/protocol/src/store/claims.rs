@@ -7,7 +7,7 @@ use partwise_plan::{Cursor, Phase, Scope};
 use partwise_sql::Edge;
 use tokio::time::Instant;
 
-use super::blobs::check_blob_count;
+use super::blobs::check_blobs;
 use super::link::{Link, StoreRow, args};
 use super::pacing::{IS_DUE, end_outage, room_beside};
 use super::partitions::{highest_part, insert_partitions, update};
@@ -169,7 +169,7 @@ async fn save_checkpoint(
 
 /// Brings the store's copy of a ledger's checkpoint up to date. The store's own checkpoints are
 /// never copied from memory: if the store had gone back, that would hide the loss of their blobs.
-async fn copy_checkpoint(link: &mut Link, held: &Held) -> Result<()> {
+pub(super) async fn copy_checkpoint(link: &mut Link, held: &Held) -> Result<()> {
     match held.keeper {
         Keeper::Ledger => save_checkpoint(link, held, &held.checkpoint, "1 = 1").await,
         Keeper::Store => hold(link, held).await,
@@ -319,8 +319,9 @@ impl Store {
         let sql = "UPDATE partwise_step SET rejects = rejects - $2 WHERE id = $1";
         link.execute(sql, args![held.step, rejects as i64]).await?;
         // With a blob gone, no chunk of the partition could ever commit.
-        if held.keeper == Keeper::Store && held.state == PartitionState::Running {
-            check_blob_count(&mut link, held).await?;
+        let may_have_blobs = held.keeper == Keeper::Store || held.checkpoint.blobs > 0;
+        if may_have_blobs && held.state == PartitionState::Running {
+            check_blobs(&mut link, held).await?;
         }
         link.commit().await
     }

@@ -8,9 +8,9 @@ use partwise_job::{JobFile, Params};
 use partwise_plan::{BoundJob, load_job};
 use partwise_sql::ledger::Ledger;
 
-use super::Store;
 use super::link::{Arg, Link, StoreRow, args};
 use super::processes::alive;
+use super::{StepRow, Store};
 use crate::{ProcessId, RunId, RunState};
 
 /// What a run does. It is fixed for one revision.
@@ -76,6 +76,22 @@ impl Run {
             job: Arc::new(job),
             ..self
         })
+    }
+
+    /// The run as one of its steps sees it, with the values of `set` steps.
+    pub fn with_values(&self, values: &Params) -> Self {
+        Self {
+            job: self.job.with_values(values),
+            ..self.clone()
+        }
+    }
+
+    /// The same, for a step that may have been planned.
+    pub fn seen_by(&self, step: &StepRow) -> Self {
+        match &step.layout {
+            Some(layout) => self.with_values(&layout.values),
+            None => self.clone(),
+        }
     }
 
     pub fn ledger(&self) -> Ledger<'_> {

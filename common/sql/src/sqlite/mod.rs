@@ -61,6 +61,10 @@ impl Sqlite {
         let options = options
             .busy_timeout(address.lock_timeout.unwrap_or(BUSY_TIMEOUT))
             .statement_cache_capacity(0);
+        let options = match address.admits_readers {
+            true => options.pragma("cache_spill", "OFF"),
+            false => options,
+        };
         Ok(Self {
             connection: options
                 .disable_statement_logging()

@@ -1,0 +1,218 @@
+//! What PostgreSQL cannot vouch for: our own functions, untyped columns, limits and messages.
+//! `tests/expressions/` compares the rest with a real server.
+
+use jiff::tz::TimeZone;
+use partwise_data::{Batch, Cell, Field, Kind, Schema};
+
+use crate::{Expression, Failures, Names, Place};
+
+/// The value for a row whose one column is `x`, or why the row or the expression is refused.
+fn with(kind: Kind, cell: Cell<'_>, text: &str) -> Result<String, String> {
+    let fields = [Field::new("x", kind)];
+    let names = Names {
+        columns: &fields,
+        may_have_more: false,
+        parameters: &Default::default(),
+        place: Place::Nothing,
+        zone: &TimeZone::get("Europe/Berlin").unwrap(),
+    };
+    let program = Expression::parse(text)?.check(&names)?;
+    let mut batch = Batch::new(Schema::new(fields));
+    batch.push_row([cell]);
+    let mut failures = Failures::new();
+    let column = program.evaluate(&batch, &[0], &mut failures).unwrap();
+    match failures.remove(&0) {
+        Some(cause) => Err(format!("rejected: {cause}")),
+        None => Ok(column.get(0).to_string()),
+    }
+}
+
+fn with_seven(text: &str) -> Result<String, String> {
+    with(Kind::BIGINT, Cell::Int(7), text)
+}
+
+#[test]
+fn a_half_goes_to_the_even_neighbour() {
+    for (text, rounded) in [
+        ("round_even(0.125, 2)", "0.12"),
+        ("round_even(0.135, 2)", "0.14"),
+        ("round_even(-0.125, 2)", "-0.12"),
+        ("round_even(-0.135, 2)", "-0.14"),
+        ("round_even(0.1250001, 2)", "0.13"),
+        ("round_even(2.5)", "2"),
+        ("round_even(250, -2)", "200"),
+        ("round_even(x, 2)", "7.00"),
+    ] {
+        assert_eq!(with_seven(text).unwrap(), rounded, "{text}");
+    }
+}
+
+#[test]
+fn an_error_points_into_the_expression() {
+    assert_eq!(
+        with_seven("x > 1 AND upper(x) = 'A'").unwrap_err(),
+        "upper takes (text), and is given (integer); use CAST\n    \
+         x > 1 AND upper(x) = 'A'\n              ^^^^^^^"
+    );
+    for (text, words) in [
+        ("x +", "cannot be read"),
+        ("x = 'seven'", "\"seven\" is no integer"),
+        ("y", "no column `y`"),
+        (":y", ":y is no parameter"),
+        ("uper('a')", "did you mean `upper`?"),
+        ("now()", "use a parameter"),
+        ("current_date", "use a parameter"),
+        ("sum(x)", "stands alone"),
+        ("(SELECT 1)", "nothing like"),
+        ("x ^ 2", "nothing like"),
+        ("abs(x) OVER ()", "nothing like"),
+        ("x; DROP TABLE t", "should end before ;"),
+        ("CAST(x AS real)", "no CAST to real"),
+        ("CAST(x AS date)", "no CAST from integer to date"),
+        ("'a' ~ '('", "no pattern"),
+        ("'a' ~ '\\b'", "write \\y"),
+        ("to_char(DATE '2024-01-01', 'Mon')", "double quotes"),
+        ("date_trunc('eon', DATE '2024-01-01')", "no unit"),
+        ("line()", "read from `files`"),
+    ] {
+        let refusal = with_seven(text).unwrap_err();
+        assert!(
+            refusal.contains(words) && refusal.contains('^'),
+            "{text}: {refusal}"
+        );
+    }
+}
+
+#[test]
+fn what_is_too_deep_or_too_large_is_refused_and_what_is_long_is_not() {
+    let nested = |open: &str, close: &str, depth| {
+        with_seven(&format!("{}x{}", open.repeat(depth), close.repeat(depth)))
+    };
+    assert_eq!(nested("abs(", ")", 99).unwrap(), "7");
+    assert_eq!(nested("CASE WHEN true THEN ", " END", 99).unwrap(), "7");
+    assert_eq!(nested("", " + 1", 99).unwrap(), "106");
+    for (open, close) in [
+        ("(", ")"),
+        ("- ", ""),
+        ("", " + 1"),
+        ("", "::int"),
+        ("NOT ", ""),
+    ] {
+        for depth in [101, 1900] {
+            assert!(
+                nested(open, close, depth)
+                    .unwrap_err()
+                    .contains("more than 100 deep")
+            );
+        }
+        assert!(nested(open, close, 1_000_000).is_err());
+    }
+    for open in [
+        "CAST(",
+        "position(",
+        "CASE ",
+        "trim(",
+        "INTERVAL ",
+        "a[",
+        "extract(a FROM ",
+    ] {
+        assert!(nested(open, "", 90).is_err());
+    }
+    assert!(
+        nested("(", " BETWEEN true AND true)", 40)
+            .unwrap_err()
+            .contains("too large")
+    );
+    assert_eq!(
+        nested("x = 1 OR ", "", 900)
+            .unwrap_err()
+            .matches("boolean")
+            .count(),
+        1
+    );
+    let list: Vec<String> = (0..10_000).map(|item| item.to_string()).collect();
+    assert_eq!(
+        with_seven(&format!("x IN ({})", list.join(", "))).unwrap(),
+        "true"
+    );
+}
+
+#[test]
+fn a_value_beyond_a_limit_rejects_its_row() {
+    for text in [
+        "lpad('a', x * 1000000000)",
+        "round(1.5, x * 1000)",
+        "1e400 * 1e400 * 1e400 * x",
+    ] {
+        assert!(
+            with_seven(text).unwrap_err().starts_with("rejected"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn an_untyped_column_is_read_as_its_place_calls_for_and_never_guessed_at() {
+    let untyped = |cell, text| with(Kind::Any, cell, text);
+    assert_eq!(untyped(Cell::Float(0.1), "x * 3").unwrap(), "0.3");
+    assert_eq!(untyped(Cell::Text("9.5"), "x < 10").unwrap(), "true");
+    assert_eq!(
+        untyped(Cell::Text("2024-05-31"), "x > DATE '2024-05-01'").unwrap(),
+        "true"
+    );
+    assert_eq!(
+        untyped(Cell::Int(7), "x / 2.0").unwrap(),
+        "3.5000000000000000"
+    );
+    assert!(
+        untyped(Cell::Int(7), "x / 2")
+            .unwrap_err()
+            .contains("say it with CAST")
+    );
+    assert!(
+        untyped(Cell::Int(7), "x = x")
+            .unwrap_err()
+            .contains("say it with CAST")
+    );
+    assert!(
+        untyped(Cell::Int(10), "x < '9'")
+            .unwrap_err()
+            .starts_with("rejected")
+    );
+    assert!(
+        untyped(Cell::Text("12abc"), "x + 1")
+            .unwrap_err()
+            .starts_with("rejected")
+    );
+}
+
+#[test]
+fn a_cell_of_another_type_than_its_column_is_not_rounded_unless_a_cast_says_so() {
+    let misfit = |text| with(Kind::BIGINT, Cell::Float(1.5), text);
+    assert!(
+        misfit("x + 1")
+            .unwrap_err()
+            .contains("x is 1.5, which is no integer")
+    );
+    assert_eq!(misfit("CAST(x AS decimal) + 1").unwrap(), "2.5");
+    assert_eq!(misfit("x IS NULL").unwrap(), "false");
+}
+
+#[test]
+fn a_date_is_read_only_as_its_format_has_it() {
+    assert_eq!(
+        with_seven("to_date('3/4/2024', 'DD/MM/YYYY')").unwrap(),
+        "2024-04-03"
+    );
+    for text in [
+        "'03/04/24', 'DD/MM/YYYY'",
+        "'2024111', 'YYYYMMDD'",
+        "'20240230', 'YYYYMMDD'",
+    ] {
+        assert!(
+            with_seven(&format!("to_date({text})"))
+                .unwrap_err()
+                .starts_with("rejected")
+        );
+    }
+}
