@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import full_size
+import logic
 import store_costs
 import versus
 import waiting
@@ -17,6 +18,8 @@ USUAL: dict[str, Callable[[int], float | None]] = {
     "copy": versus.copy,
     "dispatch": versus.dispatch,
     "delete": versus.delete,
+    "expressions": logic.expressions,
+    "java": logic.java,
     "http": waiting.http,
     "scaling": waiting.scaling,
     "straggler": waiting.straggler,

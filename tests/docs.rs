@@ -73,6 +73,17 @@ fn every_link_leads_to_a_file() {
 
 #[test]
 fn the_tutorial_goes_as_it_says() {
+    follow(include_str!("../docs/tutorial.md"));
+}
+
+#[test]
+fn the_recipe_for_a_test_goes_as_it_says() {
+    let recipes = include_str!("../docs/recipes.md");
+    follow(recipes.split_once("## Test a job").unwrap().1);
+}
+
+/// Writes a page's files and types its commands, which must print what it shows.
+fn follow(page: &str) {
     let is_time = |word: &&str| {
         word.strip_suffix('s')
             .is_some_and(|number| number.parse::<f64>().is_ok())
@@ -90,7 +101,7 @@ fn the_tutorial_goes_as_it_says() {
         std::env::var("PATH").unwrap()
     );
     let site = site.with("PATH", &path);
-    for (language, name, text) in blocks(include_str!("../docs/tutorial.md")) {
+    for (language, name, text) in blocks(page) {
         if language != "console" {
             site.write(name, text);
             continue;

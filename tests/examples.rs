@@ -39,10 +39,6 @@ fn example(name: &str, script: Option<&str>) -> (Site, serde_json::Value) {
     )
 }
 
-fn counts(step: &serde_json::Value) -> [i64; 4] {
-    ["read", "filtered", "rejected", "written"].map(|count| step[count].as_i64().unwrap())
-}
-
 #[test]
 fn init_writes_one_file_and_lists_all_the_examples() {
     let site = Site::empty();
@@ -135,4 +131,126 @@ fn the_smaller_examples() {
         (counts(&last), site.path("out").read_dir().unwrap().count()),
         ([40_000, 0, 0, 40_000], 1)
     );
+}
+
+/// Runs a job that is killed at several points of its last step, until it completes.
+fn run_through_kills(site: &Site, name: &str, step: &str) {
+    let path = format!("{name}.toml");
+    let named = format!("name = \"{step}\"");
+    site.write(
+        &path,
+        site.read(&path)
+            .replace(&named, &format!("{named}\nchunk = 1000\nattempts = 9")),
+    );
+    let run = format!("run {path} --key once");
+    site.partwise(&format!("{run} --skip {step}")).exits(0);
+    for point in [
+        "after-write",
+        "before-checkpoint",
+        "after-commit",
+        "before-complete",
+    ] {
+        let killed = site.start_failing("resume 1", &format!("{point}=1*off->1*return(kill)"));
+        assert_eq!(killed.wait().code, None, "{point}");
+    }
+    site.partwise(&run).exits(0);
+}
+
+fn the_settlement_comes_through_kills_with_the_sums_of_plain_sql(db: &Db) {
+    let site = Site::empty().with("APP_DATABASE_URL", &db.url);
+    site.partwise("init settlement").exits(0);
+    site.partwise("plan settlement.toml").exits(0);
+    run_through_kills(&site, "settlement", "settle");
+    site.partwise("try settlement.toml --rows 5")
+        .exits(0)
+        .says("table merchant_total would get");
+
+    // In whole numbers, which all three databases compute exactly: cents, and their 10,000ths.
+    let whole = |sql: &str| {
+        format!(
+            "CAST(round({sql}) AS {})",
+            db.pick("BIGINT", "SIGNED", "INTEGER")
+        )
+    };
+    let over = db.pick("/", "DIV", "/");
+    let lines = format!(
+        "WITH exact AS (SELECT id, merchant, qty * {} AS total, qty * {0} * {} AS fee
+                        FROM sale JOIN fee_rule ON merchant_id = merchant WHERE status = 'PAID' AND qty <> 0),
+         line AS (SELECT id, merchant, total, (CASE WHEN fee < 0 THEN -1 ELSE 1 END)
+                      * ((abs(fee) + 4999 + abs(fee) {over} 10000 % 2) {over} 10000) AS fee FROM exact)",
+        whole("price * 100"),
+        whole("rate * 10000")
+    );
+    assert_eq!(
+        db.rows(&format!(
+            "SELECT id, {} FROM settlement_line ORDER BY 1",
+            whole("fee * 100")
+        )),
+        db.rows(&format!("{lines} SELECT id, fee FROM line ORDER BY 1"))
+    );
+    assert_eq!(
+        db.rows(&format!(
+            "SELECT merchant, orders, {}, {}, refunds FROM merchant_total ORDER BY 1",
+            whole("fees * 100"),
+            whole("payout * 100")
+        )),
+        db.rows(&format!(
+            "{lines} SELECT merchant, count(*), sum(fee), sum(total - fee), count(CASE WHEN total < 0 THEN 1 END)
+             FROM line GROUP BY 1 ORDER BY 1"
+        ))
+    );
+    assert_eq!(site.list("rejects 1").len(), 3);
+}
+on_each_database!(the_settlement_comes_through_kills_with_the_sums_of_plain_sql);
+
+#[test]
+fn a_spring_processor_comes_through_kills_with_the_sums_of_plain_sql() {
+    let site = Site::empty();
+    let printed = site.partwise("init spring-processor").exits(0).stdout;
+    for arguments in printed
+        .lines()
+        .filter_map(|it| it.strip_prefix("next: mvn "))
+    {
+        // With no limit on its time, since Maven may have much to download.
+        let built = site
+            .command("mvn")
+            .args(arguments.split(' '))
+            .output()
+            .unwrap();
+        assert!(
+            built.status.success(),
+            "{}",
+            String::from_utf8_lossy(&built.stdout)
+        );
+    }
+    let mut site = site;
+    for kind in [Kind::Postgres, Kind::MySql, Kind::Sqlite] {
+        let db = Db::new(kind);
+        site = site.with("APP_DATABASE_URL", &db.url);
+        site.write(
+            "spring-processor.toml",
+            include_str!("../examples/spring-processor.toml"),
+        );
+        _ = std::fs::remove_dir_all(site.path(".partwise"));
+        run_through_kills(&site, "spring-processor", "invoice");
+        assert_eq!(counts(&site.status()["steps"][2]), [10_000, 100, 3, 9897]);
+        let in_cents = |sql: &str| {
+            format!(
+                "sum(CAST(round({sql}) AS {}))",
+                db.pick("BIGINT", "SIGNED", "INTEGER")
+            )
+        };
+        assert_eq!(
+            db.one(&format!(
+                "SELECT sum(order_id), {} FROM invoice WHERE due_on = '2026-02-14'",
+                in_cents("tax * 100")
+            )),
+            db.one(&format!(
+                "SELECT sum(id), {} FROM sale WHERE country <> 'XX' AND net_amount > 0",
+                in_cents(
+                    "round(net_amount * 100) * CASE country WHEN 'DE' THEN 19 ELSE 10 END / 100.0"
+                )
+            ))
+        );
+    }
 }

@@ -7,15 +7,17 @@ use partwise_base::{Context, Result, bail, suggest};
 use super::output::{print, table};
 
 macro_rules! examples {
-    ($($name:literal $(+ $script:literal)*),+) => {
+    ($($name:literal $(+ $script:literal)* $(& $shared:literal)*),+) => {
         &[$(&[
             (concat!($name, ".toml"), include_str!(concat!("../../examples/", $name, ".toml"))),
-            $(($script, include_str!(concat!("../../examples/", $script)))),*
+            $(($script, include_str!(concat!("../../examples/", $script))),)*
+            $(($shared, include_str!(concat!("../../", $shared))),)*
         ]),+]
     };
 }
 
-/// Each is a job file, then the scripts that it uses. The first is the default.
+/// Each is a job file, then with `+` the files of examples/ that it uses, and with `&` those from
+/// the top of the repository. The first is the default.
 const EXAMPLES: &[&[(&str, &str)]] = examples![
     "access-log",
     "monthly-load" + "library_server.py",
@@ -24,7 +26,23 @@ const EXAMPLES: &[&[(&str, &str)]] = examples![
     "notifications" + "notify_server.py",
     "backfill",
     "python-enrich" + "enrich.py",
-    "export"
+    "export",
+    "settlement",
+    "spring-processor"
+        + "spring-processor/pom.xml"
+        + "spring-processor/src/main/java/example/Main.java"
+        + "spring-processor/src/main/java/example/TaxProcessor.java"
+        & "sdk/java/pom.xml"
+        & "sdk/java/src/main/java/io/partwise/Answers.java"
+        & "sdk/java/src/main/java/io/partwise/Batch.java"
+        & "sdk/java/src/main/java/io/partwise/ItemReader.java"
+        & "sdk/java/src/main/java/io/partwise/ItemWriter.java"
+        & "sdk/java/src/main/java/io/partwise/Partwise.java"
+        & "sdk/java/src/main/java/io/partwise/Property.java"
+        & "sdk/java/src/main/java/io/partwise/Requests.java"
+        & "sdk/java/src/main/java/io/partwise/Times.java"
+        & "sdk/java/src/main/java/io/partwise/UnfitValue.java"
+        & "sdk/java/src/main/java/io/partwise/Values.java"
 ];
 
 fn name<'a>(files: &[(&'a str, &str)]) -> &'a str {
@@ -68,6 +86,9 @@ pub fn init(example: Option<&str>, list: bool) -> Result<()> {
         );
     }
     for (file, text) in *files {
+        if let Some(folder) = Path::new(file).parent() {
+            std::fs::create_dir_all(folder).at(|| file)?;
+        }
         std::fs::write(file, text).at(|| file)?;
         print(format!("wrote {file}"));
     }

@@ -91,3 +91,8 @@ pub fn between(from: &Db, to: &Db, read: &str, write: &str) -> Site {
     );
     Site::new(from, &job).with("NEW_URL", &to.url)
 }
+
+/// A step's rows that were read, filtered, rejected and written.
+pub fn counts(step: &serde_json::Value) -> [i64; 4] {
+    ["read", "filtered", "rejected", "written"].map(|count| step[count].as_i64().unwrap())
+}

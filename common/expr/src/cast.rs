@@ -175,10 +175,24 @@ fn parse_float(text: &str) -> Option<f64> {
     (!has_size || float.is_finite() && float != 0.0).then_some(float)
 }
 
+/// The start of a word is enough, if no other begins so.
+fn parse_truth(text: &str) -> Option<bool> {
+    let start = text.to_ascii_lowercase();
+    let words = ["true", "yes", "on", "1", "false", "no", "off", "0"];
+    match words
+        .iter()
+        .filter(|it| it.starts_with(&start))
+        .collect::<Vec<_>>()[..]
+    {
+        [word] => spelling::boolean(word),
+        _ => None,
+    }
+}
+
 fn parse(text: &str, to: Type, zone: &TimeZone) -> Option<Scalar<'static>> {
     let trimmed = text.trim_ascii();
     Some(match to {
-        Type::Bool => Scalar::Bool(spelling::boolean(trimmed)?),
+        Type::Bool => Scalar::Bool(parse_truth(trimmed)?),
         Type::Integer => Scalar::Integer(trimmed.parse().ok()?),
         Type::Decimal => Scalar::Decimal(Number::parse(trimmed)?),
         Type::Float => Scalar::Float(parse_float(trimmed)?),
@@ -209,13 +223,42 @@ fn parse(text: &str, to: Type, zone: &TimeZone) -> Option<Scalar<'static>> {
     })
 }
 
+/// Whether some digits lie just between a float and its neighbour. Only large floats have such.
+fn is_halfway(digits: &str, float: f64) -> bool {
+    let exact = |float: f64| Number::parse(&format!("{float:.0}"));
+    let is_between = |neighbour: f64| {
+        let twice = Number::parse(digits)?.times(&2.into()).ok()?;
+        let sum = exact(float)?.plus(&exact(neighbour)?).ok()?;
+        Some(twice.compare(&sum).is_eq())
+    };
+    let neighbours = [float.next_down(), float.next_up()];
+    float.abs() >= 9e15
+        && neighbours
+            .into_iter()
+            .any(|it| is_between(it) == Some(true))
+}
+
+/// The fewest digits that are nearer to a float than to any other, as PostgreSQL chooses them. Rust
+/// also takes digits that are only as near, and breaks a tie between two spellings the other way.
+fn shortest_spelling(float: f64) -> String {
+    let rusts = format!("{float:e}");
+    let mantissa = rusts.bytes().take_while(|it| *it != b'e');
+    let fewest = mantissa.filter(u8::is_ascii_digit).count();
+    let mut spellings = (fewest..=17).map(|digits| format!("{float:.*e}", digits - 1));
+    let found = spellings.find(|it| it.parse() == Ok(float) && !is_halfway(it, float));
+    found.unwrap_or(rusts)
+}
+
 fn print_float(float: f64) -> String {
-    if !float.is_finite() || float == 0.0 || (1e-4..1e15).contains(&float.abs()) {
+    if !float.is_finite() || float == 0.0 {
         return Cell::Float(float).to_string();
     }
-    let text = format!("{float:e}");
+    let text = shortest_spelling(float);
     let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
-    format!("{mantissa}e{:+03}", exponent.parse().unwrap_or(0))
+    match exponent.parse().unwrap_or(0) {
+        -4..15 => spelling::scientific(&text).unwrap_or(text),
+        exponent => format!("{mantissa}e{exponent:+03}"),
+    }
 }
 
 fn print_time(local: i64, offset: &str) -> String {

@@ -48,6 +48,28 @@ fn a_half_goes_to_the_even_neighbour() {
 }
 
 #[test]
+fn signs_and_parameters_need_no_space_and_few_words_are_reserved() {
+    for (text, value) in [
+        ("x<-1", "false"),
+        ("x*-1", "-7"),
+        ("x%-4", "3"),
+        ("x>=-x", "true"),
+        ("\"X\"", "7"),
+    ] {
+        assert_eq!(with_seven(text).unwrap(), value, "{text}");
+    }
+    let expression =
+        Expression::parse("date>=:from AND user<>name AND 건수=:n::int AND value IN (:a,:b)")
+            .unwrap();
+    assert!(
+        expression
+            .columns()
+            .eq(["date", "user", "name", "건수", "value"])
+    );
+    assert!(expression.parameters().eq(["from", "n", "a", "b"]));
+}
+
+#[test]
 fn an_error_points_into_the_expression() {
     assert_eq!(
         with_seven("x > 1 AND upper(x) = 'A'").unwrap_err(),

@@ -227,10 +227,10 @@ impl LookupPlan {
         let keys = Self::items(&self.keys, dialect);
         // The first row matches nothing. It gives the others the types and collations of the table.
         let mut first = vec!["NULL".to_owned()];
-        first.extend(
-            keys.iter()
-                .map(|(key, _)| format!("(SELECT {key} FROM {from} AS found WHERE 1 = 0)")),
-        );
+        first
+            .extend(keys.iter().map(|(key, _)| {
+                format!("(SELECT {key} FROM {from} AS found WHERE 1 = 0 LIMIT 0)")
+            }));
         let table = if dialect.traits().has_values_tables {
             format!("VALUES ({}), ({})", first.join(", "), asked.join("), ("))
         } else {

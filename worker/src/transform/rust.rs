@@ -57,6 +57,36 @@ mod tests {
         Ok(())
     }
 
+    /// Makes `n` rows of each, numbered from 1.
+    fn count_up(rows: &mut [Row]) -> Result<(), BoxError> {
+        for row in rows {
+            let numbered = |n: i64| {
+                let mut copy = row.clone();
+                copy.set("n", n);
+                copy
+            };
+            let copies = (1..=row.get("n")?.unwrap_or_default())
+                .map(numbered)
+                .collect();
+            row.expand(copies);
+        }
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn the_rows_that_come_of_one_count_as_one_and_are_rejected_together() {
+        let job = "read = { table = 'source' }
+                   process = [{ rust = 'count' }, { rust = 'double' }, { rust = 'count' }]";
+        let mut bench = Bench::new("CREATE TABLE source (id INTEGER PRIMARY KEY, n)", job).await;
+        bench.processors.insert("count".into(), Arc::new(count_up));
+        bench.processors.insert("double".into(), Arc::new(double));
+        let rows = batch(&["id", "n"], &[&[1, 0], &[2, 12], &[3, 2]]);
+        let left = bench.transform(rows).await.unwrap();
+        assert_eq!(left.rows, ["3|1", "3|2", "3|1", "3|2", "3|3", "3|4"]);
+        assert_eq!(left.dropped.filtered, 1);
+        assert_eq!(left.rejected_places(), ["id = 2"]);
+    }
+
     #[tokio::test]
     async fn a_row_keeps_its_origin_through_several_processors() {
         let job =

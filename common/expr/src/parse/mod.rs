@@ -1,10 +1,11 @@
 //! From text to expressions, by way of `sqlparser`. Errors point into the text.
 
 mod convert;
+mod grammar;
 
 use convert::Converter;
+use grammar::Grammar;
 use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments};
-use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -96,14 +97,14 @@ fn whole<T>(
 impl<'a> Reader<'a> {
     fn new(text: &'a str) -> Result<Self, Mistake> {
         let converter = Converter::new(text);
-        let tokens = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location();
+        let tokens = Tokenizer::new(&Grammar, text).tokenize_with_location();
         let tokens = tokens.map_err(|cause| {
             let span = cause.location.span_to(cause.location);
             converter.mistake_at(span, format!("this cannot be read: {}", cause.message))
         })?;
         check_size(&tokens, &converter)?;
         // Its limit lies beyond ours, so that a text has one reason to be too deep.
-        let parser = Parser::new(&PostgreSqlDialect {}).with_recursion_limit(MOST_DEPTH * 3);
+        let parser = Parser::new(&Grammar).with_recursion_limit(MOST_DEPTH * 3);
         Ok(Self {
             parser: parser.with_tokens_with_locations(tokens),
             converter,

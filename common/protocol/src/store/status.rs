@@ -48,6 +48,9 @@ pub struct StepStatus {
     pub waiting: Option<String>,
     pub error: Option<String>,
     pub warnings: Vec<String>,
+    /// The values of `set` steps that it has, its own included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -188,6 +191,7 @@ fn step_status(row: &StoreRow, sums: &Sums, pool: Option<&Pool>) -> Result<StepS
             .flatten(),
         error: row.get("error")?,
         warnings: warnings.lines().map(String::from).collect(),
+        set: (!layout.values.is_empty()).then(|| layout.values.to_json()),
     })
 }
 
