@@ -56,7 +56,7 @@ def build_processor(folder: str) -> str:
     """Returns its class path."""
     sdk = BENCH.parent / "sdk/java"
     goals = ["compile", "dependency:copy-dependencies", "-DincludeScope=runtime"]
-    subprocess.run(["mvn", "-qB", "-f", sdk, *goals, f"-DoutputDirectory={folder}"], check=True)
+    subprocess.run(["mvn", "-q", "-B", "-f", sdk, *goals, f"-DoutputDirectory={folder}"], check=True)
     classes = f"{folder}:{folder}/*:{sdk}/target/classes"
     subprocess.run(["javac", "-cp", classes, "-d", folder, BENCH / "jobs/Interest.java"], check=True)
     return classes

@@ -47,6 +47,21 @@ fn a_file_is_filtered_and_computed_on(db: &Db) {
 on_each_database!(a_file_is_filtered_and_computed_on);
 
 #[test]
+fn a_files_where_cannot_change_once_rows_have_committed() {
+    let db = Db::new(Kind::Sqlite);
+    db.run("CREATE TABLE line (status, merchant, qty, price)");
+    let site = over_sales(
+        &db,
+        "chunk = 1\nwrite = { table = 'line' }",
+        "where = 'qty > 0'",
+    );
+    site.start_failing("run job.toml", "after-commit=return(kill)")
+        .wait();
+    site.edit("qty > 0", "qty < 0");
+    site.refuses(2, "its `where`");
+}
+
+#[test]
 fn a_mistake_is_refused_before_any_work_and_pointed_to() {
     let db = Db::new(Kind::Sqlite);
     for (more, words) in [

@@ -32,6 +32,7 @@ mod merges;
 mod one_thread;
 mod operations;
 mod programs;
+mod redo;
 mod rejects;
 mod replay;
 mod rollback;

@@ -1,5 +1,7 @@
 //! Row writers and aggregates in one step. The totals are always those of the rows that were kept.
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 const TOTALS: &str = "[[step.write]]\ntable = 'total'\ngroup_by = 'id % 3 AS k'
@@ -144,44 +146,43 @@ fn a_store_that_has_lost_sums_or_holds_a_dead_trys_fails_the_step() {
 }
 
 #[test]
+fn a_store_that_goes_back_under_a_partition_that_is_about_to_complete_fails_the_step() {
+    let db = Db::new(Kind::Postgres);
+    let site = with_totals(db.with_source(30), "partition = { count = 1 }").with_postgres_store();
+    let site = site
+        .with("PARTWISE_SLOTS", "1")
+        .with("PARTWISE_LEASE", "60s");
+    let freezes = "after-confirm=1*return(freeze);before-complete=1*return(freeze)";
+    let run = site.start_failing("run job.toml", freezes).once_frozen();
+    site.store().back_up();
+    run.signal(Signal::CONT);
+    let run = run.once_it_says("failpoint before-complete").once_frozen();
+    site.store().restore();
+    run.signal(Signal::CONT);
+    run.wait()
+        .exits(1)
+        .says("the state store has lost some of the results");
+}
+
+#[test]
+fn totals_that_the_store_has_forgotten_are_not_written_again_by_another_merge() {
+    let db = Db::new(Kind::Postgres);
+    let site = with_totals(db.with_source(30), "partition = { count = 1 }").with_postgres_store();
+    let site = site.with("PARTWISE_SLOTS", "1");
+    site.start_failing("run job.toml", "before-phase=return(kill)")
+        .wait();
+    site.store().back_up();
+    site.start_failing("run job.toml", "after-commit=return(kill)")
+        .wait();
+    site.store().restore();
+    site.edit("name = \"work\"", "name = 'work'\nmerge = 'parallel'");
+    site.refuses(1, "the state store has gone back in time");
+    assert_totals_are_those_of(&db, "source");
+}
+
+#[test]
 fn totals_may_not_replace_the_steps_own_rows() {
     let db = Db::new(Kind::Sqlite);
     let writer = "[[step.write]]\ntable = 'copy'\naggregate = { n = 'count(*)' }\nmode = 'replace'\nall = true";
     Site::new(db.with_source(3), &copy_step(writer)).refuses(1, "could delete the rows");
 }
-
-fn a_step_is_done_again_with_those_that_follow_it(db: &Db) {
-    db.with_source(9).run("CREATE TABLE log (step TEXT)");
-    let site = with_totals(
-        db,
-        "skip_limit = 1\nprocess = { where = '1 / (id - 4) < 9' }",
-    );
-    let logging = |name| {
-        format!("\n[[step]]\nname = '{name}'\nsql = \"INSERT INTO log VALUES ('{name}')\"\n")
-    };
-    site.edit("[[step]]", &format!("{}[[step]]", logging("before")));
-    site.write("job.toml", site.read("job.toml") + &logging("after"));
-    site.partwise("run job.toml --redo work")
-        .exits(2)
-        .says("no run");
-    site.run();
-
-    db.run("DELETE FROM copy; DELETE FROM total");
-    site.edit("id - 4", "id + 4");
-    site.start_failing("run job.toml --redo work", "before-redo=return(kill)")
-        .wait();
-    site.partwise("run job.toml --redo work")
-        .exits(0)
-        .says("step work is done again; the 11 rows");
-    db.assert_copied_once();
-    assert_totals_are_those_of(db, "source");
-    assert_eq!(
-        db.rows("SELECT * FROM log ORDER BY 1"),
-        ["after", "after", "before"]
-    );
-    assert_eq!(
-        (site.list("status").len(), site.list("rejects 1").len()),
-        (1, 0)
-    );
-}
-on_each_database!(a_step_is_done_again_with_those_that_follow_it);

@@ -148,22 +148,6 @@ async fn delete_ledger_rows(run: &Run, rows: &[StepRow]) -> Result<()> {
     Ok(())
 }
 
-/// For steps of an ended run that are to start over. Without its mark, no old plan can commit.
-pub(crate) async fn forget_steps(run: &Run, rows: &[StepRow], is_forgotten: &[bool]) -> Result<()> {
-    let steps = run.job.job().steps.iter().zip(rows).zip(is_forgotten);
-    for ((step, row), _) in steps.filter(|(_, is_forgotten)| **is_forgotten) {
-        let Some(name) = step.target().filter(|_| row.layout.is_some()) else {
-            continue;
-        };
-        let mut target = Database::open(&run.job.address(name)?, &Notice::default()).await?;
-        if ledger::exists(&mut target).await? {
-            run.ledger().delete_step(&mut target, row.id.0).await?;
-        }
-        target.close().await;
-    }
-    Ok(())
-}
-
 /// Removes an ended run with its blobs, rejects, drafts and ledger rows.
 /// If only its closed marks could not be removed, it goes all the same, and this returns why.
 pub async fn prune(store: &Store, id: RunId) -> Result<Option<Error>> {

@@ -41,6 +41,7 @@ fn filter(step: &Step) -> Option<&String> {
     match (&step.work, step.rows().map(|rows| &rows.read)) {
         (Work::Sql(sql), _) => sql.partitioned.as_ref()?.filter.as_ref(),
         (_, Some(Read::Table(read))) => read.filter.as_ref(),
+        (_, Some(read)) => read.files()?.filter.as_ref(),
         _ => None,
     }
 }
@@ -184,12 +185,12 @@ fn changed_sets(old_job: &Job, new_job: &Job, rows: &[StepRow]) -> Vec<bool> {
     old_job.steps.iter().zip(rows).map(has_changed).collect()
 }
 
-/// `is_redone` marks the steps that start over, and so may change in any way.
+/// The steps that `redone` names start over, and so may change in any way.
 pub async fn check(
     store: &Store,
     run: &Run,
     file: &JobFile,
-    is_redone: &[bool],
+    redone: &[String],
 ) -> Result<Consequences> {
     // Compared as stored, so that a secret which was withheld is no difference.
     let old_job = JobFile::from_stored(&run.job.file.without_secrets()?)?.job;
@@ -200,7 +201,7 @@ pub async fn check(
     let follows_changed_set = old_job.follows(|earlier| is_changed_set[earlier]);
     for (position, (row, old)) in rows.iter().zip(&old_job.steps).enumerate() {
         let commits = store.possible_commits(row.id).await?;
-        if is_redone.get(position) == Some(&true) || is_changed_set[position] {
+        if redone.contains(&old.name) || is_changed_set[position] {
             consequences.discard.push((row.id, commits));
             continue;
         }

@@ -1,13 +1,13 @@
 //! Which run a command means: a new one, or one to go on with.
 
-use partwise_base::{Class, Result, bail, failpoint, suggest};
+use partwise_base::{Class, Result, bail, suggest};
 use partwise_job::{JobFile, Params};
 use partwise_protocol::store::{NewRun, Reopening, Run, RunRow, Store};
-use partwise_protocol::{RunId, RunState, StepState};
+use partwise_protocol::{RunId, RunState};
 use uuid::Uuid;
 
 use crate::databases::{self, OtherSource};
-use crate::{clean_up, job_changes};
+use crate::job_changes;
 
 pub struct Request<'a> {
     pub file: &'a JobFile,
@@ -47,6 +47,19 @@ pub fn identity(job: &str, params: &Params, key: Option<&str>) -> String {
     Uuid::new_v5(&Uuid::NAMESPACE_OID, name.to_string().as_bytes()).to_string()
 }
 
+pub(crate) fn check_skipped(request: &Request<'_>) -> Result<()> {
+    let job = &request.file.job;
+    if let Some(name) = request
+        .skip
+        .iter()
+        .find(|name| job.position(name).is_none())
+    {
+        let advice = suggest(name, job.step_names());
+        bail!(Usage, "--skip: there is no step `{name}`; {advice}");
+    }
+    Ok(())
+}
+
 pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
     let Request {
         file,
@@ -55,10 +68,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
         skip,
         repeat,
     } = *request;
-    if let Some(name) = skip.iter().find(|name| file.job.position(name).is_none()) {
-        let advice = suggest(name, file.job.step_names());
-        bail!(Usage, "--skip: there is no step `{name}`; {advice}");
-    }
+    check_skipped(request)?;
     let identity = identity(&file.job.name, params, key);
     // With nothing to tell two runs apart, each launch means a new one.
     let always_repeats = key.is_none() && params.0.is_empty();
@@ -112,18 +122,22 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
 async fn go_on(store: &Store, row: &RunRow, request: &Request<'_>) -> Result<Launch> {
     databases::recognize(store, row.id, Some(request.file), OtherSource::Refuse).await?;
     let mut warnings = reopen(store, row, Some(request.file), request.skip).await?;
-    let run = store.run(row.id).await?;
-    if run.job.params != *request.params {
-        let kept = run.job.params.to_json();
-        warnings.push(format!(
-            "run {} keeps its parameters, {kept}; --fresh starts over with others",
-            row.id
-        ));
-    }
+    warnings.extend(other_parameters(&store.run(row.id).await?, request));
     Ok(Launch::Continued(row.id, warnings))
 }
 
-fn check_parameters(run: &Run, file: &JobFile) -> Result<()> {
+/// A warning, if a run that `--key` names is given other parameters than it has.
+pub(crate) fn other_parameters(run: &Run, request: &Request<'_>) -> Option<String> {
+    (run.job.params != *request.params).then(|| {
+        let kept = run.job.params.to_json();
+        format!(
+            "run {} keeps its parameters, {kept}; --fresh starts over with others",
+            run.id
+        )
+    })
+}
+
+pub(crate) fn check_parameters(run: &Run, file: &JobFile) -> Result<()> {
     let mut names = file.job.params.keys();
     if let Some(name) = names.find(|name| run.job.params.get(name).is_none()) {
         bail!(
@@ -133,69 +147,6 @@ fn check_parameters(run: &Run, file: &JobFile) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// `--redo`: a step of the identity's last run starts over, with all the steps that follow it.
-pub async fn redo(store: &Store, request: &Request<'_>, step: &str) -> Result<Launch> {
-    let file = request.file;
-    let identity = identity(&file.job.name, request.params, request.key);
-    let Some(row) = store.latest_run(&identity).await? else {
-        bail!(
-            Usage,
-            "--redo: this job has no run with these parameters; leave --redo out"
-        );
-    };
-    if !row.has_ended || row.state == RunState::Cancelled {
-        bail!(
-            Usage,
-            "--redo: run {} is {}, and only a completed or failed run can do a step again",
-            row.id,
-            row.state
-        );
-    }
-    let run = store.run(row.id).await?;
-    let job = run.job.job();
-    let Some(first) = job.position(step) else {
-        let advice = suggest(step, job.step_names());
-        bail!(
-            Usage,
-            "--redo: run {} has no step `{step}`; {advice}",
-            row.id
-        );
-    };
-    let mut is_redone = job.follows(|earlier| earlier == first);
-    is_redone[first] = true;
-    databases::recognize(store, row.id, Some(file), OtherSource::Refuse).await?;
-    check_parameters(&run, file)?;
-    let mut consequences = job_changes::check(store, &run, file, &is_redone).await?;
-    for (shown, _) in store
-        .status(row.id)
-        .await?
-        .steps
-        .iter()
-        .zip(&is_redone)
-        .filter(|it| *it.1)
-    {
-        if shown.counts.written > 0 || shown.state == StepState::Completed {
-            consequences.warnings.push(format!(
-                "step {} is done again; the {} rows that it has written stay, unless you have \
-                 taken them out",
-                shown.name, shown.counts.written
-            ));
-        }
-    }
-    // The ledger first, or planning would find work there that the store does not know of.
-    let rows = store.steps(row.id).await?;
-    clean_up::forget_steps(&run.with_secrets()?, &rows, &is_redone).await?;
-    failpoint::reach("before-redo")?;
-    let reopening = Reopening {
-        file,
-        skip: request.skip,
-        discard: &consequences.discard,
-        replays: &[],
-    };
-    store.reopen(&row, reopening).await?;
-    Ok(Launch::Continued(row.id, consequences.warnings))
 }
 
 /// Returns warnings about what has changed. Without a file, the stored job goes on.
@@ -220,6 +171,7 @@ async fn reopen(
         skip,
         discard: &consequences.discard,
         replays: &[],
+        redone: &[],
     };
     store.reopen(row, reopening).await?;
     Ok(consequences.warnings)

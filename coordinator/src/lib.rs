@@ -14,6 +14,7 @@ pub mod launch;
 mod planning;
 pub mod preview;
 mod programs;
+pub mod redo;
 pub mod rehearsal;
 pub mod replay;
 pub mod schedule;

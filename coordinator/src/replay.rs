@@ -94,6 +94,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
             skip: &skip,
             discard: &[],
             replays: &replays,
+            redone: &[],
         };
         match store.reopen(&row, reopening).await {
             Err(cause) if cause.class == Class::Superseded => {

@@ -115,7 +115,7 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
         repeat,
     };
     let mut launched = match &redo {
-        Some(step) => launch::redo(&store, &request, step).await?,
+        Some(step) => partwise_coordinator::redo::redo(&store, &request, step).await?,
         None => launch::launch(&store, &request).await?,
     };
     while let Launch::Replacing(old) = launched {

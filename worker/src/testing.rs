@@ -139,6 +139,7 @@ impl Bench {
         let site = Site {
             plan: self.plan.clone(),
             run: "the run's uuid".into(),
+            redone: None,
             successes: Arc::default(),
             memory: 1 << 30,
         };

@@ -284,6 +284,12 @@ impl Batch {
         self.columns.push(column);
     }
 
+    /// See [`Schema::derived`]. No other column may be added after this.
+    pub fn add_derived(&mut self, field: Field, column: Column) {
+        self.schema.fields.push(field);
+        self.columns.push(column);
+    }
+
     /// Adds a visible column, or replaces the one of its name.
     pub fn set_column(&mut self, field: Field, column: Column) {
         let visible = self.schema.visible;

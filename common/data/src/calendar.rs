@@ -63,27 +63,44 @@ pub(crate) fn write_time(f: &mut fmt::Formatter<'_>, time: i64, zone: &str) -> f
     let era = write_day(f, time.div_euclid(DAY))?;
     let seconds = time.rem_euclid(DAY) / SECOND;
     let micros = time.rem_euclid(SECOND);
-    write!(
-        f,
-        " {:02}:{:02}:{:02}",
-        seconds / 3600,
-        seconds / 60 % 60,
-        seconds % 60
-    )?;
-    if micros > 0 {
-        write!(f, ".{micros:06}")?;
+    let mut clock = *b" 00:00:00.000000";
+    put_digits(&mut clock[1..3], seconds / 3600);
+    put_digits(&mut clock[4..6], seconds / 60 % 60);
+    put_digits(&mut clock[7..9], seconds % 60);
+    put_digits(&mut clock[10..], micros);
+    write_ascii(f, if micros > 0 { &clock } else { &clock[..9] })?;
+    f.write_str(zone)?;
+    f.write_str(era)
+}
+
+/// Several times faster than a format with a width, which shows where each row has a time.
+fn put_digits(field: &mut [u8], mut number: i64) {
+    for digit in field.iter_mut().rev() {
+        *digit = b'0' + (number % 10) as u8;
+        number /= 10;
     }
-    write!(f, "{zone}{era}")
+}
+
+fn write_ascii(f: &mut fmt::Formatter<'_>, text: &[u8]) -> fmt::Result {
+    f.write_str(str::from_utf8(text).map_err(|_| fmt::Error)?)
 }
 
 fn write_day(f: &mut fmt::Formatter<'_>, day_number: i64) -> Result<&'static str, fmt::Error> {
     let (year, month, day) = civil(day_number);
-    write!(
-        f,
-        "{:04}-{month:02}-{day:02}",
-        if year > 0 { year } else { 1 - year }
-    )?;
-    Ok(if year > 0 { "" } else { " BC" })
+    let (year, era) = if year > 0 {
+        (year, "")
+    } else {
+        (1 - year, " BC")
+    };
+    if year > 9999 {
+        write!(f, "{}", year / 10_000)?;
+    }
+    let mut date = *b"0000-00-00";
+    put_digits(&mut date[..4], year);
+    put_digits(&mut date[5..7], month);
+    put_digits(&mut date[8..], day);
+    write_ascii(f, &date)?;
+    Ok(era)
 }
 
 pub fn is_infinite(time: i64) -> bool {

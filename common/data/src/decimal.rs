@@ -56,7 +56,32 @@ pub fn normalize(text: &str) -> &str {
 }
 
 /// The number as units of `10^-scale`, if that fits.
+#[inline]
 pub fn scaled(text: &str) -> Option<(i128, u32)> {
+    short_scaled(text).or_else(|| long_scaled(text))
+}
+
+/// The usual amount, whose digits fit a machine word, in one pass.
+#[inline]
+fn short_scaled(text: &str) -> Option<(i128, u32)> {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    if digits.len() > 18 || !digits.first()?.is_ascii_digit() {
+        return None;
+    }
+    let mut units = 0i64;
+    let mut scale = None;
+    for (at, &byte) in digits.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => units = units * 10 + i64::from(byte - b'0'),
+            b'.' if scale.is_none() => scale = Some((digits.len() - at - 1) as u32),
+            _ => return None,
+        }
+    }
+    let sign = if digits.len() < text.len() { -1 } else { 1 };
+    Some(((sign * units).into(), scale.unwrap_or(0)))
+}
+
+fn long_scaled(text: &str) -> Option<(i128, u32)> {
     let (negative, whole, fraction) = parts(text)?;
     let mut digits = whole.bytes().chain(fraction.bytes());
     let units = digits.try_fold(0i128, |sum, b| {

@@ -115,7 +115,8 @@ impl Names<'_> {
                     wanted,
                 ))
             }
-            Operation::Column { .. } if typed.gives == Type::Untyped => {
+            // Such a column is read as that type in the first place.
+            Operation::Column { .. } if typed.gives == Type::Untyped || wanted == Type::Decimal => {
                 typed.gives = wanted;
                 Ok(typed)
             }

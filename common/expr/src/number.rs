@@ -4,7 +4,7 @@
 //! the usual one rounds past 28 digits without a word.
 
 use std::cmp::Ordering;
-use std::fmt::{self, Write};
+use std::fmt;
 
 use num_bigint::{BigInt, Sign};
 use partwise_data::{decimal, spelling};
@@ -40,26 +40,38 @@ fn power_of_ten(exponent: u32) -> BigInt {
     }
 }
 
+impl Rounding {
+    /// Whether a quotient that was cut toward zero grows by one. `against_half` compares what was cut
+    /// off, which is not zero, with a half.
+    fn grows(self, against_half: Ordering, is_odd: bool, is_negative: bool) -> bool {
+        match self {
+            Self::HalfAwayFromZero => against_half.is_ge(),
+            Self::HalfEven => against_half.is_gt() || against_half.is_eq() && is_odd,
+            Self::TowardZero => false,
+            Self::Up => !is_negative,
+            Self::Down => is_negative,
+        }
+    }
+}
+
 fn divide(dividend: &BigInt, divisor: &BigInt, rounding: Rounding) -> BigInt {
+    let is_negative = dividend.sign() != divisor.sign();
+    let sign = if is_negative { Sign::Minus } else { Sign::Plus };
+    let dividend = dividend.magnitude();
+    let divisor = divisor.magnitude();
+    // Most amounts fit a machine word, whose division is many times faster.
+    if let (Ok(dividend), Ok(divisor)) = (u64::try_from(dividend), u64::try_from(divisor)) {
+        let quotient = dividend / divisor;
+        let remainder = dividend % divisor;
+        let against_half = remainder.cmp(&(divisor - remainder));
+        let grows = remainder != 0 && rounding.grows(against_half, quotient % 2 == 1, is_negative);
+        return BigInt::from_biguint(sign, (quotient + u64::from(grows)).into());
+    }
     let quotient = dividend / divisor;
     let remainder = dividend % divisor;
-    if remainder.sign() == Sign::NoSign {
-        return quotient;
-    }
-    let is_negative = dividend.sign() != divisor.sign();
-    let against_half = (remainder.magnitude() * 2u32).cmp(divisor.magnitude());
-    let grows = match rounding {
-        Rounding::HalfAwayFromZero => against_half.is_ge(),
-        Rounding::HalfEven => against_half.is_gt() || against_half.is_eq() && quotient.bit(0),
-        Rounding::TowardZero => false,
-        Rounding::Up => !is_negative,
-        Rounding::Down => is_negative,
-    };
-    match (grows, is_negative) {
-        (false, _) => quotient,
-        (true, false) => quotient + 1,
-        (true, true) => quotient - 1,
-    }
+    let against_half = remainder.cmp(&(divisor - &remainder));
+    let grows = remainder.bits() > 0 && rounding.grows(against_half, quotient.bit(0), is_negative);
+    BigInt::from_biguint(sign, quotient + u32::from(grows))
 }
 
 impl From<i64> for Number {
@@ -72,6 +84,7 @@ impl From<i64> for Number {
 }
 
 impl Number {
+    #[inline]
     pub fn new(units: BigInt, places: u32) -> Result<Self, String> {
         // A digit takes more than three bits, so most numbers need no closer look.
         let may_be_too_long = units.bits() > u64::from(3 * MOST_DIGITS);
@@ -206,14 +219,22 @@ impl Number {
         if self.sign() < 0 {
             out.push('-');
         }
-        let width = self.places as usize + 1;
-        // Printing a machine word is several times faster.
-        _ = match u64::try_from(self.units.magnitude()) {
-            Ok(small) => write!(out, "{small:0width$}"),
-            Err(_) => write!(out, "{:0width$}", self.units.magnitude()),
+        let mut short = itoa::Buffer::new();
+        let long;
+        let digits = match u64::try_from(self.units.magnitude()) {
+            Ok(word) => short.format(word),
+            Err(_) => {
+                long = self.units.magnitude().to_string();
+                &long
+            }
         };
-        if self.places > 0 {
-            out.insert(out.len() - self.places as usize, '.');
+        let places = self.places as usize;
+        let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
+        out.push_str(if whole.is_empty() { "0" } else { whole });
+        if places > 0 {
+            out.push('.');
+            out.extend(std::iter::repeat_n('0', places - fraction.len()));
+            out.push_str(fraction);
         }
     }
 }

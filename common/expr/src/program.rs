@@ -263,24 +263,26 @@ impl<'a> Evaluation<'a, '_> {
         for operand in operands {
             inputs.push(self.values(operand, rows)?);
         }
-        let mut results = Vec::with_capacity(rows.len());
-        let mut arguments = vec![&Scalar::Null; inputs.len()];
-        for (index, &row) in rows.iter().enumerate() {
-            let mut has_null = false;
-            for (argument, values) in arguments.iter_mut().zip(&inputs) {
-                *argument = values.get(index);
-                has_null |= argument.is_null();
+        let zone = &self.program.zone;
+        let mut apply = |arguments: &[&Scalar<'a>], row: usize| {
+            if nulls == Nulls::GiveNull && arguments.iter().any(|it| it.is_null()) {
+                return Scalar::Null;
             }
-            if has_null && nulls == Nulls::GiveNull {
-                results.push(Scalar::Null);
-                continue;
-            }
-            match work(&arguments, &self.program.zone) {
-                Ok(value) => results.push(value),
-                Err(why) => results.push(self.fail(row, &why)),
-            }
+            work(arguments, zone).unwrap_or_else(|why| self.fail(row, &why))
+        };
+        let rows = rows.iter().enumerate();
+        // An operator, which is most of what is computed, needs no list for its operands.
+        if let [left, right] = &inputs[..] {
+            let result = |(index, &row)| apply(&[left.get(index), right.get(index)], row);
+            return Ok(rows.map(result).collect());
         }
-        Ok(results)
+        let mut arguments = Vec::new();
+        let result = |(index, &row)| {
+            arguments.clear();
+            arguments.extend(inputs.iter().map(|values| values.get(index)));
+            apply(&arguments, row)
+        };
+        Ok(rows.map(result).collect())
     }
 }
 

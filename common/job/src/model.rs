@@ -132,6 +132,8 @@ pub struct TableRead {
 pub struct FileSet {
     pub pattern: String,
     pub allow_empty: bool,
+    /// The text of its `where`, which is also the step's first processor.
+    pub filter: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -152,6 +152,21 @@ impl StepLedger<'_> {
         Ok(())
     }
 
+    /// Before a parallel merge: an atomic one has the number below the scan's partitions.
+    pub async fn check_not_published(&mut self) -> Result<()> {
+        let rows = self.run.ledger();
+        let all = rows
+            .work_above(self.target, self.step.0, NO_PARTITION.0)
+            .await?;
+        let others = rows
+            .work_above(self.target, self.step.0, PartitionId::PUBLISH.0)
+            .await?;
+        if all != others {
+            return Err(unknown_work(self.target, self.name));
+        }
+        Ok(())
+    }
+
     /// Before a replay: the ledger must show that the rejects have not been replayed already.
     pub async fn check_replayable(&mut self, plan_id: &str, known: PartitionId) -> Result<()> {
         self.check_nothing_above(known).await?;
@@ -186,7 +201,7 @@ impl StepLedger<'_> {
             None => bail!(
                 Permanent,
                 "database {} is not the one that the step was planned in; check its URL, or start \
-                 over with --fresh",
+                 over with --fresh. If a --redo was cut off, give that again",
                 self.target.address().name
             ),
             Some(mark) if parts.iter().any(|held| Some(held.part) <= mark.closed) => {

@@ -96,67 +96,91 @@ impl Route<'_> {
     }
 }
 
+/// The fates of a range of rows, while the writers' reports are put together.
+struct Fates {
+    first_row: usize,
+    fates: Vec<Fate>,
+}
+
+/// Rows of which a table has dropped some and not all. It does not say which.
+struct PartlyDropped {
+    rows: Vec<usize>,
+    count: usize,
+}
+
+impl Fates {
+    fn raise(&mut self, rows: &[usize], fate: Fate) {
+        for row in rows {
+            let known = &mut self.fates[row - self.first_row];
+            *known = fate.max(*known);
+        }
+    }
+
+    fn are_all_written(&self, rows: &[usize]) -> bool {
+        rows.iter()
+            .all(|row| self.fates[row - self.first_row] == Fate::Written)
+    }
+
+    /// Takes one writer's report, and returns what that leaves open.
+    fn note(&mut self, taken: &[usize], missed: &Missed) -> Option<PartlyDropped> {
+        let rejected: Vec<usize> = missed.rejected.iter().map(|(row, _)| *row).collect();
+        self.raise(&rejected, Fate::Rejected);
+        self.raise(&missed.ignored, Fate::Ignored);
+        let mut unsent = [&rejected[..], &missed.ignored].concat();
+        unsent.sort_unstable();
+        let mut rows = taken.to_vec();
+        rows.retain(|row| unsent.binary_search(row).is_err());
+        match missed.dropped {
+            0 => self.raise(&rows, Fate::Written),
+            count if count >= rows.len() => self.raise(&rows, Fate::Dropped),
+            count => return Some(PartlyDropped { rows, count }),
+        }
+        None
+    }
+}
+
 /// A row is written if any writer wrote it. `tries` has the rows that each writer took.
 fn judge(tries: Vec<(&[usize], Missed)>, rows: Range<usize>, search: Search<'_>) -> Result<Tried> {
     let is_alone = tries.len() == 1 && !search.has_families;
-    let mut fates = vec![Fate::PassedOver; rows.len()];
-    let mut rejected = Vec::new();
-    // The rows of each writer whose table has dropped some and not all, and how many.
-    let mut unclear = Vec::new();
-    for (taken, missed) in tries {
-        if let Some((_, cause)) = missed.rejected.first().filter(|_| !is_alone) {
-            // What else has been written of that row, or of its family, must not stay.
-            return Ok(Tried::Failed(Error::new(Class::BadRow, cause)));
-        }
-        let mut raise = |row: usize, fate: Fate| {
-            fates[row - rows.start] = fate.max(fates[row - rows.start]);
-        };
-        let mut unsent = missed.ignored.clone();
-        unsent.extend(missed.rejected.iter().map(|(row, _)| row));
-        unsent.sort_unstable();
-        let is_sent = |row: &usize| unsent.binary_search(row).is_err();
-        let sent: Vec<usize> = taken.iter().copied().filter(is_sent).collect();
-        missed
-            .ignored
-            .iter()
-            .for_each(|&row| raise(row, Fate::Ignored));
-        missed
-            .rejected
-            .iter()
-            .for_each(|&(row, _)| raise(row, Fate::Rejected));
-        rejected.extend(missed.rejected);
-        match missed.dropped {
-            0 => sent.iter().for_each(|&row| raise(row, Fate::Written)),
-            all if all >= sent.len() => sent.iter().for_each(|&row| raise(row, Fate::Dropped)),
-            some => unclear.push((sent, some)),
-        }
+    let mut rejections = tries.iter().flat_map(|(_, missed)| &missed.rejected);
+    if let Some((_, cause)) = rejections.next().filter(|_| !is_alone) {
+        // What else has been written of that row, or of its family, must not stay.
+        return Ok(Tried::Failed(Error::new(Class::BadRow, cause)));
     }
-    unclear.retain(|(sent, _)| {
-        sent.iter()
-            .any(|row| fates[row - rows.start] != Fate::Written)
-    });
-    for (sent, dropped) in unclear {
-        let is_only_counted = is_alone && !search.names_drops;
-        if !is_only_counted && search.middle(&rows).is_some() {
+    let mut fates = Fates {
+        first_row: rows.start,
+        fates: vec![Fate::PassedOver; rows.len()],
+    };
+    let mut open = Vec::new();
+    let mut rejected = Vec::new();
+    for (taken, missed) in tries {
+        open.extend(fates.note(taken, &missed));
+        rejected.extend(missed.rejected);
+    }
+    open.retain(|dropped| !fates.are_all_written(&dropped.rows));
+    for dropped in open {
+        if is_alone && !search.names_drops {
+            // These fates are right only as counts, which is all that is asked for.
+            let (some, others) = dropped.rows.split_at(dropped.count);
+            fates.raise(some, Fate::Dropped);
+            fates.raise(others, Fate::Written);
+        } else if search.middle(&rows).is_some() {
             return Ok(Tried::Unclear);
-        }
-        if search.names_drops {
+        } else if search.names_drops {
             bail!(
                 Permanent,
                 "a table has dropped some of the rows that must be written together, and does not \
                  say which, so the totals would be wrong; leave those rows out with `where`"
             );
-        }
-        for (index, row) in sent.into_iter().enumerate() {
-            let is_dropped = is_only_counted && index < dropped;
-            fates[row - rows.start] = if is_dropped {
-                Fate::Dropped
-            } else {
-                Fate::Written
-            };
+        } else {
+            // They stand or fall together, and some are written.
+            fates.raise(&dropped.rows, Fate::Written);
         }
     }
-    Ok(Tried::Kept(Outcome { fates, rejected }))
+    Ok(Tried::Kept(Outcome {
+        fates: fates.fates,
+        rejected,
+    }))
 }
 
 impl Writer {

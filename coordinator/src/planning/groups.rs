@@ -37,6 +37,8 @@ pub async fn later_phase(task: &StepTask, plan: &StepPlan, phase: Phase) -> Resu
             // If the store has lost an earlier merge, this one would be cut in other places.
             if task.step().scans_to_target() {
                 check_no_parallel_merge(task).await?;
+                task.check_ledger(async |ledger| ledger.check_not_published().await)
+                    .await?;
             } else {
                 task.check_ledger(async |ledger| ledger.check_nothing_done().await)
                     .await?;

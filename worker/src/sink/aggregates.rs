@@ -31,7 +31,7 @@ pub struct Aggregates {
     /// What the outputs count their columns in: each a name, or a place among the derived columns.
     inputs: Vec<(String, Option<usize>)>,
     parts: Vec<Part>,
-    layout: Layout,
+    feeding: Feeding,
     zone: TimeZone,
     most_bytes: usize,
     /// Sorted runs saved since the last commit.
@@ -41,7 +41,7 @@ pub struct Aggregates {
 
 /// Which columns the aggregators are given.
 #[derive(Clone, Copy, PartialEq)]
-enum Layout {
+enum Feeding {
     /// A copy of the inputs, for the rows that each takes.
     Inputs,
     /// The batches themselves, since every row is summed and the columns never move. The
@@ -56,11 +56,11 @@ impl Aggregates {
         conditions.sort_unstable();
         conditions.dedup();
         let step = plan.step();
-        let layout = match conditions[..] {
+        let feeding = match conditions[..] {
             [None] if step.only_aggregates() && !step.has_free_columns() => {
-                Layout::Batches { is_known: false }
+                Feeding::Batches { is_known: false }
             }
-            _ => Layout::Inputs,
+            _ => Feeding::Inputs,
         };
         let part = |condition| {
             let own = || {
@@ -82,7 +82,7 @@ impl Aggregates {
                 .map(|it| (it.column.name.clone(), it.derived))
                 .collect(),
             parts: conditions.into_iter().map(part).collect(),
-            layout,
+            feeding,
             zone,
             // Growing the tables, and then sorting them, each take as much again.
             most_bytes: memory / 3,
@@ -106,7 +106,7 @@ impl Aggregates {
 
     /// The one aggregator that takes the batches themselves.
     fn aggregator_of_batches(&mut self, schema: &Schema) -> Result<&mut Aggregator> {
-        if self.layout == (Layout::Batches { is_known: false }) {
+        if self.feeding == (Feeding::Batches { is_known: false }) {
             let positions = self.positions(schema)?;
             let part = &mut self.parts[0];
             for output in &mut part.outputs {
@@ -118,13 +118,13 @@ impl Aggregates {
                 }
             }
             part.aggregator = Aggregator::new(&part.outputs, self.zone.clone());
-            self.layout = Layout::Batches { is_known: true };
+            self.feeding = Feeding::Batches { is_known: true };
         }
         Ok(&mut self.parts[0].aggregator)
     }
 
     pub fn takes_batches_whole(&self) -> bool {
-        self.layout != Layout::Inputs
+        self.feeding != Feeding::Inputs
     }
 
     /// Whether any aggregate's `if` is true of a row.

@@ -162,6 +162,7 @@ impl Equipment {
                         let site = Site {
                             plan: self.plan.clone(),
                             run: self.run.uuid.clone(),
+                            redone: self.run.redone_at(plan.step()),
                             successes: worker.successes.clone(),
                             memory,
                         };

@@ -25,6 +25,12 @@ pub struct Publish<'a> {
     pub blobs: &'a mut Blobs,
 }
 
+enum Contents<'a> {
+    /// The rows of a writer, by its place among the row writers, which is also its stream.
+    Pieces(usize),
+    Groups(&'a Aggregate),
+}
+
 struct OutputFile {
     draft: Box<dyn Draft>,
     encoder: Box<dyn Encoder>,
@@ -131,7 +137,12 @@ impl Publish<'_> {
     async fn publish_files(&mut self, chunk: &mut Chunk<'_>) -> Result<()> {
         let flow = self.flow;
         let mut files = Vec::new();
-        for (output, (to, _)) in flow.writers().enumerate() {
+        let pieces = flow.destinations.iter().zip((0..).map(Contents::Pieces));
+        let groups = flow
+            .aggregates
+            .iter()
+            .map(|it| (&it.to, Contents::Groups(it)));
+        for (to, contents) in pieces.chain(groups) {
             let Some(write) = to.file_write() else {
                 continue;
             };
@@ -139,12 +150,9 @@ impl Publish<'_> {
             // Between the listing and the removal, or a woken worker would remove its successor's.
             chunk.check_still_wanted().await?;
             file.draft.discard_earlier()?;
-            match output.checked_sub(flow.destinations.len()) {
-                Some(index) => {
-                    self.write_groups(&mut file, &flow.aggregates[index], chunk)
-                        .await?
-                }
-                None => self.join_pieces(&mut file, output, chunk).await?,
+            match contents {
+                Contents::Pieces(output) => self.join_pieces(&mut file, output, chunk).await?,
+                Contents::Groups(groups) => self.write_groups(&mut file, groups, chunk).await?,
             }
             file.draft.finish().at(|| file.path.display())?;
             files.push(file);

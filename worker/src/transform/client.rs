@@ -115,8 +115,12 @@ impl Client {
         let url = Template::parse(url).with_environment()?;
         let headers = headers.map(header).collect::<Result<_>>()?;
         let permits = Semaphore::new(concurrency.unwrap_or(DEFAULT_CONCURRENCY).into());
+        let redone = site
+            .redone
+            .map(|time| format!("{time} "))
+            .unwrap_or_default();
         Ok(Self {
-            name: format!("{} {} {index} ", site.run, site.plan.step().name),
+            name: format!("{} {} {index} {redone}", site.run, site.plan.step().name),
             site: site.clone(),
             client,
             url,

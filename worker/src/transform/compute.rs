@@ -98,8 +98,7 @@ impl Transform for Derive {
                 .value
                 .evaluate(batch, &rows, &mut verdicts.failures)?;
             let field = field_of(&derived.name, &derived.value, batch);
-            batch.schema.fields.push(field);
-            batch.columns.push(column);
+            batch.add_derived(field, column);
         }
         Ok(verdicts.apply(batch))
     }

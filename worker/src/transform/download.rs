@@ -81,7 +81,7 @@ impl Download {
             };
             let _ = self.folder.remove_file(draft(earlier));
         }
-        // A file from before this run is an old one, and is replaced.
+        // A file from before this run, or its `--redo`, is an old one, and is replaced.
         let modified = self
             .folder
             .metadata(path)
@@ -89,7 +89,7 @@ impl Download {
         let modified = modified
             .ok()
             .and_then(|time| jiff::Timestamp::try_from(time.into_std()).ok());
-        if modified.is_some() && modified >= job.created {
+        if modified.is_some() && modified >= job.created.max(self.client.site.redone) {
             return Ok(());
         }
         self.folder.create_dir_all(&parent).map_err(confined)?;

@@ -52,6 +52,8 @@ pub struct Site {
     pub plan: Rc<StepPlan>,
     /// The run's UUID.
     pub run: String,
+    /// When `--redo` last started the step over. What it did before then does not count as done.
+    pub redone: Option<jiff::Timestamp>,
     pub successes: Arc<Successes>,
     /// What a lookup may hold, in bytes.
     pub memory: usize,

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::state::{State, TOO_LARGE};
 use super::{Function, Part};
-use crate::{Batch, Cell, Kind, Order, Value, decimal, spelling};
+use crate::{Batch, Cell, Column, Kind, Order, Value, decimal, spelling};
 
 /// Stands for a sum of no values, which is NULL.
 const UNSET: i128 = i128::MIN;
@@ -48,16 +48,30 @@ impl Sums {
     }
 
     /// With no branch in the loop, the cache misses of many rows overlap.
-    fn add_integers(&mut self, groups: &[u32], values: impl Iterator<Item = i64>) -> Option<()> {
+    fn add_all(&mut self, groups: &[u32], values: impl Iterator<Item = i128>) -> Option<()> {
         let mut overflowed = false;
         for (&group, value) in groups.iter().zip(values) {
             let sum = &mut self.units[group as usize];
-            let (next, over) = std::hint::select_unpredictable(*sum == UNSET, 0, *sum)
-                .overflowing_add(value.into());
+            let (next, over) =
+                std::hint::select_unpredictable(*sum == UNSET, 0, *sum).overflowing_add(value);
             *sum = next;
             overflowed |= over;
         }
         (!overflowed).then_some(())
+    }
+
+    /// The quick way, for a column of integers or of decimals with the places of the sums so far.
+    /// `None` for any other, and `Some(None)` if a sum overflows.
+    fn add_column(&mut self, groups: &[u32], column: &Column) -> Option<Option<()>> {
+        if let Some(values) = column.integers().filter(|_| self.scale == 0) {
+            return Some(self.add_all(groups, values.map(i128::from)));
+        }
+        let units = |row| match column.get(row) {
+            Cell::Decimal(digits) => decimal::scaled(digits).filter(|it| it.1 == self.scale),
+            _ => None,
+        };
+        let values: Vec<(i128, u32)> = (0..groups.len()).map(units).collect::<Option<_>>()?;
+        Some(self.add_all(groups, values.into_iter().map(|(units, _)| units)))
     }
 
     fn add(&mut self, group: usize, cell: Cell<'_>) -> Result<(), &'static str> {
@@ -143,11 +157,7 @@ impl Accumulator {
             }
             Self::Sum { column, sums } => {
                 sums.units.resize(total, UNSET);
-                if let Some(values) = batch.columns[*column]
-                    .integers()
-                    .filter(|_| sums.scale == 0)
-                {
-                    let added = sums.add_integers(groups, values);
+                if let Some(added) = sums.add_column(groups, &batch.columns[*column]) {
                     return added.ok_or_else(|| {
                         format!("column {}: a value {TOO_LARGE}", batch.schema.name(*column))
                     });

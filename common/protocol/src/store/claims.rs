@@ -385,12 +385,13 @@ impl Store {
     }
 
     /// Completes partitions of one claim, and returns those that it could. A store that has lost a
-    /// split, or a checkpoint of its own, completes nothing: the next owner puts that right.
+    /// split, or a checkpoint that has blobs or is its own, completes nothing: the next owner finds
+    /// the truth.
     pub async fn complete(&self, parts: &[Finished]) -> Result<Vec<PartitionId>> {
         let (Some(first), Some(last)) = (parts.first(), parts.last()) else {
             return Ok(Vec::new());
         };
-        const COLUMNS: [&str; 11] = [
+        const COLUMNS: [&str; 12] = [
             "part",
             "splits",
             "seq",
@@ -400,6 +401,7 @@ impl Store {
             "written",
             "aggregated",
             "digests",
+            "blobs",
             "began",
             "ended",
         ];
@@ -423,6 +425,7 @@ impl Store {
                 written,
                 aggregated,
                 held.checkpoint.reject_digests,
+                held.checkpoint.blobs,
                 ago(began),
                 ago(ended),
             ]
@@ -440,7 +443,8 @@ impl Store {
                 items.join(", ")
             ),
             "step = $2 AND part BETWEEN $3 AND $4 AND part = its_part AND token = $5
-             AND splits = its_splits AND (seq = its_seq OR $7 = 1) RETURNING part",
+             AND splits = its_splits AND (seq = its_seq OR $7 = 1 AND its_blobs = 0)
+             RETURNING part",
         );
         let list = serde_json::to_string(&parts.iter().map(values).collect::<Vec<_>>())?;
         let done = serde_json::to_string(&Cursor::Done)?;

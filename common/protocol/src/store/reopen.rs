@@ -1,5 +1,7 @@
 //! Setting a run going again: after a failure, a pause or a crash, or to replay its rejects.
 
+use std::collections::BTreeMap;
+
 use partwise_base::{Error, Result, bail};
 use partwise_job::JobFile;
 use partwise_plan::{Phase, Scope};
@@ -19,6 +21,8 @@ pub struct Reopening<'a> {
     /// Steps to plan anew, each with what showed that this repeats nothing.
     pub discard: &'a [(StepId, PossibleCommits)],
     pub replays: &'a [Replay],
+    /// Those of the discarded steps whose work is to be done again.
+    pub redone: &'a [String],
 }
 
 /// New partitions for a completed step, which read its rejects again.
@@ -38,6 +42,18 @@ async fn discard(link: &mut Link, step: StepId, seen: PossibleCommits) -> Result
     link.execute("DELETE FROM partwise_step WHERE id = $1", args![step])
         .await
         .map(drop)
+}
+
+async fn note_redone(link: &mut Link, run: RunId, steps: &[String]) -> Result<()> {
+    let sql = "SELECT redone, {now} AS time FROM partwise_run WHERE id = $1";
+    let row = link.row(sql, args![run]).await?;
+    let mut redone: BTreeMap<String, i64> = row.json("redone")?;
+    for step in steps {
+        redone.insert(step.clone(), row.int("time")?);
+    }
+    let redone = serde_json::to_string(&redone)?;
+    let sql = "UPDATE partwise_run SET redone = $2 WHERE id = $1";
+    link.execute(sql, args![run, &redone]).await.map(drop)
 }
 
 async fn add_replay(link: &mut Link, replay: &Replay) -> Result<()> {
@@ -120,6 +136,9 @@ impl Store {
         }
         for &(step, commits) in with.discard {
             discard(&mut link, step, commits).await?;
+        }
+        if !with.redone.is_empty() {
+            note_redone(&mut link, seen.id, with.redone).await?;
         }
         for replay in with.replays {
             add_replay(&mut link, replay).await?;

@@ -1,10 +1,11 @@
 //! Runs: their creation, their owner and their end.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use partwise_base::{Class, Error, Result, error};
-use partwise_job::{JobFile, Params};
+use partwise_job::{JobFile, Params, Step};
 use partwise_plan::{BoundJob, load_job};
 use partwise_sql::ledger::Ledger;
 
@@ -28,6 +29,8 @@ pub struct Run {
     pub skip: Vec<String>,
     /// Milliseconds from 1970.
     pub created: i64,
+    /// When `--redo` last started a step over, by the step's name.
+    redone: BTreeMap<String, i64>,
 }
 
 /// Where a run stands.
@@ -92,6 +95,10 @@ impl Run {
             Some(layout) => self.with_values(&layout.values),
             None => self.clone(),
         }
+    }
+
+    pub fn redone_at(&self, step: &Step) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::from_millisecond(*self.redone.get(&step.name)?).ok()
     }
 
     pub fn ledger(&self) -> Ledger<'_> {
@@ -167,6 +174,7 @@ impl Store {
             job: Arc::new(job),
             skip: row.json("skip")?,
             created,
+            redone: row.json("redone")?,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
-use partwise_data::{Batch, Cell, Kind, decimal, sortkey};
+use partwise_data::Batch;
 
 /// A key's place in a table that may have to grow, and the allocator's share of its bytes.
 pub const BYTES_PER_KEY: usize = 80;
@@ -20,18 +20,6 @@ pub struct Answers {
     by_key: HashMap<Box<[u8]>, Answer>,
     pub values: Batch,
     key_bytes: usize,
-}
-
-/// Adds one column's value to a key, so that equal values give equal bytes.
-#[inline]
-pub fn extend_key(key: &mut Vec<u8>, cell: Cell<'_>, kind: Kind) {
-    match (cell, kind) {
-        (Cell::Decimal(digits), _) => sortkey::encode(Cell::Text(&decimal::canonical(digits)), key),
-        (Cell::Text(text), Kind::Padded(_)) => {
-            sortkey::encode(Cell::Text(text.trim_end_matches(' ')), key)
-        }
-        _ => sortkey::encode(cell, key),
-    }
 }
 
 impl Answers {

@@ -4,11 +4,13 @@
 //! batch that are not remembered yet, and so is one whose keys only its database can compare.
 
 mod answers;
+mod keys;
 
-use answers::{Answer, Answers, BYTES_PER_KEY, extend_key};
+use answers::{Answer, Answers, BYTES_PER_KEY};
 use async_trait::async_trait;
+use keys::{Keys, extend_key};
 use partwise_base::{Context, Notice, Result, bail, error};
-use partwise_data::{Batch, Cell, Column, Field, Kind};
+use partwise_data::{Batch, Cell, Column, Field};
 use partwise_job::NoMatch;
 use partwise_plan::LookupPlan;
 use partwise_sql::{Address, Consumer, Database, Dialect};
@@ -39,25 +41,6 @@ pub struct Lookup {
     database: Option<Database>,
     holding: Holding,
     answers: Answers,
-}
-
-/// The keys of a batch's rows, as the table's columns would hold them.
-struct Keys {
-    /// NULL where the value cannot be in its column, and so matches nothing.
-    columns: Vec<Column>,
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-impl Keys {
-    fn of(&self, row: usize) -> &[u8] {
-        let start = row.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        &self.bytes[start..self.ends[row]]
-    }
-
-    fn has_null(&self, row: usize) -> bool {
-        self.columns.iter().any(|column| column.get(row).is_null())
-    }
 }
 
 /// Takes the rows of a whole table, until they outgrow the memory.
@@ -180,85 +163,16 @@ impl Lookup {
         Holding::KeysThatWereAsked
     }
 
-    fn keys(&self, batch: &Batch) -> Result<Keys> {
-        let zone = &self.address.clock.zone;
-        let mut columns = Vec::new();
-        for (name, info) in &self.plan.keys {
-            let Some(position) = batch.schema.position(name) else {
-                bail!(Permanent, "what the processors give has no column `{name}`");
-            };
-            let kind = batch.schema.fields[position].kind;
-            let mut column = Column::default();
-            for row in 0..batch.len() {
-                let cell = match (batch.columns[position].get(row), kind, info.kind) {
-                    (Cell::Text(text), Kind::Padded(_), _)
-                    | (Cell::Text(text), _, Kind::Padded(_)) => {
-                        Cell::Text(text.trim_end_matches(' '))
-                    }
-                    (cell, ..) => cell,
-                };
-                if self
-                    .key_kind(info.kind)
-                    .coerce(cell, kind, zone, &mut column)
-                    .is_err()
-                {
-                    column.push(Cell::Null);
-                }
-            }
-            columns.push(column);
-        }
-        let mut bytes = Vec::new();
-        let mut ends = Vec::with_capacity(batch.len());
-        for row in 0..batch.len() {
-            for (column, (_, info)) in columns.iter().zip(&self.plan.keys) {
-                extend_key(&mut bytes, column.get(row), info.kind);
-            }
-            ends.push(bytes.len());
-        }
-        Ok(Keys {
-            columns,
-            bytes,
-            ends,
-        })
-    }
-
-    /// A text that is longer than its column may still equal a value there, under some collations.
-    fn key_kind(&self, kind: Kind) -> Kind {
-        if kind.is_text() {
-            Kind::Text(None)
-        } else {
-            kind
-        }
-    }
-
-    /// A row's number and its key as SQL, unless the database would refuse that key.
-    fn question(&self, keys: &Keys, row: usize) -> Option<String> {
-        let mut sql = row.to_string();
-        for (column, (_, info)) in keys.columns.iter().zip(&self.plan.keys) {
-            let cell = column.get(row);
-            let is_no_label = info.kind == Kind::Enum
-                && info.fold.is_none()
-                && !info.labels.is_empty()
-                && !info.labels.contains(&cell.to_string());
-            let has_nul = matches!(cell, Cell::Text(text) if text.contains('\0'));
-            if is_no_label || has_nul && self.address.engine == partwise_syntax::Engine::Postgres {
-                return None;
-            }
-            sql.extend([", ", &self.dialect.comparand(cell)]);
-        }
-        Some(sql)
-    }
-
     /// Makes sure that there is an answer for each key.
     async fn ask(&mut self, keys: &Keys, notice: &Notice) -> Result<()> {
         if self.answers.bytes() > self.most_bytes {
             self.answers = Answers::new(self.plan.values.len(), 0);
         }
         let mut questions = Vec::new();
-        for row in 0..keys.ends.len() {
+        for row in 0..keys.len() {
             if !keys.has_null(row) && self.answers.get(keys.of(row)).is_none() {
                 self.answers.note_no_match(keys.of(row));
-                questions.extend(self.question(keys, row));
+                questions.extend(keys.question(row, &self.plan, &*self.dialect));
             }
         }
         for questions in questions.chunks(MOST_KEYS_PER_QUERY) {
@@ -296,7 +210,7 @@ impl Lookup {
         if self.holding == Holding::NothingYet {
             self.holding = self.load(notice).await?;
         }
-        let keys = self.keys(batch)?;
+        let keys = Keys::of_batch(batch, &self.plan, &self.address.clock.zone)?;
         if self.holding == Holding::KeysThatWereAsked {
             self.ask(&keys, notice).await?;
         }

@@ -61,8 +61,14 @@ impl<'de: 'a, 'a> Deserialize<'de> for AnsweredRow<'a> {
 }
 
 /// JSON has fewer types than a row, so a value is read as the type that its column had, if it can be.
-pub fn family_before(cell: Cell<'_>, kind: Kind) -> Family {
-    match cell {
+pub fn family_before(value: &RawValue, kind: Kind, column: &Column, row: usize) -> Family {
+    // The old cell is long out of the cache, so it is looked at only where its kind does not tell:
+    // in SQLite, after a program, and for a file's bytes.
+    let may_be_bytes = value.get().starts_with(r#""\\x"#);
+    if !matches!(kind, Kind::Any | Kind::Numeric(_)) && !may_be_bytes {
+        return kind.family();
+    }
+    match column.get(row) {
         Cell::Null => kind.family(),
         Cell::Float(_) => Family::Float,
         Cell::Decimal(_) => Family::Decimal,

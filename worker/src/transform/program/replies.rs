@@ -124,8 +124,10 @@ impl<'a> Replies<'a> {
             guess = place + 1;
             let before = self.originals[place].map_or(Family::Any, |at| {
                 family_before(
-                    self.batch.columns[at].get(parent),
+                    value,
                     self.batch.schema.fields[at].kind,
+                    &self.batch.columns[at],
+                    parent,
                 )
             });
             let Some(column) = self.offspring.column(place) else {

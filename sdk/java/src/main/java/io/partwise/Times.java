@@ -12,19 +12,57 @@ import java.time.temporal.Temporal;
 
 /** Dates and times in ISO 8601. One without an offset is on the clocks of the job's time zone. */
 final class Times {
-  private static final int DATE_LENGTH = "2024-05-31".length();
+  /** How Partwise spells a time in full, with 0 for any digit. */
+  private static final String USUAL = "0000-00-00T00:00:00.000000";
+
+  private static final String UTC = "+00:00";
+  private static final int DATE_END = 10;
+  private static final int SECONDS_END = 19;
 
   private Times() {}
 
+  private static boolean isUsual(String text, int end) {
+    if (end != DATE_END && end != SECONDS_END && end != USUAL.length()) {
+      return false;
+    }
+    for (int at = 0; at < end; at++) {
+      char letter = text.charAt(at);
+      if (USUAL.charAt(at) != (letter >= '0' && letter <= '9' ? '0' : letter)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /** Zero for a field beyond the end. */
+  private static int field(String text, int from, int to, int end) {
+    int number = 0;
+    for (int at = from; at < to && to <= end; at++) {
+      number = number * 10 + text.charAt(at) - '0';
+    }
+    return number;
+  }
+
   /** A LocalDateTime, or an OffsetDateTime if the text has an offset. */
   static Temporal asWritten(String text) {
-    if (text.length() == DATE_LENGTH) {
-      return LocalDate.parse(text).atStartOfDay();
+    boolean isInUtc = text.endsWith(UTC);
+    int end = text.length() - (isInUtc ? UTC.length() : 0);
+    // The JDK's own parser would take more time than all the rest of a row.
+    if (isUsual(text, end)) {
+      LocalDateTime time =
+          LocalDateTime.of(
+              field(text, 0, 4, end),
+              field(text, 5, 7, end),
+              field(text, 8, 10, end),
+              field(text, 11, 13, end),
+              field(text, 14, 16, end),
+              field(text, 17, 19, end),
+              field(text, 20, 26, end) * 1000);
+      return isInUtc ? time.atOffset(ZoneOffset.UTC) : time;
     }
     // SQLite has a space in the place of the T.
     String iso = text.replace(' ', 'T');
-    boolean hasOffset =
-        iso.endsWith("Z") || iso.contains("+") || iso.lastIndexOf('-') > DATE_LENGTH;
+    boolean hasOffset = iso.endsWith("Z") || iso.contains("+") || iso.lastIndexOf('-') > DATE_END;
     return hasOffset ? OffsetDateTime.parse(iso) : LocalDateTime.parse(iso);
   }
 
@@ -60,6 +98,6 @@ final class Times {
   }
 
   static String print(Instant time) {
-    return print(LocalDateTime.ofInstant(time, ZoneOffset.UTC)) + "+00:00";
+    return print(LocalDateTime.ofInstant(time, ZoneOffset.UTC)) + UTC;
   }
 }

@@ -35,8 +35,8 @@ final class Values {
     }
     return switch (type.getCanonicalName()) {
       case "java.lang.String" -> text -> text;
-      case "long", "java.lang.Long" -> text -> new BigDecimal(text).longValueExact();
-      case "int", "java.lang.Integer" -> text -> new BigDecimal(text).intValueExact();
+      case "long", "java.lang.Long" -> Values::whole;
+      case "int", "java.lang.Integer" -> text -> Math.toIntExact(whole(text));
       case "short", "java.lang.Short" -> text -> new BigDecimal(text).shortValueExact();
       case "byte", "java.lang.Byte" -> text -> new BigDecimal(text).byteValueExact();
       case "double", "java.lang.Double" -> Double::valueOf;
@@ -72,6 +72,10 @@ final class Values {
       case "timestamp" -> Temporal.class;
       default -> String.class;
     };
+  }
+
+  private static long whole(String text) {
+    return text.indexOf('.') < 0 ? Long.parseLong(text) : new BigDecimal(text).longValueExact();
   }
 
   private static Boolean truth(String text) {

@@ -1,29 +1,29 @@
 //! `partwise try`: a step's first rows go through its real transforms and totals, to writers that
 //! only take note of them.
 
-use std::cell::RefCell;
+mod gathered;
+mod showing;
+
 use std::rc::Rc;
 
-use async_trait::async_trait;
-use jiff::tz::TimeZone;
-use partwise_base::{Notice, Result, bail};
+use gathered::Gathered;
+use partwise_base::{Notice, Result};
+use partwise_data::Batch;
 use partwise_data::aggregate::{KeyRange, SortedRuns};
-use partwise_data::{Batch, Origin};
 use partwise_files::DraftName;
 use partwise_job::{Process, Target};
 use partwise_plan::{Aggregate, Cursor, Destination, Flow, Input, Scope, Sessions, StepPlan};
 use partwise_protocol::Reject;
 use partwise_protocol::store::NewBlob;
-use partwise_sql::{Consumer, Database, Dialect, Fate, Outcome, Writer};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
+use showing::{Showing, shown};
 
 use crate::Options;
-use crate::chunk::Dropped;
-use crate::sink::{Output, Routes, RowWriter, Sink, Tally, columns_of, taken_rows};
-use crate::source::{self, Changes, Emit, TableReader};
+use crate::sink::{RowWriter, Sink};
+use crate::source::{self, Changes, TableReader};
 use crate::task::{groups, share_of_each};
-use crate::transform::{self, Attempt, Site, to_json};
+use crate::transform::{self, Attempt, Site};
 
 pub type ShownRow = Map<String, Json>;
 
@@ -57,193 +57,6 @@ pub struct ShownReject {
 pub enum Calls {
     Made,
     Withheld,
-}
-
-/// All that the source has sent, and all that the sink has saved.
-#[derive(Default)]
-struct Gathered {
-    rows: Option<Batch>,
-    read: usize,
-    dropped: Dropped,
-    blobs: Vec<NewBlob>,
-    warnings: Vec<String>,
-}
-
-impl Gathered {
-    fn note(&mut self, dropped: Dropped) {
-        self.dropped.filtered += dropped.filtered;
-        self.dropped.rejected.extend(dropped.rejected);
-    }
-}
-
-#[async_trait(?Send)]
-impl Consumer for Gathered {
-    async fn take(&mut self, batch: &Batch) -> Result<()> {
-        self.read += batch.len();
-        let all = self
-            .rows
-            .get_or_insert_with(|| Batch::new(batch.schema.clone()));
-        (0..batch.len()).for_each(|row| all.push_from(batch, row));
-        let mut sizes = all.columns.iter().map(|column| column.check_size());
-        if sizes.any(|size| size.is_err()) {
-            bail!(
-                Usage,
-                "these rows are too large to show; ask for fewer with --rows"
-            );
-        }
-        Ok(())
-    }
-}
-
-#[async_trait(?Send)]
-impl Emit for Gathered {
-    async fn drop_rows(&mut self, dropped: Dropped) -> Result<()> {
-        self.read += dropped.len();
-        self.note(dropped);
-        Ok(())
-    }
-
-    async fn end_file(&mut self, _: &str, _: u64) -> Result<()> {
-        Ok(())
-    }
-
-    async fn warn(&mut self, warning: &str) -> Result<()> {
-        self.warnings.push(warning.into());
-        Ok(())
-    }
-
-    fn spare_rejects(&self) -> usize {
-        usize::MAX
-    }
-}
-
-#[async_trait(?Send)]
-impl Output for Gathered {
-    async fn target(&mut self) -> Result<&mut Database> {
-        bail!(Permanent, "`try` writes to no database")
-    }
-
-    async fn save_blob(&mut self, blob: NewBlob) -> Result<()> {
-        self.blobs.push(blob);
-        Ok(())
-    }
-
-    fn spare_rejects(&self) -> usize {
-        usize::MAX
-    }
-
-    async fn warn(&mut self, warning: &str) -> Result<()> {
-        Emit::warn(self, warning).await
-    }
-}
-
-fn shown(batch: &Batch, row: usize, columns: impl IntoIterator<Item = usize>) -> ShownRow {
-    let entry = |at: usize| {
-        (
-            batch.schema.name(at).into(),
-            to_json(batch.columns[at].get(row)),
-        )
-    };
-    columns.into_iter().map(entry).collect()
-}
-
-/// A row as one writer would get it, or why that writer would refuse it.
-type Taken = (usize, Result<ShownRow, String>);
-
-/// Stands in for the row writers. It finds the values that do not fit, but no broken constraint.
-struct Showing {
-    routes: Routes,
-    dialect: Option<std::sync::Arc<dyn Dialect>>,
-    zone: TimeZone,
-    /// One list for each destination.
-    rows: Rc<RefCell<Vec<Vec<ShownRow>>>>,
-}
-
-impl Showing {
-    fn new(plan: &StepPlan, destinations: &[Destination], sessions: &Sessions) -> Self {
-        Self {
-            routes: Routes::new(&plan.job, destinations, plan.step().has_free_columns()),
-            dialect: sessions.target.as_ref().map(Database::dialect),
-            zone: plan.job.job().zone.clone(),
-            rows: Rc::new(RefCell::new(vec![Vec::new(); destinations.len()])),
-        }
-    }
-
-    /// For each row of the batch, the destinations that take it.
-    fn taken(&mut self, batch: &Batch) -> Result<Vec<Vec<Taken>>> {
-        let mut taken = vec![Vec::new(); batch.len()];
-        let Some(dialect) = &self.dialect else {
-            for (place, to) in self.routes.destinations.iter().enumerate() {
-                let write = to.file_write().ok_or_else(Scope::misfit)?;
-                let encoder = partwise_files::encoder(write);
-                for row in taken_rows(to.condition, batch) {
-                    let columns = to.picks(&columns_of(&batch.schema))?;
-                    let refusal = encoder.refusal(batch, &columns, row);
-                    taken[row].push((place, refusal.map_or(Ok(shown(batch, row, columns)), Err)));
-                }
-            }
-            return Ok(taken);
-        };
-        let (places, routes) = self.routes.of(batch)?;
-        for (place, route) in places.into_iter().zip(routes) {
-            for row in route.rows {
-                let result = match route.writer {
-                    Writer::Sql(sql) => {
-                        let names = sql.statements.iter().flat_map(|it| it.names());
-                        Ok(shown(
-                            batch,
-                            row,
-                            names.filter_map(|it| batch.schema.position(it)),
-                        ))
-                    }
-                    Writer::Table(target) => {
-                        let shaped = target.shape(batch, row..row + 1, &self.zone, &**dialect);
-                        let names = target.change.columns.iter().map(|it| it.name.clone());
-                        let table = &target.change.table.name;
-                        shaped
-                            .map(|it| names.zip(it.row(0).map(to_json)).collect())
-                            .map_err(|cause| format!("table {table}: {cause}"))
-                    }
-                };
-                taken[row].push((place, result));
-            }
-        }
-        Ok(taken)
-    }
-}
-
-#[async_trait(?Send)]
-impl RowWriter for Showing {
-    async fn write(&mut self, batch: &Batch, tally: &mut Tally, _: &mut dyn Output) -> Result<()> {
-        let taken = self.taken(batch)?;
-        let mut outcome = Outcome {
-            fates: vec![Fate::PassedOver; batch.len()],
-            rejected: Vec::new(),
-        };
-        for family in batch.runs_of(Origin::Family) {
-            let results = || {
-                family
-                    .clone()
-                    .flat_map(|row| taken[row].iter().map(move |it| (row, it)))
-            };
-            let refusal =
-                results().find_map(|(row, (_, result))| Some((row, result.clone().err()?)));
-            if let Some(rejected) = refusal {
-                outcome.fates[family].fill(Fate::Rejected);
-                outcome.rejected.push(rejected);
-                continue;
-            }
-            for (row, (place, result)) in results() {
-                self.rows.borrow_mut()[*place].extend(result.clone());
-                outcome.fates[row] = Fate::Written;
-            }
-        }
-        tally.count(batch, outcome)
-    }
-
-    async fn flush(&mut self, _: &mut dyn Output) -> Result<()> {
-        Ok(())
-    }
 }
 
 fn name_of(to: &Destination) -> String {
@@ -354,6 +167,7 @@ pub async fn try_step(
 ) -> Result<Trial> {
     let site = Site {
         run: uuid::Uuid::new_v4().to_string(),
+        redone: None,
         successes: Default::default(),
         memory: share_of_each(options.memory, plan.step()),
         plan: Rc::new(plan),
