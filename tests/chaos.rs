@@ -56,6 +56,24 @@ chunk = 50
 rate = 400
 attempts = 1000
 write = { file = "ids.csv" }
+
+[[step]]
+name = "settle"
+after = []
+read = { table = "source" }
+partition = { count = 5 }
+chunk = 30
+rate = 300
+attempts = 1000
+skip_limit = 15
+process = [
+    { where = "n > 0" },
+    { lookup = { table = "source", on = { n = "id" }, into = { fee = "id" } } },
+]
+write = [
+    { table = "line" },
+    { table = "fees", group_by = "n", aggregate = { fee = "sum(fee * id)" }, mode = "add" },
+]
 "#;
 
 struct Cluster {
@@ -181,7 +199,9 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
          CREATE TABLE counter (id BIGINT NOT NULL PRIMARY KEY, n INTEGER); INSERT INTO counter \
          SELECT id, 0 FROM source;
          CREATE TABLE total (n INTEGER PRIMARY KEY, id BIGINT);
-         CREATE TABLE spread (id BIGINT, n INTEGER)",
+         CREATE TABLE spread (id BIGINT, n INTEGER);
+         CREATE TABLE line (id BIGINT CHECK (id % 100 <> 1), n INTEGER, fee BIGINT);
+         CREATE TABLE fees (n INTEGER PRIMARY KEY, fee BIGINT)",
     );
     let mut cluster = Cluster::start(db);
     let mut random = fastrand::Rng::with_seed(seed);
@@ -216,7 +236,11 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
             [0, 1].map(|step| status["steps"][step]["written"].as_i64().unwrap()),
             [ROWS - 15, ROWS]
         );
-        assert_eq!(cluster.site.list(&format!("rejects {run}")).len(), 15);
+        let unsettled = db.count("source WHERE n > 0 AND id % 100 = 1") as usize;
+        assert_eq!(
+            cluster.site.list(&format!("rejects {run}")).len(),
+            15 + unsettled
+        );
         assert_eq!(
             db.one(
                 "SELECT count(*), min(c), max(c) FROM (SELECT count(*) AS c FROM copy GROUP BY \
@@ -240,6 +264,17 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
                 "SELECT count(*), min(c), max(c) FROM ({by_id}) AS each_id"
             )),
             format!("{ROWS}|{runs}|{runs}")
+        );
+        let settled = "source WHERE n > 0 AND id % 100 <> 1";
+        assert_eq!(
+            db.rows("SELECT id, fee, count(*) FROM line GROUP BY id, fee ORDER BY id"),
+            db.rows(&format!("SELECT id, n, {runs} FROM {settled} ORDER BY id"))
+        );
+        assert_eq!(
+            db.rows("SELECT n, fee FROM fees ORDER BY n"),
+            db.rows(&format!(
+                "SELECT n, sum(n * id) * {runs} FROM {settled} GROUP BY n ORDER BY n"
+            ))
         );
         let ids: String = (1..=ROWS).map(|id| format!("{id}\n")).collect();
         assert_eq!(cluster.site.read("ids.csv"), format!("id\n{ids}"));

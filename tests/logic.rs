@@ -306,6 +306,7 @@ fn a_set_gives_one_value_to_the_steps_that_follow_it() {
     .refuses(2, "only reads");
     changed("name = \"grow\"", "name = \"grow\"\nafter = []")
         .refuses(2, ":last_id is no parameter");
+    changed("set = {", "pause_while = 'SELECT true'\nset = {").refuses(2, "no chunks to hold back");
     changed("[databases]", "params.label = {}\n[databases]").refuses(2, "`label` is taken");
     let skipping = Site::new(&db, WITH_SET).partwise("run job.toml --skip mark");
     skipping.exits(1).says("step mark has not set its values");

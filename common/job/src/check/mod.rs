@@ -176,6 +176,10 @@ fn check_step(job: &JobKeys, step: &StepKeys, at: &At) -> Checked {
         check_reading(job, job.source(step), query, &at.key("set").key(name))?;
     }
     if let Some((database, query)) = job.pause_while(step) {
+        at.key("pause_while").refuse_if(
+            step.set.is_some(),
+            "a `set` has no chunks to hold back; put `pause_while` on the steps that follow it",
+        )?;
         check_database(job, database, &at.key("pause_while"))?;
         check_query(job, database, query, &at.key("pause_while"))?;
     }
