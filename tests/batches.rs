@@ -230,3 +230,24 @@ fn answers_in_any_order_keep_a_file_in_key_order_and_a_worker_needs_leave_to_run
     let rows: String = (1..=12).map(|id| format!("{id},{id}\n")).collect();
     assert_eq!(site.read("out.csv"), format!("id,n\n{rows}"));
 }
+
+#[test]
+fn a_programs_numbers_and_instants_are_taken_by_their_values() {
+    let db = Db::new(Kind::Sqlite);
+    let program = "from decimal import Decimal
+partwise.run(lambda row: {'x': [1, Decimal('1.00')][row['id'] % 2], 'at': '2024-05-31T23:30:00Z'})";
+    let job = step(&format!(
+        "read = {{ table = 'source' }}\nprocess = [{EXEC}]
+         [step.write]
+         file = 'out.csv'
+         group_by = ['x', 'CAST(at AS date) AS day']
+         aggregate = {{ taken = 'count(*)', kinds = 'count(distinct x)' }}"
+    ));
+    let job = format!("timezone = 'Europe/Berlin'\n{job}");
+    let site = with_program(Site::new(db.with_source(4), &job), program);
+    site.run();
+    assert_eq!(
+        site.read("out.csv"),
+        "x,day,taken,kinds\n1,2024-06-01,4,1\n"
+    );
+}

@@ -323,3 +323,67 @@ fn a_set_gives_one_value_to_the_steps_that_follow_it() {
         .exits(1)
         .says("last_id is NULL");
 }
+
+#[test]
+fn a_files_text_is_guarded_under_any_name() {
+    let db = Db::new(Kind::Postgres);
+    db.with_source(2).run("CREATE TABLE t (n NUMERIC)");
+    let over = |read: &str, process: &str, write: &str| {
+        let site = Site::new(
+            &db,
+            &step(&format!(
+                "read = {{ files = 'in.csv', decimal = ',', {read} }}
+                 process = [{process}]\nwrite = {{ table = 't', {write} }}"
+            )),
+        );
+        site.write("in.csv", "id;x\n1;9\n2;2.000\n");
+        site
+    };
+    let sum = |of: &str| format!("group_by = [], aggregate = {{ n = 'sum({of})' }}");
+    let lookup = "{ lookup = { table = 'source', on = { x = 'id' }, into = { n = 'id' }, on_missing = 'null' } }";
+    for (read, process, write) in [
+        ("select = 'x AS n'", "", ""),
+        ("select = 'trim(x) AS y'", "{ select = 'y AS n' }", ""),
+        ("select = 'x::decimal + 1 AS n'", "", ""),
+        ("where = 'x::decimal > 3', select = '1 AS n'", "", ""),
+        ("select = 'x AS y'", "", &sum("y")),
+        ("", "", &sum("x::decimal")),
+        ("", lookup, ""),
+    ] {
+        over(read, process, write).refuses(1, "would be read with a decimal point");
+    }
+    db.run("DELETE FROM t");
+    over("select = \"replace(x, '.', '')::integer AS n\"", "", "").run();
+    assert_eq!(db.one("SELECT sum(n) FROM t"), "2009");
+
+    let greatest = |of: &str| format!("group_by = [], aggregate = {{ n = 'max({of})' }}");
+    over("columns = { x = {} }", "", &greatest("x"))
+        .partwise("plan job.toml")
+        .says("x compares as text");
+    for (read, of) in [("select = 'x AS y'", "y"), ("", "trim(x)")] {
+        over(read, "", &greatest(of)).refuses(1, "nothing says whether x compares as text");
+    }
+}
+
+fn a_value_that_is_set_means_the_same_from_any_database(db: &Db) {
+    db.run(
+        "CREATE TABLE share (id INTEGER PRIMARY KEY, amount DECIMAL(9, 2), code CHAR(4));
+         INSERT INTO share VALUES (1, 7, 'a'), (2, 3, 'b')",
+    );
+    let job = step(
+        "set = { total = 'SELECT sum(amount) FROM share', first = 'SELECT code FROM share WHERE id = 1' }
+         [[step]]
+         name = 'shares'
+         read = { table = 'share' }
+         process = { select = ['round(id / :total, 1) AS part', 'code = :first AS is_first'] }
+         write = { file = 'out.csv' }",
+    );
+    let site = Site::new(db, &job);
+    if db.kind == Kind::Sqlite {
+        site.refuses(1, "CAST");
+        site.edit("/ :total", "/ CAST(:total AS decimal)");
+    }
+    site.run();
+    assert_eq!(site.read("out.csv"), "part,is_first\n0.1,true\n0.2,false\n");
+}
+on_each_database!(a_value_that_is_set_means_the_same_from_any_database);

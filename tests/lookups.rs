@@ -177,3 +177,32 @@ fn what_could_never_match_is_refused_at_planning() {
         .exits(0)
         .says("which the step writes to");
 }
+
+#[test]
+fn sqlites_truths_and_times_match_by_their_values() {
+    let db = Db::new(Kind::Sqlite);
+    db.with_source(6).run(
+        "CREATE TABLE rule (vip BOOLEAN, at DATETIME, n INTEGER);
+         INSERT INTO rule VALUES (1, '2024-05-01', 1), (0, '2024-05-02 00:00:00', 2),
+             (NULL, '2024-05-03T00:00:00.000', 3), (NULL, '2024-05-04T00:00Z', 4),
+             (NULL, '2024-05-05 00:00:00.001', 5)",
+    );
+    for (key, column, matches) in [
+        ("id = 1", "vip", "1|1 2|2 3|2 4|2 5|2 6|2"),
+        ("make_date(2024, 5, id)", "at", "1|1 2|2 3|3 4|4"),
+        (
+            "TIMESTAMP '2024-05-04 00:00:00.001' + id * INTERVAL '1 day'",
+            "at",
+            "1|5",
+        ),
+    ] {
+        db.run("DELETE FROM copy");
+        let process = format!(
+            "process = [{{ select = [\"id\", \"{key} AS k\"] }},
+                {{ lookup = {{ table = 'rule', on = {{ k = '{column}' }}, into = {{ n = 'n' }}, on_missing = 'ignore' }} }}]"
+        );
+        Site::new(&db, &copy_step(&process)).run();
+        let rows = db.rows("SELECT id, n FROM copy ORDER BY id");
+        assert_eq!(rows.join(" "), matches, "{key}");
+    }
+}

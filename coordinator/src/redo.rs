@@ -42,11 +42,14 @@ async fn what_is_repeated(store: &Store, run: &Run, redone: &[String]) -> Result
     for step in store.status(run.id).await?.steps {
         let has_worked = step.counts.written > 0 || step.state == StepState::Completed;
         if has_worked && redone.contains(&step.name) {
-            warnings.push(format!(
-                "step {} is done again; the {} rows that it has written stay, unless you have \
-                 taken them out",
-                step.name, step.counts.written
-            ));
+            let mut warning = format!("step {} is done again", step.name);
+            if step.counts.written > 0 {
+                warning += &format!(
+                    "; the {} rows that it has written stay, unless you have taken them out",
+                    step.counts.written
+                );
+            }
+            warnings.push(warning);
         }
     }
     Ok(warnings)

@@ -73,6 +73,7 @@ fn ours(text: &str, batch: &Batch, zone: &TimeZone) -> Vec<String> {
         columns: &batch.schema.fields,
         may_have_more: false,
         parameters: &Default::default(),
+        untyped_parameters: &[],
         place: Place::Nothing,
         zone,
     };

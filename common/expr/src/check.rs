@@ -20,6 +20,8 @@ pub struct Names<'a> {
     /// Whether a program may have added columns that planning cannot know.
     pub may_have_more: bool,
     pub parameters: &'a std::collections::BTreeMap<String, Value>,
+    /// Those in which a number's type is an accident of its value.
+    pub untyped_parameters: &'a [String],
     pub place: Place,
     pub zone: &'a TimeZone,
 }
@@ -188,7 +190,9 @@ impl Names<'_> {
             return Err(node.mistake(format!(":{name} is no parameter; {advice}")));
         };
         let value = read::as_it_is(value.cell()).owned();
+        let is_untyped = self.untyped_parameters.iter().any(|it| it == name);
         let gives = match value {
+            Scalar::Integer(_) | Scalar::Float(_) if is_untyped => Type::Untyped,
             Scalar::Null | Scalar::Text(_) => Type::Literal,
             Scalar::Bool(_) => Type::Bool,
             Scalar::Integer(_) => Type::Integer,
@@ -230,7 +234,16 @@ impl Names<'_> {
                 cast.to,
             ));
         }
-        Ok(self.cast_by_row(operand.typed.taking_misfits(), cast))
+        let typed = operand.typed.taking_misfits();
+        if typed.gives == Type::Untyped && matches!(cast.to, Type::Date | Type::Timestamp) {
+            // A program and SQLite give an instant as text. The CAST of a text would drop its offset.
+            let work: Work = Box::new(move |values, zone| {
+                let instant = values[0].text().ok().and_then(read::instant_in);
+                cast.apply(instant.as_ref().unwrap_or(values[0]), zone)
+            });
+            return Ok(self.call(work, Nulls::GiveNull, vec![typed], cast.to));
+        }
+        Ok(self.cast_by_row(typed, cast))
     }
 
     fn logic(&self, decided_by: bool, operands: Vec<Operand<'_>>) -> Checked {

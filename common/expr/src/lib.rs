@@ -10,6 +10,7 @@ mod cast;
 mod check;
 mod functions;
 mod interval;
+mod lineage;
 mod number;
 mod parse;
 mod program;

@@ -50,6 +50,14 @@ pub fn as_type<'a>(cell: Cell<'a>, kind: Kind, to: Type, zone: &TimeZone) -> Opt
     })
 }
 
+/// If the text is a time with an offset.
+pub fn instant_in(text: &str) -> Option<Scalar<'static>> {
+    match calendar::parse_printed(text)? {
+        Cell::Instant(time) => Some(Scalar::Instant(time)),
+        _ => None,
+    }
+}
+
 fn converted(cell: Cell<'_>, kind: Kind, to: Type, zone: &TimeZone) -> Option<Scalar<'static>> {
     match (to, cell) {
         // As text, 10 would sort before 9.
@@ -62,10 +70,8 @@ fn converted(cell: Cell<'_>, kind: Kind, to: Type, zone: &TimeZone) -> Option<Sc
         (Type::Decimal, Cell::Text(_) | Cell::Float(_)) => {
             Number::parse(&as_printed(cell, kind).to_string()).map(Scalar::Decimal)
         }
-        (Type::Timestamp, Cell::Text(text))
-            if let Some(Cell::Instant(time)) = calendar::parse_printed(text) =>
-        {
-            Some(Scalar::Instant(time))
+        (Type::Timestamp, Cell::Text(text)) if let Some(instant) = instant_in(text) => {
+            Some(instant)
         }
         _ => {
             let mut column = Column::default();

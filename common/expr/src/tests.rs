@@ -13,6 +13,7 @@ fn with(kind: Kind, cell: Cell<'_>, text: &str) -> Result<String, String> {
         columns: &fields,
         may_have_more: false,
         parameters: &Default::default(),
+        untyped_parameters: &[],
         place: Place::Nothing,
         zone: &TimeZone::get("Europe/Berlin").unwrap(),
     };

@@ -92,13 +92,23 @@ impl Process {
         }
     }
 
+    pub fn expressions(&self) -> Vec<&Expression> {
+        match self {
+            Self::Where(condition) => vec![condition],
+            Self::Select(items) => named(items).map(|(_, value)| value).collect(),
+            _ => vec![],
+        }
+    }
+
     /// The columns that its expressions or its `on` name.
     pub fn used_columns(&self) -> Vec<&String> {
         match self {
-            Self::Where(condition) => condition.columns().collect(),
-            Self::Select(items) => named(items).flat_map(|(_, it)| it.columns()).collect(),
             Self::Lookup(lookup) => lookup.on.keys().collect(),
-            _ => vec![],
+            _ => self
+                .expressions()
+                .into_iter()
+                .flat_map(Expression::columns)
+                .collect(),
         }
     }
 

@@ -13,6 +13,7 @@ use crate::stages::Columns;
 use crate::usage::{Usage, added_columns};
 use crate::{
     Aggregate, AggregateInput, Compiler, Derived, Destination, FileSource, Stage, TableSource,
+    file_text,
 };
 
 pub enum Input {
@@ -79,13 +80,16 @@ impl Compiler<'_> {
             destinations.push(self.destination(write).await?);
         }
         let usage = Usage::new(self.step, &destinations, &self.job.params);
-        let input = self.input(&work.read, &usage, &destinations).await?;
+        let mut input = self.input(&work.read, &usage, &destinations).await?;
         let mut rows = Columns {
             known: input.columns(),
             may_have_more: false,
         };
         usage.check_names(&work.read, &rows.known)?;
         let stages = self.stages(&mut rows, &destinations).await?;
+        if let Input::Files(files) = &mut input {
+            file_text::note_numbers(&mut files.fields, &work.processes, &stages, &destinations);
+        }
         check_all_used(work, &rows.known, &usage, &destinations)?;
         check_not_replaced(&destinations)?;
 
@@ -165,7 +169,11 @@ impl Compiler<'_> {
                     folder,
                 )?));
             }
-            Read::Files(files) => return self.file_input(read, files, usage).map(Input::Files),
+            Read::Files(files) => {
+                return self
+                    .file_input(read, files, usage, destinations)
+                    .map(Input::Files);
+            }
             Read::Query(query) => self.query_source(query, &changes).await?,
             Read::Table(table) => self.table_source(table, &changes).await?,
         };
@@ -194,6 +202,7 @@ impl Compiler<'_> {
         read: &Read,
         files: &FileRead,
         usage: &Usage<'_>,
+        destinations: &[Destination],
     ) -> Result<FileSource> {
         let others = if usage.takes_all() {
             OtherColumns::Read
@@ -209,9 +218,11 @@ impl Compiler<'_> {
                 .map(|name| ColumnInfo::new(name, Kind::Text(None))),
         );
         usage.check_names(read, &header)?;
-        if files.fields.is_empty() {
-            usage.check_extremes(&source.columns())?;
-        }
+        let are_listed = !files.fields.is_empty();
+        let processes = self.step.processes();
+        let warnings =
+            file_text::check_extremes(&source.fields, are_listed, processes, destinations)?;
+        self.warnings.extend(warnings);
         Ok(source)
     }
 

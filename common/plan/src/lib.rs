@@ -12,6 +12,7 @@ mod catalogue;
 mod conversions;
 mod destination;
 mod file_source;
+mod file_text;
 mod flow;
 mod guards;
 mod key_guard;

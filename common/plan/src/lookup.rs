@@ -8,6 +8,7 @@ use partwise_sql::{ColumnInfo, Dialect, Select, Table, schema};
 use partwise_syntax::Engine;
 
 use crate::catalogue::Side;
+use crate::file_source::type_of;
 use crate::stages::Columns;
 use crate::{Compiler, Destination, TypePin};
 
@@ -192,6 +193,11 @@ impl Compiler<'_> {
 }
 
 impl LookupPlan {
+    /// As SQLite's DATE and DATETIME do.
+    pub fn keeps_times_as_text(key: &ColumnInfo) -> bool {
+        key.kind == Kind::Any && type_of(key).kind().is_time()
+    }
+
     fn items(columns: &[(String, ColumnInfo)], dialect: &dyn Dialect) -> Vec<(String, ColumnInfo)> {
         let item = |(_, column): &(String, ColumnInfo)| {
             (

@@ -1,9 +1,10 @@
 //! A `set` step. Its values are read when it is planned, and so are saved once, with its layout.
 
 use partwise_base::{Context, Result, bail};
-use partwise_data::Value;
-use partwise_job::{Params, SetWork};
+use partwise_data::{Kind, Value};
+use partwise_job::{Params, SetWork, Work};
 use partwise_sql::{ColumnInfo, Database, Select};
+use partwise_syntax::Engine;
 
 use crate::Compiler;
 use crate::catalogue::Side;
@@ -29,6 +30,21 @@ impl Compiler<'_> {
         })
     }
 
+    /// The values that are read from SQLite, where a sum of decimals is an integer whenever it
+    /// happens to be whole.
+    pub(crate) fn untyped_parameters(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for step in &self.job.job().steps {
+            if let Work::Set(set) = &step.work
+                && let Ok(address) = self.job.address(&set.database)
+                && address.engine == Engine::Sqlite
+            {
+                names.extend(set.queries.keys().cloned());
+            }
+        }
+        names
+    }
+
     pub(crate) async fn set_step(&mut self, work: &SetWork) -> Result<SetPlan> {
         let mut selects = Vec::new();
         for (name, query) in &work.queries {
@@ -36,6 +52,14 @@ impl Compiler<'_> {
             selects.push((name.clone(), select.at(|| format!("set {name}"))?));
         }
         Ok(SetPlan { selects })
+    }
+}
+
+/// A parameter does not know that it was a CHAR, whose trailing spaces mean nothing.
+fn without_padding(value: &Value, kind: Kind) -> Value {
+    match (value, kind) {
+        (Value::Text(text), Kind::Padded(_)) => Value::Text(text.trim_end_matches(' ').into()),
+        _ => value.clone(),
     }
 }
 
@@ -48,7 +72,7 @@ impl SetPlan {
             let rows = database.rows(select).await;
             let rows = rows.map_err(|cause| cause.bad_row_is_permanent());
             let value = match &rows.at(|| format!("set {name}"))?[..] {
-                [row] => row[0].clone(),
+                [row] => without_padding(&row[0], select.items[0].1.kind),
                 [] => bail!(
                     Permanent,
                     "set {name}: the query gave no row, and must give one"

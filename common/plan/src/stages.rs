@@ -99,6 +99,7 @@ impl Compiler<'_> {
             columns: &fields,
             may_have_more: rows.may_have_more,
             parameters: &self.job.params.0,
+            untyped_parameters: &self.untyped_parameters(),
             place: match self.step.rows().map(|rows| &rows.read) {
                 Some(Read::Files(_)) => Place::FileAndLine,
                 Some(Read::Paths(_)) => Place::File,

@@ -140,39 +140,6 @@ impl<'a> Usage<'a> {
         Ok(())
     }
 
-    /// As text, 9.5 is greater than 130. So a cell compares as text only if a table says so.
-    pub fn check_extremes(&self, columns: &[ColumnInfo]) -> Result<()> {
-        let is_text = |column: &ColumnInfo| column.kind.is_text();
-        for to in self.destinations {
-            for (name, function) in to.grouping().into_iter().flat_map(|it| &it.figures) {
-                let (Function::Min(input) | Function::Max(input)) = function else {
-                    continue;
-                };
-                let Some(input) = input
-                    .value
-                    .as_column()
-                    .filter(|it| self.reaches_writers(it))
-                else {
-                    continue;
-                };
-                let reads_text =
-                    schema::position(columns, input).is_some_and(|at| is_text(&columns[at]));
-                let writes_text = to
-                    .table
-                    .as_ref()
-                    .is_some_and(|table| table.find(name).is_none_or(is_text));
-                if reads_text && !writes_text {
-                    bail!(
-                        Permanent,
-                        "nothing says whether {input} compares as text, numbers or dates; give its \
-                         `type` in `columns`"
-                    );
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// The columns that a file's header may hold, with the types that their use calls for.
     pub fn expected_of_files(&self) -> Vec<ColumnInfo> {
         // Where a name comes twice the first wins, so sums and dates go to the front.

@@ -130,6 +130,12 @@ impl Dictionary {
     fn code(&mut self, cell: Cell<'_>, zone: &TimeZone) -> u32 {
         let digits;
         let cell = match cell {
+            Cell::Decimal(spelled)
+                if self.key.sameness == Sameness::Number
+                    && let Ok(whole) = decimal::canonical(spelled).parse() =>
+            {
+                Cell::Int(whole)
+            }
             Cell::Decimal(spelled) => {
                 digits = decimal::canonical(spelled);
                 Cell::Decimal(&digits)

@@ -36,6 +36,8 @@ pub enum Sameness {
     Clock,
     /// Intervals of one length. The group's key is then that length, so this is only for counting.
     Length,
+    /// For a column in which a program may give 1 as well as 1.0.
+    Number,
 }
 
 /// A function of a column, given as its name in a job and as its position in a batch.
@@ -78,6 +80,8 @@ impl<C> Function<C> {
 
 #[derive(Clone, Debug)]
 pub struct Output {
+    /// Whether distinct values are counted by [`Sameness::Number`].
+    pub has_mixed_numbers: bool,
     pub keys: Vec<Key>,
     pub functions: Vec<Function>,
     /// For each function, how its column's values compare.
@@ -118,6 +122,7 @@ impl Output {
                 unit: None,
                 sameness: match order {
                     Order::Length => Sameness::Length,
+                    _ if self.has_mixed_numbers => Sameness::Number,
                     _ => Sameness::Value,
                 },
             }),
@@ -145,6 +150,7 @@ mod tests {
     fn engine(rows: &[Row], run_length: usize, ranges: u64) -> Vec<Vec<Value>> {
         use Function::*;
         let output = Output {
+            has_mixed_numbers: false,
             keys: [0, 1]
                 .map(|column| Key {
                     column,

@@ -67,7 +67,7 @@ impl Numbers {
         Ok(value)
     }
 
-    /// A field of text that goes to a column of numbers is read there, with a decimal point.
+    /// A field of text that becomes a number later on is read there, with a decimal point.
     fn check_text(self, text: &str, target: Kind) -> Result<(), String> {
         let has_mark = |mark| spelling::has_two_meanings(text, mark);
         if self.mark == Some(',') && (has_mark('.') || has_mark(',')) {
@@ -97,6 +97,7 @@ fn push_text(
         Some((kind, Family::Integer | Family::Decimal | Family::Float | Family::Money)) => {
             numbers.check_text(text, kind)?
         }
+        _ if field.becomes_a_number => numbers.check_text(text, Kind::Decimal(None))?,
         _ => {}
     }
     into.push(Cell::Text(text));

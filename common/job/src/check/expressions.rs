@@ -96,6 +96,7 @@ impl<'a> Rows<'a> {
             columns: &self.columns,
             may_have_more: false,
             parameters: &self.parameters,
+            untyped_parameters: &[],
             place: self.place,
             zone: &TimeZone::UTC,
         };

@@ -1,11 +1,15 @@
 //! The keys of a batch's rows, as the columns of a lookup's table would hold them.
 
+use std::collections::BTreeSet;
+
 use jiff::tz::TimeZone;
 use partwise_base::{Result, bail};
 use partwise_data::{Batch, Cell, Column, Kind, decimal, sortkey};
 use partwise_plan::LookupPlan;
-use partwise_sql::Dialect;
+use partwise_sql::{ColumnInfo, Dialect};
 use partwise_syntax::Engine;
+
+use super::time_spellings;
 
 pub struct Keys {
     /// NULL where the value cannot be in its column, and so matches nothing.
@@ -20,6 +24,8 @@ pub struct Keys {
 pub fn extend_key(key: &mut Vec<u8>, cell: Cell<'_>, kind: Kind) {
     match (cell, kind) {
         (Cell::Decimal(digits), _) => sortkey::encode(Cell::Text(&decimal::canonical(digits)), key),
+        // SQLite gives a BOOLEAN as a number.
+        (Cell::Bool(truth), _) => sortkey::encode(Cell::Int(truth.into()), key),
         (Cell::Text(text), Kind::Padded(_)) => {
             sortkey::encode(Cell::Text(text.trim_end_matches(' ')), key)
         }
@@ -82,21 +88,45 @@ impl Keys {
         self.columns.iter().any(|column| column.get(row).is_null())
     }
 
-    /// A row's number and its key as SQL, unless the database would refuse that key.
-    pub fn question(&self, row: usize, plan: &LookupPlan, dialect: &dyn Dialect) -> Option<String> {
-        let mut sql = row.to_string();
+    /// A row's number with its key as SQL, once for each way in which the table may spell that key.
+    pub fn questions(
+        &self,
+        row: usize,
+        plan: &LookupPlan,
+        dialect: &dyn Dialect,
+        zone: &TimeZone,
+    ) -> Vec<String> {
+        let mut questions = vec![row.to_string()];
         for (column, (_, info)) in self.columns.iter().zip(&plan.keys) {
-            let cell = column.get(row);
-            if dialect.engine() == Engine::Postgres
-                && let Cell::Text(text) = cell
-            {
-                let has_labels = info.kind == Kind::Enum && !info.labels.is_empty();
-                if text.contains('\0') || has_labels && !info.labels.iter().any(|it| it == text) {
-                    return None;
-                }
-            }
-            sql.extend([", ", &dialect.comparand(cell)]);
+            let literals = literals(column.get(row), info, dialect, zone);
+            let longer = questions
+                .iter()
+                .flat_map(|start| literals.iter().map(move |it| format!("{start}, {it}")));
+            questions = longer.collect();
         }
-        Some(sql)
+        questions
     }
+}
+
+/// None if the database would refuse the value.
+fn literals(
+    cell: Cell<'_>,
+    column: &ColumnInfo,
+    dialect: &dyn Dialect,
+    zone: &TimeZone,
+) -> BTreeSet<String> {
+    if dialect.engine() == Engine::Postgres
+        && let Cell::Text(text) = cell
+    {
+        let has_labels = column.kind == Kind::Enum && !column.labels.is_empty();
+        if text.contains('\0') || has_labels && !column.labels.iter().any(|it| it == text) {
+            return BTreeSet::new();
+        }
+    }
+    let mut literals = BTreeSet::from([dialect.comparand(cell)]);
+    if LookupPlan::keeps_times_as_text(column) {
+        let spellings = time_spellings::of(cell, zone);
+        literals.extend(spellings.iter().map(|it| dialect.comparand(Cell::Text(it))));
+    }
+    literals
 }

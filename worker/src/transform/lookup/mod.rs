@@ -5,6 +5,7 @@
 
 mod answers;
 mod keys;
+mod time_spellings;
 
 use answers::{Answer, Answers, BYTES_PER_KEY};
 use async_trait::async_trait;
@@ -172,7 +173,8 @@ impl Lookup {
         for row in 0..keys.len() {
             if !keys.has_null(row) && self.answers.get(keys.of(row)).is_none() {
                 self.answers.note_no_match(keys.of(row));
-                questions.extend(keys.question(row, &self.plan, &*self.dialect));
+                let zone = &self.address.clock.zone;
+                questions.extend(keys.questions(row, &self.plan, &*self.dialect, zone));
             }
         }
         for questions in questions.chunks(MOST_KEYS_PER_QUERY) {

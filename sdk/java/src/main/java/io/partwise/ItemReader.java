@@ -2,6 +2,7 @@ package io.partwise;
 
 import java.lang.reflect.Constructor;
 import java.lang.reflect.InvocationTargetException;
+import java.time.DateTimeException;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -20,7 +21,9 @@ final class ItemReader<I> {
       try {
         return text == null ? null : parse.apply(text);
       } catch (RuntimeException cause) {
-        throw new UnfitValue(name + " is \"" + text + "\", which is no " + type.getSimpleName());
+        String why = cause instanceof DateTimeException ? ": " + cause.getMessage() : "";
+        throw new UnfitValue(
+            name + " is \"" + text + "\", which is no " + type.getSimpleName() + why);
       }
     }
   }
@@ -63,7 +66,7 @@ final class ItemReader<I> {
   }
 
   private void expectRecord(Batch batch) {
-    List<Property> components = Property.readable(type);
+    List<Property> components = Property.readable(type, columns);
     for (Property component : components) {
       int place = Batch.find(columns, component.name());
       if (place < 0) {

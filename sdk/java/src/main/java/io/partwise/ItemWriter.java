@@ -36,7 +36,7 @@ final class ItemWriter {
   private List<Target> targetsOf(Class<?> type) {
     List<Target> found = new ArrayList<>();
     boolean isJavasOwn = type.isArray() || type.isEnum() || type.getName().startsWith("java.");
-    for (Property property : isJavasOwn ? List.<Property>of() : Property.readable(type)) {
+    for (Property property : isJavasOwn ? List.<Property>of() : Property.readable(type, columns)) {
       found.add(new Target(new SerializedString(columnName(property.name())), property));
     }
     if (found.isEmpty()) {

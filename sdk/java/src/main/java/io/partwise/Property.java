@@ -48,8 +48,11 @@ record Property(String name, Class<?> type, Member member) {
     return fields;
   }
 
-  /** A record's components, or else getters and public fields, in the order of the fields. */
-  static List<Property> readable(Class<?> type) {
+  /**
+   * A record's components. Or else a bean's getters, its public fields, and the fields without a
+   * getter that are named as one of the columns, in the order of the fields.
+   */
+  static List<Property> readable(Class<?> type, List<Batch.Column> columns) {
     List<Property> properties = new ArrayList<>();
     if (type.isRecord()) {
       for (RecordComponent component : type.getRecordComponents()) {
@@ -69,6 +72,15 @@ record Property(String name, Class<?> type, Member member) {
       Property getter = getters.remove(Batch.bare(field.getName()));
       if (getter != null) {
         properties.add(getter);
+      } else if (Batch.find(columns, field.getName()) >= 0) {
+        properties.add(of(field));
+        // The getter of a field isPaid is isPaid(), which would give a second column, paid.
+        getters
+            .values()
+            .removeIf(
+                it ->
+                    it.member().getName().equals(field.getName())
+                        && Batch.find(columns, it.name()) < 0);
       } else if (Modifier.isPublic(field.getModifiers())) {
         properties.add(of(field));
       }

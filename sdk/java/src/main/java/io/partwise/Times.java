@@ -8,6 +8,7 @@ import java.time.LocalTime;
 import java.time.OffsetDateTime;
 import java.time.ZoneId;
 import java.time.ZoneOffset;
+import java.time.ZonedDateTime;
 import java.time.temporal.Temporal;
 
 /** Dates and times in ISO 8601. One without an offset is on the clocks of the job's time zone. */
@@ -73,18 +74,29 @@ final class Times {
     throw new DateTimeException("it has a time of day");
   }
 
+  /** In an hour that the clocks repeat, a local time stands for the first pass alone. */
   static LocalDateTime local(String text, ZoneId zone) {
     Temporal time = asWritten(text);
-    return time instanceof OffsetDateTime exact
-        ? LocalDateTime.ofInstant(exact.toInstant(), zone)
-        : (LocalDateTime) time;
+    if (!(time instanceof OffsetDateTime exact)) {
+      return (LocalDateTime) time;
+    }
+    ZonedDateTime zoned = exact.atZoneSameInstant(zone);
+    if (!zoned.equals(zoned.withEarlierOffsetAtOverlap())) {
+      throw new DateTimeException("the clocks show this time twice");
+    }
+    return zoned.toLocalDateTime();
   }
 
   static Instant instant(String text, ZoneId zone) {
     Temporal time = asWritten(text);
-    return time instanceof OffsetDateTime exact
-        ? exact.toInstant()
-        : ((LocalDateTime) time).atZone(zone).toInstant();
+    if (time instanceof OffsetDateTime exact) {
+      return exact.toInstant();
+    }
+    ZonedDateTime zoned = ((LocalDateTime) time).atZone(zone);
+    if (!zoned.toLocalDateTime().equals(time)) {
+      throw new DateTimeException("the clocks skip this time");
+    }
+    return zoned.toInstant();
   }
 
   /** Always with its seconds. */

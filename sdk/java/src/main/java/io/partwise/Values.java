@@ -29,7 +29,7 @@ final class Values {
     if (type.isEnum()) {
       return text ->
           Arrays.stream(type.getEnumConstants())
-              .filter(constant -> ((Enum<?>) constant).name().equals(text))
+              .filter(constant -> ((Enum<?>) constant).name().equals(text.stripTrailing()))
               .findAny()
               .orElseThrow();
     }
@@ -39,8 +39,11 @@ final class Values {
       case "int", "java.lang.Integer" -> text -> Math.toIntExact(whole(text));
       case "short", "java.lang.Short" -> text -> new BigDecimal(text).shortValueExact();
       case "byte", "java.lang.Byte" -> text -> new BigDecimal(text).byteValueExact();
-      case "double", "java.lang.Double" -> Double::valueOf;
-      case "float", "java.lang.Float" -> Float::valueOf;
+      case "double", "java.lang.Double" ->
+          column.type().equals("float")
+              ? Double::valueOf
+              : text -> exactly(Double.valueOf(text), text);
+      case "float", "java.lang.Float" -> text -> exactly(Float.valueOf(text), text);
       case "boolean", "java.lang.Boolean" -> Values::truth;
       case "java.math.BigDecimal" -> BigDecimal::new;
       case "java.math.BigInteger" -> text -> new BigDecimal(text).toBigIntegerExact();
@@ -76,6 +79,15 @@ final class Values {
 
   private static long whole(String text) {
     return text.indexOf('.') < 0 ? Long.parseLong(text) : new BigDecimal(text).longValueExact();
+  }
+
+  /** The float, if it would be written back as the number that it was read from. */
+  private static Number exactly(Number number, String text) {
+    String printed = number.toString();
+    if (!printed.equals(text) && new BigDecimal(printed).compareTo(new BigDecimal(text)) != 0) {
+      throw new ArithmeticException();
+    }
+    return number;
   }
 
   private static Boolean truth(String text) {

@@ -45,6 +45,24 @@ class PartwiseTest {
     }
   }
 
+  /** As JPA and Lombok have them: a field without a getter, and one named as its getter. */
+  public static class Ticket {
+    private String status;
+    private boolean isPaid;
+
+    public boolean isPaid() {
+      return isPaid;
+    }
+
+    Ticket close() {
+      status = "CLOSED";
+      isPaid = true;
+      return this;
+    }
+  }
+
+  record Narrow(float single, double wide, LocalDateTime local, Instant exact) {}
+
   private static final String ORDERS = "order_id:integer total:decimal";
 
   /** The request for one batch, whose rows have ids from 1. Apostrophes stand for quotes. */
@@ -114,7 +132,7 @@ class PartwiseTest {
               return List.of(invoice, Map.of("note", "x"));
             });
     assertEquals(
-        "{'id':1,'rows':[{'order_id':5,'tax_amount':0.250},{'note':'x'}]}",
+        "{'id':1,'rows':[{'order_id':5,'total':2.50,'tax_amount':0.250},{'note':'x'}]}",
         answers(program, orders("'2.50'")).get(0));
   }
 
@@ -147,6 +165,32 @@ class PartwiseTest {
             + "'exact':'2024-01-01 11:00:00.500+00:00'}]}",
         answers.get(0));
     assertEquals(3, answers.stream().filter(it -> it.contains("which is no LocalDate")).count());
+  }
+
+  @Test
+  void fieldsThatWereFilledAreWrittenBack() throws IOException {
+    String request = batch("status:text is_paid:boolean", "'status':'OPEN','is_paid':false");
+    assertEquals(
+        "{'id':1,'rows':[{'status':'CLOSED','is_paid':true}]}",
+        answers(Partwise.processor(Ticket.class, Ticket::close), request).get(0));
+  }
+
+  @Test
+  void valuesThatWouldComeBackChangedRejectTheirRows() throws IOException {
+    String floats = "'single':'0.10','wide':'0.10',";
+    String request =
+        batch(
+            "single:decimal wide:decimal local:timestamp exact:timestamp",
+            floats + "'local':'2024-10-27T00:30:00+00:00','exact':'2024-03-31T01:30:00'",
+            "'single':'1234567.89'",
+            "'single':'1','wide':'12345678901234567.89'",
+            floats + "'local':'2024-10-27T01:30:00+00:00'",
+            floats + "'exact':'2024-03-31T02:30:00'");
+    List<String> answers = answers(Partwise.processor(Narrow.class, it -> it), request);
+    List<String> parts = List.of("'rows'", "no float", "no double", "time twice", "clocks skip");
+    for (int row = 0; row < parts.size(); row++) {
+      assertTrue(answers.get(row).contains(parts.get(row)), answers.get(row));
+    }
   }
 
   @Test

@@ -1,0 +1,143 @@
+//! Follows a file's text through a step's processors, so that under a new name it is guarded as it
+//! would be on the straight way to a writer.
+
+use partwise_base::{Result, bail};
+use partwise_data::Kind;
+use partwise_data::aggregate::Function;
+use partwise_data::spelling::same_name;
+use partwise_expr::{Expression, SelectItem};
+use partwise_job::{FileField, Operand, Process, Type};
+use partwise_sql::ColumnInfo;
+
+use crate::file_source::type_of;
+use crate::{Destination, Stage};
+
+/// The source's columns whose values may be those of some columns after these processors.
+fn sources_of<'a>(mut names: Vec<&'a str>, processes: &'a [Process]) -> Vec<&'a str> {
+    for process in processes.iter().rev() {
+        let made = process.added_columns();
+        let before = |name: &'a str| {
+            let items = match process {
+                Process::Select(items) => &items[..],
+                _ => &[],
+            };
+            let expression = items.iter().find_map(|item| match item {
+                SelectItem::Named { name: own, value } if same_name(own, name) => Some(value),
+                _ => None,
+            });
+            match expression {
+                Some(expression) => expression.columns_handed_on(),
+                None if made.iter().any(|it| same_name(it, name)) => Vec::new(),
+                None => vec![name],
+            }
+        };
+        names = names.into_iter().flat_map(before).collect();
+        names.sort_unstable();
+        names.dedup();
+    }
+    names
+}
+
+fn is_text_among(field: &FileField, names: &[&str]) -> bool {
+    field.column.kind == Type::Text && names.iter().any(|name| same_name(name, &field.name))
+}
+
+fn holds_numbers(column: &ColumnInfo) -> bool {
+    matches!(type_of(column), Type::Integer | Type::Decimal | Type::Float)
+        || matches!(column.kind, Kind::Money { .. })
+}
+
+fn read_as_numbers_by_processor<'a>(process: &'a Process, stage: &'a Stage) -> Vec<&'a str> {
+    if let Stage::Lookup(lookup) = stage {
+        let keys = lookup.keys.iter().filter(|(_, key)| holds_numbers(key));
+        return keys.map(|(own, _)| own.as_str()).collect();
+    }
+    let expressions = process.expressions().into_iter();
+    expressions
+        .flat_map(Expression::columns_cast_to_numbers)
+        .collect()
+}
+
+fn read_as_numbers_by_writer(to: &Destination) -> Vec<&str> {
+    let conditions = to.write.condition.iter();
+    let mut names: Vec<&str> = conditions
+        .flat_map(Expression::columns_cast_to_numbers)
+        .collect();
+    let stored = to.table.iter().flat_map(|table| &table.columns);
+    let numbers: Vec<&ColumnInfo> = stored.filter(|it| holds_numbers(it)).collect();
+    let Some(grouping) = to.grouping() else {
+        names.extend(numbers.iter().map(|column| column.name.as_str()));
+        return names;
+    };
+    let is_a_number = |name: &str| numbers.iter().any(|it| same_name(&it.name, name));
+    let expressions = grouping.operands().flat_map(Operand::expressions);
+    names.extend(expressions.flat_map(Expression::columns_cast_to_numbers));
+    for key in grouping.keys.iter().filter(|key| is_a_number(&key.name)) {
+        names.extend(key.operand.value.columns_handed_on());
+    }
+    for (_, function) in &grouping.figures {
+        if let Function::Sum(input) | Function::Avg(input) = function {
+            names.extend(input.value.columns_handed_on());
+        }
+    }
+    names
+}
+
+/// Marks the text fields that are later read as numbers. That is done with a decimal point, so the
+/// reader must reject a cell such as `2.000` where the file may mean two thousand.
+pub(crate) fn note_numbers(
+    fields: &mut [FileField],
+    processes: &[Process],
+    stages: &[Stage],
+    destinations: &[Destination],
+) {
+    let written = destinations.iter().flat_map(read_as_numbers_by_writer);
+    let mut names = sources_of(written.collect(), processes);
+    for (index, (process, stage)) in processes.iter().zip(stages).enumerate() {
+        let read = read_as_numbers_by_processor(process, stage);
+        names.extend(sources_of(read, &processes[..index]));
+    }
+    for field in fields {
+        field.becomes_a_number = is_text_among(field, &names);
+    }
+}
+
+/// As text, 9.5 is greater than 130. So a cell compares as text only if a table says so, or the
+/// job, by listing it in `columns`. Returns warnings, for where the two disagree.
+pub(crate) fn check_extremes(
+    fields: &[FileField],
+    are_listed: bool,
+    processes: &[Process],
+    destinations: &[Destination],
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for to in destinations {
+        for (name, function) in to.grouping().into_iter().flat_map(|it| &it.figures) {
+            let (Function::Min(input) | Function::Max(input)) = function else {
+                continue;
+            };
+            let sources = sources_of(input.value.columns_handed_on(), processes);
+            let Some(field) = fields.iter().find(|it| is_text_among(it, &sources)) else {
+                continue;
+            };
+            let stored = to.table.as_ref().and_then(|table| table.find(name));
+            let writes_text = to.table.is_some() && stored.is_none_or(|it| it.kind.is_text());
+            if !are_listed && !writes_text {
+                bail!(
+                    Permanent,
+                    "nothing says whether {} compares as text, numbers or dates; give its `type` \
+                     in `columns`",
+                    field.name
+                );
+            }
+            if stored.is_some_and(holds_numbers) {
+                warnings.push(format!(
+                    "{name} is a number, but {} compares as text, in which 9 is greater than 10; \
+                     give its `type` in `columns`",
+                    field.name
+                ));
+            }
+        }
+    }
+    Ok(warnings)
+}
