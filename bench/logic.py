@@ -39,7 +39,7 @@ def expressions(rounds: int) -> None:
         def ours(variant: str, job: str, *flags: str) -> Callable[[], Sample]:
             return partial(checked, variant, partial(partwise, job, db, *flags, LOANS=folder))
 
-        entrants = {
+        entrants: dict[str, Callable[[], Sample]] = {
             "plain": ours("plain", "loans", "--skip", "apply"),
             "where and an integer column": ours("computed", "loans-computed"),
             "where and a rounded decimal": ours("decimal", "loans-decimal"),

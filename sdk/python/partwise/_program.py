@@ -99,6 +99,7 @@ def run(process: Callable[[Row], Result], *, reject: tuple[type[Exception], ...]
     `Reject`, and the exceptions in `reject`, set the row aside. Any other fails the chunk.
     """
     conversation = _connect()
+    rejecting: tuple[type[Exception], ...] = (Reject, *reject)
 
     def work(ids: list[int], batch: Batch) -> None:
         for row_id, row in zip(ids, batch.rows, strict=True):
@@ -108,7 +109,7 @@ def run(process: Callable[[Row], Result], *, reject: tuple[type[Exception], ...]
                 # A generator raises only when it is run.
                 if isinstance(result, Iterator):
                     result = list(result)
-            except (Reject, *reject) as cause:
+            except rejecting as cause:
                 result = cause
             conversation.answer(row_id, result)
 
