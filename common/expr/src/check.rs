@@ -7,8 +7,9 @@ use partwise_base::suggest;
 use partwise_data::{Field, Kind, Origin, Value, spelling};
 
 use crate::cast::CastTo;
+use crate::integers::IntegerOperator;
 use crate::number::Number;
-use crate::program::{Misfit, Nulls, Operation, Program, Typed, Work};
+use crate::program::{Call, Misfit, Nulls, Operation, Program, Typed, Work};
 use crate::scalar::Scalar;
 use crate::tree::{Expression, Form, Mistake, Node};
 use crate::types::Type;
@@ -62,6 +63,14 @@ impl Typed {
         }
     }
 
+    /// For the call of an operator, which may have a faster way when both operands are integers.
+    pub fn with_sign(mut self, sign: &str) -> Self {
+        if let Operation::Call(call) = &mut self.operation {
+            call.for_integers = IntegerOperator::named(sign);
+        }
+        self
+    }
+
     /// For an operation that takes a value of any type.
     pub fn taking_misfits(mut self) -> Self {
         if let Operation::Column { misfit, .. } = &mut self.operation {
@@ -89,7 +98,14 @@ impl Names<'_> {
         });
         match folded {
             Some(value) => Typed::constant(value, gives),
-            None => Typed::of(Operation::Call { work, nulls }, operands, gives),
+            None => {
+                let call = Call {
+                    work,
+                    nulls,
+                    for_integers: None,
+                };
+                Typed::of(Operation::Call(call), operands, gives)
+            }
         }
     }
 

@@ -9,6 +9,7 @@
 mod cast;
 mod check;
 mod functions;
+mod integers;
 mod interval;
 mod lineage;
 mod number;
@@ -20,6 +21,7 @@ mod scalar;
 mod tests;
 mod tree;
 mod types;
+mod values;
 
 pub use check::{Names, Place};
 pub use parse::{AggregateCall, SelectItem};

@@ -10,9 +10,11 @@ use jiff::tz::TimeZone;
 use partwise_base::{Result, bail, error, suggest};
 use partwise_data::{Batch, Cell, Column, Kind, Origin, as_printed};
 
+use crate::integers::{self, IntegerOperator};
 use crate::read;
 use crate::scalar::{Outcome, Scalar};
 use crate::types::Type;
+use crate::values::{Computed, Values};
 
 /// So many rows' values stay in the processor's cache.
 const ROWS_AT_ONCE: usize = 512;
@@ -50,10 +52,14 @@ pub(crate) enum Operation {
     },
     Case,
     Coalesce,
-    Call {
-        work: Work,
-        nulls: Nulls,
-    },
+    Call(Call),
+}
+
+pub(crate) struct Call {
+    pub work: Work,
+    pub nulls: Nulls,
+    /// Gives what `work` gives, for two lists of integers.
+    pub for_integers: Option<IntegerOperator>,
 }
 
 /// What becomes of a cell that is not of its column's type.
@@ -70,33 +76,10 @@ pub(crate) enum Nulls {
     ArePassed,
 }
 
-/// An operation's result for a list of rows.
-enum Values<'a> {
-    Same(&'a Scalar<'a>),
-    Each(Vec<Scalar<'a>>),
-}
-
 struct Evaluation<'a, 'f> {
     batch: &'a Batch,
     program: &'a Program,
     failures: &'f mut Failures,
-}
-
-impl<'a> Values<'a> {
-    #[inline]
-    fn get(&self, index: usize) -> &Scalar<'a> {
-        match self {
-            Self::Same(value) => value,
-            Self::Each(values) => &values[index],
-        }
-    }
-
-    fn take(&mut self, index: usize) -> Scalar<'a> {
-        match self {
-            Self::Same(value) => (*value).clone(),
-            Self::Each(values) => std::mem::replace(&mut values[index], Scalar::Null),
-        }
-    }
 }
 
 /// Only a program's columns can be missing, since planning has seen all others.
@@ -116,6 +99,31 @@ fn pick(rows: &[usize], places: &[usize]) -> Vec<usize> {
     places.iter().map(|&place| rows[place]).collect()
 }
 
+/// Fills a column with NULL, up to a row.
+#[inline]
+fn pad(column: &mut Column, row: usize) {
+    (column.len()..row).for_each(|_| column.push(Cell::Null));
+}
+
+fn push_results(column: &mut Column, rows: &[usize], results: Computed<'_>) -> Result<()> {
+    if let Computed::Integers(list) = results {
+        for (&row, value) in rows.iter().zip(list) {
+            pad(column, row);
+            column.push(Cell::Int(value));
+        }
+        return Ok(());
+    }
+    let values = results.into_values();
+    for (index, &row) in rows.iter().enumerate() {
+        pad(column, row);
+        values.get(index).push_to(column);
+        column
+            .check_size()
+            .map_err(|why| error!(Permanent, "{why}"))?;
+    }
+    Ok(())
+}
+
 impl<'a> Evaluation<'a, '_> {
     /// The row goes on with NULL, and its caller drops it.
     #[cold]
@@ -129,18 +137,21 @@ impl<'a> Evaluation<'a, '_> {
         Scalar::Null
     }
 
-    fn values(&mut self, node: &'a Typed, rows: &[usize]) -> Result<Values<'a>> {
+    fn compute(&mut self, node: &'a Typed, rows: &[usize]) -> Result<Computed<'a>> {
         let operands = &node.operands;
-        Ok(Values::Each(match &node.operation {
-            Operation::Constant(value) => return Ok(Values::Same(value)),
+        let values = match &node.operation {
+            Operation::Constant(value) => return Ok(Computed::Any(Values::Same(value))),
             _ if rows.is_empty() => Vec::new(),
-            Operation::Column { name, misfit } => self.column(name, node.gives, *misfit, rows)?,
+            Operation::Column { name, misfit } => {
+                return self.column(name, node.gives, *misfit, rows);
+            }
+            Operation::Call(call) => return self.call(call, operands, rows),
             Operation::Origin(origin) => self.origin(*origin, rows)?,
             Operation::Logic { decided_by } => self.logic(*decided_by, operands, rows)?,
             Operation::Case => self.case(operands, rows)?,
             Operation::Coalesce => self.coalesce(operands, rows)?,
-            Operation::Call { work, nulls } => self.call(work, *nulls, operands, rows)?,
-        }))
+        };
+        Ok(Computed::Any(Values::Each(values)))
     }
 
     fn column(
@@ -149,9 +160,14 @@ impl<'a> Evaluation<'a, '_> {
         wanted: Type,
         misfit: Misfit,
         rows: &[usize],
-    ) -> Result<Vec<Scalar<'a>>> {
+    ) -> Result<Computed<'a>> {
         let position = find_column(self.batch, name)?;
         let column = &self.batch.columns[position];
+        if wanted == Type::Integer
+            && let Some(list) = integers::read(column, rows)
+        {
+            return Ok(Computed::Integers(list));
+        }
         let kind = self.batch.schema.fields[position].kind;
         let zone = &self.program.zone;
         let value = |&row: &usize| {
@@ -169,7 +185,8 @@ impl<'a> Evaluation<'a, '_> {
                 ),
             }
         };
-        Ok(rows.iter().map(value).collect())
+        let values = rows.iter().map(value).collect();
+        Ok(Computed::Any(Values::Each(values)))
     }
 
     fn origin(&self, origin: Origin, rows: &[usize]) -> Result<Vec<Scalar<'a>>> {
@@ -190,15 +207,15 @@ impl<'a> Evaluation<'a, '_> {
         let mut results = vec![Scalar::Bool(!decided_by); rows.len()];
         let mut undecided: Vec<usize> = (0..rows.len()).collect();
         for operand in operands {
-            let values = self.values(operand, &pick(rows, &undecided))?;
+            let truths = self.compute(operand, &pick(rows, &undecided))?;
             for (index, place) in std::mem::take(&mut undecided).into_iter().enumerate() {
-                match values.get(index) {
-                    Scalar::Bool(truth) if *truth == decided_by => {
+                match truths.truth(index) {
+                    Some(truth) if truth == decided_by => {
                         results[place] = Scalar::Bool(decided_by);
                         continue;
                     }
-                    Scalar::Null => results[place] = Scalar::Null,
-                    _ => {}
+                    Some(_) => {}
+                    None => results[place] = Scalar::Null,
                 }
                 undecided.push(place);
             }
@@ -214,7 +231,7 @@ impl<'a> Evaluation<'a, '_> {
         rows: &[usize],
         places: &[usize],
     ) -> Result<()> {
-        let mut values = self.values(node, &pick(rows, places))?;
+        let mut values = self.compute(node, &pick(rows, places))?.into_values();
         for (index, &place) in places.iter().enumerate() {
             results[place] = values.take(index);
         }
@@ -229,11 +246,11 @@ impl<'a> Evaluation<'a, '_> {
                 self.fill(&mut results, &arm[0], rows, &undecided)?;
                 break;
             };
-            let truths = self.values(condition, &pick(rows, &undecided))?;
+            let truths = self.compute(condition, &pick(rows, &undecided))?;
             let mut chosen = Vec::new();
             for (index, place) in std::mem::take(&mut undecided).into_iter().enumerate() {
-                match truths.get(index) {
-                    Scalar::Bool(true) => chosen.push(place),
+                match truths.truth(index) {
+                    Some(true) => chosen.push(place),
                     _ => undecided.push(place),
                 }
             }
@@ -252,29 +269,41 @@ impl<'a> Evaluation<'a, '_> {
         Ok(results)
     }
 
-    fn call(
-        &mut self,
-        work: &Work,
-        nulls: Nulls,
-        operands: &'a [Typed],
-        rows: &[usize],
-    ) -> Result<Vec<Scalar<'a>>> {
+    fn call(&mut self, call: &Call, operands: &'a [Typed], rows: &[usize]) -> Result<Computed<'a>> {
         let mut inputs = Vec::new();
         for operand in operands {
-            inputs.push(self.values(operand, rows)?);
+            inputs.push(self.compute(operand, rows)?);
         }
+        if let (Some(operator), [left, right]) = (call.for_integers, &inputs[..])
+            && let Some(left) = left.integers(rows.len())
+            && let Some(right) = right.integers(rows.len())
+            && let Some(results) = operator.apply(&left, &right)
+        {
+            return Ok(results);
+        }
+        let inputs: Vec<Values<'a>> = inputs.into_iter().map(Computed::into_values).collect();
+        let results = self.call_by_row(call, &inputs, rows);
+        Ok(Computed::Any(Values::Each(results)))
+    }
+
+    fn call_by_row(
+        &mut self,
+        call: &Call,
+        inputs: &[Values<'a>],
+        rows: &[usize],
+    ) -> Vec<Scalar<'a>> {
         let zone = &self.program.zone;
         let mut apply = |arguments: &[&Scalar<'a>], row: usize| {
-            if nulls == Nulls::GiveNull && arguments.iter().any(|it| it.is_null()) {
+            if call.nulls == Nulls::GiveNull && arguments.iter().any(|it| it.is_null()) {
                 return Scalar::Null;
             }
-            work(arguments, zone).unwrap_or_else(|why| self.fail(row, &why))
+            (call.work)(arguments, zone).unwrap_or_else(|why| self.fail(row, &why))
         };
         let rows = rows.iter().enumerate();
         // An operator, which is most of what is computed, needs no list for its operands.
-        if let [left, right] = &inputs[..] {
+        if let [left, right] = inputs {
             let result = |(index, &row)| apply(&[left.get(index), right.get(index)], row);
-            return Ok(rows.map(result).collect());
+            return rows.map(result).collect();
         }
         let mut arguments = Vec::new();
         let result = |(index, &row)| {
@@ -282,7 +311,7 @@ impl<'a> Evaluation<'a, '_> {
             arguments.extend(inputs.iter().map(|values| values.get(index)));
             apply(&arguments, row)
         };
-        Ok(rows.map(result).collect())
+        rows.map(result).collect()
     }
 }
 
@@ -300,13 +329,13 @@ impl Program {
         self.copies.as_ref().map(|(name, _)| name.as_str())
     }
 
-    /// Calls `take` with each row and its value.
+    /// Calls `take` with some rows at a time, and their values.
     fn run(
         &self,
         batch: &Batch,
         rows: &[usize],
         failures: &mut Failures,
-        mut take: impl FnMut(usize, &Scalar<'_>) -> Result<()>,
+        mut take: impl FnMut(&[usize], Computed<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut evaluation = Evaluation {
             batch,
@@ -314,10 +343,7 @@ impl Program {
             failures,
         };
         for rows in rows.chunks(ROWS_AT_ONCE) {
-            let values = evaluation.values(&self.root, rows)?;
-            for (index, &row) in rows.iter().enumerate() {
-                take(row, values.get(index))?;
-            }
+            take(rows, evaluation.compute(&self.root, rows)?)?;
         }
         Ok(())
     }
@@ -330,9 +356,11 @@ impl Program {
         failures: &mut Failures,
     ) -> Result<Vec<usize>> {
         let mut selected = Vec::with_capacity(rows.len());
-        self.run(batch, rows, failures, |row, value| {
-            if matches!(value, Scalar::Bool(true)) {
-                selected.push(row);
+        self.run(batch, rows, failures, |rows, truths| {
+            for (index, &row) in rows.iter().enumerate() {
+                if truths.truth(index) == Some(true) {
+                    selected.push(row);
+                }
             }
             Ok(())
         })?;
@@ -347,9 +375,6 @@ impl Program {
         failures: &mut Failures,
     ) -> Result<Column> {
         let mut column = Column::default();
-        let pad = |column: &mut Column, rows: usize| {
-            (column.len()..rows).for_each(|_| column.push(Cell::Null));
-        };
         match self.copied_column() {
             Some(name) if rows.len() == batch.len() => {
                 column.clone_from(&batch.columns[find_column(batch, name)?]);
@@ -361,12 +386,8 @@ impl Program {
                     column.push(original.get(row));
                 }
             }
-            None => self.run(batch, rows, failures, |row, value| {
-                pad(&mut column, row);
-                value.push_to(&mut column);
-                column
-                    .check_size()
-                    .map_err(|why| error!(Permanent, "{why}"))
+            None => self.run(batch, rows, failures, |rows, results| {
+                push_results(&mut column, rows, results)
             })?,
         }
         pad(&mut column, batch.len());

@@ -4,28 +4,39 @@
 use jiff::tz::TimeZone;
 use partwise_data::{Batch, Cell, Field, Kind, Schema};
 
-use crate::{Expression, Failures, Names, Place};
+use crate::{Expression, Failures, Names, Place, Program};
 
-/// The value for a row whose one column is `x`, or why the row or the expression is refused.
-fn with(kind: Kind, cell: Cell<'_>, text: &str) -> Result<String, String> {
-    let fields = [Field::new("x", kind)];
+fn checked(fields: &[Field], text: &str) -> Result<Program, String> {
     let names = Names {
-        columns: &fields,
+        columns: fields,
         may_have_more: false,
         parameters: &Default::default(),
         untyped_parameters: &[],
         place: Place::Nothing,
         zone: &TimeZone::get("Europe/Berlin").unwrap(),
     };
-    let program = Expression::parse(text)?.check(&names)?;
+    Expression::parse(text)?.check(&names)
+}
+
+/// Each row's value, or why it is rejected.
+fn outcomes(program: &Program, batch: &Batch) -> Vec<Result<String, String>> {
+    let rows: Vec<usize> = (0..batch.len()).collect();
+    let mut failures = Failures::new();
+    let column = program.evaluate(batch, &rows, &mut failures).unwrap();
+    let outcome = |row| match failures.remove(&row) {
+        Some(cause) => Err(format!("rejected: {cause}")),
+        None => Ok(column.get(row).to_string()),
+    };
+    rows.into_iter().map(outcome).collect()
+}
+
+/// The value for a row whose one column is `x`, or why the row or the expression is refused.
+fn with(kind: Kind, cell: Cell<'_>, text: &str) -> Result<String, String> {
+    let fields = [Field::new("x", kind)];
+    let program = checked(&fields, text)?;
     let mut batch = Batch::new(Schema::new(fields));
     batch.push_row([cell]);
-    let mut failures = Failures::new();
-    let column = program.evaluate(&batch, &[0], &mut failures).unwrap();
-    match failures.remove(&0) {
-        Some(cause) => Err(format!("rejected: {cause}")),
-        None => Ok(column.get(0).to_string()),
-    }
+    outcomes(&program, &batch).remove(0)
 }
 
 fn with_seven(text: &str) -> Result<String, String> {
@@ -45,6 +56,42 @@ fn a_half_goes_to_the_even_neighbour() {
         ("round_even(x, 2)", "7.00"),
     ] {
         assert_eq!(with_seven(text).unwrap(), rounded, "{text}");
+    }
+}
+
+#[test]
+fn lists_of_integers_give_what_single_values_give() {
+    let fields = [Field::new("x", Kind::BIGINT), Field::new("y", Kind::BIGINT)];
+    let edges = [i64::MIN, -7, -1, 0, 1, 2, 7, 1 << 32, i64::MAX];
+    for sign in ["+", "-", "*", "/", "%", "=", "<>", "<", "<=", ">", ">="] {
+        for shape in [
+            "x ? y",
+            "x ? 2",
+            "-7 ? y",
+            "(x - 1) ? (y * 2)",
+            "CAST(x ? y AS text)",
+            "CASE WHEN y <> 0 AND x < 7 THEN x ? y END",
+        ] {
+            let text = shape.replace('?', sign);
+            let program = checked(&fields, &text).unwrap();
+            for x in edges {
+                let mut whole = Batch::new(Schema::new(fields.clone()));
+                let mut one_by_one = Vec::new();
+                for y in edges {
+                    let row = [Cell::Int(x), Cell::Int(y)];
+                    let mut single = Batch::new(Schema::new(fields.clone()));
+                    single.push_row(row);
+                    one_by_one.extend(outcomes(&program, &single));
+                    whole.push_row(row);
+                }
+                let as_lists = outcomes(&program, &whole);
+                // A NULL sends its whole list the plain way.
+                whole.push_row([Cell::Null, Cell::Null]);
+                let plain = &outcomes(&program, &whole)[..edges.len()];
+                assert_eq!(as_lists, plain, "{text}, with x = {x}");
+                assert_eq!(one_by_one, plain, "{text}, with x = {x}");
+            }
+        }
     }
 }
 

@@ -82,7 +82,8 @@ fn comparison(names: &Names<'_>, sign: &str, operands: Vec<Operand<'_>>, node: &
             Ordering::Greater => if_greater,
         }))
     });
-    Ok(names.call(work, Nulls::GiveNull, operands, Type::Bool))
+    let call = names.call(work, Nulls::GiveNull, operands, Type::Bool);
+    Ok(call.with_sign(sign))
 }
 
 /// Passes over NULLs, and keeps the first of two values that are equal.

@@ -185,7 +185,8 @@ pub fn bind(names: &Names<'_>, name: &str, operands: Vec<Operand<'_>>, node: &No
         coerced.push(typed);
     }
     let work: Work = Box::new(|values, zone| (form.work)(values, zone));
-    Ok(names.call(work, Nulls::GiveNull, coerced, form.gives))
+    let call = names.call(work, Nulls::GiveNull, coerced, form.gives);
+    Ok(call.with_sign(name))
 }
 
 /// A unit or a format that no row could get past is refused now.
