@@ -251,3 +251,30 @@ partwise.run(lambda row: {'x': [1, Decimal('1.00')][row['id'] % 2], 'at': '2024-
         "x,day,taken,kinds\n1,2024-06-01,4,1\n"
     );
 }
+
+#[test]
+fn groups_of_a_programs_numbers_are_by_value_and_in_order() {
+    let db = Db::new(Kind::Postgres);
+    db.run(
+        "CREATE TABLE price (id INTEGER PRIMARY KEY, known NUMERIC(9, 2));
+         INSERT INTO price SELECT id, 0 FROM generate_series(0, 4) id",
+    );
+    let numbers = "NUMBERS = [2.5, 2, 1.5, 2.0, 10]
+def priced(row): return {'known': NUMBERS[row['id']], 'added': NUMBERS[row['id']]}";
+    let by_line = "for line in sys.stdin: print(json.dumps(priced(json.loads(line))), flush=True)";
+    for (exec, rest) in [
+        (EXEC, "partwise.run(priced)"),
+        ("{ exec = ['python3', 'program.py'] }", by_line),
+    ] {
+        for key in ["known", "added"] {
+            let job = step(&format!(
+                "read = {{ table = 'price' }}\nprocess = [{exec}]
+                 write = {{ file = 'out.csv', group_by = ['{key} AS x'], aggregate = {{ n = 'count(*)' }} }}"
+            ));
+            let site = with_program(Site::new(&db, &job), &format!("{numbers}\n{rest}"));
+            site.run();
+            let groups = site.read("out.csv");
+            assert_eq!(groups, "x,n\n1.5,1\n2,2\n2.5,1\n10,1\n", "{exec} {key}");
+        }
+    }
+}

@@ -365,6 +365,32 @@ fn a_files_text_is_guarded_under_any_name() {
     }
 }
 
+#[test]
+fn a_files_text_is_guarded_on_its_way_to_an_integer_or_a_key() {
+    let db = Db::new(Kind::Postgres);
+    db.with_source(2).run("CREATE TABLE t (n INTEGER)");
+    let lookup = "{ lookup = { table = 'source', on = { x = 'id' }, into = { n = 'id' }, on_missing = 'null' } }";
+    for (read, process, cell, words) in [
+        ("select = 'x AS n'", "", "2.000", "has two meanings"),
+        ("", lookup, "2.000", "has two meanings"),
+        ("decimal = ','", lookup, "2,0", "with a decimal point"),
+        (
+            "decimal = ',', trim = false, select = 'x::decimal AS n'",
+            "",
+            " 2.000",
+            "with a decimal point",
+        ),
+    ] {
+        let job = step(&format!(
+            "read = {{ files = 'in.tsv', {read} }}
+             process = [{process}]\nwrite = {{ table = 't', columns = ['n'] }}"
+        ));
+        let site = Site::new(&db, &job);
+        site.write("in.tsv", format!("id\tx\n1\t{cell}\n"));
+        site.refuses(1, words);
+    }
+}
+
 fn a_value_that_is_set_means_the_same_from_any_database(db: &Db) {
     db.run(
         "CREATE TABLE share (id INTEGER PRIMARY KEY, amount DECIMAL(9, 2), code CHAR(4));

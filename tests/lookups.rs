@@ -206,3 +206,28 @@ fn sqlites_truths_and_times_match_by_their_values() {
         assert_eq!(rows.join(" "), matches, "{key}");
     }
 }
+
+#[test]
+fn sqlites_times_match_in_any_offset_and_on_the_right_pass_of_an_hour() {
+    let db = Db::new(Kind::Sqlite);
+    db.run(
+        "CREATE TABLE rule (at DATETIME, n INTEGER);
+         INSERT INTO rule VALUES ('2024-10-27 02:30:00', 1), ('2024-10-27 01:30:00+00', 2),
+             ('2024-03-31T02:30:00', 3), ('2024-05-01T09:00:00.1200000+0900', 4),
+             ('2024-05-02 03:00 -05:30', 5), ('2024-tomorrow', 6), (1714521600, 7)",
+    );
+    let job = step(
+        "read = { files = 'in.csv', columns = { at = { type = 'timestamp' } } }
+         process = [{ lookup = { table = 'rule', on = { at = 'at' }, into = { n = 'n' }, on_missing = 'null' } },
+             { select = 'coalesce(n, 0) AS n' }]
+         write = { file = 'out.csv' }",
+    );
+    let site = Site::new(&db, &format!("timezone = 'Europe/Berlin'\n{job}"));
+    site.write(
+        "in.csv",
+        "at\n2024-10-27T00:30:00Z\n2024-10-27T01:30:00Z\n2024-03-31 02:30:00\n\
+         2024-05-01 02:00:00.12\n2024-05-02T08:30:00Z\n2024-05-02T08:30:01Z\n",
+    );
+    site.run();
+    assert_eq!(site.read("out.csv"), "n\n1\n2\n3\n4\n5\n0\n");
+}

@@ -127,6 +127,17 @@ impl Column {
         }
     }
 
+    /// If the last cell is a decimal with no point, which an integer can hold.
+    pub(crate) fn make_last_an_integer(&mut self) {
+        if let Some(last) = self.len().checked_sub(1)
+            && let Cell::Decimal(digits) = self.get(last)
+            && let Ok(whole) = digits.parse()
+        {
+            self.truncate(last);
+            self.push(Cell::Int(whole));
+        }
+    }
+
     pub fn push_text(&mut self, value: impl Display) {
         let extent = self.append(|text| _ = write!(text, "{value}"));
         self.cells.push(Stored::Text(extent));

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use partwise_base::suggest;
-use partwise_data::{Field, Kind, Origin, Value, spelling};
+use partwise_data::{Column, Field, Kind, Origin, Value, spelling};
 
 use crate::cast::CastTo;
 use crate::integers::IntegerOperator;
 use crate::number::Number;
 use crate::program::{Call, Misfit, Nulls, Operation, Program, Typed, Work};
-use crate::scalar::Scalar;
+use crate::scalar::{Outcome, Scalar};
 use crate::tree::{Expression, Form, Mistake, Node};
 use crate::types::Type;
 use crate::{functions, read};
@@ -63,10 +63,10 @@ impl Typed {
         }
     }
 
-    /// For the call of an operator, which may have a faster way when both operands are integers.
-    pub fn with_sign(mut self, sign: &str) -> Self {
+    /// Gives a call the faster way for lists of integers, if `name` is an operator that has one.
+    pub fn with_integer_operator(mut self, name: &str) -> Self {
         if let Operation::Call(call) = &mut self.operation {
-            call.for_integers = IntegerOperator::named(sign);
+            call.for_integers = IntegerOperator::named(name);
         }
         self
     }
@@ -114,6 +114,20 @@ impl Names<'_> {
         self.call(work, Nulls::GiveNull, vec![typed], cast.to)
     }
 
+    /// As an untyped column is read: a CAST would round, or make text of a number.
+    fn read_untyped(&self, value: &Scalar<'_>, wanted: Type) -> Outcome {
+        let mut column = Column::default();
+        value.push_to(&mut column);
+        match read::as_type(column.get(0), Kind::Any, wanted, self.zone) {
+            Some(read) => Ok(read.owned()),
+            None => Err(format!(
+                "this is {}, which is no {wanted}; {}",
+                value.brief(),
+                functions::advice_on_types([wanted])
+            )),
+        }
+    }
+
     /// Makes an operand the type that its place calls for, if that needs no CAST.
     pub(crate) fn coerce(&self, operand: Operand<'_>, wanted: Type) -> Checked {
         let Operand { mut typed, node } = operand;
@@ -126,6 +140,17 @@ impl Names<'_> {
         }
         let cast = CastTo::plain(wanted);
         match &typed.operation {
+            Operation::Constant(value) if typed.gives == Type::Untyped => {
+                let value = self.read_untyped(value, wanted);
+                Ok(Typed::constant(value.map_err(|why| node.mistake(why))?, wanted))
+            }
+            Operation::Constant(Scalar::Text(text))
+                if matches!(wanted, Type::Date | Type::Timestamp) && read::instant_in(text).is_some() =>
+            {
+                Err(node.mistake(format!(
+                    "a {wanted} would drop this offset; write TIMESTAMPTZ before it, or leave the offset out"
+                )))
+            }
             Operation::Constant(value) => {
                 let value = cast.apply(value, self.zone);
                 Ok(Typed::constant(
@@ -207,8 +232,10 @@ impl Names<'_> {
         };
         let value = read::as_it_is(value.cell()).owned();
         let is_untyped = self.untyped_parameters.iter().any(|it| it == name);
-        let gives = match value {
+        let gives = match &value {
             Scalar::Integer(_) | Scalar::Float(_) if is_untyped => Type::Untyped,
+            // So that it keeps its offset beside a timestamp.
+            Scalar::Text(text) if read::instant_in(text).is_some() => Type::Untyped,
             Scalar::Null | Scalar::Text(_) => Type::Literal,
             Scalar::Bool(_) => Type::Bool,
             Scalar::Integer(_) => Type::Integer,

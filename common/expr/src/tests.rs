@@ -2,16 +2,23 @@
 //! `tests/expressions/` compares the rest with a real server.
 
 use jiff::tz::TimeZone;
-use partwise_data::{Batch, Cell, Field, Kind, Schema};
+use partwise_data::{Batch, Cell, Field, Kind, Schema, Value, calendar};
 
 use crate::{Expression, Failures, Names, Place, Program};
 
 fn checked(fields: &[Field], text: &str) -> Result<Program, String> {
+    let parameters = [
+        ("ten", Value::Int(10)),
+        ("large", Value::Float(12_345_678_901_234.56)),
+        ("last", Value::Text("2024-05-31T23:30:00Z".into())),
+    ];
     let names = Names {
         columns: fields,
         may_have_more: false,
-        parameters: &Default::default(),
-        untyped_parameters: &[],
+        parameters: &parameters
+            .map(|(name, value)| (name.to_owned(), value))
+            .into(),
+        untyped_parameters: &["ten".into(), "large".into()],
         place: Place::Nothing,
         zone: &TimeZone::get("Europe/Berlin").unwrap(),
     };
@@ -70,7 +77,7 @@ fn lists_of_integers_give_what_single_values_give() {
             "-7 ? y",
             "(x - 1) ? (y * 2)",
             "CAST(x ? y AS text)",
-            "CASE WHEN y <> 0 AND x < 7 THEN x ? y END",
+            "CASE WHEN x IS NULL OR y <> 0 AND x < 7 THEN x ? y END",
         ] {
             let text = shape.replace('?', sign);
             let program = checked(&fields, &text).unwrap();
@@ -93,6 +100,34 @@ fn lists_of_integers_give_what_single_values_give() {
             }
         }
     }
+}
+
+#[test]
+fn a_parameter_is_never_rounded_or_made_text_and_no_offset_is_dropped() {
+    let refusal = with(Kind::Text(None), Cell::Text("9"), "x > :ten").unwrap_err();
+    assert!(refusal.contains("which is no text"), "{refusal}");
+    let refusal = with_seven("left('abc', :large)").unwrap_err();
+    assert!(refusal.contains("which is no integer"), "{refusal}");
+    let amount = Cell::Decimal("12345678901234.56");
+    assert_eq!(
+        with(Kind::Decimal(None), amount, "x = :large").unwrap(),
+        "true"
+    );
+
+    let instant = calendar::parse_iso("2024-05-31T23:00:00Z").unwrap();
+    let with_instant = |text| with(Kind::Timestamp(6), instant, text);
+    assert_eq!(with_instant("x > :last").unwrap(), "false");
+    assert_eq!(with_instant("CAST(:last AS date)").unwrap(), "2024-06-01");
+    assert_eq!(
+        with_instant(":last || '!'").unwrap(),
+        "2024-05-31T23:30:00Z!"
+    );
+    assert_eq!(
+        with_instant("x > TIMESTAMPTZ '2024-05-31T23:30:00Z'").unwrap(),
+        "false"
+    );
+    let refusal = with_instant("x > '2024-05-31T23:30:00Z'").unwrap_err();
+    assert!(refusal.contains("would drop this offset"), "{refusal}");
 }
 
 #[test]

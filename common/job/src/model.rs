@@ -162,9 +162,9 @@ pub struct FileField {
     /// The kind of the table's column that it goes to, which planning fills in.
     #[serde(skip)]
     pub target: Option<Kind>,
-    /// Whether its text is read as a number later on, which planning fills in too.
+    /// The kind of number that its text is read as later on, which planning fills in too.
     #[serde(skip)]
-    pub becomes_a_number: bool,
+    pub later_number: Option<Kind>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

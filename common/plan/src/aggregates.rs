@@ -4,7 +4,7 @@ use partwise_base::{Context, Result, bail};
 use partwise_data::aggregate::{Function, Key, Output, Sameness};
 use partwise_data::calendar::Unit;
 use partwise_data::{Family, Kind, Order};
-use partwise_job::{GroupKey, Mode, Operand, Process};
+use partwise_job::{GroupKey, Mode, Operand};
 use partwise_sql::ColumnInfo;
 
 use crate::stages::Columns;
@@ -185,9 +185,10 @@ impl Compiler<'_> {
         rows: &Columns,
         flow: &mut Flow,
     ) -> Result<(Output, Vec<ColumnInfo>)> {
-        let mut processes = self.step.processes().iter();
+        // A step that began in format 1 must go on with the keys that its partials have.
+        let is_of_format_1 = self.layout.is_some_and(|layout| layout.id.is_empty());
         let mut output = Output {
-            has_mixed_numbers: processes.any(|it| matches!(it, Process::BatchProgram(_))),
+            has_mixed_numbers: self.step.has_free_columns() && !is_of_format_1,
             keys: Vec::new(),
             functions: Vec::new(),
             orders: Vec::new(),
@@ -206,10 +207,7 @@ impl Compiler<'_> {
                 unit: key.unit,
                 sameness: match target.map(|it| it.kind) {
                     Some(Kind::Timestamp(_)) => Sameness::Clock,
-                    // In a column of decimals, every number that a program gives is one.
-                    _ if output.has_mixed_numbers && !matches!(input.kind, Kind::Decimal(_)) => {
-                        Sameness::Number
-                    }
+                    _ if output.has_mixed_numbers => Sameness::Number,
                     _ => Sameness::Value,
                 },
             });

@@ -47,7 +47,7 @@ fn field(name: &str, kind: Type) -> FileField {
     FileField {
         name: name.into(),
         target: None,
-        becomes_a_number: false,
+        later_number: None,
         column: FileColumn {
             from: None,
             kind,

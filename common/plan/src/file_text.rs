@@ -47,10 +47,33 @@ fn holds_numbers(column: &ColumnInfo) -> bool {
         || matches!(column.kind, Kind::Money { .. })
 }
 
-fn read_as_numbers_by_processor<'a>(process: &'a Process, stage: &'a Stage) -> Vec<&'a str> {
+/// Which ways of reading text as a number are looked for.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    AnyNumber,
+    /// Where `2.000` would pass for the integer 2. A CAST refuses that by itself.
+    IntegerColumn,
+}
+
+impl Reading {
+    fn is_done_by(self, column: &ColumnInfo) -> bool {
+        match self {
+            Self::AnyNumber => holds_numbers(column),
+            Self::IntegerColumn => type_of(column) == Type::Integer,
+        }
+    }
+}
+
+fn read_by_processor<'a>(process: &'a Process, stage: &'a Stage, reading: Reading) -> Vec<&'a str> {
     if let Stage::Lookup(lookup) = stage {
-        let keys = lookup.keys.iter().filter(|(_, key)| holds_numbers(key));
+        let keys = lookup
+            .keys
+            .iter()
+            .filter(|(_, key)| reading.is_done_by(key));
         return keys.map(|(own, _)| own.as_str()).collect();
+    }
+    if reading == Reading::IntegerColumn {
+        return Vec::new();
     }
     let expressions = process.expressions().into_iter();
     expressions
@@ -58,23 +81,29 @@ fn read_as_numbers_by_processor<'a>(process: &'a Process, stage: &'a Stage) -> V
         .collect()
 }
 
-fn read_as_numbers_by_writer(to: &Destination) -> Vec<&str> {
+fn stored_by_writer(to: &Destination, reading: Reading) -> Vec<&str> {
+    let stored = to.table.iter().flat_map(|table| &table.columns);
+    let numbers = stored.filter(|column| reading.is_done_by(column));
+    let numbers: Vec<&str> = numbers.map(|column| column.name.as_str()).collect();
+    let Some(grouping) = to.grouping() else {
+        return numbers;
+    };
+    let keys = grouping.keys.iter();
+    keys.filter(|key| numbers.iter().any(|name| same_name(name, &key.name)))
+        .flat_map(|key| key.operand.value.columns_handed_on())
+        .collect()
+}
+
+fn computed_with_by_writer(to: &Destination) -> Vec<&str> {
     let conditions = to.write.condition.iter();
     let mut names: Vec<&str> = conditions
         .flat_map(Expression::columns_cast_to_numbers)
         .collect();
-    let stored = to.table.iter().flat_map(|table| &table.columns);
-    let numbers: Vec<&ColumnInfo> = stored.filter(|it| holds_numbers(it)).collect();
     let Some(grouping) = to.grouping() else {
-        names.extend(numbers.iter().map(|column| column.name.as_str()));
         return names;
     };
-    let is_a_number = |name: &str| numbers.iter().any(|it| same_name(&it.name, name));
     let expressions = grouping.operands().flat_map(Operand::expressions);
     names.extend(expressions.flat_map(Expression::columns_cast_to_numbers));
-    for key in grouping.keys.iter().filter(|key| is_a_number(&key.name)) {
-        names.extend(key.operand.value.columns_handed_on());
-    }
     for (_, function) in &grouping.figures {
         if let Function::Sum(input) | Function::Avg(input) = function {
             names.extend(input.value.columns_handed_on());
@@ -91,14 +120,26 @@ pub(crate) fn note_numbers(
     stages: &[Stage],
     destinations: &[Destination],
 ) {
-    let written = destinations.iter().flat_map(read_as_numbers_by_writer);
-    let mut names = sources_of(written.collect(), processes);
-    for (index, (process, stage)) in processes.iter().zip(stages).enumerate() {
-        let read = read_as_numbers_by_processor(process, stage);
-        names.extend(sources_of(read, &processes[..index]));
-    }
-    for field in fields {
-        field.becomes_a_number = is_text_among(field, &names);
+    // The stricter comes last, and so prevails.
+    for (reading, kind) in [
+        (Reading::AnyNumber, Kind::Decimal(None)),
+        (Reading::IntegerColumn, Kind::BIGINT),
+    ] {
+        let mut written = Vec::new();
+        for to in destinations {
+            written.extend(stored_by_writer(to, reading));
+            if reading == Reading::AnyNumber {
+                written.extend(computed_with_by_writer(to));
+            }
+        }
+        let mut names = sources_of(written, processes);
+        for (index, (process, stage)) in processes.iter().zip(stages).enumerate() {
+            let read = read_by_processor(process, stage, reading);
+            names.extend(sources_of(read, &processes[..index]));
+        }
+        for field in fields.iter_mut().filter(|it| is_text_among(it, &names)) {
+            field.later_number = Some(kind);
+        }
     }
 }
 

@@ -216,6 +216,22 @@ impl LookupPlan {
         )
     }
 
+    /// For a key that keeps times as text, each way in which they are spelled: the length, what
+    /// follows the day, and what follows the time of day.
+    pub fn select_spellings(&self, key: &ColumnInfo, dialect: &dyn Dialect) -> Select {
+        let from = &self.from;
+        let text = format!("found.{}", dialect.quote(&key.name));
+        let item = |name: &str| (name.to_owned(), ColumnInfo::new(name, Kind::Any));
+        Select {
+            items: ["size", "mark", "ending"].map(item).into(),
+            rest: format!(
+                "FROM (SELECT DISTINCT length({text}) AS size, substr({text}, 11, 1) AS mark, \
+                 ltrim(substr({text}, 12), '0123456789:.') AS ending FROM {from} AS found \
+                 WHERE {text} GLOB '[0-9][0-9][0-9][0-9]-*') AS spellings"
+            ),
+        }
+    }
+
     /// Every row: its values, then its keys.
     pub fn select_all(&self, dialect: &dyn Dialect) -> Select {
         let mut items = Self::items(&self.values, dialect);

@@ -1,5 +1,7 @@
 //! Numbers the distinct values of a key, once for all the outputs that group by it.
 
+use std::borrow::Cow;
+
 use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
@@ -128,13 +130,11 @@ impl Dictionary {
     }
 
     fn code(&mut self, cell: Cell<'_>, zone: &TimeZone) -> u32 {
-        let digits;
+        let digits: Cow<'_, str>;
         let cell = match cell {
-            Cell::Decimal(spelled)
-                if self.key.sameness == Sameness::Number
-                    && let Ok(whole) = decimal::canonical(spelled).parse() =>
-            {
-                Cell::Int(whole)
+            Cell::Int(whole) if self.key.sameness == Sameness::Number => {
+                digits = whole.to_string().into();
+                Cell::Decimal(&digits)
             }
             Cell::Decimal(spelled) => {
                 digits = decimal::canonical(spelled);

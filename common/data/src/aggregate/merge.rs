@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::state::State;
-use super::{Function, KeyRange, Output, Part, block};
+use super::{Function, KeyRange, Output, Part, Sameness, block};
 use crate::{Batch, Cell, sortkey};
 
 /// Runs open at once, each with one block in memory. More are merged in passes.
@@ -255,9 +255,12 @@ impl Merge {
             self.groups.advance()?;
             let (keys, figures) = batch.columns.split_at_mut(self.output.keys.len());
             let mut key = &self.groups.key[..];
-            keys.iter_mut()
-                .try_for_each(|column| sortkey::decode(&mut key, column))
-                .ok_or_else(damaged)?;
+            for (column, own) in keys.iter_mut().zip(&self.output.keys) {
+                sortkey::decode(&mut key, column).ok_or_else(damaged)?;
+                if own.sameness == Sameness::Number {
+                    column.make_last_an_integer();
+                }
+            }
             let mut states = self.groups.states.iter();
             let mut distinct = self.distinct.iter_mut();
             for ((function, column), places) in

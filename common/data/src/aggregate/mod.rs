@@ -36,7 +36,8 @@ pub enum Sameness {
     Clock,
     /// Intervals of one length. The group's key is then that length, so this is only for counting.
     Length,
-    /// For a column in which a program may give 1 as well as 1.0.
+    /// For a column in which a program may give 1 as well as 1.0. Its integers are kept as
+    /// decimals, to sort among the others, and its whole numbers come out as integers.
     Number,
 }
 

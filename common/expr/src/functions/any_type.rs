@@ -83,7 +83,7 @@ fn comparison(names: &Names<'_>, sign: &str, operands: Vec<Operand<'_>>, node: &
         }))
     });
     let call = names.call(work, Nulls::GiveNull, operands, Type::Bool);
-    Ok(call.with_sign(sign))
+    Ok(call.with_integer_operator(sign))
 }
 
 /// Passes over NULLs, and keeps the first of two values that are equal.

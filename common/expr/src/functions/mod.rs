@@ -186,7 +186,7 @@ pub fn bind(names: &Names<'_>, name: &str, operands: Vec<Operand<'_>>, node: &No
     }
     let work: Work = Box::new(|values, zone| (form.work)(values, zone));
     let call = names.call(work, Nulls::GiveNull, coerced, form.gives);
-    Ok(call.with_sign(name))
+    Ok(call.with_integer_operator(name))
 }
 
 /// A unit or a format that no row could get past is refused now.

@@ -3,6 +3,8 @@
 use partwise_data::{Cell, Column, Family, Kind, Value, calendar, decimal, spelling};
 use partwise_job::{FileField, Type};
 
+const NEEDS_A_TYPE: &str = "would be read with a decimal point; give the column a `type`";
+
 /// What a file's numbers may have for a decimal mark.
 #[derive(Clone, Copy)]
 pub struct Numbers {
@@ -69,9 +71,10 @@ impl Numbers {
 
     /// A field of text that becomes a number later on is read there, with a decimal point.
     fn check_text(self, text: &str, target: Kind) -> Result<(), String> {
+        let text = text.trim();
         let has_mark = |mark| spelling::has_two_meanings(text, mark);
         if self.mark == Some(',') && (has_mark('.') || has_mark(',')) {
-            return Err("would be read with a decimal point; give the column a `type`".into());
+            return Err(NEEDS_A_TYPE.into());
         }
         self.check(text, target.family() == Family::Integer)
     }
@@ -97,7 +100,13 @@ fn push_text(
         Some((kind, Family::Integer | Family::Decimal | Family::Float | Family::Money)) => {
             numbers.check_text(text, kind)?
         }
-        _ if field.becomes_a_number => numbers.check_text(text, Kind::Decimal(None))?,
+        _ if let Some(kind) = field.later_number => {
+            numbers.check_text(text, kind)?;
+            // A lookup would take 1,5 for no number, and so for a key that its table lacks.
+            if text.contains(',') && spelling::number(text.trim(), numbers.mark, false).is_ok() {
+                return Err(NEEDS_A_TYPE.into());
+            }
+        }
         _ => {}
     }
     into.push(Cell::Text(text));

@@ -295,7 +295,7 @@ fn read(keys: &ReadKeys, database: Option<&str>) -> Result<Read> {
             name,
             column,
             target: None,
-            becomes_a_number: false,
+            later_number: None,
         });
     Ok(Read::Files(FileRead {
         files,

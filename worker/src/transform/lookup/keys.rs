@@ -9,7 +9,7 @@ use partwise_plan::LookupPlan;
 use partwise_sql::{ColumnInfo, Dialect};
 use partwise_syntax::Engine;
 
-use super::time_spellings;
+use super::time_spellings::Spelling;
 
 pub struct Keys {
     /// NULL where the value cannot be in its column, and so matches nothing.
@@ -93,12 +93,14 @@ impl Keys {
         &self,
         row: usize,
         plan: &LookupPlan,
+        spellings: &[Vec<Spelling>],
         dialect: &dyn Dialect,
         zone: &TimeZone,
     ) -> Vec<String> {
         let mut questions = vec![row.to_string()];
-        for (column, (_, info)) in self.columns.iter().zip(&plan.keys) {
-            let literals = literals(column.get(row), info, dialect, zone);
+        for (index, (_, info)) in plan.keys.iter().enumerate() {
+            let cell = self.columns[index].get(row);
+            let literals = literals(cell, info, &spellings[index], dialect, zone);
             let longer = questions
                 .iter()
                 .flat_map(|start| literals.iter().map(move |it| format!("{start}, {it}")));
@@ -108,10 +110,11 @@ impl Keys {
     }
 }
 
-/// None if the database would refuse the value.
+/// Empty if the database would refuse the value.
 fn literals(
     cell: Cell<'_>,
     column: &ColumnInfo,
+    spellings: &[Spelling],
     dialect: &dyn Dialect,
     zone: &TimeZone,
 ) -> BTreeSet<String> {
@@ -124,9 +127,7 @@ fn literals(
         }
     }
     let mut literals = BTreeSet::from([dialect.comparand(cell)]);
-    if LookupPlan::keeps_times_as_text(column) {
-        let spellings = time_spellings::of(cell, zone);
-        literals.extend(spellings.iter().map(|it| dialect.comparand(Cell::Text(it))));
-    }
+    let spelled = spellings.iter().filter_map(|it| it.spell(cell, zone));
+    literals.extend(spelled.map(|text| dialect.comparand(Cell::Text(&text))));
     literals
 }

@@ -15,6 +15,7 @@ use partwise_data::{Batch, Cell, Column, Field};
 use partwise_job::NoMatch;
 use partwise_plan::LookupPlan;
 use partwise_sql::{Address, Consumer, Database, Dialect};
+use time_spellings::Spelling;
 
 use super::{Attempt, Site, Transform};
 use crate::chunk::Dropped;
@@ -42,6 +43,8 @@ pub struct Lookup {
     database: Option<Database>,
     holding: Holding,
     answers: Answers,
+    /// For each key, how its column spells times. Only SQLite has any.
+    spellings: Vec<Vec<Spelling>>,
 }
 
 /// Takes the rows of a whole table, until they outgrow the memory.
@@ -107,6 +110,7 @@ impl Lookup {
             database: None,
             holding: Holding::NothingYet,
             answers: Answers::new(plan.values.len(), 0),
+            spellings: Vec::new(),
         })
     }
 
@@ -117,6 +121,21 @@ impl Lookup {
         };
         database.report_to(notice);
         Ok(database)
+    }
+
+    async fn find_spellings(&mut self, notice: &Notice) -> Result<Vec<Vec<Spelling>>> {
+        let mut of_keys = Vec::new();
+        for (_, key) in self.plan.keys.clone() {
+            let mut rows = Vec::new();
+            if LookupPlan::keeps_times_as_text(&key) {
+                let select = self.plan.select_spellings(&key, &*self.dialect);
+                let mut database = self.take_session(notice).await?;
+                rows = database.rows(&select).await?;
+                self.database = Some(database);
+            }
+            of_keys.push(rows.iter().filter_map(|row| Spelling::of(row)).collect());
+        }
+        Ok(of_keys)
     }
 
     /// Reads the whole table, if it fits.
@@ -174,9 +193,18 @@ impl Lookup {
             if !keys.has_null(row) && self.answers.get(keys.of(row)).is_none() {
                 self.answers.note_no_match(keys.of(row));
                 let zone = &self.address.clock.zone;
-                questions.extend(keys.questions(row, &self.plan, &*self.dialect, zone));
+                let dialect = &*self.dialect;
+                questions.extend(keys.questions(row, &self.plan, &self.spellings, dialect, zone));
+            }
+            if questions.len() >= MOST_KEYS_PER_QUERY {
+                self.query(&std::mem::take(&mut questions), keys, notice)
+                    .await?;
             }
         }
+        self.query(&questions, keys, notice).await
+    }
+
+    async fn query(&mut self, questions: &[String], keys: &Keys, notice: &Notice) -> Result<()> {
         for questions in questions.chunks(MOST_KEYS_PER_QUERY) {
             let mut database = self.take_session(notice).await?;
             let select = self.plan.select_matches(questions, &*self.dialect);
@@ -210,6 +238,7 @@ impl Lookup {
 
     async fn look_up(&mut self, batch: &mut Batch, notice: &Notice) -> Result<Dropped> {
         if self.holding == Holding::NothingYet {
+            self.spellings = self.find_spellings(notice).await?;
             self.holding = self.load(notice).await?;
         }
         let keys = Keys::of_batch(batch, &self.plan, &self.address.clock.zone)?;

@@ -35,12 +35,13 @@ record Property(String name, Class<?> type, Member member) {
     return rest.isEmpty() || Character.isLowerCase(rest.charAt(0)) ? null : rest;
   }
 
-  /** Those of its superclasses too. */
+  /** Those of its superclasses too, unless a subclass has one of the same name. */
   private static List<Field> fields(Class<?> type) {
     List<Field> fields = new ArrayList<>();
     for (Class<?> level = type; level != Object.class; level = level.getSuperclass()) {
       for (Field field : level.getDeclaredFields()) {
-        if (!Modifier.isStatic(field.getModifiers()) && !field.isSynthetic()) {
+        boolean isHidden = fields.stream().anyMatch(it -> it.getName().equals(field.getName()));
+        if (!Modifier.isStatic(field.getModifiers()) && !field.isSynthetic() && !isHidden) {
           fields.add(field);
         }
       }

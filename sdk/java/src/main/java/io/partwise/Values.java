@@ -43,7 +43,10 @@ final class Values {
           column.type().equals("float")
               ? Double::valueOf
               : text -> exactly(Double.valueOf(text), text);
-      case "float", "java.lang.Float" -> text -> exactly(Float.valueOf(text), text);
+      case "float", "java.lang.Float" ->
+          column.type().equals("float")
+              ? Values::single
+              : text -> exactly(Float.valueOf(text), text);
       case "boolean", "java.lang.Boolean" -> Values::truth;
       case "java.math.BigDecimal" -> BigDecimal::new;
       case "java.math.BigInteger" -> text -> new BigDecimal(text).toBigIntegerExact();
@@ -79,6 +82,12 @@ final class Values {
 
   private static long whole(String text) {
     return text.indexOf('.') < 0 ? Long.parseLong(text) : new BigDecimal(text).longValueExact();
+  }
+
+  /** A database's single float comes with the digits of the double that equals it. */
+  private static Number single(String text) {
+    Float number = Float.valueOf(text);
+    return number.doubleValue() == Double.parseDouble(text) ? number : exactly(number, text);
   }
 
   /** The float, if it would be written back as the number that it was read from. */

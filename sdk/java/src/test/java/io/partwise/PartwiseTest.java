@@ -61,6 +61,12 @@ class PartwiseTest {
     }
   }
 
+  public static class Reopened extends Ticket {
+    private String status;
+  }
+
+  record Weight(float grams) {}
+
   record Narrow(float single, double wide, LocalDateTime local, Instant exact) {}
 
   private static final String ORDERS = "order_id:integer total:decimal";
@@ -173,6 +179,22 @@ class PartwiseTest {
     assertEquals(
         "{'id':1,'rows':[{'status':'CLOSED','is_paid':true}]}",
         answers(Partwise.processor(Ticket.class, Ticket::close), request).get(0));
+  }
+
+  @Test
+  void hiddenFieldsAreWrittenOnce() throws IOException {
+    String request = batch("status:text is_paid:boolean", "'status':'OPEN','is_paid':false");
+    assertEquals(
+        "{'id':1,'rows':[{'status':'OPEN','is_paid':false}]}",
+        answers(Partwise.processor(Reopened.class, it -> it), request).get(0));
+  }
+
+  @Test
+  void singleFloatsFitThoughTheyComeAsDoubles() throws IOException {
+    String request = batch("grams:float", "'grams':0.10000000149011612", "'grams':0.1234567891");
+    List<String> answers = answers(Partwise.processor(Weight.class, it -> it), request);
+    assertEquals("{'id':1,'rows':[{'grams':0.1}]}", answers.get(0));
+    assertTrue(answers.get(1).contains("no float"), answers.get(1));
   }
 
   @Test
