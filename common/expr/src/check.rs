@@ -128,6 +128,21 @@ impl Names<'_> {
         }
     }
 
+    fn coerce_constant(&self, value: &Scalar<'_>, own: Type, wanted: Type) -> Outcome {
+        if own == Type::Untyped {
+            return self.read_untyped(value, wanted);
+        }
+        if let (Scalar::Text(text), Type::Date | Type::Timestamp) = (value, wanted)
+            && read::instant_in(text).is_some()
+        {
+            return Err(format!(
+                "a {wanted} would drop this offset; write TIMESTAMPTZ before it, or leave the \
+                 offset out"
+            ));
+        }
+        CastTo::plain(wanted).apply(value, self.zone)
+    }
+
     /// Makes an operand the type that its place calls for, if that needs no CAST.
     pub(crate) fn coerce(&self, operand: Operand<'_>, wanted: Type) -> Checked {
         let Operand { mut typed, node } = operand;
@@ -138,33 +153,18 @@ impl Names<'_> {
             let cause = format!("this is {}, where {wanted} is needed", typed.gives);
             return Err(node.mistake(cause));
         }
-        let cast = CastTo::plain(wanted);
         match &typed.operation {
-            Operation::Constant(value) if typed.gives == Type::Untyped => {
-                let value = self.read_untyped(value, wanted);
-                Ok(Typed::constant(value.map_err(|why| node.mistake(why))?, wanted))
-            }
-            Operation::Constant(Scalar::Text(text))
-                if matches!(wanted, Type::Date | Type::Timestamp) && read::instant_in(text).is_some() =>
-            {
-                Err(node.mistake(format!(
-                    "a {wanted} would drop this offset; write TIMESTAMPTZ before it, or leave the offset out"
-                )))
-            }
-            Operation::Constant(value) => {
-                let value = cast.apply(value, self.zone);
-                Ok(Typed::constant(
-                    value.map_err(|why| node.mistake(why))?,
-                    wanted,
-                ))
-            }
+            Operation::Constant(value) => match self.coerce_constant(value, typed.gives, wanted) {
+                Ok(value) => Ok(Typed::constant(value, wanted)),
+                Err(why) => Err(node.mistake(why)),
+            },
             // Such a column is read as that type in the first place.
             Operation::Column { .. } if typed.gives == Type::Untyped || wanted == Type::Decimal => {
                 typed.gives = wanted;
                 Ok(typed)
             }
             _ if typed.gives == Type::Untyped => Err(node.mistake(functions::NEEDS_A_TYPE)),
-            _ => Ok(self.cast_by_row(typed, cast)),
+            _ => Ok(self.cast_by_row(typed, CastTo::plain(wanted))),
         }
     }
 

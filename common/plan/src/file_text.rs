@@ -47,43 +47,13 @@ fn holds_numbers(column: &ColumnInfo) -> bool {
         || matches!(column.kind, Kind::Money { .. })
 }
 
-/// Which ways of reading text as a number are looked for.
-#[derive(Clone, Copy, PartialEq)]
-enum Reading {
-    AnyNumber,
-    /// Where `2.000` would pass for the integer 2. A CAST refuses that by itself.
-    IntegerColumn,
+fn holds_integers(column: &ColumnInfo) -> bool {
+    type_of(column) == Type::Integer
 }
 
-impl Reading {
-    fn is_done_by(self, column: &ColumnInfo) -> bool {
-        match self {
-            Self::AnyNumber => holds_numbers(column),
-            Self::IntegerColumn => type_of(column) == Type::Integer,
-        }
-    }
-}
-
-fn read_by_processor<'a>(process: &'a Process, stage: &'a Stage, reading: Reading) -> Vec<&'a str> {
-    if let Stage::Lookup(lookup) = stage {
-        let keys = lookup
-            .keys
-            .iter()
-            .filter(|(_, key)| reading.is_done_by(key));
-        return keys.map(|(own, _)| own.as_str()).collect();
-    }
-    if reading == Reading::IntegerColumn {
-        return Vec::new();
-    }
-    let expressions = process.expressions().into_iter();
-    expressions
-        .flat_map(Expression::columns_cast_to_numbers)
-        .collect()
-}
-
-fn stored_by_writer(to: &Destination, reading: Reading) -> Vec<&str> {
+fn stored_by_writer(to: &Destination, is_wanted: fn(&ColumnInfo) -> bool) -> Vec<&str> {
     let stored = to.table.iter().flat_map(|table| &table.columns);
-    let numbers = stored.filter(|column| reading.is_done_by(column));
+    let numbers = stored.filter(|column| is_wanted(column));
     let numbers: Vec<&str> = numbers.map(|column| column.name.as_str()).collect();
     let Some(grouping) = to.grouping() else {
         return numbers;
@@ -112,6 +82,42 @@ fn computed_with_by_writer(to: &Destination) -> Vec<&str> {
     names
 }
 
+/// The source's columns that are looked up in, or written to, a table's column of some type.
+fn sources_stored<'a>(
+    processes: &'a [Process],
+    stages: &'a [Stage],
+    destinations: &'a [Destination],
+    is_wanted: fn(&ColumnInfo) -> bool,
+) -> Vec<&'a str> {
+    let written = destinations
+        .iter()
+        .flat_map(|to| stored_by_writer(to, is_wanted));
+    let mut names = sources_of(written.collect(), processes);
+    for (index, stage) in stages.iter().enumerate() {
+        if let Stage::Lookup(lookup) = stage {
+            let keys = lookup.keys.iter().filter(|(_, key)| is_wanted(key));
+            let own = keys.map(|(own, _)| own.as_str());
+            names.extend(sources_of(own.collect(), &processes[..index]));
+        }
+    }
+    names
+}
+
+/// The source's columns that are CAST to a number, or summed.
+fn sources_computed_with<'a>(
+    processes: &'a [Process],
+    destinations: &'a [Destination],
+) -> Vec<&'a str> {
+    let by_writers = destinations.iter().flat_map(computed_with_by_writer);
+    let mut names = sources_of(by_writers.collect(), processes);
+    for (index, process) in processes.iter().enumerate() {
+        let expressions = process.expressions().into_iter();
+        let cast = expressions.flat_map(Expression::columns_cast_to_numbers);
+        names.extend(sources_of(cast.collect(), &processes[..index]));
+    }
+    names
+}
+
 /// Marks the text fields that are later read as numbers. That is done with a decimal point, so the
 /// reader must reject a cell such as `2.000` where the file may mean two thousand.
 pub(crate) fn note_numbers(
@@ -120,25 +126,15 @@ pub(crate) fn note_numbers(
     stages: &[Stage],
     destinations: &[Destination],
 ) {
-    // The stricter comes last, and so prevails.
-    for (reading, kind) in [
-        (Reading::AnyNumber, Kind::Decimal(None)),
-        (Reading::IntegerColumn, Kind::BIGINT),
-    ] {
-        let mut written = Vec::new();
-        for to in destinations {
-            written.extend(stored_by_writer(to, reading));
-            if reading == Reading::AnyNumber {
-                written.extend(computed_with_by_writer(to));
-            }
-        }
-        let mut names = sources_of(written, processes);
-        for (index, (process, stage)) in processes.iter().zip(stages).enumerate() {
-            let read = read_by_processor(process, stage, reading);
-            names.extend(sources_of(read, &processes[..index]));
-        }
-        for field in fields.iter_mut().filter(|it| is_text_among(it, &names)) {
-            field.later_number = Some(kind);
+    // A column would take 2.000 for the integer 2. A CAST to an integer refuses that by itself.
+    let integers = sources_stored(processes, stages, destinations, holds_integers);
+    let mut numbers = sources_stored(processes, stages, destinations, holds_numbers);
+    numbers.extend(sources_computed_with(processes, destinations));
+    for field in fields {
+        if is_text_among(field, &integers) {
+            field.later_number = Some(Kind::BIGINT);
+        } else if is_text_among(field, &numbers) {
+            field.later_number = Some(Kind::Decimal(None));
         }
     }
 }
