@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use partwise_base::{Class, Error, Notice, Result, failpoint};
+use partwise_plan::Phase;
 use partwise_protocol::ledger::StepLedger;
 use partwise_protocol::store::{Run, StepRow, Store};
 use partwise_protocol::{RunId, RunState, StepState};
@@ -47,25 +48,22 @@ async fn close_ledgers(task: &StepTask, rows: &[StepRow]) -> Result<()> {
     Ok(())
 }
 
-/// What cannot be removed does no harm, so it is only logged.
-async fn discard_drafts(store: &Store, run: &Run, rows: &[StepRow]) -> Result<()> {
+/// Removes what the run has outside the store and the ledgers: its drafts, and its scratch folder.
+/// Returns the first reason why some of it is left.
+async fn discard_files(store: &Store, run: &Run, rows: &[StepRow]) -> Result<Option<Error>> {
+    let mut failure = store.clear_scratch(run.id, None).await.err();
     for (step, row) in run.job.job().steps.iter().zip(rows) {
         // A folder of downloads may be huge, so it is searched only if a try has been cut off.
         let may_have_drafts = step.writes_files()
+            || step.rejects.is_some()
             || row.state != StepState::Completed
+            || run.revision > 1 && step.file_read().is_some()
             || step.downloads() && store.was_retried(row.id).await?;
-        if row.layout.is_some()
-            && may_have_drafts
-            && let Err(cause) = run.seen_by(row).job.discard_drafts(step, &run.uuid)
-        {
-            tracing::warn!(
-                run = run.id.0,
-                step = row.name,
-                "half-written files may be left: {cause}"
-            );
+        if row.layout.is_some() && may_have_drafts {
+            failure = failure.or(run.seen_by(row).job.discard_drafts(step, &run.uuid).err());
         }
     }
-    Ok(())
+    Ok(failure)
 }
 
 async fn free_space(store: &Store) {
@@ -112,7 +110,11 @@ pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()>
                 store.warn(task.row.id, &warning).await?;
             }
         }
-        discard_drafts(store, &task.run, &rows).await?;
+        if let Some(cause) = discard_files(store, &task.run, &rows).await? {
+            let warning =
+                format!("half-written files may be left; `partwise prune` removes them: {cause}");
+            store.warn(task.row.id, &warning).await?;
+        }
         failpoint::reach("after-clean-up")?;
     }
     if task
@@ -148,9 +150,33 @@ async fn delete_ledger_rows(run: &Run, rows: &[StepRow]) -> Result<()> {
     Ok(())
 }
 
+/// What becomes of the rejects of a step with `once`, whose rows no later run loads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rejects {
+    KeepTheirRun,
+    Drop,
+}
+
+pub enum Pruned {
+    /// If its closed marks could not be removed, it has gone all the same, and this is why.
+    Removed(Option<Error>),
+    KeptForRejects,
+}
+
 /// Removes an ended run with its blobs, rejects, drafts and ledger rows.
-/// If only its closed marks could not be removed, it goes all the same, and this returns why.
-pub async fn prune(store: &Store, id: RunId) -> Result<Option<Error>> {
+pub async fn prune(store: &Store, id: RunId, rejects: Rejects) -> Result<Pruned> {
+    let run = store.run(id).await?;
+    for (step, row) in run.job.job().steps.iter().zip(store.steps(id).await?) {
+        if rejects == Rejects::KeepTheirRun
+            && step.once().is_some()
+            && store.has_rejects(row.id).await?
+        {
+            // A step that only leaves blobs has loaded nothing until it has published them.
+            if step.loads_by_chunks() || row.phase != Phase::Scan {
+                return Ok(Pruned::KeptForRejects);
+            }
+        }
+    }
     // First, so that nobody resumes a run whose ledger is going.
     store.begin_pruning(id).await?;
     failpoint::reach("while-pruning")?;
@@ -161,10 +187,16 @@ pub async fn prune(store: &Store, id: RunId) -> Result<Option<Error>> {
         Err(cause) if !is_cleared => return Err(cause),
         outcome => outcome.err(),
     };
-    if !is_cleared {
-        discard_drafts(store, &run, &rows).await?;
+    // Even after its own clean-up, since a frozen worker may have woken and written.
+    match discard_files(store, &run, &rows).await? {
+        // Such as a variable that only the run's own processes had.
+        Some(cause) if cause.class == Class::Usage => {
+            tracing::warn!(run = id.0, "half-written files may be left: {cause}")
+        }
+        Some(cause) => return Err(cause),
+        None => {}
     }
     store.delete_run(&run).await?;
     free_space(store).await;
-    Ok(marks_stay)
+    Ok(Pruned::Removed(marks_stay))
 }

@@ -1,13 +1,14 @@
 //! When a phase has no task left: checks its account, then begins the next or completes the step.
 
 use partwise_base::{Result, bail, failpoint};
+use partwise_files::is_in_a_bucket;
 use partwise_plan::{Layout, Phase, Scope, Sessions, StepPlan};
 use partwise_protocol::ledger::store_behind;
-use partwise_protocol::{Counts, Keeper, StepState};
+use partwise_protocol::{Counts, Keeper, PartitionId, StepState};
 use partwise_sql::Range;
 
 use crate::step_task::StepTask;
-use crate::{planning, unlogged};
+use crate::{inbox, planning, rejects_file, unlogged};
 
 pub async fn close_phase(task: StepTask) -> Result<()> {
     let store = task.store();
@@ -19,11 +20,14 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
     check_account(&task, layout).await?;
     unlogged::check_no_crash(&task, &plan).await?;
 
-    if let Some(next) = plan
+    // With no new file there is nothing to publish, not even an empty file.
+    let is_idle =
+        task.step().once().is_some() && store.highest_part(task.row.id).await? < PartitionId::FIRST;
+    let next = plan
         .phases()
         .into_iter()
-        .find(|phase| *phase > task.row.phase)
-    {
+        .find(|phase| *phase > task.row.phase);
+    if let Some(next) = next.filter(|_| !is_idle) {
         let scopes = planning::later_phase(&task, &plan, next).await?;
         failpoint::reach("before-phase")?;
         store
@@ -37,7 +41,14 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
         return Err(store_behind(evidence, &task.row.name));
     }
     warn_of_late_rows(&task, &plan, layout).await?;
-    warn_of_unseen_files(&task).await?;
+    if !is_idle {
+        warn_of_unseen_files(&task).await?;
+    }
+    // Before the step completes, so that a fault in either fails it, and a resume does them again.
+    task.retrying(async || rejects_file::publish(&task).await)
+        .await?;
+    task.retrying(async || inbox::move_files(&task).await)
+        .await?;
     failpoint::reach("before-step-ends")?;
     store.complete_step(&task.driving, &task.row).await?;
     task.announce(StepState::Completed).await;
@@ -45,7 +56,9 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
     // Only now: until the step has completed, its merge may have to run again.
     if task.step().scans_to_blobs() {
         store.drop_spent_blobs(task.run.id).await?;
+        store.clear_scratch(task.run.id, Some(task.row.id)).await?;
     }
+    inbox::forget_outputs(&task).await?;
     Ok(())
 }
 
@@ -139,12 +152,16 @@ async fn warn_of_unseen_files(task: &StepTask) -> Result<()> {
     if !task.coordinator.transport.is_shared() {
         return Ok(());
     }
-    for path in task.run.job.output_paths(task.step()).unwrap_or_default() {
-        if !path.exists() {
+    for pattern in task
+        .run
+        .job
+        .output_patterns(task.step())
+        .unwrap_or_default()
+    {
+        if !is_in_a_bucket(&pattern.base) && pattern.list().is_ok_and(|it| it.is_empty()) {
             let warning = format!(
-                "a worker wrote {}, and the coordinator cannot see it; is that folder on a volume \
-                 that they share?",
-                path.display()
+                "a worker wrote {pattern}, and the coordinator cannot see it; is that folder on a \
+                 volume that they share?"
             );
             task.store().warn(task.row.id, &warning).await?;
         }

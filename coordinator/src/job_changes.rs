@@ -1,9 +1,11 @@
 //! Which changes to a job file a run that has begun can take.
 
+use std::collections::BTreeMap;
+
 use partwise_base::{Code, Result, bail};
-use partwise_files::Pattern;
+use partwise_files::{FileEntry, off_thread};
 use partwise_job::{Cut, Job, JobFile, Read, Step, Target, Work, Write};
-use partwise_plan::{Phase, Scope};
+use partwise_plan::Phase;
 use partwise_protocol::store::{PossibleCommits, Run, StepRow, Store};
 use partwise_protocol::{StepId, StepState};
 
@@ -80,6 +82,7 @@ fn structural_change(old: &Step, new: &Step) -> Option<&'static str> {
             (old.source(), old.target()) != (new.source(), new.target()),
         ),
         ("what it reads", input(old) != input(new)),
+        ("its `once`", old.once() != new.once()),
         ("its `where`", filter(old) != filter(new)),
         ("its `partition`", partitioning(old) != partitioning(new)),
         (
@@ -144,34 +147,77 @@ fn same_blobs(old: &Step, new: &Step, phase: Phase) -> bool {
         && (phase == Phase::Scan || merge(old) == merge(new))
 }
 
-/// Whether the step reads files, and they are no longer those that it was planned with.
-async fn files_changed(store: &Store, run: &Run, step: &Step, id: StepId) -> Result<bool> {
-    let Some(Read::Files(read)) = read(step) else {
-        return Ok(false);
-    };
-    let mut planned = Vec::new();
-    for scope in store.scopes(id).await? {
-        if let Scope::Files(files) = scope {
-            planned.extend(files);
-        }
-    }
-    let pattern = Pattern::new(&read.files.pattern, &run.job.params, run.job.file.folder());
-    let mut found = pattern
-        .and_then(|pattern| pattern.list())
-        .unwrap_or_default();
-    planned.sort_by(|a, b| a.name.cmp(&b.name));
-    found.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(planned != found)
+/// How the files that a step reads differ from those that it was planned with.
+#[derive(PartialEq)]
+enum FileChanges {
+    None,
+    MoreFiles,
+    /// One of them is another, or is gone.
+    OtherVersions,
 }
 
-/// Whether a failed step's blobs are of no use: they are lost, or their source is another now.
-async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Result<bool> {
-    Ok(match row.error_code {
-        _ if !step.scans_to_blobs() => false,
-        Some(Code::StoreBehind) => true,
-        Some(Code::TypeChanged) if row.phase == Phase::Scan => true,
-        _ => files_changed(store, &run.seen_by(row), step, row.id).await?,
+async fn file_changes(store: &Store, run: &Run, step: &Step, id: StepId) -> Result<FileChanges> {
+    let Some(read) = step.file_read() else {
+        return Ok(FileChanges::None);
+    };
+    let mut planned = BTreeMap::new();
+    for (_, scope, _) in store.scopes(id).await? {
+        for slice in scope.slices() {
+            planned.insert(slice.file.stored_name().to_owned(), slice.file);
+        }
+    }
+    let pattern = run.job.pattern(&read.files);
+    let found = match off_thread(move || pattern?.list()).await {
+        // The step itself will wait for it.
+        Err(cause) if cause.is_temporary() => return Ok(FileChanges::None),
+        found => found.unwrap_or_default(),
+    };
+    let is_as_planned = |file: &&FileEntry| {
+        planned
+            .get(&file.name)
+            .is_some_and(|it| it.is_same_version(file))
+    };
+    Ok(match found.iter().filter(is_as_planned).count() {
+        same if same < planned.len() => FileChanges::OtherVersions,
+        same if same < found.len() => FileChanges::MoreFiles,
+        _ => FileChanges::None,
     })
+}
+
+/// Whether a step's blobs are of no use: they are lost, or their source is another now.
+async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Result<bool> {
+    let has_failed = row.state == StepState::Failed;
+    let is_scanning = row.state != StepState::Completed && row.phase == Phase::Scan;
+    Ok(match row.error_code {
+        _ if !step.scans_to_blobs() || !has_failed && !is_scanning => false,
+        Some(Code::StoreBehind | Code::LoadedElsewhere) => true,
+        Some(Code::TypeChanged) if row.phase == Phase::Scan => true,
+        _ => match file_changes(store, &run.seen_by(row), step, row.id).await? {
+            FileChanges::None => false,
+            FileChanges::MoreFiles => has_failed,
+            FileChanges::OtherVersions => true,
+        },
+    })
+}
+
+/// With `once`, a plan that has begun to publish its files is the only one that can finish that.
+async fn has_published_once(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Result<bool> {
+    if row.phase != Phase::Publish || row.state == StepState::Completed {
+        return Ok(false);
+    }
+    let job = run.seen_by(row).job;
+    for write in step.file_writes().filter(|_| step.once().is_some()) {
+        let published = store
+            .published(&job.writer_id(step, &job.naming(write)?)?)
+            .await?;
+        if published
+            .iter()
+            .any(|it| Some(it.plan_id.as_str()) == row.plan_id())
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// For each step of the old job, whether it is a `set` that has read its values and is another now.
@@ -221,11 +267,12 @@ pub async fn check(
         let is_an_assertion = matches!(old.work, Work::Assert(_));
         let scan_has_effects =
             !old.scans_to_blobs() || old.scans_to_target() || old.has_side_effects();
-        let has_effects = !is_an_assertion && (commits.outputs || commits.scan && scan_has_effects);
+        let has_outputs = commits.outputs || has_published_once(store, run, old, row).await?;
+        let has_effects = !is_an_assertion && (has_outputs || commits.scan && scan_has_effects);
 
         if has_effects {
             let cannot_differ =
-                row.state == StepState::Completed || commits.outputs || has_outdated_blobs;
+                row.state == StepState::Completed || has_outputs || has_outdated_blobs;
             if let Some(what) = structural.or(other.filter(|_| cannot_differ)) {
                 bail!(
                     Usage,
@@ -251,9 +298,8 @@ pub async fn check(
             || has_outdated_blobs
             || is_an_assertion && new.is_some_and(|new| new.work != old.work)
             || !commits.scan && row.layout.is_some() && other.is_some();
-        let failed_for_its_input = row.state == StepState::Failed
-            && (!commits.scan || must_scan_again(store, run, old, row).await?);
-        if is_outdated || failed_for_its_input {
+        let has_failed_at_once = row.state == StepState::Failed && !commits.scan;
+        if is_outdated || has_failed_at_once || must_scan_again(store, run, old, row).await? {
             consequences.discard.push((row.id, commits));
         }
     }

@@ -107,6 +107,10 @@ async fn examine(
     rehearse(&plan, &mut sessions).await?;
 
     let (layout, scopes) = crate::planning::cut_scan(&plan, &mut sessions, slots).await?;
+    if plan.step().once().is_some() {
+        let note = "these are all the files that match; a run leaves out those that it has loaded";
+        preview.warnings.push(note.into());
+    }
     let is_huge_and_even = layout.dense && layout.rows > Some(1_000_000);
     for scope in scopes.iter().take(SHOWN) {
         let mut shown = RangePreview {
@@ -121,6 +125,7 @@ async fn examine(
             (Scope::Keys(range), Some(keyset)) => {
                 shown.rows = Some(keyset.count(sessions.partitioned()?, range).await?)
             }
+            (Scope::Slices(_), _) => shown.bytes = Some(scope.bytes()),
             (Scope::Files(files), _) => {
                 shown.bytes = Some(files.iter().map(|file| file.bytes).sum())
             }

@@ -25,6 +25,7 @@ impl Rehearsal {
             file,
             params,
             created: None,
+            run: 0,
         });
         let steps = &job.job().steps;
         Self {

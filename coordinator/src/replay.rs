@@ -3,15 +3,17 @@
 
 use std::collections::BTreeMap;
 
-use partwise_base::{Class, Context, Notice, Result, bail};
+use partwise_base::{Class, Context, Notice, Result, bail, error};
 use partwise_data::Value;
-use partwise_files::seal;
-use partwise_plan::{FileSource, Input, Scope, Sessions, StepPlan};
+use partwise_files::seal::{self, RejectedLines};
+use partwise_files::{InputFile, Pattern, stored_name};
+use partwise_plan::{FileSource, Scope, Sessions, StepPlan};
 use partwise_protocol::ledger::StepLedger;
 use partwise_protocol::store::{Reopening, Replay, Replayable, Run, StepRow, Store};
 use partwise_protocol::{RunId, RunState, StepState};
 
 use crate::databases::{self, OtherSource};
+use crate::inbox;
 
 const KEYS_PER_PARTITION: usize = 500;
 
@@ -29,7 +31,8 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
     if !matches!(row.state, RunState::Completed | RunState::Failed) {
         bail!(
             Usage,
-            "run {id} is {}; only the rejects of a completed or failed run can be replayed",
+            "run {id} is {}; only the rejects of a completed or failed run can be replayed. \
+             `partwise rejects {id} --csv` has their rows",
             row.state
         );
     }
@@ -45,6 +48,13 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
         }
         let name = &step.name;
         let definition = run.job.step(position);
+        if definition.once().is_some() && definition.scans_to_blobs() {
+            bail!(
+                Usage,
+                "step {name} writes aggregates or a file, which a replay cannot add to; take the \
+                 rows from `partwise rejects {id} --csv`, and deliver them mended as a new file"
+            );
+        }
         if definition.aggregates() && definition.scans_to_target() {
             bail!(
                 Usage,
@@ -131,19 +141,24 @@ async fn prepare(
         let plan_id = row.plan_id().unwrap_or_default();
         ledger.check_replayable(plan_id, highest).await?;
     }
-    sessions.close().await;
-
-    let Some(Input::Files(source)) = plan.flow().map(|flow| &flow.input) else {
+    let Some(source) = plan.file_source() else {
+        sessions.close().await;
         let groups = rejects.origins.chunks(KEYS_PER_PARTITION);
         return Ok(groups
             .map(|origins| Scope::Replay(origins.to_vec()))
             .collect());
     };
-    let scopes = by_file(rejects);
-    for scope in &scopes {
+    let mut scopes = by_file(rejects);
+    let mut mended = Vec::new();
+    for scope in &mut scopes {
         for (name, lines) in FileSource::rejected_lines(scope)? {
-            let verifying = async { lines.verify(&mut *source.open(&name)?).await };
-            verifying.await.at(|| &name)?;
+            let (file, place) = find_mended(store, &plan, source, row, &name, &lines)
+                .await
+                .at(|| &name)?;
+            if let Scope::Lines { moved_to, .. } = scope {
+                *moved_to = place;
+            }
+            mended.push((name.clone(), file));
             if lines.seal_of_rest.is_none() {
                 warnings.push(format!(
                     "{name} was loaded without a seal, so only the line before each rejected one \
@@ -152,11 +167,51 @@ async fn prepare(
             }
         }
     }
+    inbox::note_mended(store, run, &plan, mended, &mut sessions).await?;
+    sessions.close().await;
     Ok(scopes)
 }
 
+/// The file whose other lines are as they were, with its name in `move_to` if it is there.
+async fn find_mended(
+    store: &Store,
+    plan: &StepPlan,
+    source: &FileSource,
+    row: &StepRow,
+    name: &str,
+    lines: &RejectedLines,
+) -> Result<(InputFile, Option<String>)> {
+    let verified = async |pattern: &Pattern, name: &str| {
+        let gone = || {
+            error!(
+                Permanent,
+                "{} is gone; put it back",
+                pattern.base.join(name).display()
+            )
+        };
+        let file = InputFile::new(&pattern.base, &pattern.find(name)?.ok_or_else(gone)?);
+        lines.verify(&mut *source.reading.reader(&file)?).await?;
+        Result::<_>::Ok(file)
+    };
+    let moved_to = store.moved_to(row.id, stored_name(name)).await?;
+    let Some(moved_to) = moved_to.filter(|_| source.reading.read.move_to.is_some()) else {
+        return Ok((verified(&source.pattern, name).await?, None));
+    };
+    // With `once`, a mended copy that was delivered again is left in the inbox for this.
+    if plan.step().once().is_some()
+        && let Ok(file) = verified(&source.pattern, name).await
+    {
+        return Ok((file, None));
+    }
+    let new_name = name.replacen(stored_name(name), &moved_to, 1);
+    Ok((
+        verified(&source.moved(&plan.job)?, &new_name).await?,
+        Some(moved_to),
+    ))
+}
+
 /// One partition for each file, so that each is read a fixed number of times.
-fn by_file(rejects: Replayable) -> Vec<Scope> {
+pub(crate) fn by_file(rejects: Replayable) -> Vec<Scope> {
     let mut files = BTreeMap::<String, Vec<Vec<Value>>>::new();
     for origin in rejects.origins {
         files.entry(origin[0].to_string()).or_default().push(origin);
@@ -185,5 +240,6 @@ fn sealed(file: String, mut seal_of_rest: u64, origins: &[Vec<Value>]) -> Option
         file,
         lines,
         seal_of_rest,
+        moved_to: None,
     })
 }

@@ -9,6 +9,7 @@ use partwise_protocol::store::Held;
 use partwise_protocol::{Keeper, StepState};
 use tokio::time::Instant;
 
+use crate::inbox;
 use crate::step_task::StepTask;
 
 /// How long the owners of a stopping step's partitions get to end their chunks by themselves.
@@ -45,21 +46,21 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
             }
         }
     }
-    if let Err(cause) = discard_output_drafts(&task) {
-        let warning = format!("a worker that was frozen might still publish its file: {cause}");
-        store.warn(step, &warning).await?;
-    }
-    task.move_to(state, None).await
-}
-
-/// A file has no ledger. A worker that is past its last check is stopped by the loss of its draft.
-fn discard_output_drafts(task: &StepTask) -> Result<()> {
-    if task.row.phase == Phase::Publish {
-        for path in task.run.job.output_paths(task.step())? {
-            partwise_files::storage(&path).discard_drafts_of(&path, &task.run.uuid)?;
+    if task.row.phase == Phase::Publish && task.step().writes_files() {
+        // A file has no ledger. A worker that is past its last check is stopped by the loss of its
+        // draft.
+        let stopping = async {
+            task.run
+                .job
+                .discard_output_drafts(task.step(), &task.run.uuid)?;
+            inbox::settle_if_published(&task).await
+        };
+        if let Err(cause) = stopping.await {
+            let warning = format!("a worker that was frozen might still publish its file: {cause}");
+            store.warn(step, &warning).await?;
         }
     }
-    Ok(())
+    task.move_to(state, None).await
 }
 
 async fn fence(task: &StepTask, keeper: Keeper, mut parts: Vec<Held>) -> Result<()> {

@@ -59,6 +59,9 @@ pub struct Settings {
     /// This process's budget for aggregates and lookups, such as 512MB [default: from its memory limit]
     #[arg(long, global = true, env = "PARTWISE_MEMORY", value_name = "SIZE", value_parser = memory)]
     pub memory: Option<u64>,
+    /// A folder or s3://bucket/folder for the partials of new runs [default: the state store]
+    #[arg(long, global = true, env = "PARTWISE_SCRATCH", value_name = "URL")]
+    pub scratch: Option<String>,
     /// How logs are written to standard error
     #[arg(
         long,
@@ -214,6 +217,22 @@ pub enum Command {
         /// Read and try those rows again
         #[arg(long)]
         replay: bool,
+        /// Print each one's step, place, cause and whole row, as CSV in the order of the source
+        #[arg(long, conflicts_with_all = ["replay", "json"])]
+        csv: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the files that a job has loaded with `once`
+    Inbox {
+        #[command(flatten)]
+        job: JobArguments,
+        /// Only those of this step
+        #[arg(long)]
+        step: Option<String>,
+        /// Let the next run load this file again, although its rows may be written
+        #[arg(long, value_name = "NAME", conflicts_with = "json")]
+        forget: Option<String>,
         #[command(flatten)]
         format: Format,
     },
@@ -244,6 +263,9 @@ pub enum Command {
     Prune {
         #[arg(long, value_name = "SPAN")]
         older_than: Span,
+        /// Also remove runs that are kept because a step with `once` has set rows aside
+        #[arg(long)]
+        drop_rejects: bool,
     },
     /// Print the job file's JSON Schema, for editors
     Schema,

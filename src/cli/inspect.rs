@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use partwise_base::{Result, bail, suggest};
+use partwise_coordinator::rejects_file;
 use partwise_protocol::store::Store;
 use partwise_protocol::store::status::{
     PartitionFilter, PartitionStatus, RejectStatus, RunStatus, WorkerStatus,
@@ -188,6 +189,11 @@ pub async fn rejects(store: &Store, run: RunId, format: Format) -> Result<()> {
     }
     listing.print_all(&page, "the run has set no row aside");
     Ok(())
+}
+
+pub async fn rejects_as_csv(store: &Store, run: RunId) -> Result<()> {
+    store.run_row(run).await?;
+    rejects_file::write_to(store, &store.steps(run).await?, &mut output::Stdout).await
 }
 
 fn worker_row(worker: &WorkerStatus) -> Vec<String> {

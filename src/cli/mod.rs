@@ -1,6 +1,7 @@
 //! The command line.
 
 mod arguments;
+mod inbox;
 mod init;
 mod inspect;
 mod listing;
@@ -22,6 +23,7 @@ use clap::{CommandFactory, Parser};
 use inspect::Showing;
 use node::Node;
 use partwise_base::{Class, Result, error};
+use partwise_coordinator::Rejects;
 use partwise_protocol::env::System;
 use partwise_protocol::store::Store;
 use partwise_protocol::{PartitionState, RunState};
@@ -148,7 +150,8 @@ async fn existing_store(settings: &Settings) -> Result<Store> {
 }
 
 async fn open_store(settings: &Settings) -> Result<Store> {
-    Store::open(settings.state.as_deref(), Arc::new(System)).await
+    let store = Store::open(settings.state.as_deref(), Arc::new(System)).await?;
+    store.with_scratch(settings.scratch.as_deref().filter(|it| !it.is_empty()))
 }
 
 async fn dispatch(
@@ -196,8 +199,24 @@ async fn dispatch(
             run,
             replay: true,
             format,
+            ..
         } => {
             return running::replay(&settings, options, run, format).await;
+        }
+        Command::Rejects { run, csv: true, .. } => {
+            inspect::rejects_as_csv(&store().await?, run).await?
+        }
+        Command::Inbox {
+            job,
+            step,
+            forget,
+            format,
+        } => {
+            let inbox = inbox::Inbox::open(any_store().await?, &job, step.as_deref())?;
+            match forget {
+                Some(name) => inbox.forget(&name).await?,
+                None => inbox.list(format).await?,
+            }
         }
         Command::Rejects { run, format, .. } => {
             inspect::rejects(&store().await?, run, format).await?
@@ -230,7 +249,17 @@ async fn dispatch(
             rate,
             max_running,
         } => steer::throttle(&store().await?, run, rate, max_running).await?,
-        Command::Prune { older_than } => return steer::prune(any_store().await?, older_than).await,
+        Command::Prune {
+            older_than,
+            drop_rejects,
+        } => {
+            let rejects = if drop_rejects {
+                Rejects::Drop
+            } else {
+                Rejects::KeepTheirRun
+            };
+            return steer::prune(any_store().await?, older_than, rejects).await;
+        }
         Command::Schedule(command) => steer::schedule(&any_store().await?, command).await?,
         Command::Worker { allow_exec, listen } => {
             Node::serve_as_worker(

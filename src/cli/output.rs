@@ -20,6 +20,22 @@ pub fn print(text: impl Display) {
     );
 }
 
+/// For text that is printed as it is. A closed pipe takes everything.
+pub struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        match std::io::stdout().write(bytes) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(bytes.len()),
+            written => written,
+        }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        std::io::stdout().flush()
+    }
+}
+
 pub fn is_closed() -> bool {
     CLOSED.load(Ordering::Relaxed)
 }

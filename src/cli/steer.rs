@@ -1,7 +1,7 @@
 //! The commands with which an operator changes what runs.
 
 use partwise_base::{Result, bail};
-use partwise_coordinator::schedule;
+use partwise_coordinator::{Pruned, Rejects, schedule};
 use partwise_job::Span;
 use partwise_plan::load_job;
 use partwise_protocol::store::{Schedule, Store};
@@ -71,20 +71,29 @@ pub async fn throttle(
     Ok(())
 }
 
-pub async fn prune(store: Store, older_than: Span) -> Result<Exit> {
+pub async fn prune(store: Store, older_than: Span, rejects: Rejects) -> Result<Exit> {
     let mut removed = 0;
     let mut exit = Exit::Completed;
     for run in store.ended_runs(older_than.0).await? {
-        let had_failed = store.run_row(run).await?.state == RunState::Failed;
-        match partwise_coordinator::prune(&store, run).await {
-            Ok(None) => {}
-            Ok(Some(cause)) => say(format!(
+        let job = store.run(run).await?.job;
+        let may_repeat = job.job().steps.iter().any(|step| step.once().is_none());
+        let had_failed = may_repeat && store.run_row(run).await?.state == RunState::Failed;
+        match partwise_coordinator::prune(&store, run, rejects).await {
+            Ok(Pruned::KeptForRejects) => {
+                say(format!(
+                    "warning: run {run} stays, since no later run loads the rows that it has set \
+                     aside; replay them, or prune with --drop-rejects"
+                ));
+                continue;
+            }
+            Ok(Pruned::Removed(None)) => {}
+            Ok(Pruned::Removed(Some(cause))) => say(format!(
                 "warning: one row for each step of run {run} stays in partwise_checkpoint, where \
                  it does no harm: {cause}"
             )),
             Err(cause) => {
                 say(format!(
-                    "error: run {run} stays, because its ledger rows could not be removed: {cause}"
+                    "error: run {run} stays, because its ledger rows or its files could not be removed: {cause}"
                 ));
                 exit = Exit::Failed;
                 continue;

@@ -2,12 +2,15 @@
 
 use async_trait::async_trait;
 use partwise_base::{Error, Result};
-use partwise_files::DraftName;
+use partwise_files::{DraftName, Progress};
+use partwise_plan::ReceiptId;
+use partwise_protocol::receipts::Owed;
 use partwise_protocol::store::{BlobRef, NewBlob};
 use partwise_protocol::{Claim, Reject};
 use partwise_sql::Database;
 
 use crate::sink::{Handled, Output};
+use crate::source::EndOfFile;
 use crate::transform::Attempt;
 
 /// The rows that go no further.
@@ -74,16 +77,46 @@ impl<'a> Chunk<'a> {
         self.record_dropped(handled.dropped).await
     }
 
-    /// Only a replay needs a seal, so it is kept only where there may be something to replay.
-    pub async fn save_seal(&mut self, file: &str, seal: u64, rows_wait: bool) -> Result<()> {
+    pub fn note_bytes(&mut self, bytes: u64) {
+        self.claim.bytes_read = bytes;
+    }
+
+    /// A whole file's seal is only for a replay, so it is kept where there may be something to
+    /// replay. A slice's also shows that a mended file still has its lines.
+    pub async fn save_seal(&mut self, end: EndOfFile<'_>, rows_wait: bool) -> Result<()> {
         let may_have_rejects = self.claim.counts.rejected > 0 || rows_wait;
-        if !may_have_rejects || self.claim.step().scans_to_blobs() {
+        if end.slice.is_whole() && (!may_have_rejects || self.claim.step().scans_to_blobs()) {
             return Ok(());
         }
-        self.claim
-            .store()
-            .save_seal(self.claim.held(), file, seal)
+        let store = self.claim.store();
+        store
+            .save_seal(
+                self.claim.held(),
+                end.name,
+                end.slice.first_line(),
+                end.seal,
+            )
             .await
+    }
+
+    pub async fn progress_of(&mut self, id: ReceiptId) -> Result<Option<Progress>> {
+        let Some(receipt) = self.claim.read_receipts(&[id]).await?.pop() else {
+            return Ok(None);
+        };
+        if receipt.owed.is_some() && receipt.plan != self.claim.plan_id() {
+            return Err(receipt.is_owed_by_another());
+        }
+        Ok(receipt.progress)
+    }
+
+    pub fn note_progress(&mut self, id: ReceiptId, progress: Progress) {
+        let owed = self.claim.step().aggregates().then_some(Owed::Totals);
+        self.claim.change_receipt(id, Some(progress), owed);
+    }
+
+    /// For the publish task, which has more to do with the store than a chunk has.
+    pub fn claim(&mut self) -> &mut Claim {
+        self.claim
     }
 
     pub fn attempt(&self) -> Attempt<'_> {
@@ -137,6 +170,10 @@ impl Output for Chunk<'_> {
             self.claim.target()?.lock(&name).await?;
         }
         self.claim.target()
+    }
+
+    fn partition(&self) -> i64 {
+        self.claim.held().part.0
     }
 
     fn spare_rejects(&self) -> usize {

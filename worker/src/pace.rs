@@ -290,7 +290,10 @@ impl Pace {
         let ahead = claim.counts.read - held.checkpoint.counts.read;
         let progress = Some((held.part, held.checkpoint.sequence, ahead));
         if self.seconds_per_row.is_some() && progress != self.shown {
-            claim.store().show_progress(held, ahead).await?;
+            claim
+                .store()
+                .show_progress(held, ahead, claim.bytes_read)
+                .await?;
             self.shown = progress;
         }
         self.gate = claim.store().gate(held, claim.run().revision).await?;

@@ -3,11 +3,13 @@
 use async_trait::async_trait;
 use partwise_base::Result;
 use partwise_data::{Batch, Origin};
+use partwise_files::Progress;
+use partwise_plan::ReceiptId;
 use partwise_sql::Consumer;
 
 use crate::chunk::{Chunk, Dropped};
 use crate::sink::{Output, Sink};
-use crate::source::Emit;
+use crate::source::{Emit, EndOfFile};
 use crate::ties::LastTie;
 use crate::transform::Transform;
 
@@ -84,9 +86,21 @@ impl Emit for Feed<'_, '_> {
         self.chunk.record_dropped(dropped).await
     }
 
-    async fn end_file(&mut self, name: &str, seal: u64) -> Result<()> {
+    async fn end_file(&mut self, end: EndOfFile<'_>) -> Result<()> {
         let rows_wait = self.pipeline.sink.keeps_order();
-        self.chunk.save_seal(name, seal, rows_wait).await
+        self.chunk.save_seal(end, rows_wait).await
+    }
+
+    async fn progress_of(&mut self, receipt: ReceiptId) -> Result<Option<Progress>> {
+        self.chunk.progress_of(receipt).await
+    }
+
+    fn note_progress(&mut self, receipt: ReceiptId, progress: Progress) {
+        self.chunk.note_progress(receipt, progress);
+    }
+
+    fn note_bytes(&mut self, bytes: u64) {
+        self.chunk.note_bytes(bytes);
     }
 
     async fn warn(&mut self, warning: &str) -> Result<()> {

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use crate::intake::Assignment;
 use crate::pace::Pace;
+use crate::source::KnownFiles;
 use crate::task::Equipment;
 use crate::turns::Turns;
 use crate::{Worker, chunk_loop};
@@ -241,10 +242,14 @@ impl Slot {
     ) -> Result<Prepared> {
         let catalogue = claim.store().catalogue(step).await?;
         let plan = Rc::new(StepPlan::restore(&claim.run().job, position, layout, catalogue).await?);
+        let mut known_files = KnownFiles::new();
+        if plan.file_source().is_some() {
+            known_files = claim.store().step_files(step.id).await?;
+        }
         Ok(Prepared {
             step: step.clone(),
             pace: Pace::new(&plan, step.phase, self.worker.stop.clone()),
-            equipment: Equipment::new(plan, layout, step.phase, claim.run(), &self.worker),
+            equipment: Equipment::new(plan, known_files, step.phase, claim.run(), &self.worker),
         })
     }
 }

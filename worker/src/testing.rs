@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::Processor;
 use crate::chunk::Dropped;
 use crate::sink::{Output, Sink};
-use crate::source::{self, Changes, Emit};
+use crate::source::{self, Emit, EndOfFile, KnownFiles};
 use crate::transform::{self, Attempt, Site};
 
 pub struct Bench {
@@ -85,6 +85,7 @@ impl Bench {
             file,
             params: Params::default(),
             created,
+            run: 1,
         });
         let notice = Notice::default();
         let mut database = Database::open(&job.address("app").unwrap(), &notice)
@@ -128,7 +129,7 @@ impl Bench {
         let mut cursor = Cursor::Start;
         while cursor != Cursor::Done {
             let database = self.sessions.source.as_mut();
-            let mut source = source::open(&self.plan, flow, scope, database, Changes::None)?;
+            let mut source = source::open(&self.plan, flow, scope, database, &KnownFiles::new())?;
             cursor = source.read(scope, &cursor, rows, &mut emitted).await?;
             emitted.chunks += 1;
         }
@@ -167,7 +168,7 @@ impl Bench {
     }
 
     pub fn sink_with_memory(&self, bytes: usize) -> Sink {
-        Sink::for_scan(&self.plan, self.plan.flow().unwrap(), bytes)
+        Sink::for_scan(&self.plan, self.plan.flow().unwrap(), bytes).unwrap()
     }
 }
 
@@ -196,6 +197,10 @@ impl Output for Written {
     async fn save_blob(&mut self, blob: NewBlob) -> Result<()> {
         self.blobs.push(blob);
         Ok(())
+    }
+
+    fn partition(&self) -> i64 {
+        1
     }
 
     fn spare_rejects(&self) -> usize {
@@ -238,8 +243,8 @@ impl Emit for Emitted {
         Ok(())
     }
 
-    async fn end_file(&mut self, _: &str, seal: u64) -> Result<()> {
-        self.seals.push(seal);
+    async fn end_file(&mut self, end: EndOfFile<'_>) -> Result<()> {
+        self.seals.push(end.seal);
         Ok(())
     }
 

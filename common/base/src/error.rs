@@ -36,6 +36,8 @@ words! {
         UnfilledColumn = "unfilled_column",
         /// A pattern matches no file, or a folder is missing.
         MissingFiles = "missing_files",
+        /// Another run has loaded a file that this step was to load once.
+        LoadedElsewhere = "loaded_elsewhere",
         TooManyConnections = "too_many_connections",
         Deadlock = "deadlock",
         /// An outage outlasted `retry_for`.
@@ -185,6 +187,10 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
 impl From<io::Error> for Error {
     fn from(cause: io::Error) -> Self {
         use io::ErrorKind::{Interrupted, StaleNetworkFileHandle, TimedOut};
+        let cause = match cause.downcast::<Self>() {
+            Ok(own) => return own,
+            Err(cause) => cause,
+        };
         let error = match cause.kind() {
             Interrupted | TimedOut | StaleNetworkFileHandle => error!(Transient, "{cause}"),
             _ if is_out_of_descriptors(&cause) => {
@@ -196,6 +202,13 @@ impl From<io::Error> for Error {
             _ => error!(Permanent, "{cause}"),
         };
         error.with_source(cause)
+    }
+}
+
+/// Carries an error through `Read` or `Write`, to come out as it went in.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
     }
 }
 

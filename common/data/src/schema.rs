@@ -17,6 +17,8 @@ pub enum Origin {
     Line,
     /// By which a replay knows that a line is still the same one.
     Checksum,
+    /// The whole record as its file has it, for a reject to show.
+    Record,
     /// 1 where other rows may have the same key, so that a replay could find the wrong one.
     SharedKey,
     /// Where a key may be shared: the row as it was read, before any transform changed it.

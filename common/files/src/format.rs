@@ -1,17 +1,57 @@
 //! What a file holds: how records are read from it, and how rows are written to it.
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::io::Write;
 
-use partwise_base::Result;
-use partwise_data::Batch;
-use partwise_job::FileField;
+use partwise_base::{Result, error};
+use partwise_data::{Batch, Field, Kind};
+use partwise_job::{FileColumn, FileField, FileFormat, FileRead};
+
+use crate::{FileCut, InputFile, csv, fixed, json, parquet, xlsx, xml};
+
+/// What a step wants of its files.
+#[derive(Clone)]
+pub struct Reading {
+    pub read: FileRead,
+    pub fields: Vec<FileField>,
+    pub missed: Missed,
+}
+
+/// Where records name their own values, the fields are those of the first few. A later record may
+/// have one more. This says which of those the step would have wanted, and so must not lose.
+#[derive(Clone)]
+pub enum Missed {
+    Named(Vec<String>),
+    Any,
+}
+
+/// A column that a file has.
+pub struct FoundColumn {
+    pub name: String,
+    /// In a format that has types.
+    pub kind: Option<Kind>,
+}
 
 pub trait Format: Send + Sync {
-    /// The names of a file's columns. `expected` may help to tell them from a title.
-    fn column_names(&self, path: &Path, expected: &[String]) -> Result<Vec<String>>;
-    /// A reader that stands before the first record. It fails if the file lacks a field.
-    fn reader(&self, path: &Path, fields: &[FileField]) -> Result<Box<dyn Reader>>;
+    /// `expected` may help to tell the columns' names from a title.
+    fn columns(
+        &self,
+        input: &InputFile,
+        read: &FileRead,
+        expected: &[String],
+    ) -> Result<Vec<FoundColumn>>;
+    /// A reader that stands before the first record, or at a cut. It fails if the file lacks a
+    /// field.
+    fn reader(
+        &self,
+        input: &InputFile,
+        reading: &Reading,
+        from: Option<&FileCut>,
+    ) -> Result<Box<dyn Reader>>;
+    /// Places between two records that part a plain file into at most so many slices.
+    fn cuts(&self, _input: &InputFile, _reading: &Reading, _slices: u64) -> Result<Vec<FileCut>> {
+        Ok(Vec::new())
+    }
 }
 
 /// Each call does a bounded amount of work, so that the caller can be told to stop between two.
@@ -19,20 +59,26 @@ pub trait Reader {
     /// Moves to the next record. False at the end of the file.
     fn advance(&mut self) -> Result<bool>;
     fn is_blank(&self) -> bool;
-    /// Where the record begins, from 1.
+    /// Where the record begins, from 1, in its format's unit. It rises with every record.
     fn line(&self) -> u64;
-    /// Of the record, without its line's end; before the first, of the header. Zero for none, as
-    /// after a seek.
-    fn checksum(&self) -> u32;
+    /// Of the record, without its line's end; before the first, of the header.
+    fn checksum(&self) -> u32 {
+        crc32fast::hash(self.record().trim_end().as_bytes())
+    }
     /// Pushes a cell for each field. Unless the answer is a row, the caller discards them.
     fn parse(&self, into: &mut Batch) -> Parsed;
     /// What may have been misread since the last call. Each kind of doubt comes once for a file.
-    fn take_warnings(&mut self) -> Vec<String>;
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::new()
+    }
     /// Pushes the cells as they stand, for a reject to show.
     fn push_raw(&self, into: &mut Batch);
-    /// The place after the record.
-    fn bookmark(&self) -> Bookmark;
-    fn seek(&mut self, to: Bookmark) -> Result<Seek>;
+    /// The whole record as text.
+    fn record(&self) -> Cow<'_, str>;
+    /// The text at any place of the record, in the formats that may have a trailer.
+    fn cell(&self, _place: &FileField) -> Option<Cow<'_, str>> {
+        None
+    }
 }
 
 pub enum Parsed {
@@ -41,34 +87,91 @@ pub enum Parsed {
     Rejected(String),
 }
 
-/// A place between two records.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Bookmark {
-    pub offset: u64,
-    pub line: u64,
-    /// Of all that comes before it.
-    pub crc: u32,
+impl FoundColumn {
+    pub(crate) fn untyped(name: String) -> Self {
+        Self { name, kind: None }
+    }
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Seek {
-    /// Call again.
-    Underway,
-    Arrived,
-    /// What comes before the bookmark is not what it was.
-    Changed,
+impl Missed {
+    /// Why a record that has this value, which no field takes, cannot be a row.
+    pub(crate) fn refusal(&self, name: &str) -> Option<String> {
+        let is_wanted = match self {
+            Self::Named(names) => names
+                .iter()
+                .any(|it| partwise_data::spelling::same_name(it, name)),
+            Self::Any => true,
+        };
+        is_wanted.then(|| {
+            format!(
+                "it has `{name}`, which the first records lack and so is not read; list what to \
+                 read in `columns`"
+            )
+        })
+    }
 }
 
-/// A file is its header and then its rows, which any number of workers may encode apart.
-pub trait Encoder {
-    fn header(&self, names: &[&str]) -> String;
-    /// Fails if the file cannot hold these names.
-    fn check_names(&self, names: &[&str]) -> Result<()>;
+impl Reading {
+    pub fn format(&self, input: &InputFile) -> Result<&'static dyn Format> {
+        let format = self.read.format_of(input.name());
+        let fits = self.read.fits(format);
+        fits.map_err(|(_, cause)| error!(Permanent, "{cause}"))?;
+        Ok(match format {
+            FileFormat::Csv => &csv::Csv,
+            FileFormat::Jsonl => &json::JsonLines,
+            FileFormat::Json => &json::Json,
+            FileFormat::Parquet => &parquet::Parquet,
+            FileFormat::Fixed => &fixed::Fixed,
+            FileFormat::Xlsx => &xlsx::Xlsx,
+            FileFormat::Xml => &xml::Xml,
+        })
+    }
+
+    pub fn reader(&self, input: &InputFile) -> Result<Box<dyn Reader>> {
+        self.format(input)?.reader(input, self, None)
+    }
+
+    pub fn has_records(&self, input: &InputFile) -> Result<bool> {
+        let mut reader = self.reader(input)?;
+        while reader.advance()? {
+            if !reader.is_blank() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The same files, for other fields.
+    pub(crate) fn of_columns(read: &FileRead, columns: Vec<(String, FileColumn)>) -> Self {
+        let field = |(name, column): (String, FileColumn)| FileField::new(&name, column);
+        Self {
+            read: read.clone(),
+            fields: columns.into_iter().map(field).collect(),
+            missed: Missed::Named(Vec::new()),
+        }
+    }
+}
+
+/// A file is made of pieces, which any number of workers may encode apart.
+pub trait Encoder: Send {
     /// Why the file cannot hold some columns of a row.
-    fn refusal(&self, batch: &Batch, columns: &[usize], row: usize) -> Option<String>;
-    fn push_row(&self, batch: &Batch, columns: &[usize], row: usize, out: &mut String);
-    /// The bytes that come before the rows, which may leave the header out.
-    fn start(&self, header: &str) -> Vec<u8>;
-    /// The bytes for some rows, none of which it has refused.
-    fn bytes<'t>(&self, text: &'t str) -> Cow<'t, [u8]>;
+    fn refusal(&mut self, batch: &Batch, columns: &[usize], row: usize) -> Option<String>;
+    /// For a row that it has not refused.
+    fn push_row(&mut self, batch: &Batch, columns: &[usize], row: usize) -> Result<()>;
+    fn is_empty(&self) -> bool;
+    /// Whether it holds enough for a piece.
+    fn is_full(&self) -> bool;
+    /// The rows that it holds, with their columns. Pieces are a stored format.
+    fn take_piece(&mut self) -> Result<Vec<u8>>;
+}
+
+/// Joins pieces into a file. It needs at least one, which may have no rows.
+pub trait Assembler: Send {
+    fn append(&mut self, piece: Vec<u8>, to: &mut dyn Write) -> Result<()>;
+    fn finish(&mut self, to: &mut dyn Write) -> Result<()>;
+}
+
+/// The columns of a file that is written, for the places that only need their names.
+pub(crate) fn names_of(fields: &[Field]) -> Vec<&str> {
+    fields.iter().map(|field| field.name.as_str()).collect()
 }

@@ -11,7 +11,7 @@ use partwise_base::{Result, bail};
 use crate::Reader;
 
 /// Between these, the caller can be told to stop.
-const RECORDS_PER_TURN: u64 = 4096;
+pub(crate) const RECORDS_PER_TURN: u64 = 4096;
 const ADVICE: &str = "mend rejected rows in place, adding, removing and changing no other line \
                       (leave a line empty to drop its row)";
 

@@ -14,6 +14,12 @@ pub struct Charset {
 }
 
 impl Charset {
+    pub const UTF_8: Self = Self {
+        encoding: &encoding_rs::UTF_8_INIT,
+        highest: char::MAX,
+        has_mark: false,
+    };
+
     /// UTF-8 if none is stated.
     pub(crate) fn named(stated: Option<&str>) -> Result<Self> {
         let stated = stated.unwrap_or("utf-8");

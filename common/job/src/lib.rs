@@ -5,6 +5,7 @@
 mod build;
 mod charset;
 mod check;
+mod files;
 mod grouping;
 mod keys;
 mod model;
@@ -19,11 +20,12 @@ mod template;
 use std::path::{Path, PathBuf};
 
 pub use charset::Charset;
+pub use files::{FileField, FileRead, FileSet, FileWrite, PART, Packing, RUN};
 pub use grouping::{GroupKey, Grouping, Operand};
 use keys::JobKeys;
 pub use keys::{
-    DeleteFile, Download, FileColumn, HeaderPlace, Http, MergeMode, Mode, NoMatch, OnMissing, Type,
-    When,
+    Align, DeleteFile, Download, FileColumn, FileFormat, FixedColumn, HeaderPlace, Http, MergeMode,
+    Mode, NoMatch, OnMissing, Once, Positions, Trailer, TrailerField, Type, When, Widths,
 };
 pub use model::*;
 pub use now::{Firings, Moment, Now};

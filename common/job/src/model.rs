@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use encoding_rs::Encoding;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use partwise_base::retry::RetryPolicy;
+use partwise_data::Kind;
 use partwise_data::calendar::Unit;
-use partwise_data::{Field, Kind};
 use partwise_expr::Expression;
-use serde::{Deserialize, Serialize};
 
 use crate::keys::Param;
-use crate::{Charset, FileColumn, Grouping, MergeMode, Mode, OnMissing, Process, Span, Type, When};
+use crate::{
+    FileRead, FileSet, FileWrite, Grouping, MergeMode, Mode, OnMissing, Once, Process, Span, Type,
+    When,
+};
 
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -38,6 +39,8 @@ pub struct Step {
     pub chunk: Option<u64>,
     pub retry: RetryPolicy,
     pub skip_limit: u32,
+    /// The file for its rejects.
+    pub rejects: Option<String>,
     pub max_running: Option<u32>,
     pub rate: Option<u32>,
     pub lock_timeout: Option<Duration>,
@@ -116,7 +119,7 @@ pub struct RowsWork {
 pub enum Read {
     Table(TableRead),
     Query(Query),
-    Files(FileRead),
+    Files(Box<FileRead>),
     Paths(FileSet),
 }
 
@@ -126,45 +129,6 @@ pub struct TableRead {
     pub table: String,
     pub select: Option<Vec<String>>,
     pub filter: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileSet {
-    pub pattern: String,
-    pub allow_empty: bool,
-    /// The text of its `where`, which is also the step's first processor.
-    pub filter: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileRead {
-    pub files: FileSet,
-    pub encoding: &'static Encoding,
-    pub delimiter: Option<char>,
-    pub decimal: Option<char>,
-    pub trim: bool,
-    pub header: bool,
-    /// The words for NULL, if the job gives any.
-    pub null: Option<Vec<String>>,
-    /// Unless the job says so, a quote that may be data is warned of.
-    pub quote: Option<bool>,
-    pub escape: Option<char>,
-    pub lines: Option<String>,
-    /// Empty if the header is to be matched to the target's columns.
-    pub fields: Vec<FileField>,
-}
-
-/// A column to read from files. Its JSON is a stored format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileField {
-    pub name: String,
-    pub column: FileColumn,
-    /// The kind of the table's column that it goes to, which planning fills in.
-    #[serde(skip)]
-    pub target: Option<Kind>,
-    /// The kind of number that its text is read as later on, which planning fills in too.
-    #[serde(skip)]
-    pub later_number: Option<Kind>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -202,16 +166,6 @@ pub struct TableWrite {
     /// For `replace`: the rows to delete, if not all.
     pub filter: Option<String>,
     pub allow_empty: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileWrite {
-    pub path: String,
-    pub delimiter: Option<char>,
-    pub escape_formulas: bool,
-    pub null: String,
-    pub header: bool,
-    pub charset: Charset,
 }
 
 impl Job {
@@ -264,6 +218,17 @@ impl Step {
             Work::Rows(rows) => Some(rows),
             _ => None,
         }
+    }
+
+    pub fn file_read(&self) -> Option<&FileRead> {
+        match &self.rows()?.read {
+            Read::Files(read) => Some(read),
+            _ => None,
+        }
+    }
+
+    pub fn once(&self) -> Option<Once> {
+        self.file_read()?.once
     }
 
     /// The database that it reads on a connection of its own.
@@ -337,6 +302,16 @@ impl Step {
         self.target().is_some() && !self.only_aggregates()
     }
 
+    /// Whether a chunk that commits is final, and no later phase has to make it count.
+    pub fn loads_by_chunks(&self) -> bool {
+        self.scans_to_target() || !self.scans_to_blobs()
+    }
+
+    /// Whether it takes checksums of its files' records, by which it can go on in a mended file.
+    pub fn seals_files(&self) -> bool {
+        !self.only_aggregates() || self.has_side_effects()
+    }
+
     /// Whether a processor may do something outside Partwise, which no rollback undoes.
     pub fn has_side_effects(&self) -> bool {
         !self.processes().iter().all(Process::is_pure)
@@ -356,10 +331,26 @@ impl Step {
         processes.any(|process| matches!(process, Process::BatchProgram(_)))
     }
 
+    pub fn file_writes(&self) -> impl Iterator<Item = &FileWrite> {
+        let writes = self.writes().iter();
+        writes.filter_map(|write| match &write.target {
+            Target::File(file) => Some(file),
+            _ => None,
+        })
+    }
+
     pub fn writes_files(&self) -> bool {
-        self.writes()
-            .iter()
-            .any(|write| matches!(write.target, Target::File(_)))
+        self.file_writes().next().is_some()
+    }
+
+    /// Whether two rows may change the same row of a table, so that the later one wins.
+    pub fn depends_on_order(&self) -> bool {
+        let mut of_rows = self.writes().iter().filter(|it| it.grouping.is_none());
+        of_rows.any(|write| match &write.target {
+            Target::Table(table) => table.mode != Mode::Insert,
+            Target::Sql(_) => true,
+            Target::File(_) => false,
+        })
     }
 
     pub fn downloads(&self) -> bool {
@@ -390,17 +381,6 @@ impl Read {
             Self::Paths(files) => Some(files),
             Self::Table(_) | Self::Query(_) => None,
         }
-    }
-}
-
-impl FileSet {
-    /// The columns of a row of `paths`.
-    pub fn fields_of_paths() -> Vec<Field> {
-        vec![
-            Field::new("path", Kind::Text(None)),
-            Field::new("bytes", Kind::BIGINT),
-            Field::new("modified", Kind::Instant(6)),
-        ]
     }
 }
 

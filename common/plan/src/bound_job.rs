@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use partwise_base::{Context, Result, bail, environment, error};
 use partwise_data::{Value, calendar};
+use partwise_files::{Naming, Pattern, is_in_a_bucket, resolve, storage};
 use partwise_job::{
-    DeleteFile, Download, FileWrite, Job, JobFile, Params, Process, Step, Target, Template,
-    TemplatePlace, Work,
+    DeleteFile, Download, FileSet, FileWrite, Job, JobFile, Params, Process, RUN, Read, Step,
+    Template, TemplatePlace, Work,
 };
 use partwise_sql::{Address, Clock};
+use uuid::Uuid;
 
 use crate::Phase;
 
@@ -33,6 +35,8 @@ pub struct BoundJob {
     pub params: Params,
     /// When its run was created. `None` for a job that is only looked at, and must make nothing.
     pub created: Option<jiff::Timestamp>,
+    /// Its run's number. Zero for a job that is only looked at.
+    pub run: i64,
 }
 
 impl BoundJob {
@@ -91,24 +95,43 @@ impl BoundJob {
         Ok(address)
     }
 
+    pub fn pattern(&self, files: &FileSet) -> Result<Pattern> {
+        Pattern::new(&files.pattern, &self.params, self.file.folder())
+    }
+
     fn path(&self, template: &str) -> Result<PathBuf> {
         let path = Template::of_params(template, TemplatePlace::Path, &self.params)?;
-        Ok(self.file.folder().join(path))
+        resolve(self.file.folder(), &path)
     }
 
-    pub fn output_path(&self, write: &FileWrite) -> Result<PathBuf> {
-        self.path(&write.path)
+    /// What a path that is written to may name.
+    fn params_and_run(&self) -> Params {
+        let mut params = self.params.clone();
+        params.0.entry(RUN.into()).or_insert(Value::Int(self.run));
+        params
     }
 
-    pub fn output_paths(&self, step: &Step) -> Result<Vec<PathBuf>> {
-        let files = step
-            .writes()
-            .iter()
-            .filter_map(|write| match &write.target {
-                Target::File(file) => Some(self.output_path(file)),
-                _ => None,
-            });
-        files.collect()
+    /// For `move_to` and `rejects`.
+    pub fn output_path(&self, template: &str) -> Result<PathBuf> {
+        let path = Template::of_params(template, TemplatePlace::Path, &self.params_and_run())?;
+        resolve(self.file.folder(), &path)
+    }
+
+    pub fn naming(&self, write: &FileWrite) -> Result<Naming> {
+        Naming::new(write, self.params_and_run(), self.file.folder())
+    }
+
+    /// Stands for a writer in the store, where no variable's value may.
+    pub fn writer_id(&self, step: &Step, naming: &Naming) -> Result<String> {
+        let name = serde_json::json!([self.job().name, step.name, naming.outline()?]);
+        Ok(Uuid::new_v5(&Uuid::NAMESPACE_OID, name.to_string().as_bytes()).to_string())
+    }
+
+    /// For each of a step's file writers, a pattern of all the files that it could make.
+    pub fn output_patterns(&self, step: &Step) -> Result<Vec<Pattern>> {
+        step.file_writes()
+            .map(|write| self.naming(write)?.pattern())
+            .collect()
     }
 
     pub fn delete_root(&self, delete: &DeleteFile) -> Result<PathBuf> {
@@ -138,27 +161,55 @@ impl BoundJob {
     /// Whether a phase uses files that only a process which sees the job's folder can.
     pub fn needs_folder(&self, step: &Step, phase: Phase) -> bool {
         let is_a_file = |name| self.address(name).is_ok_and(|address| address.is_a_file());
+        // A path that cannot be told may be anywhere.
+        let is_on_a_disk = |path: Result<PathBuf>| !path.is_ok_and(|it| is_in_a_bucket(&it));
         if phase == Phase::Scan {
-            let uses_files = |process: &Process| {
-                matches!(process, Process::Download(_) | Process::DeleteFile(_))
+            let uses_a_disk = |process: &Process| match process {
+                Process::Download(it) => is_on_a_disk(self.download_folder(it).map(|it| it.0)),
+                Process::DeleteFile(it) => is_on_a_disk(self.delete_root(it)),
+                _ => false,
             };
-            return step.rows().is_some_and(|rows| rows.read.files().is_some())
-                || step.processes().iter().any(uses_files)
+            let files = step.rows().map(|rows| &rows.read).and_then(Read::files);
+            return files.is_some_and(|files| is_on_a_disk(self.pattern(files).map(|it| it.base)))
+                || step.processes().iter().any(uses_a_disk)
                 || step.databases().any(is_a_file);
         }
         // Making the folder anew would hide a volume that is not mounted.
-        let paths = self.output_paths(step).unwrap_or_default();
-        let writes_there = paths
+        let patterns = self.output_patterns(step).unwrap_or_default();
+        let writes_there = patterns
             .iter()
-            .any(|path| path.starts_with(self.file.folder()));
+            .any(|it| it.base.starts_with(self.file.folder()));
         step.target().is_some_and(is_a_file) || phase == Phase::Publish && writes_there
+    }
+
+    /// Removes a run's drafts of a step's outputs, after which their writers cannot publish them.
+    pub fn discard_output_drafts(&self, step: &Step, run: &str) -> Result<()> {
+        for pattern in self.output_patterns(step)? {
+            for draft in pattern.drafts(run)? {
+                storage(&draft).discard_draft(&draft)?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes the half-written files that a step's killed tries have left.
     pub fn discard_drafts(&self, step: &Step, run: &str) -> Result<()> {
+        self.discard_output_drafts(step, run)?;
         let mut folders = Vec::new();
-        for path in self.output_paths(step)? {
-            folders.extend(path.parent().map(|folder| (folder.to_owned(), 0)));
+        if let Some(path) = &step.rejects {
+            folders.extend(
+                self.output_path(path)?
+                    .parent()
+                    .map(|it| (it.to_owned(), 0)),
+            );
+        }
+        if let Some(read) = step.file_read()
+            && let Some(folder) = &read.move_to
+        {
+            folders.push((
+                self.output_path(folder)?,
+                self.pattern(&read.files)?.depth(),
+            ));
         }
         for process in step.processes() {
             if let Process::Download(download) = process {
@@ -173,7 +224,9 @@ impl BoundJob {
             }
         }
         for (folder, depth) in folders {
-            partwise_files::storage(&folder).discard_drafts(&folder, depth, run)?;
+            for draft in storage(&folder).drafts(&folder, depth, run)? {
+                storage(&folder).discard_draft(&draft)?;
+            }
         }
         Ok(())
     }

@@ -1,23 +1,22 @@
 //! Files as a source of rows.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use partwise_base::{Context, Result};
-use partwise_data::spelling::same_name;
+use partwise_data::spelling::{self, same_name};
 use partwise_data::{Kind, Value};
 use partwise_files::seal::RejectedLines;
-use partwise_files::{Format, Pattern, Reader};
-use partwise_job::{FileColumn, FileField, FileRead, Type};
+use partwise_files::{FileEntry, FoundColumn, InputFile, Missed, Pattern, Reading};
+use partwise_job::{FileColumn, FileField, FileFormat, FileRead, Type};
 use partwise_sql::{ColumnInfo, schema};
 
-use crate::{Compiler, Scope};
+use crate::{BoundJob, Compiler, Scope};
 
 pub struct FileSource {
     pub pattern: Pattern,
-    pub fields: Vec<FileField>,
-    format: Box<dyn Format>,
-    /// The header's other names, known only while the step is planned.
+    pub reading: Reading,
+    /// The files to read, and the header's other names. Known only while the step is planned.
+    pub files: Vec<FileEntry>,
     pub(crate) unread: Vec<String>,
 }
 
@@ -43,23 +42,37 @@ pub(crate) fn type_of(column: &ColumnInfo) -> Type {
     }
 }
 
-fn field(name: &str, kind: Type) -> FileField {
-    FileField {
-        name: name.into(),
-        target: None,
-        later_number: None,
-        column: FileColumn {
-            from: None,
-            kind,
-            format: None,
-            keep: None,
+fn typed(name: &str, kind: Type) -> FileField {
+    let column = FileColumn {
+        stated: Some(kind),
+        ..FileColumn::default()
+    };
+    FileField::new(name, column)
+}
+
+/// The field for a column that the job does not list. `wish` is what its use calls for.
+fn unlisted(found: &FoundColumn, wish: Option<&ColumnInfo>, format: FileFormat) -> FileField {
+    let name = wish.map_or(&found.name, |wish| &wish.name);
+    // One that is only named somewhere has no type to call for.
+    let wish = wish.filter(|it| it.kind != Kind::Text(None) || !it.type_name.is_empty());
+    match (found.kind, wish) {
+        (None, _) => typed(name, wish.map_or(Type::Text, type_of)),
+        (Some(Kind::Text(_) | Kind::Bytes), Some(wish)) => typed(name, type_of(wish)),
+        (_, Some(wish)) if format != FileFormat::Parquet && wish.kind != Kind::Any => {
+            typed(name, type_of(wish))
+        }
+        (_, Some(wish)) if format != FileFormat::Parquet && type_of(wish) != Type::Text => {
+            typed(name, type_of(wish))
+        }
+        (own, _) => FileField {
+            own,
+            ..FileField::new(name, FileColumn::default())
         },
     }
 }
 
 impl Compiler<'_> {
-    /// Without `columns` in the job, the first file's header is matched to `expected`, which gives
-    /// the types.
+    /// Without `columns` in the job, the first file's columns are matched to `expected`.
     pub(crate) fn file_source(
         &mut self,
         read: &FileRead,
@@ -67,24 +80,25 @@ impl Compiler<'_> {
         others: OtherColumns,
     ) -> Result<FileSource> {
         let mut source = FileSource {
-            pattern: Pattern::new(
-                &read.files.pattern,
-                &self.job.params,
-                self.job.file.folder(),
-            )?,
-            fields: read.fields.clone(),
-            format: partwise_files::format(read),
+            pattern: self.job.pattern(&read.files)?,
+            reading: Reading {
+                read: read.clone(),
+                fields: read.fields.clone(),
+                missed: Missed::Named(Vec::new()),
+            },
+            files: Vec::new(),
             unread: Vec::new(),
         };
         if let Some(layout) = self.layout {
-            if source.fields.is_empty() {
-                source.fields.clone_from(&layout.fields);
-            }
-            source.note_targets(expected);
+            source.take_planned(&layout.fields);
+            source.note_expected(expected, others);
             return Ok(source);
         }
-        let files = source.pattern.list()?;
-        let mut empty = files.iter().filter(|file| file.bytes == 0);
+        source.files = match self.files.take() {
+            Some(chosen) => chosen,
+            None => source.pattern.unpack(source.pattern.list()?)?,
+        };
+        let mut empty = source.files.iter().filter(|file| file.is_empty());
         if let Some(file) = empty.next() {
             let more = match empty.count() {
                 0 => String::new(),
@@ -95,26 +109,74 @@ impl Compiler<'_> {
                 file.name
             ));
         }
-        let first = files.iter().find(|file| file.bytes > 0);
-        let first = first.map(|file| source.pattern.base.join(&file.name));
-        if source.fields.is_empty() {
-            self.warnings
-                .extend(source.match_header(first.as_deref(), expected, others)?);
+        let first = source.files.iter().find(|file| !file.is_empty());
+        let first = first.map(|file| source.input(file));
+        let base = source.pattern.base.clone();
+        let place = || {
+            base.join(first.as_ref().map_or("", InputFile::name))
+                .display()
+                .to_string()
+        };
+        if read.fields.is_empty() {
+            let warning = source.match_header(first.as_ref(), expected, others);
+            self.warnings.extend(warning.at(place)?);
+        } else {
+            source.take_own_types(first.as_ref()).at(place)?;
         }
-        source.note_targets(expected);
-        if let Some(path) = first {
-            source
-                .format
-                .reader(&path, &source.fields)
-                .at(|| path.display())?;
+        source.note_expected(expected, others);
+        if let Some(first) = &first {
+            source.reading.reader(first).at(place)?;
         }
         Ok(source)
     }
 }
 
 impl FileSource {
-    fn note_targets(&mut self, expected: &[ColumnInfo]) {
-        for field in &mut self.fields {
+    fn take_planned(&mut self, planned: &[FileField]) {
+        let fields = &mut self.reading.fields;
+        if fields.is_empty() {
+            *fields = planned.to_vec();
+            return;
+        }
+        for field in fields.iter_mut().filter(|it| it.column.stated.is_none()) {
+            let same = planned.iter().find(|it| it.name == field.name);
+            field.own = same.and_then(|it| it.own).or(Some(Kind::Any));
+        }
+    }
+
+    fn found_in(&self, first: Option<&InputFile>, expected: &[String]) -> Result<Vec<FoundColumn>> {
+        let Some(first) = first else {
+            return Ok(Vec::new());
+        };
+        let format = self.reading.format(first)?;
+        format.columns(first, &self.reading.read, expected)
+    }
+
+    /// For the listed columns that have no `type`.
+    fn take_own_types(&mut self, first: Option<&InputFile>) -> Result<()> {
+        let is_untyped = |field: &FileField| field.column.stated.is_none();
+        if !self.reading.fields.iter().any(is_untyped) {
+            return Ok(());
+        }
+        let found = self.found_in(first, &[])?;
+        let find = |name: &String| spelling::position(found.iter().map(|it| &*it.name), name);
+        for field in self.reading.fields.iter_mut().filter(|it| is_untyped(it)) {
+            let place = field.spellings().iter().find_map(find);
+            field.own = place.and_then(|at| found[at].kind).or(Some(Kind::Any));
+        }
+        Ok(())
+    }
+
+    fn note_expected(&mut self, expected: &[ColumnInfo], others: OtherColumns) {
+        if self.reading.read.fields.is_empty() {
+            self.reading.missed = match others {
+                OtherColumns::Read => Missed::Any,
+                OtherColumns::Left => {
+                    Missed::Named(expected.iter().map(|it| it.name.clone()).collect())
+                }
+            };
+        }
+        for field in &mut self.reading.fields {
             let column = schema::position(expected, &field.name).map(|at| &expected[at]);
             field.target = column.map(|column| match column.kind {
                 Kind::Any
@@ -130,38 +192,53 @@ impl FileSource {
     /// Chooses the fields. Returns a warning if the header lacks something that is expected.
     fn match_header(
         &mut self,
-        first: Option<&Path>,
+        first: Option<&InputFile>,
         expected: &[ColumnInfo],
         others: OtherColumns,
     ) -> Result<Option<String>> {
         let wanted: Vec<String> = expected.iter().map(|column| column.name.clone()).collect();
-        let mut names = Vec::new();
-        if let Some(path) = first {
-            names = self
-                .format
-                .column_names(path, &wanted)
-                .at(|| path.display())?;
+        let mut found = self.found_in(first, &wanted)?;
+        if found.is_empty() {
+            let untyped = |name: &String| FoundColumn {
+                name: name.clone(),
+                kind: None,
+            };
+            found = wanted.iter().map(untyped).collect();
         }
-        if names.is_empty() {
-            names = wanted;
-        }
-        let matches_none = names
-            .iter()
-            .all(|name| schema::position(expected, name).is_none());
-        for name in &names {
-            match schema::position(expected, name).map(|at| &expected[at]) {
-                Some(column) if self.fields.iter().any(|field| field.name == column.name) => {}
-                Some(column) => self.fields.push(field(&column.name, type_of(column))),
-                None if others == OtherColumns::Read || matches_none => {
-                    self.fields.push(field(name, Type::Text))
+        let format = self
+            .reading
+            .read
+            .format_of(first.map_or("", InputFile::name));
+        let wish_for =
+            |it: &FoundColumn| schema::position(expected, &it.name).map(|at| &expected[at]);
+        let matches_none = found.iter().all(|column| wish_for(column).is_none());
+        let fields = &mut self.reading.fields;
+        for column in &found {
+            match wish_for(column) {
+                Some(wish) if fields.iter().any(|field| field.name == wish.name) => {}
+                None if others == OtherColumns::Left && !matches_none => {
+                    self.unread.push(column.name.clone())
                 }
-                None => self.unread.push(name.clone()),
+                wish => fields.push(unlisted(column, wish, format)),
             }
         }
 
         let is_unfilled = |column: &&ColumnInfo| {
-            !column.has_default && !names.iter().any(|name| same_name(name, &column.name))
+            !column.has_default && !found.iter().any(|it| same_name(&it.name, &column.name))
         };
+        // A record leaves out what it has no value for, so a later one may have it.
+        if matches!(
+            format,
+            FileFormat::Jsonl | FileFormat::Json | FileFormat::Xml
+        ) && !matches_none
+        {
+            let of_tables = expected.iter().filter(|it| !it.type_name.is_empty());
+            fields.extend(
+                of_tables
+                    .filter(is_unfilled)
+                    .map(|it| typed(&it.name, type_of(it))),
+            );
+        }
         let unfilled: Vec<&str> = expected
             .iter()
             .filter(is_unfilled)
@@ -178,15 +255,25 @@ impl FileSource {
     }
 
     pub fn columns(&self) -> Vec<ColumnInfo> {
-        self.fields
-            .iter()
-            .map(|field| ColumnInfo::new(&field.name, field.column.kind.kind()))
+        let fields = self.reading.fields.iter();
+        fields
+            .map(|it| ColumnInfo::new(&it.name, it.kind()))
             .collect()
     }
 
-    pub fn open(&self, name: &str) -> Result<Box<dyn Reader>> {
-        self.format
-            .reader(&self.pattern.base.join(name), &self.fields)
+    pub fn input(&self, file: &FileEntry) -> InputFile {
+        InputFile::new(&self.pattern.base, file)
+    }
+
+    /// Its files, in the folder of `move_to`.
+    pub fn moved(&self, job: &BoundJob) -> Result<Pattern> {
+        let folder = self
+            .reading
+            .read
+            .move_to
+            .as_ref()
+            .ok_or_else(Scope::misfit)?;
+        Ok(self.pattern.moved_to(job.output_path(folder)?))
     }
 
     /// The files that a replay's partition reads, in order, each with its lines.
@@ -197,6 +284,7 @@ impl FileSource {
                 file,
                 lines,
                 seal_of_rest,
+                ..
             } => {
                 let lines = lines.iter().map(|line| (*line, 0)).collect();
                 files.insert(

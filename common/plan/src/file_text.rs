@@ -39,7 +39,7 @@ fn sources_of<'a>(mut names: Vec<&'a str>, processes: &'a [Process]) -> Vec<&'a 
 }
 
 fn is_text_among(field: &FileField, names: &[&str]) -> bool {
-    field.column.kind == Type::Text && names.iter().any(|name| same_name(name, &field.name))
+    field.is_text() && names.iter().any(|name| same_name(name, &field.name))
 }
 
 fn holds_numbers(column: &ColumnInfo) -> bool {

@@ -18,7 +18,7 @@ use crate::{
 
 pub enum Input {
     Table(Box<TableSource>),
-    Files(FileSource),
+    Files(Box<FileSource>),
     Paths(Pattern),
 }
 
@@ -51,6 +51,13 @@ impl Input {
 }
 
 impl Flow {
+    pub fn file_source(&self) -> Option<&FileSource> {
+        match &self.input {
+            Input::Files(source) => Some(source),
+            Input::Table(_) | Input::Paths(_) => None,
+        }
+    }
+
     pub(crate) fn aggregated_kinds(&self) -> Vec<(String, Kind)> {
         let columns = self.aggregate_inputs.iter().map(|input| &input.column);
         columns.map(|it| (it.name.clone(), it.kind)).collect()
@@ -88,7 +95,12 @@ impl Compiler<'_> {
         usage.check_names(&work.read, &rows.known)?;
         let stages = self.stages(&mut rows, &destinations).await?;
         if let Input::Files(files) = &mut input {
-            file_text::note_numbers(&mut files.fields, &work.processes, &stages, &destinations);
+            file_text::note_numbers(
+                &mut files.reading.fields,
+                &work.processes,
+                &stages,
+                &destinations,
+            );
         }
         check_all_used(work, &rows.known, &usage, &destinations)?;
         check_not_replaced(&destinations)?;
@@ -118,6 +130,7 @@ impl Compiler<'_> {
         for to in grouped {
             self.add_aggregate(to, &rows, &mut flow)?;
         }
+        self.check_file_writers(&flow)?;
         Ok(flow)
     }
 
@@ -161,18 +174,11 @@ impl Compiler<'_> {
     ) -> Result<Input> {
         let changes = self.changes_in_source(read, destinations);
         let mut table = match read {
-            Read::Paths(files) => {
-                let folder = self.job.file.folder();
-                return Ok(Input::Paths(Pattern::new(
-                    &files.pattern,
-                    &self.job.params,
-                    folder,
-                )?));
-            }
+            Read::Paths(files) => return self.job.pattern(files).map(Input::Paths),
             Read::Files(files) => {
                 return self
                     .file_input(read, files, usage, destinations)
-                    .map(Input::Files);
+                    .map(|source| Input::Files(Box::new(source)));
             }
             Read::Query(query) => self.query_source(query, &changes).await?,
             Read::Table(table) => self.table_source(table, &changes).await?,
@@ -221,7 +227,7 @@ impl Compiler<'_> {
         let are_listed = !files.fields.is_empty();
         let processes = self.step.processes();
         let warnings =
-            file_text::check_extremes(&source.fields, are_listed, processes, destinations)?;
+            file_text::check_extremes(&source.reading.fields, are_listed, processes, destinations)?;
         self.warnings.extend(warnings);
         Ok(source)
     }

@@ -6,7 +6,7 @@ use partwise_job::{FileField, Params};
 use partwise_sql::Edge;
 use serde::{Deserialize, Serialize};
 
-use crate::{Input, Operation, StepPlan};
+use crate::{Input, Operation, Scope, StepPlan};
 
 /// Its JSON is a stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -69,7 +69,7 @@ impl Layout {
                         layout.origin = Some(table.origin_names.clone());
                         layout.keeps_slot = !table.keyset.indexed;
                     }
-                    Input::Files(files) => layout.fields.clone_from(&files.fields),
+                    Input::Files(files) => layout.fields.clone_from(&files.reading.fields),
                     Input::Paths(_) => {}
                 }
             }
@@ -78,6 +78,10 @@ impl Layout {
         layout.is_one_chunk = plan.keyset().is_some_and(|keyset| keyset.is_one_chunk);
         layout.keeps_slot |= layout.is_one_chunk;
         layout
+    }
+
+    pub fn cover(&mut self, scopes: &[Scope]) {
+        self.tiling = scopes.iter().map(Scope::tiling).fold(0, u32::wrapping_add);
     }
 
     /// Sums of one type would not merge with those of another: 7 and "7" would be two groups.

@@ -13,6 +13,7 @@ mod conversions;
 mod destination;
 mod file_source;
 mod file_text;
+mod file_writers;
 mod flow;
 mod guards;
 mod key_guard;
@@ -40,9 +41,10 @@ pub use flow::{Flow, Input};
 pub use layout::Layout;
 pub use lookup::LookupPlan;
 use partwise_base::Result;
+use partwise_files::FileEntry;
 use partwise_job::{MergeMode, Step, Work};
 use partwise_sql::Keyset;
-pub use scope::{Cursor, Phase, Scope};
+pub use scope::{Cursor, FileSlice, Phase, ReceiptId, Scope};
 pub use sessions::Sessions;
 pub use set::SetPlan;
 pub use sql_step::{SqlPlan, fragment, parameter};
@@ -74,6 +76,8 @@ struct Compiler<'a> {
     step: &'a Step,
     /// The step's, once it has been planned.
     layout: Option<&'a Layout>,
+    /// The files to read, if they are not all that match.
+    files: Option<Vec<FileEntry>>,
     inquiry: Inquiry<'a>,
     warnings: Vec<String>,
 }
@@ -86,7 +90,17 @@ impl StepPlan {
         layout: Option<&Layout>,
         sessions: &mut Sessions,
     ) -> Result<(Self, Catalogue)> {
-        Self::build(job, position, layout, Inquiry::live(sessions).await?).await
+        Self::build(job, position, layout, None, Inquiry::live(sessions).await?).await
+    }
+
+    /// The same, for a step that has not been planned and may read only some of its files.
+    pub async fn compile_for(
+        job: &Arc<BoundJob>,
+        position: usize,
+        files: Option<Vec<FileEntry>>,
+        sessions: &mut Sessions,
+    ) -> Result<(Self, Catalogue)> {
+        Self::build(job, position, None, files, Inquiry::live(sessions).await?).await
     }
 
     /// Makes the same plan again from the answers that were stored.
@@ -96,8 +110,14 @@ impl StepPlan {
         layout: &Layout,
         catalogue: Catalogue,
     ) -> Result<Self> {
-        let (plan, _) =
-            Self::build(job, position, Some(layout), Inquiry::stored(catalogue)).await?;
+        let (plan, _) = Self::build(
+            job,
+            position,
+            Some(layout),
+            None,
+            Inquiry::stored(catalogue),
+        )
+        .await?;
         Ok(plan)
     }
 
@@ -105,6 +125,7 @@ impl StepPlan {
         job: &'a Arc<BoundJob>,
         position: usize,
         layout: Option<&'a Layout>,
+        files: Option<Vec<FileEntry>>,
         inquiry: Inquiry<'a>,
     ) -> Result<(Self, Catalogue)> {
         let step = job.step(position);
@@ -112,6 +133,7 @@ impl StepPlan {
             job,
             step,
             layout,
+            files,
             inquiry,
             warnings: Vec::new(),
         };
@@ -146,6 +168,10 @@ impl StepPlan {
             Operation::Rows(flow) => Some(flow),
             _ => None,
         }
+    }
+
+    pub fn file_source(&self) -> Option<&FileSource> {
+        self.flow()?.file_source()
     }
 
     pub fn table_source(&self) -> Option<&TableSource> {

@@ -5,7 +5,7 @@ use std::fmt;
 use partwise_base::{Error, Result, error, words};
 use partwise_data::Value;
 use partwise_data::aggregate::KeyRange;
-use partwise_files::FileEntry;
+use partwise_files::{FileEntry, Slice};
 use partwise_sql::{Edge, Page, Range};
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,9 @@ words! {
 pub enum Scope {
     Whole,
     Keys(Range),
+    /// Of `paths`; and of `files`, in plans from before the store's format 5.
     Files(Vec<FileEntry>),
+    Slices(Vec<FileSlice>),
     /// The origins of rejected rows.
     Replay(Vec<Vec<Value>>),
     /// The rejected lines of a file, with the seal of its other lines.
@@ -37,6 +39,9 @@ pub enum Scope {
         file: String,
         lines: Vec<u64>,
         seal_of_rest: u64,
+        /// Its name in the folder of `move_to`, if it is read there.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        moved_to: Option<String>,
     },
     /// Some groups of one of the step's writers.
     Groups {
@@ -47,12 +52,66 @@ pub enum Scope {
     Publish,
 }
 
+/// A file, or a range of its lines.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileSlice {
+    pub file: FileEntry,
+    #[serde(default, skip_serializing_if = "Slice::is_whole")]
+    pub slice: Slice,
+    /// Whether it was cut from another version of the file, so that its offsets do not hold.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_other_version: bool,
+    /// With `once`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<ReceiptId>,
+}
+
+/// Finds a receipt among those of its step: a digest of its file's name, and a random number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReceiptId(pub i64, pub i64);
+
+impl FileSlice {
+    pub fn whole(file: FileEntry) -> Self {
+        Self {
+            file,
+            slice: Slice::default(),
+            is_of_other_version: false,
+            receipt: None,
+        }
+    }
+
+    /// Where it lies in what is stored.
+    pub fn bytes(&self) -> std::ops::Range<u64> {
+        let range = self.slice.bytes(self.file.stored_bytes());
+        range.start..range.end.max(range.start)
+    }
+}
+
+impl fmt::Display for FileSlice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.file.name;
+        let first = self.slice.first_line().max(1);
+        match &self.slice.to {
+            _ if self.slice.is_whole() => f.write_str(name),
+            Some(end) => write!(f, "{name} [{first}, {})", end.line),
+            None => write!(f, "{name} from {first}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cursor {
     #[default]
     Start,
     Key(Edge),
+    /// After the record on `line`, in one of the scope's files.
+    Line {
+        index: usize,
+        line: u64,
+        seal: Option<u64>,
+    },
+    /// The same, as the ledger's formats 1 and 2 have it: before `line`, in a CSV file.
     File {
         index: usize,
         /// `offset` and `crc` are of the decoded text that has been read.
@@ -70,6 +129,15 @@ pub enum Cursor {
 }
 
 impl Cursor {
+    /// How many of its scope's files have been read to their end.
+    pub fn files_done(&self) -> usize {
+        match self {
+            Self::Line { index, .. } | Self::File { index, .. } => *index,
+            Self::Done => usize::MAX,
+            _ => 0,
+        }
+    }
+
     pub fn after(page: Page) -> Self {
         page.next.map_or(Self::Done, Self::Key)
     }
@@ -88,6 +156,24 @@ impl Scope {
         )
     }
 
+    /// For a step that reads `files`.
+    pub fn slices(&self) -> Vec<FileSlice> {
+        match self {
+            Self::Files(files) => files.iter().cloned().map(FileSlice::whole).collect(),
+            Self::Slices(slices) => slices.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// How many stored bytes it reads, which its progress is told by.
+    pub fn bytes(&self) -> u64 {
+        let Self::Slices(slices) = self else { return 0 };
+        slices
+            .iter()
+            .map(|it| it.bytes().end - it.bytes().start)
+            .sum()
+    }
+
     pub fn is_replay(&self) -> bool {
         matches!(self, Self::Replay(_) | Self::Lines { .. })
     }
@@ -99,6 +185,7 @@ impl Scope {
                 .wrapping_add(hash(&(range.nulls, &range.from)))
                 .wrapping_sub(hash(&(range.nulls, &range.to))),
             Self::Files(files) => hash(files),
+            Self::Slices(slices) => hash(slices),
             Self::Whole => 1,
             Self::Replay(_) | Self::Lines { .. } | Self::Groups { .. } | Self::Publish => 0,
         }
@@ -156,9 +243,9 @@ impl fmt::Display for Scope {
                 write!(f, "{open}{}, {}{close}", show_key(from), show_key(to))
             }
             Self::Keys(Range { nulls: true, .. }) => f.write_str("NULL keys"),
-            Self::Files(files) => match &files[..] {
-                [one] => f.write_str(&one.name),
-                [first, rest @ ..] => write!(f, "{} and {} more", first.name, rest.len()),
+            Self::Files(_) | Self::Slices(_) => match &self.slices()[..] {
+                [one] => one.fmt(f),
+                [first, rest @ ..] => write!(f, "{first} and {} more", rest.len()),
                 [] => f.write_str("no files"),
             },
             Self::Replay(origins) => write!(f, "replay of {}", origins.len()),

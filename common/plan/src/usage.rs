@@ -56,6 +56,8 @@ impl<'a> Usage<'a> {
             } else {
                 usage.note(to.statements.iter().flat_map(Statement::names), &made);
                 usage.note_columns(&to.write.columns, &made);
+                let of_names = to.file_write().into_iter().flat_map(|it| &it.by_columns);
+                usage.note_columns(of_names, &made);
             }
         }
         usage

@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use partwise_base::retry::Record;
 use partwise_base::{Class, Code, Error, Notice, Result, bail, error, failpoint};
+use partwise_files::Progress;
 use partwise_job::Step;
-use partwise_plan::{Cursor, Phase};
+use partwise_plan::{Cursor, Phase, ReceiptId};
 use partwise_sql::{Database, Edge};
 use tokio::time::Instant;
 
 use crate::events::Listeners;
 use crate::heartbeat::Lease;
 use crate::ledger::{Session, StepLedger};
+use crate::receipts::{Book, Inbox, OpenReceipts, Owed, Receipt};
 use crate::store::{Ending, Finished, Held, NewBlob, Run, Store};
 use crate::{Checkpoint, Counts, Keeper, PartitionState, Reject, Split};
 
@@ -33,6 +35,10 @@ pub struct Claim {
     /// What the open chunk has saved to the store: its blobs' checksums, and its rejects.
     open_blobs: Vec<i64>,
     open_rejects: Vec<OpenReject>,
+    /// With `once`: the receipts that it has read, and what its open chunk changes in them.
+    receipts: OpenReceipts,
+    /// How far into its files the partition has come, for the progress bar only.
+    pub bytes_read: u64,
     began: Instant,
     waiting: VecDeque<Held>,
     finished: Vec<Finished>,
@@ -67,6 +73,8 @@ impl Claim {
         listeners: Listeners,
     ) -> Self {
         Self {
+            receipts: OpenReceipts::new(Inbox::of(run.job.job(), run.job.step(position))),
+            bytes_read: 0,
             lease,
             run,
             position,
@@ -99,6 +107,10 @@ impl Claim {
 
     pub fn run(&self) -> &Arc<Run> {
         &self.run
+    }
+
+    pub fn plan_id(&self) -> &str {
+        &self.plan_id
     }
 
     pub fn step(&self) -> &Step {
@@ -172,6 +184,7 @@ impl Claim {
             return Ok(None);
         };
         self.counts = held.checkpoint.counts;
+        self.bytes_read = 0;
         self.began = Instant::now();
         self.held = held;
         // An owner that died could not count its own failure against the limit.
@@ -237,6 +250,38 @@ impl Claim {
         failpoint::reach("after-blob")
     }
 
+    /// Reads receipts as they are now. A change to one commits only if it is still so.
+    pub async fn read_receipts(&mut self, ids: &[ReceiptId]) -> Result<Vec<Receipt>> {
+        let store = self.store().clone();
+        let book = Book::of(self.target.as_mut(), &store);
+        self.receipts.read(book, ids).await
+    }
+
+    /// For one of those that were read last. It counts once the open chunk commits.
+    pub fn change_receipt(
+        &mut self,
+        id: ReceiptId,
+        progress: Option<Progress>,
+        owed: Option<Owed>,
+    ) {
+        self.receipts.change(id, |receipt| {
+            receipt.progress = progress;
+            receipt.owed = owed;
+            receipt.run = self.run.id;
+            receipt.plan.clone_from(&self.plan_id);
+        });
+    }
+
+    /// Before files get their names: see `Store::note_publishing`. The receipts' changes so far
+    /// commit with it.
+    pub async fn note_publishing(&mut self, files: &[(&str, String, u64)]) -> Result<()> {
+        let receipts = self.receipts.take_changes();
+        let store = self.store();
+        store
+            .note_publishing(&self.held, &self.plan_id, files, receipts.as_ref())
+            .await
+    }
+
     /// Whether anything has been saved that only a commit can make count.
     pub fn has_open_blobs(&self) -> bool {
         !self.open_blobs.is_empty()
@@ -261,9 +306,20 @@ impl Claim {
     pub async fn commit(&mut self, cursor: Cursor) -> Result<()> {
         let next = self.next_checkpoint(cursor);
         failpoint::reach("before-checkpoint")?;
+        let receipts = self.receipts.take_changes();
         match self.held.keeper {
-            Keeper::Ledger => self.commit_to_ledger(&next).await?,
-            Keeper::Store => self.store().commit_checkpoint(&self.held, &next).await?,
+            Keeper::Ledger => {
+                if let Some(changes) = &receipts {
+                    changes.join(self.target()?).await?;
+                }
+                self.commit_to_ledger(&next).await?
+            }
+            Keeper::Store => {
+                let store = self.store();
+                store
+                    .commit_checkpoint(&self.held, &next, receipts.as_ref())
+                    .await?
+            }
         }
         failpoint::reach("after-commit")?;
         self.held.checkpoint = next;
@@ -380,7 +436,7 @@ impl Claim {
             .last()
             .is_none_or(|last| last.held.part != self.held.part);
         if is_in_hand && self.held.checkpoint.plan.is_some() {
-            store.show_progress(&self.held, 0).await?;
+            store.show_progress(&self.held, 0, self.bytes_read).await?;
         }
         if let Parting::Parked(reason) = parting {
             store.park(self.held.step, &reason).await?;

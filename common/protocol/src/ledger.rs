@@ -4,7 +4,7 @@
 //! standby that is behind. The ledger commits with the rows, so where the two differ it is right.
 //! What the store has lost is taken from the ledger if it can be, and otherwise the step fails.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use partwise_base::{Error, Result, bail, error};
 use partwise_sql::Database;
@@ -80,12 +80,7 @@ impl StepLedger<'_> {
             .await
     }
 
-    /// Before planning: refuses to begin what the ledger shows to be begun already.
-    ///
-    /// `steps` are the run's, as the store knows them. `known_until` is when the last other run of
-    /// this job and these parameters was created, of those that the store knows or has pruned.
-    pub async fn check_not_begun(&mut self, steps: &[StepId], known_until: i64) -> Result<()> {
-        ledger::create_if_missing(self.target).await?;
+    async fn check_no_unknown_run(&mut self, known_until: i64) -> Result<()> {
         let rows = self.run.ledger();
         let database = self.target.address().name.clone();
         if let Some(other) = rows.unfinished_run_of_another_store(self.target).await? {
@@ -108,8 +103,24 @@ impl StepLedger<'_> {
             );
             return Err(store_behind(evidence, self.name));
         }
+        Ok(())
+    }
+
+    /// Before planning: refuses to begin what the ledger shows to be begun already.
+    ///
+    /// `steps` are the run's, as the store knows them. `known_until` is when the last other run of
+    /// this job and these parameters was created, of those that the store knows or has pruned.
+    pub async fn check_not_begun(&mut self, steps: &[StepId], known_until: i64) -> Result<()> {
+        ledger::create_if_missing(self.target).await?;
+        let job = self.run.job.job();
+        let step = job.position(self.name).map(|at| &job.steps[at]);
+        // With `once`, the receipts say what any other run has done.
+        if step.is_none_or(|step| step.once().is_none()) {
+            self.check_no_unknown_run(known_until).await?;
+        }
         self.check_nothing_done().await?;
 
+        let rows = self.run.ledger();
         // A step that is planned anew gets a new id, and leaves its old one in the ledger.
         let steps: Vec<i64> = steps.iter().map(|step| step.0).collect();
         for row in rows.other_marks(self.target, &steps).await? {
@@ -312,6 +323,22 @@ impl StepLedger<'_> {
             );
         }
         Ok(())
+    }
+
+    /// Those of the partitions that have committed anything.
+    pub async fn checkpoints(&mut self) -> Result<BTreeMap<PartitionId, Checkpoint>> {
+        let mut checkpoints = BTreeMap::new();
+        for row in self
+            .run
+            .ledger()
+            .partitions(self.target, self.step.0)
+            .await?
+        {
+            if let Some(progress) = &row.progress {
+                checkpoints.insert(PartitionId(row.part), serde_json::from_str(progress)?);
+            }
+        }
+        Ok(checkpoints)
     }
 
     /// The highest partition that has a row.

@@ -10,6 +10,7 @@ pub mod events;
 pub mod heartbeat;
 mod ids;
 pub mod ledger;
+pub mod receipts;
 mod reject;
 mod states;
 pub mod store;

@@ -14,16 +14,30 @@ pub struct Reject {
     /// What a replay finds the row by; nothing, if that might find one that was written.
     pub origin: Vec<Value>,
     pub row: serde_json::Value,
+    /// The record as its file has it; or else the row as JSON, if `row` has a value cut short.
+    pub whole: Option<String>,
 }
 
-fn shown(cell: Cell<'_>) -> serde_json::Value {
+/// The visible cells, with so many characters of each.
+fn shown_row(batch: &Batch, row: usize, longest: usize) -> serde_json::Value {
+    let names = batch
+        .schema
+        .visible_fields()
+        .iter()
+        .map(|it| it.name.clone());
+    names
+        .zip(batch.row(row).map(|cell| shown(cell, longest)))
+        .collect()
+}
+
+fn shown(cell: Cell<'_>, longest: usize) -> serde_json::Value {
     match cell {
         Cell::Null => serde_json::Value::Null,
         Cell::Int(value) => value.into(),
         _ => cell
             .to_string()
             .chars()
-            .take(LONGEST_VALUE)
+            .take(longest)
             .collect::<String>()
             .into(),
     }
@@ -40,6 +54,7 @@ impl Reject {
         let mut place = Vec::new();
         let mut origin = Vec::new();
         let mut is_shared = false;
+        let mut whole = None;
         for &(column, role) in &batch.schema.origin {
             let cell = batch.columns[column].get(row);
             match role {
@@ -47,25 +62,27 @@ impl Reject {
                     place.push(format!("{} = {}", batch.schema.name(column), cell.brief()))
                 }
                 Origin::File => place.push(cell.to_string()),
-                Origin::Line => place.push(format!("line {cell}")),
+                Origin::Line => place.push(format!("{} {cell}", batch.schema.name(column))),
                 Origin::SharedKey => is_shared = cell.as_integer() == Some(1),
                 Origin::Checksum => {}
+                Origin::Record => {
+                    whole = Some(cell.to_string());
+                    continue;
+                }
                 Origin::Contents | Origin::Tie | Origin::Family | Origin::Member => continue,
             }
             if role != Origin::SharedKey {
                 origin.push(cell.to_value());
             }
         }
-        let names = batch
-            .schema
-            .visible_fields()
-            .iter()
-            .map(|field| field.name.clone());
+        let shown = shown_row(batch, row, LONGEST_VALUE);
+        let uncut = || Some(shown_row(batch, row, usize::MAX)).filter(|it| *it != shown);
         Self {
             place: scrub(place.join(", ")),
             cause: scrub(cause.chars().take(LONGEST_CAUSE).collect()),
             origin: if is_shared { Vec::new() } else { origin },
-            row: names.zip(batch.row(row).map(shown)).collect(),
+            whole: whole.or_else(|| uncut().map(|it| it.to_string())),
+            row: shown,
         }
     }
 }

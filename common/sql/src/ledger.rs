@@ -92,7 +92,7 @@ pub async fn create_if_missing(database: &mut Database) -> Result<()> {
     )
 }
 
-fn list(numbers: impl Iterator<Item = i64>) -> String {
+pub(crate) fn list(numbers: impl Iterator<Item = i64>) -> String {
     numbers
         .map(|number| number.to_string())
         .collect::<Vec<_>>()
@@ -186,6 +186,14 @@ impl Ledger<'_> {
     pub async fn mark(&self, database: &mut Database, step: i64) -> Result<Option<LedgerRow>> {
         let condition = format!("{} AND part = {MARK}", self.of_step(step));
         Ok(select(database, &condition).await?.pop())
+    }
+
+    pub async fn partitions(&self, database: &mut Database, step: i64) -> Result<Vec<LedgerRow>> {
+        select(
+            database,
+            &format!("{} AND part > {MARK}", self.of_step(step)),
+        )
+        .await
     }
 
     /// Whether the database has the ledger, with anything of the run in it.

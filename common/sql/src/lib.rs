@@ -14,6 +14,7 @@ mod mysql;
 mod parents;
 pub mod postgres;
 mod range;
+pub mod receipts;
 mod row_sql;
 pub mod schema;
 pub mod sqlite;

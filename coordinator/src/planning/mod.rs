@@ -1,18 +1,20 @@
 //! Cuts a step's phases into partitions.
 
 mod even;
-mod files;
+pub(crate) mod files;
 mod groups;
 mod stride;
 
 pub use groups::later_phase;
 use partwise_base::{Context, Error, Result, bail, failpoint};
+use partwise_files::{FileEntry, check_bucket, is_in_a_bucket};
 use partwise_job::{Cut, MOST_PARTITIONS, Process, SetWork, Step};
-use partwise_plan::{Input, Layout, Operation, Phase, Scope, Sessions, StepPlan};
+use partwise_plan::{FileSlice, Input, Layout, Operation, Phase, Scope, Sessions, StepPlan};
 use partwise_sql::{Database, Edge, Keyset, Range};
 
+use crate::inbox::Intake;
 use crate::step_task::StepTask;
-use crate::{databases, unlogged};
+use crate::{databases, mended, unlogged};
 
 /// The edges of ranges that follow one another, so that they leave no gap whatever the keys are.
 #[derive(Default)]
@@ -53,8 +55,10 @@ pub async fn plan(task: StepTask) -> Result<()> {
     let known_until = store.known_until(&task.run).await?;
     let planning = async || {
         let mut sessions = Sessions::open(job, task.step(), &task.notice).await?;
+        let mut intake = Intake::begin(&task, &mut sessions).await?;
+        let files = intake.as_ref().map(Intake::files);
         let (mut plan, catalogue) =
-            StepPlan::compile(job, task.position, None, &mut sessions).await?;
+            StepPlan::compile_for(job, task.position, files, &mut sessions).await?;
         if let Some(target) = &mut sessions.target {
             task.ledger(target)
                 .check_not_begun(&task.step_ids, known_until)
@@ -63,7 +67,15 @@ pub async fn plan(task: StepTask) -> Result<()> {
         databases::note(&task, &mut sessions).await?;
         unlogged::check_no_crash(&task, &plan).await?;
         failpoint::reach("while-planning")?;
-        let (mut layout, scopes) = cut_scan(&plan, &mut sessions, slots).await?;
+        let (mut layout, scopes) = match &mut intake {
+            Some(intake) => intake.cut(&task, &plan, &mut sessions, slots).await?,
+            None => cut_scan(&plan, &mut sessions, slots).await?,
+        };
+        let mut files = Vec::new();
+        if let Some(intake) = intake {
+            files = intake.files_to_move(task.step());
+            plan.warnings.extend(intake.warnings);
+        }
         layout.values = task.values.clone();
         if let Operation::Set(set) = &plan.operation {
             let (values, warnings) = set.read(sessions.partitioned()?).await?;
@@ -74,11 +86,12 @@ pub async fn plan(task: StepTask) -> Result<()> {
             task.ledger(target).open().await?;
         }
         sessions.close().await;
-        Ok((plan, catalogue, layout, scopes))
+        Ok((plan, catalogue, layout, scopes, files))
     };
     let planned = task.retrying(planning).await;
     let planned = planned.map_err(|cause| with_missing_values(cause, &task));
-    let (plan, catalogue, mut layout, scopes) = planned.at(|| job.file.place(task.position))?;
+    let (plan, catalogue, mut layout, scopes, files) =
+        planned.at(|| job.file.place(task.position))?;
     for warning in &plan.warnings {
         store.warn(task.row.id, warning).await?;
     }
@@ -86,7 +99,14 @@ pub async fn plan(task: StepTask) -> Result<()> {
     layout.revision = task.run.revision;
     failpoint::reach("before-plan")?;
     store
-        .save_plan(&task.driving, &task.row, &layout, &catalogue, &scopes)
+        .save_plan(
+            &task.driving,
+            &task.row,
+            &layout,
+            &catalogue,
+            &scopes,
+            &files,
+        )
         .await?;
     failpoint::reach("after-plan")
 }
@@ -116,13 +136,15 @@ pub async fn compile_again(task: StepTask) -> Result<()> {
             StepPlan::compile(job, task.position, Some(layout), &mut sessions).await?;
         databases::note(&task, &mut sessions).await?;
         unlogged::check_no_crash(&task, &plan).await?;
-        sessions.close().await;
+        let mut changed_files = Vec::new();
         if task.row.phase == Phase::Scan {
             layout.check_kinds(&plan)?;
+            changed_files = mended::accept(&task, &plan, &mut sessions).await?;
         }
-        Ok((plan, catalogue))
+        sessions.close().await;
+        Ok((plan, catalogue, changed_files))
     };
-    let (plan, catalogue) = task
+    let (plan, catalogue, changed_files) = task
         .retrying(compiling)
         .await
         .at(|| job.file.place(task.position))?;
@@ -130,7 +152,7 @@ pub async fn compile_again(task: StepTask) -> Result<()> {
         task.store().warn(task.row.id, warning).await?;
     }
     task.store()
-        .save_catalogue(&task.driving, &task.row, &catalogue)
+        .save_catalogue(&task.driving, &task.row, &catalogue, &changed_files)
         .await?;
     failpoint::reach("after-catalogue")
 }
@@ -148,29 +170,40 @@ pub async fn cut_scan(
         (Some(keyset), _) => {
             by_key(plan, keyset, sessions.partitioned()?, slots, &mut layout).await?
         }
-        (_, Some(Input::Files(source))) => files::cut(&source.pattern, plan, slots)?,
-        (_, Some(Input::Paths(pattern))) => files::cut(pattern, plan, slots)?,
+        (_, Some(Input::Files(source))) => {
+            files::check_any(&source.pattern, &source.files, plan.step())?;
+            let whole = |file: &FileEntry| vec![FileSlice::whole(file.clone())];
+            files::cut(
+                source,
+                source.files.iter().map(whole).collect(),
+                plan,
+                slots,
+            )
+            .await?
+        }
+        (_, Some(Input::Paths(pattern))) => files::cut_paths(pattern, plan, slots)?,
         _ if matches!(plan.operation, Operation::Set(_)) => Vec::new(),
         _ => vec![Scope::Whole],
     };
     if !scopes.is_empty() {
         check_roots(plan)?;
     }
-    layout.tiling = scopes.iter().map(Scope::tiling).fold(0, u32::wrapping_add);
+    layout.cover(&scopes);
     Ok((layout, scopes))
 }
 
 /// An unmounted disk looks like one whose files are all gone, and their rows would be marked so.
-fn check_roots(plan: &StepPlan) -> Result<()> {
+pub fn check_roots(plan: &StepPlan) -> Result<()> {
     for process in plan.step().processes() {
         let Process::DeleteFile(delete) = process else {
             continue;
         };
         let root = plan.job.delete_root(delete)?;
-        if !root
-            .read_dir()
-            .is_ok_and(|mut entries| entries.next().is_some())
-        {
+        let has_entries = || root.read_dir().is_ok_and(|mut it| it.next().is_some());
+        if is_in_a_bucket(&root) {
+            // Deleting from a bucket that does not exist looks like a success too.
+            check_bucket(&root).at(|| "the root of delete_file")?;
+        } else if !has_entries() {
             bail!(
                 Permanent[MissingFiles],
                 "the root of delete_file, {}, is missing or empty; is its disk mounted?",

@@ -8,6 +8,7 @@ mod tally;
 mod waiting;
 
 use async_trait::async_trait;
+pub use file::FileRows;
 use partwise_base::Result;
 use partwise_data::{Batch, Cell, Schema};
 use partwise_plan::{Aggregate, Flow, StepPlan};
@@ -25,6 +26,8 @@ use crate::verdicts::{Verdicts, all_rows};
 pub trait Output {
     async fn target(&mut self) -> Result<&mut Database>;
     async fn save_blob(&mut self, blob: NewBlob) -> Result<()>;
+    /// The number of the partition that the rows are of.
+    fn partition(&self) -> i64;
     /// A search for bad rows may stop once it has found more than this.
     fn spare_rejects(&self) -> usize;
     async fn warn(&mut self, warning: &str) -> Result<()>;
@@ -59,6 +62,11 @@ pub trait RowWriter {
         _output: &mut dyn Output,
     ) -> Result<Left> {
         Ok(Left::Nothing)
+    }
+
+    /// Whether it wants each chunk committed. If not, it saves a blob when it does.
+    fn is_due(&self) -> bool {
+        true
     }
 
     /// Whether the order of its rows matters, which a split would upset.
@@ -96,13 +104,13 @@ impl Sink {
         }
     }
 
-    pub fn for_scan(plan: &StepPlan, flow: &Flow, memory: usize) -> Self {
+    pub fn for_scan(plan: &StepPlan, flow: &Flow, memory: usize) -> Result<Self> {
         let rows: Option<Box<dyn RowWriter>> = match &flow.destinations[..] {
             [] => None,
-            all if plan.step().writes_files() => Some(Box::new(file::FilePieces::new(all))),
+            all if plan.step().writes_files() => Some(Box::new(file::FilePieces::new(plan, all)?)),
             all => Some(Box::new(tables::Tables::for_rows(plan, all))),
         };
-        Self::new(rows, plan, flow, memory)
+        Ok(Self::new(rows, plan, flow, memory))
     }
 
     pub fn without_totals(rows: Box<dyn RowWriter>) -> Self {
@@ -167,7 +175,11 @@ impl Sink {
     /// Whether to commit after this chunk. Sums alone stay in memory over many.
     pub fn is_due(&self) -> bool {
         let totals = self.tally.totals.as_ref();
-        self.rows.is_some() || totals.is_none_or(|totals| totals.is_due())
+        match (&self.rows, totals) {
+            (Some(rows), None) => rows.is_due(),
+            (None, Some(totals)) => totals.is_due(),
+            _ => true,
+        }
     }
 
     pub fn keeps_order(&self) -> bool {

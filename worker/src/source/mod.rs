@@ -6,20 +6,36 @@ mod table;
 
 use async_trait::async_trait;
 use partwise_base::Result;
-use partwise_plan::{Cursor, Flow, Input, Scope, StepPlan};
+use partwise_files::{Progress, Slice};
+use partwise_plan::{Cursor, Flow, Input, ReceiptId, Scope, StepPlan};
 use partwise_sql::{Consumer, Database, Edge, Range};
 
+pub use files::KnownFiles;
 pub use table::TableReader;
 
 use crate::chunk::Dropped;
+
+/// A file has been read to its end, or a slice of one, and all its rows have been sent.
+pub struct EndOfFile<'a> {
+    pub name: &'a str,
+    pub seal: u64,
+    pub slice: &'a Slice,
+}
 
 /// Where a source sends its rows, in batches that it then uses again.
 #[async_trait(?Send)]
 pub trait Emit: Consumer {
     /// For rows that were read, and are in no batch.
     async fn drop_rows(&mut self, dropped: Dropped) -> Result<()>;
-    /// A file has been read to its end, and all its rows have been sent.
-    async fn end_file(&mut self, name: &str, seal: u64) -> Result<()>;
+    async fn end_file(&mut self, end: EndOfFile<'_>) -> Result<()>;
+    /// With `once`: how far any run has come in a slice. Outside a run, none has begun.
+    async fn progress_of(&mut self, _receipt: ReceiptId) -> Result<Option<Progress>> {
+        Ok(None)
+    }
+    /// For the receipt that was last asked for. It counts once the chunk commits.
+    fn note_progress(&mut self, _receipt: ReceiptId, _progress: Progress) {}
+    /// How far into the partition's files the reading has come.
+    fn note_bytes(&mut self, _bytes: u64) {}
     async fn warn(&mut self, warning: &str) -> Result<()>;
     /// More rejects than this fail the step, so reading on past them is of no use.
     fn spare_rejects(&self) -> usize;
@@ -47,29 +63,19 @@ pub trait Source {
     }
 }
 
-/// How a file may differ from the one that was planned.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Changes {
-    None,
-    /// After a resume, since the user may have mended it.
-    InUnreadRows,
-}
-
 pub fn open<'a>(
     plan: &'a StepPlan,
     flow: &'a Flow,
     scope: &Scope,
     database: Option<&'a mut Database>,
-    changes: Changes,
+    known: &KnownFiles,
 ) -> Result<Box<dyn Source + 'a>> {
     Ok(match &flow.input {
         Input::Table(source) => {
             let database = database.ok_or_else(Scope::misfit)?;
             Box::new(table::TableReader::new(plan.step(), source, database))
         }
-        Input::Files(source) => {
-            Box::new(files::FileReader::new(plan.step(), source, scope, changes)?)
-        }
+        Input::Files(source) => Box::new(files::FileReader::new(plan, source, scope, known)?),
         Input::Paths(pattern) => Box::new(paths::PathReader::new(pattern, &flow.input)),
     })
 }

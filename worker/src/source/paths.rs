@@ -27,13 +27,12 @@ impl<'a> PathReader<'a> {
     }
 
     /// A file that has gone since it was rejected still gets its row.
-    fn look_again(&self, name: &Value) -> FileEntry {
+    fn look_again(&self, name: &Value) -> Result<FileEntry> {
         let name = name.to_string();
-        self.pattern.stat(&name).unwrap_or(FileEntry {
+        Ok(self.pattern.stat(&name)?.unwrap_or(FileEntry {
             name,
-            bytes: 0,
-            modified: 0,
-        })
+            ..FileEntry::default()
+        }))
     }
 }
 
@@ -60,7 +59,9 @@ impl Source for PathReader<'_> {
                 let names = origins.iter().flatten().skip(start).take(count);
                 (
                     origins.len(),
-                    names.map(|name| self.look_again(name)).collect(),
+                    names
+                        .map(|name| self.look_again(name))
+                        .collect::<Result<_>>()?,
                 )
             }
             _ => return Err(Scope::misfit()),

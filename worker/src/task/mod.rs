@@ -15,7 +15,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use partwise_base::Result;
 use partwise_job::Step;
-use partwise_plan::{Cursor, Layout, Operation, Phase, Scope, StepPlan};
+use partwise_plan::{Cursor, Operation, Phase, Scope, StepPlan};
 use partwise_protocol::store::Run;
 use partwise_sql::{Database, Edge, Range};
 
@@ -23,7 +23,7 @@ use crate::Worker;
 use crate::chunk::Chunk;
 use crate::pipeline::Pipeline;
 use crate::sink::Sink;
-use crate::source::{self, Changes};
+use crate::source::{self, KnownFiles};
 use crate::transform::{self, Site};
 
 /// The chunk that is wanted.
@@ -86,7 +86,7 @@ pub trait Task {
 pub struct Equipment {
     plan: Rc<StepPlan>,
     phase: Phase,
-    file_changes: Changes,
+    known_files: KnownFiles,
     run: Arc<Run>,
     worker: Arc<Worker>,
     /// Made with the first task that has rows to read.
@@ -103,20 +103,15 @@ pub fn share_of_each(memory: usize, step: &Step) -> usize {
 impl Equipment {
     pub fn new(
         plan: Rc<StepPlan>,
-        layout: &Layout,
+        known_files: KnownFiles,
         phase: Phase,
         run: &Arc<Run>,
         worker: &Arc<Worker>,
     ) -> Self {
-        let was_resumed = layout.revision != run.revision;
         Self {
             plan,
             phase,
-            file_changes: if was_resumed {
-                Changes::InUnreadRows
-            } else {
-                Changes::None
-            },
+            known_files,
             run: run.clone(),
             worker: worker.clone(),
             pipeline: None,
@@ -168,11 +163,11 @@ impl Equipment {
                         };
                         Pipeline {
                             transforms: transform::open_all(&site, &worker.options.processors)?,
-                            sink: Sink::for_scan(plan, flow, memory),
+                            sink: Sink::for_scan(plan, flow, memory)?,
                         }
                     }
                 };
-                let source = source::open(plan, flow, scope, source, self.file_changes)?;
+                let source = source::open(plan, flow, scope, source, &self.known_files)?;
                 Box::new(scan::Scan {
                     source,
                     pipeline: self.pipeline.insert(pipeline),

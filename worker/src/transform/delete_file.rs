@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cap_std::fs::Dir;
-use partwise_base::{Context, Error, Result, error};
+use partwise_base::{Class, Context, Error, Result, error};
+use partwise_files::{check_object_name, is_in_a_bucket, resolve, storage};
 use partwise_job::{self as job, Params, Template, TemplatePlace};
 use partwise_plan::{Input, StepPlan};
 use partwise_protocol::work_thread;
@@ -22,7 +23,8 @@ const ROWS_PER_THREAD: usize = 4;
 pub struct DeleteFile(Arc<Root>);
 
 struct Root {
-    dir: Dir,
+    /// `None` in a bucket.
+    dir: Option<Dir>,
     /// The ways in which a path may spell the root: as given, and with its links resolved.
     spellings: [PathBuf; 2],
     /// Where relative paths start, if not at the root: those of `read.paths` start at the job.
@@ -50,8 +52,12 @@ impl DeleteFile {
     pub fn new(job: &job::DeleteFile, plan: &StepPlan) -> Result<Self> {
         let root = plan.job.delete_root(job)?;
         let place = || format!("delete_file: the root {}", root.display());
-        let dir = Dir::open_ambient_dir(&root, cap_std::ambient_authority()).at(place)?;
-        let resolved = root.canonicalize().at(place)?;
+        let mut dir = None;
+        let mut resolved = root.clone();
+        if !is_in_a_bucket(&root) {
+            dir = Some(Dir::open_ambient_dir(&root, cap_std::ambient_authority()).at(place)?);
+            resolved = root.canonicalize().at(place)?;
+        }
         let lists_paths = plan
             .flow()
             .is_some_and(|flow| matches!(flow.input, Input::Paths(_)));
@@ -75,7 +81,7 @@ impl Root {
     /// Returns the folder that held the file.
     fn delete(&self, row: &Row) -> Result<Option<PathBuf>> {
         let text = fill(&self.path, TemplatePlace::ConfinedPath, &self.params, row)?;
-        let path = self.start.join(&text);
+        let path = resolve(&self.start, &text).map_err(|it| it.with_class(Class::BadRow))?;
         let inside = self
             .spellings
             .iter()
@@ -84,18 +90,28 @@ impl Root {
         if inside.file_name().is_none() {
             return Err(error!(BadRow, "{text:?} names no file"));
         }
+        // On a disk, that would be a relative path whose file is already gone.
+        let is_elsewhere = is_in_a_bucket(inside) || self.dir.is_none() && inside.is_absolute();
+        if is_elsewhere {
+            return Err(error!(BadRow, "{text}: it is outside the root"));
+        }
+        let Some(dir) = &self.dir else {
+            let object = self.spellings[0].join(inside);
+            check_object_name(&object)?;
+            return storage(&object).delete(&object).map(|()| None);
+        };
         // Past a folder that does not exist, `..` would look like a file that is already gone.
         if inside
             .components()
             .any(|part| part == std::path::Component::ParentDir)
-            && self.dir.symlink_metadata(inside).is_err()
+            && dir.symlink_metadata(inside).is_err()
         {
             return Err(error!(
                 BadRow,
                 "{text}: it leads outside the folder that it is confined to"
             ));
         }
-        match self.dir.remove_file(inside) {
+        match dir.remove_file(inside) {
             Err(cause)
                 if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
@@ -113,11 +129,11 @@ impl Root {
                 .map(|folder| folders.extend(folder.filter(|_| self.prune)));
             judge(row, outcome.at(|| "delete_file"))?;
         }
+        let Some(dir) = &self.dir else { return Ok(()) };
         for folder in folders.iter().rev() {
             // Removing a folder that is not empty fails, and that ends the climb.
             let removed = |folder: &&Path| {
-                self.dir
-                    .remove_dir(folder)
+                dir.remove_dir(folder)
                     .map_or_else(|cause| cause.kind() == ErrorKind::NotFound, |()| true)
             };
             folder

@@ -1,14 +1,17 @@
 //! `download`: one file for each row, which appears whole or not at all.
 
-use std::io::{ErrorKind, Write};
-use std::path::{Component, Path};
+use std::io::{ErrorKind, Seek, Write};
+use std::path::{Component, Path, PathBuf};
 
 use async_trait::async_trait;
 use cap_std::fs::Dir;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
-use partwise_base::{Context, Result, bail, error, failpoint};
-use partwise_files::{DraftName, draft_is_gone};
+use partwise_base::{Context, Result, bail, failpoint};
+use partwise_data::calendar;
+use partwise_files::{
+    DraftName, check_object_name, draft_is_gone, is_in_a_bucket, off_thread, stat, storage,
+};
 use partwise_job::{self as job, Template, TemplatePlace};
 
 use super::by_row::{RowWork, fill, judge};
@@ -19,15 +22,25 @@ use super::{Attempt, Row, Site};
 pub struct Download {
     client: Client,
     /// The folders of `to` that no column has a say in.
-    folder: Dir,
+    folder: Folder,
     name: Template,
+}
+
+enum Folder {
+    OnDisk(Dir),
+    InBucket(PathBuf),
 }
 
 impl Download {
     pub fn new(job: &job::Download, site: &Site, index: usize) -> Result<Self> {
         let (folder, name) = site.plan.job.download_folder(job)?;
-        let opened = std::fs::create_dir_all(&folder)
-            .and_then(|()| Dir::open_ambient_dir(&folder, cap_std::ambient_authority()));
+        let folder = if is_in_a_bucket(&folder) {
+            Folder::InBucket(folder)
+        } else {
+            let opened = std::fs::create_dir_all(&folder)
+                .and_then(|()| Dir::open_ambient_dir(&folder, cap_std::ambient_authority()));
+            Folder::OnDisk(opened.at(|| folder.display())?)
+        };
         // The timeout is on silence, so a large file may take as long as it needs.
         let builder = reqwest::Client::builder()
             .read_timeout(job.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0));
@@ -41,20 +54,23 @@ impl Download {
         )?;
         Ok(Self {
             client,
-            folder: opened.at(|| folder.display())?,
+            folder,
             name: Template::parse(name).with_environment()?,
         })
     }
 
-    async fn fetch(&self, row: &Row, partial: &Path) -> Result<()> {
+    async fn fetch(&self, row: &Row, into: &mut dyn Write) -> Result<()> {
         let mut response = self.client.send(row, reqwest::Method::GET, None).await?;
-        let mut file = self.folder.create(partial).map_err(confined)?;
         while let Some(bytes) = response.chunk().await.map_err(failure)? {
-            file.write_all(&bytes)?;
+            into.write_all(&bytes)?;
         }
-        Ok(tokio::task::spawn_blocking(move || file.sync_all())
-            .await
-            .map_err(|cause| error!(Transient, "{cause}"))??)
+        Ok(())
+    }
+
+    /// A file from before this run, or its `--redo`, is an old one, and is replaced.
+    fn is_of_this_run(&self, modified: Option<jiff::Timestamp>) -> bool {
+        let site = &self.client.site;
+        modified.is_some() && modified >= site.plan.job.created.max(site.redone)
     }
 
     async fn download(&self, row: &Row, attempt: Attempt<'_>) -> Result<()> {
@@ -71,6 +87,75 @@ impl Download {
                 "{name:?} is not a file's name inside the target folder"
             );
         }
+        match &self.folder {
+            Folder::OnDisk(folder) => self.to_disk(folder, path, row, attempt).await,
+            Folder::InBucket(folder) => self.to_bucket(folder.join(path), row, attempt).await,
+        }
+    }
+
+    /// The body goes to a temporary file first, so that no upload holds up the other downloads.
+    async fn to_bucket(&self, path: PathBuf, row: &Row, attempt: Attempt<'_>) -> Result<()> {
+        check_object_name(&path)?;
+        let earlier = attempt.earlier_writers.iter().map(|writer| DraftName {
+            writer: &writer.0,
+            ..attempt.drafts
+        });
+        let earlier: Vec<PathBuf> = earlier.map(|name| name.beside(&path)).collect();
+        let looked_at = path.clone();
+        let there = off_thread(move || {
+            earlier
+                .iter()
+                .try_for_each(|draft| storage(draft).discard_draft(draft))?;
+            stat(&looked_at)
+        });
+        let modified = there
+            .await?
+            .and_then(|it| calendar::to_instant(it.modified));
+        if self.is_of_this_run(modified) {
+            return Ok(());
+        }
+        // Before the request: a successor that does not find it has begun before this has fetched.
+        let run = attempt.drafts.run.to_owned();
+        let writer = attempt.drafts.writer.to_owned();
+        let beginning = move || {
+            storage(&path).draft(
+                &path,
+                DraftName {
+                    run: &run,
+                    writer: &writer,
+                },
+            )
+        };
+        let mut draft = off_thread(beginning).await?;
+        let fetching = async || {
+            let mut file = tempfile::tempfile()?;
+            self.fetch(row, &mut file).await?;
+            Ok(file)
+        };
+        let mut file = match self.client.retrying(attempt.notice, fetching).await {
+            Ok(file) => file,
+            Err(cause) => {
+                off_thread(move || draft.discard()).await?;
+                return Err(cause);
+            }
+        };
+        off_thread(move || {
+            file.rewind()?;
+            std::io::copy(&mut file, &mut draft)?;
+            draft.finish()?;
+            failpoint::reach("before-rename")?;
+            draft.publish()
+        })
+        .await
+    }
+
+    async fn to_disk(
+        &self,
+        folder: &Dir,
+        path: &Path,
+        row: &Row,
+        attempt: Attempt<'_>,
+    ) -> Result<()> {
         let parent = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
         let key = self.client.key(row).to_string();
         let draft = |name: DraftName<'_>| parent.join(name.of(&key));
@@ -79,38 +164,36 @@ impl Download {
                 writer: &writer.0,
                 ..attempt.drafts
             };
-            let _ = self.folder.remove_file(draft(earlier));
+            let _ = folder.remove_file(draft(earlier));
         }
-        // A file from before this run, or its `--redo`, is an old one, and is replaced.
-        let modified = self
-            .folder
-            .metadata(path)
-            .and_then(|found| found.modified());
+        let modified = folder.metadata(path).and_then(|found| found.modified());
         let modified = modified
             .ok()
             .and_then(|time| jiff::Timestamp::try_from(time.into_std()).ok());
-        if modified.is_some() && modified >= job.created.max(self.client.site.redone) {
+        if self.is_of_this_run(modified) {
             return Ok(());
         }
-        self.folder.create_dir_all(&parent).map_err(confined)?;
+        folder.create_dir_all(&parent).map_err(confined)?;
         let partial = draft(attempt.drafts);
-        let fetched = self
-            .client
-            .retrying(attempt.notice, async || self.fetch(row, &partial).await)
-            .await;
+        let fetching = async || {
+            let mut file = folder.create(&partial).map_err(confined)?;
+            self.fetch(row, &mut file).await?;
+            off_thread(move || Ok(file.sync_all()?)).await
+        };
+        let fetched = self.client.retrying(attempt.notice, fetching).await;
         failpoint::reach("before-rename")?;
         let placed = fetched.and_then(|()| {
-            self.folder
-                .rename(&partial, &self.folder, path)
+            folder
+                .rename(&partial, folder, path)
                 .map_err(|cause| match cause.kind() {
                     ErrorKind::NotFound => draft_is_gone(),
                     _ => confined(cause),
                 })
         });
         placed
-            .inspect_err(|_| _ = self.folder.remove_file(&partial))
-            .at(|| &name)?;
-        Ok(self.folder.open(&parent)?.sync_all()?)
+            .inspect_err(|_| _ = folder.remove_file(&partial))
+            .at(|| path.display())?;
+        Ok(folder.open(&parent)?.sync_all()?)
     }
 }
 

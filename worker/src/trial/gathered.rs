@@ -8,7 +8,7 @@ use partwise_sql::{Consumer, Database};
 
 use crate::chunk::Dropped;
 use crate::sink::Output;
-use crate::source::Emit;
+use crate::source::{Emit, EndOfFile};
 
 /// All that the source has sent, and all that the sink has saved.
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl Emit for Gathered {
         Ok(())
     }
 
-    async fn end_file(&mut self, _: &str, _: u64) -> Result<()> {
+    async fn end_file(&mut self, _: EndOfFile<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -77,6 +77,10 @@ impl Output for Gathered {
     async fn save_blob(&mut self, blob: NewBlob) -> Result<()> {
         self.blobs.push(blob);
         Ok(())
+    }
+
+    fn partition(&self) -> i64 {
+        1
     }
 
     fn spare_rejects(&self) -> usize {

@@ -21,7 +21,7 @@ use showing::{Showing, shown};
 
 use crate::Options;
 use crate::sink::{RowWriter, Sink};
-use crate::source::{self, Changes, TableReader};
+use crate::source::{self, KnownFiles, TableReader};
 use crate::task::{groups, share_of_each};
 use crate::transform::{self, Attempt, Site};
 
@@ -74,21 +74,20 @@ async fn read_first(
     rows: u64,
     gathered: &mut Gathered,
 ) -> Result<()> {
-    let pattern = match &flow.input {
-        Input::Files(files) => &files.pattern,
-        Input::Paths(pattern) => pattern,
+    let (pattern, files) = match &flow.input {
+        Input::Files(source) => (&source.pattern, source.files.clone()),
+        Input::Paths(pattern) => (pattern, pattern.list()?),
         Input::Table(table) => {
             let database = sessions.partitioned()?;
             let mut reader = TableReader::new(plan.step(), table, database);
             return reader.read_first(rows, gathered).await;
         }
     };
-    let files = pattern.list()?;
     if files.is_empty() {
         gathered.warnings.push(format!("no file matches {pattern}"));
     }
     let scope = Scope::Files(files);
-    let mut source = source::open(plan, flow, &scope, None, Changes::None)?;
+    let mut source = source::open(plan, flow, &scope, None, &KnownFiles::new())?;
     let mut cursor = Cursor::Start;
     while cursor != Cursor::Done && (gathered.read as u64) < rows {
         cursor = source

@@ -4,14 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use jiff::tz::TimeZone;
 use partwise_base::Result;
 use partwise_data::{Batch, Origin};
-use partwise_plan::{Destination, Scope, Sessions, StepPlan};
+use partwise_plan::{BoundJob, Destination, Sessions, StepPlan};
 use partwise_sql::{Database, Dialect, Fate, Outcome, Writer};
 
 use super::ShownRow;
-use crate::sink::{Output, Routes, RowWriter, Tally, columns_of, taken_rows};
+use crate::sink::{FileRows, Output, Routes, RowWriter, Tally, columns_of, taken_rows};
 use crate::transform::to_json;
 
 pub fn shown(batch: &Batch, row: usize, columns: impl IntoIterator<Item = usize>) -> ShownRow {
@@ -31,7 +30,7 @@ type Taken = (usize, Result<ShownRow, String>);
 pub struct Showing {
     pub routes: Routes,
     dialect: Option<std::sync::Arc<dyn Dialect>>,
-    zone: TimeZone,
+    job: std::sync::Arc<BoundJob>,
     /// One list for each destination.
     pub rows: Rc<RefCell<Vec<Vec<ShownRow>>>>,
 }
@@ -41,7 +40,7 @@ impl Showing {
         Self {
             routes: Routes::new(&plan.job, destinations, plan.step().has_free_columns()),
             dialect: sessions.target.as_ref().map(Database::dialect),
-            zone: plan.job.job().zone.clone(),
+            job: plan.job.clone(),
             rows: Rc::new(RefCell::new(vec![Vec::new(); destinations.len()])),
         }
     }
@@ -51,11 +50,11 @@ impl Showing {
         let mut taken = vec![Vec::new(); batch.len()];
         let Some(dialect) = &self.dialect else {
             for (place, to) in self.routes.destinations.iter().enumerate() {
-                let write = to.file_write().ok_or_else(Scope::misfit)?;
-                let encoder = partwise_files::encoder(write);
+                let mut file = FileRows::new(&self.job, to)?;
                 for row in taken_rows(to.condition, batch) {
+                    file.meet(&batch.schema)?;
                     let columns = to.picks(&columns_of(&batch.schema))?;
-                    let refusal = encoder.refusal(batch, &columns, row);
+                    let refusal = file.refusal(batch, row)?;
                     taken[row].push((place, refusal.map_or(Ok(shown(batch, row, columns)), Err)));
                 }
             }
@@ -74,7 +73,8 @@ impl Showing {
                         ))
                     }
                     Writer::Table(target) => {
-                        let shaped = target.shape(batch, row..row + 1, &self.zone, &**dialect);
+                        let shaped =
+                            target.shape(batch, row..row + 1, &self.job.job().zone, &**dialect);
                         let names = target.change.columns.iter().map(|it| it.name.clone());
                         let table = &target.change.table.name;
                         shaped

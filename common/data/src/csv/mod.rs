@@ -6,4 +6,4 @@ mod write;
 
 pub use cell::CellRange;
 pub use scan::{Flaws, MOST_CELLS, Scanned, Scanner, Syntax};
-pub use write::{Style, block, split_block};
+pub use write::Style;

@@ -4,8 +4,6 @@ use std::fmt::Write;
 
 use crate::{Cell, decimal};
 
-const BLOCK_VERSION: u8 = 1;
-
 /// How cells are written. Empty text is always `""`.
 #[derive(Clone, Debug)]
 pub struct Style {
@@ -56,22 +54,4 @@ impl Style {
             out.push_str(text);
         }
     }
-}
-
-/// A stored piece of a file: a version byte, the header's length, the header, and rows.
-pub fn block(header: &str, rows: &str) -> Vec<u8> {
-    [
-        &[BLOCK_VERSION][..],
-        &(header.len() as u32).to_be_bytes(),
-        header.as_bytes(),
-        rows.as_bytes(),
-    ]
-    .concat()
-}
-
-pub fn split_block(block: &[u8]) -> Option<(&str, &str)> {
-    let (len, rest) = block.strip_prefix(&[BLOCK_VERSION])?.split_first_chunk()?;
-    std::str::from_utf8(rest)
-        .ok()?
-        .split_at_checked(u32::from_be_bytes(*len) as usize)
 }

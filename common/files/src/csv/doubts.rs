@@ -23,7 +23,7 @@ impl Doubts {
             swallowed_rows: read.quote.is_none(),
             null_words: read.null.is_none() && read.escape.is_none(),
             empty_lines: read.null.is_none(),
-            other_widths: !read.header && read.lines.is_none(),
+            other_widths: !read.header && read.lines.is_none() && read.trailer.is_none(),
             rival_delimiter: true,
             second_header: read.lines.is_none(),
             warnings: Vec::new(),

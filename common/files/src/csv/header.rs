@@ -1,17 +1,14 @@
 //! Finds a file's header, which also tells its separator and where each wanted column is.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
-use partwise_base::{Result, bail, suggest};
+use partwise_base::{Result, bail};
 use partwise_data::csv::{CellRange, Scanned, Scanner, Syntax};
 use partwise_data::decimal;
-use partwise_data::spelling::{has_two_meanings, same_name};
-use partwise_job::{FileField, FileRead, HeaderPlace, Type};
+use partwise_data::spelling::has_two_meanings;
+use partwise_job::{FileField, FileRead, Type};
 
 use super::records::{Records, lines_end_in_returns, trimmed};
+use crate::header::{Candidate, ROWS_SEARCHED, choose, fixed_place, usual};
 
-pub const ROWS_SEARCHED: usize = 200;
 /// No column's name is longer, so no more of a cell is kept in the search.
 const LONGEST_NAME: usize = 4096;
 
@@ -26,6 +23,7 @@ pub struct Header {
     pub width: usize,
     /// The header's own line. Files that were joined have it again.
     pub text: Option<String>,
+    pub names: Vec<String>,
     pub delimiter: u8,
     /// The places of the fields that are text.
     pub text_places: Vec<usize>,
@@ -35,74 +33,23 @@ pub struct Header {
     pub rival_delimiter: Option<u8>,
 }
 
-/// One way to read a row near the top of a file.
-struct Candidate {
-    delimiter: u8,
-    /// Records up to and with this one.
-    records: usize,
-    cells: Vec<String>,
-}
-
-fn spellings(field: &FileField) -> &[String] {
-    match &field.column.from {
-        Some(HeaderPlace::Names(names)) => names.list(),
-        _ => std::slice::from_ref(&field.name),
-    }
-}
-
-/// From 0, for a field that the job gives by its position.
-fn fixed_place(field: &FileField) -> Option<usize> {
-    match field.column.from {
-        Some(HeaderPlace::Position(position)) => Some(usize::from(position.get()) - 1),
-        _ => None,
-    }
-}
-
-/// The cells that could be a field's. An exact name wins over one in another case.
-fn places(field: &FileField, cells: &[String]) -> Vec<usize> {
-    if let Some(place) = fixed_place(field) {
-        return if place < cells.len() {
-            vec![place]
-        } else {
-            Vec::new()
-        };
-    }
-    for name in spellings(field) {
-        for equal in [|a: &str, b: &str| a == b, same_name] {
-            let found: Vec<usize> = (0..cells.len())
-                .filter(|&at| equal(&cells[at], name))
-                .collect();
-            if !found.is_empty() {
-                return found;
-            }
-        }
-    }
-    Vec::new()
-}
-
-impl Candidate {
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
-    }
-}
-
 /// The separators that the file may have, likeliest first.
-fn delimiters(path: &Path, read: &FileRead) -> Vec<u8> {
+fn delimiters(name: &str, read: &FileRead) -> Vec<u8> {
     match read.delimiter {
         Some(delimiter) => vec![delimiter as u8],
-        None if super::is_tsv(path) => b"\t,;|".into(),
+        None if super::is_tsv(name) => b"\t,;|".into(),
         None if read.decimal == Some(',') => b";\t|,".into(),
         None => b",;\t|".into(),
     }
 }
 
 /// The rows that are not empty, under each of those separators.
-fn candidates(records: &mut Records, path: &Path, read: &FileRead) -> Result<Vec<Candidate>> {
+pub fn candidates(records: &mut Records, name: &str, read: &FileRead) -> Result<Vec<Candidate>> {
     let syntax = records.syntax();
     let (text, whole) = records.head()?;
     let mut found = Vec::new();
     let mut fields = Vec::new();
-    for delimiter in delimiters(path, read) {
+    for delimiter in delimiters(name, read) {
         let mut syntax = Syntax {
             delimiter,
             ..syntax
@@ -118,8 +65,8 @@ fn candidates(records: &mut Records, path: &Path, read: &FileRead) -> Result<Vec
             };
             let cell = |(index, field): (usize, &CellRange)| {
                 let cell = field.text(text, &syntax);
-                let name = trimmed(&cell, index, delimiter);
-                name[..name.floor_char_boundary(LONGEST_NAME)].to_owned()
+                let text = trimmed(&cell, index, delimiter);
+                text[..text.floor_char_boundary(LONGEST_NAME)].to_owned()
             };
             let cells = fields.iter().enumerate().map(cell).collect();
             let row = Candidate {
@@ -136,60 +83,12 @@ fn candidates(records: &mut Records, path: &Path, read: &FileRead) -> Result<Vec
     Ok(found)
 }
 
-/// A row of the commonest shape, under the separator that cuts the most rows alike.
-fn usual(rows: &[Candidate]) -> Option<&Candidate> {
-    let shape = |row: &Candidate| (row.delimiter, row.cells.len());
-    let mut alike = BTreeMap::new();
-    for row in rows {
-        *alike.entry(shape(row)).or_insert(0) += 1;
-    }
-    rows.iter()
-        .rev()
-        .max_by_key(|row| (row.cells.len() > 1, alike[&shape(row)]))
-}
-
-/// With no names to go by: the first row under that separator that is no title.
-fn widest(rows: &[Candidate]) -> Option<&Candidate> {
-    let usual = usual(rows)?;
-    let mut same = rows.iter().filter(|row| row.delimiter == usual.delimiter);
-    let fullest = same.clone().map(Candidate::filled).max()?;
-    same.find(|row| row.filled() * 2 > fullest)
-}
-
-/// The names in the row that holds the most of `expected`, or else in the likeliest header.
-pub fn guess_names(
-    records: &mut Records,
-    path: &Path,
-    read: &FileRead,
-    expected: &[String],
-) -> Result<Vec<String>> {
-    let rows = candidates(records, path, read)?;
-    let known = |row: &&Candidate| {
-        expected
-            .iter()
-            .filter(|name| row.cells.iter().any(|cell| same_name(cell, name)))
-            .count()
-    };
-    let best = rows
-        .iter()
-        .rev()
-        .max_by_key(|row| (known(row), std::cmp::Reverse(row.records), row.cells.len()))
-        .filter(|row| known(row) > 0);
-    Ok(best
-        .or(widest(&rows))
-        .iter()
-        .flat_map(|row| &row.cells)
-        .filter(|cell| !cell.is_empty())
-        .cloned()
-        .collect())
-}
-
 impl Header {
     /// `rows` are the file's first, and `row` is its header or a usual one.
     fn new(places: Vec<usize>, row: &Candidate, rows: &[Candidate], fields: &[FileField]) -> Self {
         let places_of = |kinds: &[Type]| -> Vec<usize> {
             let both = fields.iter().zip(&places);
-            let wanted = both.filter(|(field, _)| kinds.contains(&field.column.kind));
+            let wanted = both.filter(|(field, _)| kinds.contains(&field.column.kind()));
             wanted.map(|(_, place)| *place).collect()
         };
         let numbers = places_of(&[Type::Decimal, Type::Float]);
@@ -213,6 +112,7 @@ impl Header {
             shows_decimal_point,
             rival_delimiter: None,
             text: None,
+            names: row.cells.clone(),
             places,
         }
     }
@@ -254,50 +154,21 @@ impl Header {
     /// Leaves `records` before the first row of data. `None` if its first rows are empty.
     pub fn find(
         records: &mut Records,
-        path: &Path,
+        name: &str,
         read: &FileRead,
         fields: &[FileField],
     ) -> Result<Option<Self>> {
-        let rows = candidates(records, path, read)?;
+        let rows = candidates(records, name, read)?;
         let positions: Option<Vec<usize>> = fields.iter().map(fixed_place).collect();
-        if let Some(places) = positions.clone().filter(|_| !read.header) {
-            let header = Self::of_positions(places, &rows, delimiters(path, read)[0], fields);
+        if let Some(places) = positions.filter(|_| !read.header) {
+            let header = Self::of_positions(places, &rows, delimiters(name, read)[0], fields);
             records.set_delimiter(header.delimiter);
             return Ok(Some(header));
         }
-        let Some(plainest) = widest(&rows) else {
+        let advice = ". If it should be there, check `encoding` and `delimiter`";
+        let Some((header, chosen)) = choose(&rows, fields, advice)? else {
             return Ok(None);
         };
-        let found = |row: &Candidate| {
-            fields
-                .iter()
-                .filter(|field| !places(field, &row.cells).is_empty())
-                .count()
-        };
-        let best = rows
-            .iter()
-            .rev()
-            .max_by_key(|row| (found(row), std::cmp::Reverse(row.records), row.cells.len()));
-        let header = best
-            .filter(|row| positions.is_none() && found(row) > 0)
-            .unwrap_or(plainest);
-        let mut chosen = Vec::new();
-        for field in fields {
-            let name = spellings(field).join("` or `");
-            match places(field, &header.cells)[..] {
-                [place] => chosen.push(place),
-                [] => bail!(
-                    Permanent,
-                    "the header has no column `{name}`; {}. \
-                     If it should be there, check `encoding` and `delimiter`",
-                    suggest(&name, header.cells.iter().map(String::as_str))
-                ),
-                _ => bail!(
-                    Permanent,
-                    "the header has `{name}` twice; give `from` as a position"
-                ),
-            }
-        }
         records.set_delimiter(header.delimiter);
         for _ in 0..header.records {
             records.advance()?;

@@ -1,65 +1,106 @@
 //! CSV and TSV.
 
-mod cells;
+mod cuts;
 mod doubts;
-mod encoder;
 mod header;
-mod keep;
+mod parser;
 mod records;
-mod typed;
+mod writer;
 
-use std::path::Path;
+use std::borrow::Cow;
 
-use cells::Parser;
 use doubts::Doubts;
-pub use encoder::CsvEncoder;
-use header::{Header, ROWS_SEARCHED};
+use header::Header;
+use parser::Parser;
 use partwise_base::{Result, bail};
 use partwise_data::{Batch, Cell};
-use partwise_job::{FileField, FileRead};
+use partwise_job::{FileField, FileFormat, FileRead, Packing};
 use records::Records;
+pub use writer::CsvRows;
 
-use crate::{Bookmark, Format, Parsed, Reader, Seek, storage};
+use crate::header::{ROWS_SEARCHED, guess_names, places};
+use crate::text::{Decoding, Start};
+use crate::{FileCut, Format, FoundColumn, InputFile, Parsed, Reader, Reading};
 
 /// In a file with no header near its top, so many rows are looked at before any work begins.
 const ROWS_CHECKED_AT_ONCE: usize = 100_000;
 
-fn is_tsv(path: &Path) -> bool {
-    path.to_string_lossy()
-        .to_lowercase()
-        .trim_end_matches(".gz")
-        .ends_with(".tsv")
+fn is_tsv(name: &str) -> bool {
+    Packing::of(name).1.to_lowercase().ends_with(".tsv")
 }
 
-pub struct CsvFormat {
-    read: FileRead,
+pub struct Csv;
+
+fn decoding(input: &InputFile, read: &FileRead) -> Result<Decoding> {
+    let start = Start::of(input, FileFormat::Csv)?;
+    let solid = start.bytes.iter().filter(|it| !it.is_ascii_whitespace());
+    let first: Vec<u8> = solid.take(3).copied().collect();
+    if read.header
+        && read.format.is_none()
+        && matches!(first[..], [b'{', b'"', _] | [b'[', b'{', b'"'])
+    {
+        bail!(
+            Permanent,
+            "it is not CSV, but JSON; set format = \"json\" or \"jsonl\""
+        );
+    }
+    let encoding = start.marked.unwrap_or(read.encoding);
+    Ok(start.decode(encoding))
 }
 
-impl CsvFormat {
-    pub fn new(read: &FileRead) -> Self {
-        Self { read: read.clone() }
-    }
-
-    fn records(&self, path: &Path) -> Result<Records> {
-        Ok(Records::new(storage(path).read(path)?, &self.read))
-    }
+/// The records after the header. Without a header, the file must hold nothing.
+fn open(input: &InputFile, reading: &Reading) -> Result<(Records, Option<Header>)> {
+    let Reading { read, fields, .. } = reading;
+    let mut records = Records::new(decoding(input, read)?, read);
+    let header = Header::find(&mut records, input.name(), read, fields)?;
+    records.set_row_width(header.as_ref().map_or(0, |header| header.width));
+    Ok((records, header))
 }
 
-impl Format for CsvFormat {
-    fn column_names(&self, path: &Path, expected: &[String]) -> Result<Vec<String>> {
-        header::guess_names(&mut self.records(path)?, path, &self.read, expected)
+/// The checksum of so many bytes of a file's text, which a cursor of format 1 has.
+pub fn checksum_of_start(input: &InputFile, read: &FileRead, bytes: u64) -> Result<u32> {
+    let mut decoding = decoding(input, read)?;
+    let mut checksum = crc32fast::Hasher::new();
+    let mut left = bytes as usize;
+    while left > 0 && !decoding.is_done {
+        let mut text = String::new();
+        decoding.append(&mut text, 1)?;
+        let len = left.min(text.len());
+        checksum.update(&text.as_bytes()[..len]);
+        left -= len;
+    }
+    Ok(checksum.finalize())
+}
+
+impl Format for Csv {
+    fn columns(
+        &self,
+        input: &InputFile,
+        read: &FileRead,
+        expected: &[String],
+    ) -> Result<Vec<FoundColumn>> {
+        let mut records = Records::new(decoding(input, read)?, read);
+        let rows = header::candidates(&mut records, input.name(), read)?;
+        let names = guess_names(&rows, expected).into_iter();
+        Ok(names.map(FoundColumn::untyped).collect())
     }
 
-    fn reader(&self, path: &Path, fields: &[FileField]) -> Result<Box<dyn Reader>> {
-        let mut records = self.records(path)?;
-        let header = Header::find(&mut records, path, &self.read, fields)?;
-        let parser = Parser::new(&self.read, fields, header.as_ref())?;
-        records.set_row_width(header.as_ref().map_or(0, |header| header.width));
+    fn reader(
+        &self,
+        input: &InputFile,
+        reading: &Reading,
+        from: Option<&FileCut>,
+    ) -> Result<Box<dyn Reader>> {
+        let (mut records, header) = open(input, reading)?;
+        if let Some(cut) = from {
+            let rest = Decoding::from(input, cut.offset, records.decoding.encoding())?;
+            records = records.elsewhere(rest, cut.line);
+        }
         let mut reader = CsvReader {
             records,
+            parser: Parser::new(reading, header.as_ref())?,
             header,
-            parser,
-            doubts: Doubts::new(&self.read),
+            doubts: Doubts::new(&reading.read),
         };
         if reader.header.is_none() {
             // Whatever hid the first row, such as an unclosed quote, is reported as it is read.
@@ -70,6 +111,13 @@ impl Format for CsvFormat {
             }
         }
         Ok(Box::new(reader))
+    }
+
+    fn cuts(&self, input: &InputFile, reading: &Reading, slices: u64) -> Result<Vec<FileCut>> {
+        match open(input, reading)? {
+            (records, Some(_)) => cuts::find(input, records, slices),
+            (_, None) => Ok(Vec::new()),
+        }
     }
 }
 
@@ -103,10 +151,6 @@ impl Reader for CsvReader {
         self.records.line
     }
 
-    fn checksum(&self) -> u32 {
-        self.records.record_crc()
-    }
-
     fn parse(&self, into: &mut Batch) -> Parsed {
         match &self.header {
             Some(header) => self.parser.parse(&self.records, header, into),
@@ -125,11 +169,13 @@ impl Reader for CsvReader {
         }
     }
 
-    fn bookmark(&self) -> Bookmark {
-        self.records.bookmark()
+    fn record(&self) -> Cow<'_, str> {
+        self.records.raw().into()
     }
 
-    fn seek(&mut self, to: Bookmark) -> Result<Seek> {
-        self.records.seek(to)
+    fn cell(&self, place: &FileField) -> Option<Cow<'_, str>> {
+        let index = crate::header::fixed_place(place)
+            .or_else(|| places(place, &self.header.as_ref()?.names).pop())?;
+        Some(self.records.cell(index))
     }
 }

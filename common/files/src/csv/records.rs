@@ -1,37 +1,27 @@
 //! The records of one file, decoded as a stream.
 
 use std::borrow::Cow;
-use std::io::Read;
 
-use encoding_rs::{Decoder, DecoderResult};
-use partwise_base::{Result, bail, error};
+use partwise_base::{Result, bail};
 use partwise_data::csv::{CellRange, Flaws, MOST_CELLS, Scanned, Scanner, Syntax};
 use partwise_job::FileRead;
 
-use crate::{Bookmark, Seek};
+use crate::text::{Decoding, LONGEST_RECORD};
 
 /// How much is searched for the header, after the first line.
 const HEAD_BYTES: usize = 64 << 10;
-const READ_BYTES: usize = 256 << 10;
-const LONGEST_RECORD: usize = 16 << 20;
 
 pub struct Records {
-    input: Box<dyn Read>,
-    decoder: Decoder,
-    raw: Vec<u8>,
+    pub(super) decoding: Decoding,
     text: String,
     /// Where in `text` the current record, and the next, begin.
     current: usize,
     next: usize,
-    /// The length and checksum of the text before `text`.
-    dropped: u64,
-    crc: crc32fast::Hasher,
-    whole: bool,
     scanner: Scanner,
     fields: Vec<CellRange>,
     /// The line on which the current record, and the next, begin.
     pub line: u64,
-    next_line: u64,
+    pub next_line: u64,
     /// How many lines the current record has.
     pub lines: u64,
     pub flaws: Flaws,
@@ -52,23 +42,18 @@ enum Blanks {
 }
 
 impl Records {
-    pub fn new(input: Box<dyn Read>, read: &FileRead) -> Self {
+    pub fn new(decoding: Decoding, read: &FileRead) -> Self {
+        let trims = read.trim.unwrap_or(true);
         Self {
-            input,
-            // A byte order mark says more surely than the job what the encoding is.
-            decoder: read.encoding.new_decoder(),
-            raw: vec![0; READ_BYTES],
+            decoding,
             text: String::new(),
             current: 0,
             next: 0,
-            dropped: 0,
-            crc: crc32fast::Hasher::new(),
-            whole: false,
             scanner: Scanner::new(Syntax {
                 delimiter: b',',
                 quotes: read.quote.unwrap_or(true),
                 escape: read.escape.map(|mark| mark as u8),
-                trims: read.trim,
+                trims,
                 lone_return_ends: true,
             }),
             fields: Vec::new(),
@@ -77,7 +62,7 @@ impl Records {
             lines: 0,
             flaws: Flaws::default(),
             row_width: 0,
-            blanks: match (&read.null, read.trim) {
+            blanks: match (&read.null, trims) {
                 (None, _) => Blanks::AllEmpty,
                 (Some(_), true) => Blanks::AllEmptyAndUnquoted,
                 (Some(_), false) => Blanks::NoCharacter,
@@ -85,48 +70,36 @@ impl Records {
         }
     }
 
+    /// The records of another part of the same file, which begins a record on `line`.
+    pub(super) fn elsewhere(&self, decoding: Decoding, line: u64) -> Self {
+        Self {
+            decoding,
+            text: String::new(),
+            current: 0,
+            next: 0,
+            scanner: Scanner::new(self.syntax()),
+            fields: Vec::new(),
+            line: 0,
+            next_line: line,
+            lines: 0,
+            flaws: Flaws::default(),
+            row_width: self.row_width,
+            blanks: self.blanks,
+        }
+    }
+
     fn read_more(&mut self) -> Result<()> {
-        self.crc.update(&self.text.as_bytes()[..self.next]);
-        self.dropped += self.next as u64;
         self.text.drain(..self.next);
         self.current = 0;
         self.next = 0;
         self.scanner.reset();
-        let len = self
-            .input
-            .read(&mut self.raw)
-            .map_err(|cause| match cause.kind() {
-                std::io::ErrorKind::UnexpectedEof | std::io::ErrorKind::InvalidInput => {
-                    error!(
-                        Permanent,
-                        "the gzip data is cut short or damaged ({cause}); fetch the file again"
-                    )
-                }
-                _ => cause.into(),
-            })?;
-        self.whole = len == 0;
-        self.text.reserve(len * 3 + 16);
-        let (result, _) = self.decoder.decode_to_string_without_replacement(
-            &self.raw[..len],
-            &mut self.text,
-            self.whole,
-        );
-        if result != DecoderResult::InputEmpty {
-            let line = self.next_line + self.text.matches('\n').count() as u64;
-            let name = self.decoder.encoding().name();
-            bail!(
-                Permanent,
-                "line {line} is not valid {name}; \
-                 set `encoding` in `read` to the one that the file was saved in"
-            );
-        }
-        Ok(())
+        self.decoding.append(&mut self.text, self.next_line)
     }
 
     /// The start of the file, and whether that is all of it. Call before any record is read.
     pub(super) fn head(&mut self) -> Result<(&str, bool)> {
         let mut first_line = 0;
-        while !self.whole && first_line < LONGEST_RECORD {
+        while !self.decoding.is_done && first_line < LONGEST_RECORD {
             let rest = self.text.as_bytes()[first_line..].iter();
             first_line += rest
                 .take_while(|byte| !matches!(byte, b'\n' | b'\r'))
@@ -136,7 +109,7 @@ impl Records {
             }
             self.read_more()?;
         }
-        Ok((&self.text, self.whole))
+        Ok((&self.text, self.decoding.is_done))
     }
 
     pub fn syntax(&self) -> Syntax {
@@ -149,7 +122,7 @@ impl Records {
             delimiter,
             ..self.syntax()
         };
-        syntax.lone_return_ends = lines_end_in_returns(&self.text, self.whole, syntax);
+        syntax.lone_return_ends = lines_end_in_returns(&self.text, self.decoding.is_done, syntax);
         self.scanner = Scanner::new(syntax);
     }
 
@@ -189,7 +162,7 @@ impl Records {
             match self.scanner.record(
                 self.text.as_bytes(),
                 self.next,
-                self.whole,
+                self.decoding.is_done,
                 &mut self.fields,
             ) {
                 Scanned::Record { end, lines, flaws } => {
@@ -306,44 +279,6 @@ impl Records {
             Blanks::AllEmptyAndUnquoted => self.is_blank_from(0) && !self.raw().contains('"'),
             Blanks::NoCharacter => self.raw().is_empty() && self.row_width != 1,
         }
-    }
-
-    /// Zero where the record is not known, as after a seek.
-    pub fn record_crc(&self) -> u32 {
-        crc32fast::hash(self.text[self.current..self.next].trim_end().as_bytes())
-    }
-
-    pub fn bookmark(&self) -> Bookmark {
-        let mut crc = self.crc.clone();
-        crc.update(&self.text.as_bytes()[..self.next]);
-        Bookmark {
-            offset: self.dropped + self.next as u64,
-            line: self.next_line,
-            crc: crc.finalize(),
-        }
-    }
-
-    pub fn seek(&mut self, to: Bookmark) -> Result<Seek> {
-        if self.dropped + (self.text.len() as u64) < to.offset && !self.whole {
-            self.next = self.text.len();
-            self.read_more()?;
-            return Ok(Seek::Underway);
-        }
-        let next = to
-            .offset
-            .checked_sub(self.dropped)
-            .map(|next| next as usize);
-        let Some(next) = next.filter(|&next| self.text.is_char_boundary(next)) else {
-            return Ok(Seek::Changed);
-        };
-        self.current = next;
-        self.next = next;
-        self.next_line = to.line;
-        Ok(if self.bookmark().crc == to.crc {
-            Seek::Arrived
-        } else {
-            Seek::Changed
-        })
     }
 }
 

@@ -1,10 +1,12 @@
 //! From keys that have passed the checks to the model: fills in defaults, and resolves names.
 
+mod files;
 mod processes;
 
 use std::path::Path;
 use std::time::Duration;
 
+pub(crate) use files::{file_read, file_write};
 use jiff::tz::TimeZone;
 use partwise_base::retry::RetryPolicy;
 use partwise_base::{Result, error};
@@ -14,10 +16,11 @@ use processes::processes;
 pub(crate) use processes::select_items;
 
 use crate::keys::{
-    Every, JobKeys, Names, PartitionKeys, PauseWhile, ReadKeys, StepKeys, WriteKeys, listed,
+    Every, JobKeys, Names, PartitionKeys, PauseWhile, ReadKeys, StepKeys, WriteColumns, WriteKeys,
+    listed,
 };
 use crate::model::*;
-use crate::{Charset, Grouping, OnMissing};
+use crate::{FileSet, Grouping, OnMissing};
 
 const DEFAULT_RETRY_FOR: Duration = Duration::from_secs(600);
 
@@ -135,6 +138,17 @@ impl ReadKeys {
 }
 
 impl WriteKeys {
+    /// For aggregates, `columns` only lays out a file of fixed width.
+    pub fn picked_columns(&self) -> Vec<String> {
+        match &self.columns {
+            Some(WriteColumns::Names(names)) => names.list().to_vec(),
+            Some(WriteColumns::Fixed(layout)) if !self.aggregates() => {
+                layout.keys().cloned().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     pub fn aggregates(&self) -> bool {
         self.group_by.is_some() || !self.aggregate.is_empty()
     }
@@ -195,6 +209,7 @@ fn step(job: &JobKeys, position: usize) -> Result<Step> {
             retry_for: keys.retry_for.map_or(DEFAULT_RETRY_FOR, |span| span.0),
         },
         skip_limit: keys.skip_limit,
+        rejects: keys.rejects.clone(),
         max_running: keys.max_running,
         rate: keys.rate,
         lock_timeout: keys.lock_timeout.map(|span| span.0),
@@ -212,7 +227,11 @@ fn work(job: &JobKeys, step: &StepKeys) -> Result<Work> {
             read: read(keys, job.source(step))?,
             partitioning: partitioning(&step.partition.clone().unwrap_or_default()),
             processes: processes(job, step, keys)?,
-            writes: step.write.iter().map(write).collect::<Result<_>>()?,
+            writes: step
+                .write
+                .iter()
+                .map(|it| write(job, it))
+                .collect::<Result<_>>()?,
             target: job.target(step).map(String::from),
             merge: step.merge.unwrap_or_default(),
         })));
@@ -287,41 +306,12 @@ fn read(keys: &ReadKeys, database: Option<&str>) -> Result<Read> {
     if keys.paths.is_some() {
         return Ok(Read::Paths(files));
     }
-    let fields = keys
-        .columns
-        .clone()
-        .into_iter()
-        .map(|(name, column)| FileField {
-            name,
-            column,
-            target: None,
-            later_number: None,
-        });
-    Ok(Read::Files(FileRead {
-        files,
-        encoding: Charset::named(keys.encoding.as_deref())?.encoding,
-        delimiter: keys.delimiter,
-        decimal: keys.decimal,
-        trim: keys.trim.unwrap_or(true),
-        header: keys.header.unwrap_or(true),
-        null: list(&keys.null),
-        quote: keys.quote,
-        escape: keys.escape,
-        lines: keys.lines.clone(),
-        fields: fields.collect(),
-    }))
+    Ok(Read::Files(Box::new(file_read(keys, files)?)))
 }
 
-fn write(keys: &WriteKeys) -> Result<Write> {
+fn write(job: &JobKeys, keys: &WriteKeys) -> Result<Write> {
     let target = match (&keys.file, &keys.sql) {
-        (Some(path), _) => Target::File(FileWrite {
-            path: path.clone(),
-            delimiter: keys.delimiter,
-            escape_formulas: keys.escape_formulas.unwrap_or(true),
-            null: keys.null.clone().unwrap_or_default(),
-            header: keys.header.unwrap_or(true),
-            charset: Charset::named(keys.encoding.as_deref())?,
-        }),
+        (Some(path), _) => Target::File(file_write(job, keys, path)?),
         (_, Some(sql)) => Target::Sql(SqlWrite {
             sql: sql.clone(),
             rejects_missing: keys.on_missing == Some(OnMissing::Reject),
@@ -340,7 +330,7 @@ fn write(keys: &WriteKeys) -> Result<Write> {
     Ok(Write {
         target,
         condition: reread(condition.transpose())?,
-        columns: listed(&keys.columns).to_vec(),
+        columns: keys.picked_columns(),
         grouping: reread(grouping)?,
     })
 }

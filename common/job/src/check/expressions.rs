@@ -11,7 +11,7 @@ use partwise_expr::{Expression, Names, Place, SelectItem};
 
 use super::{At, Checked, Fault};
 use crate::build::select_items;
-use crate::keys::{JobKeys, ProcessKeys, ReadKeys, StepKeys, listed};
+use crate::keys::{FileColumn, JobKeys, ProcessKeys, ReadKeys, StepKeys, listed};
 use crate::{FileSet, Operand, Type, grouping};
 
 /// What is known of a step's rows at one point on their way.
@@ -46,8 +46,12 @@ fn sample(kind: Type) -> Option<Value> {
 impl<'a> Rows<'a> {
     fn as_read(job: &'a JobKeys, read: &ReadKeys) -> Self {
         let columns = read.columns.iter();
+        let kind = |column: &FileColumn| match column.stated {
+            None if read.has_own_types() => Kind::Any,
+            _ => column.kind().kind(),
+        };
         let mut columns: Vec<_> = columns
-            .map(|(name, column)| Field::new(name, column.kind.kind()))
+            .map(|(name, column)| Field::new(name, kind(column)))
             .collect();
         let mut place = Place::Nothing;
         if read.paths.is_some() {

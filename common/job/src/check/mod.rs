@@ -6,6 +6,8 @@ macro_rules! keys {
 }
 
 mod expressions;
+mod file_read;
+mod file_write;
 mod process;
 mod read;
 mod set;
@@ -15,7 +17,7 @@ use partwise_base::{environment, suggest};
 use partwise_syntax::{Engine, Statement};
 
 use crate::keys::{JobKeys, StepKeys, listed};
-use crate::{Now, Template, When, params};
+use crate::{Now, RUN, Template, When, params};
 
 const MISPLACED_RANGE: &str = ":range belongs in a partitioned `sql` step";
 
@@ -155,6 +157,11 @@ fn check_step(job: &JobKeys, step: &StepKeys, at: &At) -> Checked {
         ("process", !step.process.is_empty()),
         ("write", !step.write.is_empty()),
     ];
+    if let Some(path) = &step.rejects {
+        let at = at.key("rejects");
+        at.refuse_if(step.read.is_none(), "`rejects` needs `read`")?;
+        file_write::check_rejects(job, step, path, &at)?;
+    }
     if let Some(read) = &step.read {
         read::check_read(job, step, read, &at.key("read"))?;
         let goes_nowhere = step.process.is_empty() && step.write.is_empty();
@@ -299,10 +306,20 @@ fn check_arguments(job: &JobKeys, arguments: &[String], at: &At) -> Checked {
 
 /// For a template in which every `{name}` must be a parameter.
 fn check_template(job: &JobKeys, text: &str, at: &At) -> Checked {
-    match Template::parse(text)
-        .names()
-        .find(|name| !job.params.contains_key(*name))
-    {
+    check_names(text, |name| job.params.contains_key(name), at)
+}
+
+/// For a path that a step writes to, which may also have the run's number.
+fn check_output_path(job: &JobKeys, text: &str, at: &At) -> Checked {
+    check_names(
+        text,
+        |name| name == RUN || job.params.contains_key(name),
+        at,
+    )
+}
+
+fn check_names(text: &str, is_known: impl Fn(&str) -> bool, at: &At) -> Checked {
+    match Template::parse(text).names().find(|name| !is_known(name)) {
         Some(name) => Err(at.fault(format!(
             "{{{name}}} is no parameter; write {{{{{name}}}}} for the braces themselves"
         ))),

@@ -1,14 +1,18 @@
 //! The checks of `read` and `partition`.
 
-use super::{At, Checked, check_database, check_delimiter, check_query, check_template};
+use super::{At, Checked, check_database, check_query, check_template, file_read};
+use crate::MOST_PARTITIONS;
 use crate::keys::{JobKeys, PartitionKeys, ReadKeys, StepKeys, listed};
-use crate::{Charset, FileColumn, HeaderPlace, MOST_PARTITIONS, Type};
 
 pub(super) fn check_read(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &At) -> Checked {
     at.one_of("`read`", keys!(read; table, query, files, paths))?;
     if read.files.is_none() {
         at.none_of(
             keys!(read; encoding, delimiter, decimal, trim, header, null, quote, escape, lines),
+            "needs `files`",
+        )?;
+        at.none_of(
+            keys!(read; format, records, sheet, widths, length, trailer, once, move_to, settle),
             "needs `files`",
         )?;
         let columns = [("columns", !read.columns.is_empty())];
@@ -26,7 +30,7 @@ pub(super) fn check_read(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &A
     }
     if let Some(pattern) = read.pattern() {
         check_template(job, pattern, at)?;
-        return check_files(read, at);
+        return file_read::check_files(job, step, read, at);
     }
     check_database(job, job.source(step), at)?;
     let has_key = step
@@ -40,45 +44,6 @@ pub(super) fn check_read(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &A
         .chain(&read.filter)
         .chain(&read.query);
     texts.try_for_each(|text| check_query(job, job.source(step), text, at))
-}
-
-fn check_files(read: &ReadKeys, at: &At) -> Checked {
-    Charset::named(read.encoding.as_deref()).map_err(|error| at.key("encoding").fault(error))?;
-    check_delimiter(read.delimiter, at)?;
-    let is_mark = matches!(read.decimal, None | Some('.' | ','));
-    at.key("decimal")
-        .refuse_if(!is_mark, "`decimal` is \".\" or \",\"")?;
-    let is_unfit = |mark: char| !mark.is_ascii_punctuation() || "\",;|".contains(mark);
-    at.key("escape").refuse_if(
-        read.escape
-            .is_some_and(|mark| is_unfit(mark) || read.delimiter == Some(mark)),
-        "`escape` is one ASCII mark, usually '\\', other than a separator or a quote; a doubled \
-         quote needs none",
-    )?;
-    if let Some(Err(error)) = read.lines.as_deref().map(regex::Regex::new) {
-        return Err(at
-            .key("lines")
-            .fault(format!("`lines` is not a pattern: {error}")));
-    }
-    for (name, column) in &read.columns {
-        check_column(read, column, &at.key("columns").key(name))?;
-    }
-    let has_no_names = read.header == Some(false) && read.columns.is_empty();
-    at.key("header")
-        .refuse_if(has_no_names, "`header = false` needs `columns`")
-}
-
-fn check_column(read: &ReadKeys, column: &FileColumn, at: &At) -> Checked {
-    let has_position = matches!(column.from, Some(HeaderPlace::Position(_)));
-    let cause = "with `header = false`, `from` is a position, counted from 1";
-    at.refuse_if(read.header == Some(false) && !has_position, cause)?;
-    let is_time = matches!(column.kind, Type::Date | Type::Timestamp);
-    let cause = "`format` needs `type = \"date\"` or \"timestamp\"";
-    at.refuse_if(column.format.is_some() && !is_time, cause)?;
-    if let Some(Err(error)) = column.keep.as_deref().map(regex::Regex::new) {
-        return Err(at.fault(format!("`keep` is not a pattern: {error}")));
-    }
-    Ok(())
 }
 
 pub(super) fn check_partition(

@@ -4,12 +4,9 @@ use partwise_data::aggregate::Function;
 use partwise_data::spelling::same_name;
 use partwise_syntax::Statement;
 
-use super::{
-    At, Checked, MISPLACED_RANGE, check_database, check_delimiter, check_query, check_template,
-    statements,
-};
-use crate::keys::{JobKeys, StepKeys, WriteKeys, listed};
-use crate::{Charset, Grouping, MergeMode, Mode, OnMissing, Operand, grouping};
+use super::{At, Checked, MISPLACED_RANGE, check_database, check_query, file_write, statements};
+use crate::keys::{JobKeys, StepKeys, WriteColumns, WriteKeys, listed};
+use crate::{Grouping, MergeMode, Mode, OnMissing, Operand, grouping};
 
 pub(super) fn check_writes(job: &JobKeys, step: &StepKeys, step_at: &At) -> Checked {
     let aggregates = step.write.iter().any(WriteKeys::aggregates);
@@ -47,33 +44,19 @@ fn check_target(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> C
         at.none_of(&of_tables, "needs `table`")?;
     }
     if let Some(file) = &write.file {
-        check_template(job, file, &at.key("file"))?;
-        check_delimiter(write.delimiter, at)?;
-        Charset::named(write.encoding.as_deref())
-            .map_err(|error| at.key("encoding").fault(error))?;
-        let marks = [write.delimiter.unwrap_or(','), '\t', '"', '\n', '\r'];
-        at.key("null").refuse_if(
-            write
-                .null
-                .as_ref()
-                .is_some_and(|null| null.contains(marks) || null.trim() != null),
-            "`null` is written without quotes, so it cannot hold a separator, a quote or a line \
-             end, or have space around it",
-        )?;
-        let writers = step
-            .write
-            .iter()
-            .filter(|other| other.file == write.file)
-            .count();
-        return at.refuse_if(writers > 1, "two writers share this file");
+        return file_write::check_file(job, step, write, file, at);
     }
     let database = job.database(step, &write.database);
     check_database(job, database, at)?;
     at.key("database")
         .refuse_if(database != job.target(step), ONE_TARGET)?;
     at.none_of(
-        keys!(write; delimiter, escape_formulas, null, header, encoding),
+        keys!(write; delimiter, escape_formulas, null, header, encoding, format, widths),
         "needs `file`",
+    )?;
+    at.key("columns").refuse_if(
+        matches!(write.columns, Some(WriteColumns::Fixed(_))),
+        "positions are for a `file` of fixed width; list the columns' names",
     )?;
     if let Some(sql) = &write.sql {
         let statements = statements(job, database, std::slice::from_ref(sql), &at.key("sql"))?;
@@ -118,7 +101,9 @@ fn check_mode(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> Che
 }
 
 fn check_grouping(write: &WriteKeys, at: &At) -> Result<Grouping, super::Fault> {
-    at.none_of(keys!(write; columns), "does not apply to aggregates")?;
+    if !matches!(write.columns, Some(WriteColumns::Fixed(_))) {
+        at.none_of(keys!(write; columns), "does not apply to aggregates")?;
+    }
     for text in listed(&write.group_by) {
         grouping::key(text).map_err(|cause| at.key("group_by").fault(cause))?;
     }

@@ -29,6 +29,9 @@ pub struct NewBlob {
 pub struct BlobRef {
     id: i64,
     checksum: Option<i64>,
+    /// Its name in the run's scratch folder, if it is kept there.
+    location: Option<String>,
+    step: StepId,
     pub part: PartitionId,
     pub stream: usize,
     /// The same for the blocks of one sorted run.
@@ -42,6 +45,8 @@ impl BlobRef {
         Ok(Self {
             id: row.int("id")?,
             checksum: row.get("checksum")?,
+            location: row.get("location")?,
+            step: StepId(row.int("step")?),
             part,
             stream: row.int("stream")? as usize,
             sorted_run: (part, row.int("seq")?, row.int("spill")?),
@@ -85,8 +90,16 @@ impl Store {
     /// The blob counts once the partition's next chunk has committed. Returns its checksum.
     pub async fn save_blob(&self, held: &Held, blob: &NewBlob) -> Result<i64> {
         let sql = "INSERT INTO partwise_partial
-                       (step, part, seq, spill, stream, block, checksum, group_count, samples)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+                       (step, part, seq, spill, stream, block, checksum, group_count, samples,
+                        location)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+        // Before its row, so that every row has its blob.
+        let location = self.put_in_scratch(held.step, &blob.bytes).await?;
+        let block = if location.is_some() {
+            &[][..]
+        } else {
+            &blob.bytes[..]
+        };
         let checksum = i64::from(crc32fast::hash(&blob.bytes));
         let samples = serde_json::to_string(&blob.summary.samples)?;
         let values = args![
@@ -95,10 +108,11 @@ impl Store {
             held.checkpoint.sequence + 1,
             blob.spill,
             blob.stream as i64,
-            &blob.bytes[..],
+            block,
             checksum,
             blob.summary.groups as i64,
             &samples,
+            location.as_deref(),
         ];
         let mut link = self.begin().await?;
         link.execute(sql, values).await?;
@@ -121,7 +135,7 @@ impl Store {
     /// It fails unless the scan is complete, and each partition has the blobs that it counted.
     pub async fn proven_blobs(&self, step: StepId) -> Result<Vec<BlobRef>> {
         let sql = "SELECT b.id, b.checksum, b.part, b.seq, b.spill, b.stream, b.group_count,
-                          b.samples
+                          b.samples, b.step, b.location
                    FROM partwise_partial b
                    JOIN partwise_partition p ON p.step = b.step AND p.part = b.part
                    WHERE b.step = $1 AND b.seq <= p.seq ORDER BY b.part, b.id";
@@ -149,11 +163,15 @@ impl Store {
     }
 
     pub async fn read_blob(&self, blob: &BlobRef) -> Result<Vec<u8>> {
-        let sql = "SELECT block FROM partwise_partial WHERE id = $1";
-        let Some(row) = self.rows(sql, args![blob.id]).await?.pop() else {
-            return Err(lacks_input(blob.part, "lost some of"));
+        let bytes = match &blob.location {
+            Some(name) => self.get_from_scratch(blob.step, name).await?,
+            None => {
+                let sql = "SELECT block FROM partwise_partial WHERE id = $1";
+                let row = self.rows(sql, args![blob.id]).await?.pop();
+                row.ok_or_else(|| lacks_input(blob.part, "lost some of"))?
+                    .get("block")?
+            }
         };
-        let bytes: Vec<u8> = row.get("block")?;
         if blob
             .checksum
             .is_some_and(|saved| saved != i64::from(crc32fast::hash(&bytes)))

@@ -11,8 +11,10 @@ use super::blobs::check_blobs;
 use super::link::{Link, StoreRow, args};
 use super::pacing::{IS_DUE, end_outage, room_beside};
 use super::partitions::{highest_part, insert_partitions, update};
+use super::receipts::change_receipts;
 use super::steps::lock_step;
 use super::{Process, StepRow, Store};
+use crate::receipts::Changes;
 use crate::states::Transition;
 use crate::{Checkpoint, Counts, Keeper, PartitionId, PartitionState, ProcessId, StepId, Token};
 
@@ -328,20 +330,37 @@ impl Store {
 
     /// The commit of a chunk whose checkpoint the store keeps. It holds only if the store still has
     /// all that the owner saved before: the last checkpoint, every split and every blob.
-    pub async fn commit_checkpoint(&self, held: &Held, next: &Checkpoint) -> Result<()> {
+    pub async fn commit_checkpoint(
+        &self,
+        held: &Held,
+        next: &Checkpoint,
+        receipts: Option<&Changes>,
+    ) -> Result<()> {
         let condition = format!(
             "seq = $5 - 1 AND splits = {}
              AND $12 = (SELECT count(*) FROM partwise_partial b WHERE b.step = $1 AND b.part = $2)",
             held.splits
         );
+        if let Some(receipts) = receipts {
+            let mut link = self.begin().await?;
+            save_checkpoint(&mut link, held, next, &condition).await?;
+            change_receipts(&mut link, receipts).await?;
+            link.commit().await?;
+            return end_outage(&mut self.link().await?, held.step).await;
+        }
         let mut link = self.link().await?;
         save_checkpoint(&mut link, held, next, &condition).await?;
         end_outage(&mut link, held.step).await
     }
 
-    /// `ahead` is how many rows have been read since the checkpoint.
-    pub async fn show_progress(&self, held: &Held, ahead: i64) -> Result<()> {
+    /// `ahead` is how many rows have been read since the checkpoint, and `bytes` how far into its
+    /// files the partition has come.
+    pub async fn show_progress(&self, held: &Held, ahead: i64, bytes: u64) -> Result<()> {
         let mut link = self.link().await?;
+        if bytes > 0 {
+            let sql = format!("UPDATE partwise_partition SET bytes_read = $5 WHERE {IS_HELD}");
+            link.execute(&sql, held_args![held, bytes as i64]).await?;
+        }
         if held.keeper == Keeper::Ledger {
             copy_checkpoint(&mut link, held).await?;
             if held.checkpoint.sequence > held.tried_from {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::claims::counts;
 use super::link::{StoreRow, args};
+use super::rejects::HAS_COMMITTED;
 use super::status::seconds;
 use super::{StepRow, Store};
 use crate::{Counts, PartitionId, PartitionState, RunId, StepId};
@@ -123,10 +124,10 @@ impl Store {
         after: i64,
         limit: i64,
     ) -> Result<Vec<RejectStatus>> {
-        let sql = "SELECT j.id, j.part, j.place, j.cause, j.cells FROM partwise_reject j
-                   WHERE j.step = $1 AND j.id > $2 AND j.seq <= (
-                       SELECT seq FROM partwise_partition p WHERE p.step = $1 AND p.part = j.part)
-                   ORDER BY j.id LIMIT $3";
+        let sql = &format!(
+            "SELECT j.id, j.part, j.place, j.cause, j.cells FROM partwise_reject j
+             WHERE {HAS_COMMITTED} AND j.id > $2 ORDER BY j.id LIMIT $3"
+        );
         let status = |row: &StoreRow| {
             Ok(RejectStatus {
                 id: row.int("id")?,

@@ -5,6 +5,7 @@
 mod blobs;
 mod claims;
 mod databases;
+mod files;
 mod link;
 mod listings;
 mod migrate;
@@ -12,10 +13,12 @@ mod pacing;
 mod partitions;
 mod pool;
 mod processes;
+mod receipts;
 mod rejects;
 mod reopen;
 mod runs;
 mod schedules;
+mod scratch;
 pub mod status;
 mod steps;
 
@@ -25,13 +28,14 @@ use std::sync::Arc;
 pub use blobs::{BlobRef, NewBlob};
 pub use claims::{Choice, Ending, Finished, Held, Wanted};
 pub use databases::KnownDatabase;
+pub use files::{PublishedFile, StepFile};
 use link::Link;
 pub use pacing::{Gate, Rival, Share};
 pub use partitions::{PossibleCommits, Ready, Unfinished};
 use partwise_base::Result;
 use pool::Pool;
 pub use processes::{Process, Slots};
-pub use rejects::Replayable;
+pub use rejects::{Replayable, Seal, WholeReject};
 pub use reopen::{Reopening, Replay};
 pub use runs::{Driving, NewRun, Run, RunRow};
 pub use schedules::Schedule;
@@ -44,6 +48,8 @@ use crate::env::Env;
 pub struct Store {
     pool: Arc<Pool>,
     id: Arc<str>,
+    /// Where this process would have blobs kept, if not in the store.
+    scratch: Option<Arc<str>>,
 }
 
 impl Store {
@@ -53,7 +59,11 @@ impl Store {
     pub async fn open(url: Option<&str>, env: Arc<dyn Env>) -> Result<Self> {
         let pool = Arc::new(Pool::new(url, env)?);
         let id = migrate::migrate(&pool).await?.into();
-        Ok(Self { pool, id })
+        Ok(Self {
+            pool,
+            id,
+            scratch: None,
+        })
     }
 
     /// Tells this store from every other, for the broker's queues and the ledger.

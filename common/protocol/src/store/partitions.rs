@@ -1,7 +1,7 @@
 //! A step's partitions, as the coordinator sees them.
 
 use partwise_base::{Class, Code, Error, Result};
-use partwise_plan::{Phase, Scope};
+use partwise_plan::{Cursor, Phase, Scope};
 
 use super::claims::counts;
 use super::link::{Link, args};
@@ -56,13 +56,15 @@ pub(super) async fn insert_partitions(
     first: PartitionId,
     scopes: &[Scope],
 ) -> Result<()> {
-    let sql = "INSERT INTO partwise_partition (step, phase, replay, part, scope)
-               SELECT $2, $3, $4, CAST(value ->> 0 AS BIGINT), value ->> 1 FROM {each}($1)";
+    let sql = "INSERT INTO partwise_partition (step, phase, replay, part, scope, bytes)
+               SELECT $2, $3, $4, CAST(value ->> 0 AS BIGINT), value ->> 1,
+                      CAST(value ->> 2 AS BIGINT)
+               FROM {each}($1)";
     let mut numbers = first.0..;
     for some in scopes.chunks(PARTITIONS_PER_STATEMENT) {
         let mut rows = Vec::new();
         for (scope, part) in some.iter().zip(&mut numbers) {
-            rows.push((part, serde_json::to_string(scope)?));
+            rows.push((part, serde_json::to_string(scope)?, scope.bytes()));
         }
         let rows = serde_json::to_string(&rows)?;
         link.execute(sql, args![&rows, step, phase.word(), some[0].is_replay()])
@@ -182,14 +184,16 @@ impl Store {
         Ok(!self.rows(sql, args![step]).await?.is_empty())
     }
 
-    pub async fn scopes(&self, step: StepId) -> Result<Vec<Scope>> {
-        let rows = self
-            .rows(
-                "SELECT scope FROM partwise_partition WHERE step = $1",
-                args![step],
-            )
-            .await?;
-        rows.iter().map(|row| row.json("scope")).collect()
+    /// Each partition with its cursor, of which the store may have only an old copy.
+    pub async fn scopes(&self, step: StepId) -> Result<Vec<(PartitionId, Scope, Cursor)>> {
+        let sql = "SELECT part, scope, position FROM partwise_partition
+                   WHERE step = $1 ORDER BY part";
+        let mut scopes = Vec::new();
+        for row in self.rows(sql, args![step]).await? {
+            let cursor = row.json::<Option<Cursor>>("position")?.unwrap_or_default();
+            scopes.push((PartitionId(row.int("part")?), row.json("scope")?, cursor));
+        }
+        Ok(scopes)
     }
 
     /// Visits the completed partitions of a phase, a page at a time.

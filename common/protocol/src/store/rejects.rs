@@ -1,14 +1,15 @@
 //! Rows that were set aside, and the seals of the files that they came from.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use partwise_base::Result;
 use partwise_data::Value;
 
 use super::claims::hold;
-use super::link::args;
+use super::link::{StoreRow, args};
 use super::{Held, Store};
-use crate::{Reject, StepId};
+use crate::{PartitionId, Reject, RunId, StepId};
 
 const REJECTS_PER_PAGE: i64 = 5000;
 
@@ -22,7 +23,120 @@ pub struct Replayable {
     pub seals: BTreeMap<String, u64>,
 }
 
+/// Of a file, or of the slice of it that a partition has read.
+pub struct Seal {
+    pub part: PartitionId,
+    pub file: String,
+    pub first_line: u64,
+    pub seal: u64,
+    is_of_replay: bool,
+}
+
+/// A reject as a file of rejects has it.
+pub struct WholeReject {
+    pub place: String,
+    pub cause: String,
+    pub row: String,
+}
+
+/// Matches the rejects `j` of the step `$1` whose chunks are known to have committed.
+pub(super) const HAS_COMMITTED: &str = "j.step = $1 AND j.seq <= (
+    SELECT seq FROM partwise_partition p WHERE p.step = $1 AND p.part = j.part)";
+
+fn compare_origins(a: &[Value], b: &[Value]) -> Ordering {
+    let mut orders = a.iter().zip(b).map(|(a, b)| a.cell().compare(b.cell()));
+    let first = orders.find(|order| order.is_ne());
+    first.unwrap_or(a.len().cmp(&b.len()))
+}
+
 impl Store {
+    /// Oldest first.
+    pub async fn seals(&self, step: StepId) -> Result<Vec<Seal>> {
+        let sql = "SELECT s.part, s.file, s.first_line, s.seal, p.replay FROM partwise_seal s
+                   JOIN partwise_partition p ON p.step = s.step AND p.part = s.part
+                   WHERE s.step = $1 ORDER BY s.id";
+        let seal = |row: &StoreRow| {
+            Ok(Seal {
+                part: PartitionId(row.int("part")?),
+                file: row.text("file")?,
+                first_line: row.int("first_line")? as u64,
+                seal: row.int("seal")? as u64,
+                is_of_replay: row.flag("replay")?,
+            })
+        };
+        self.rows(sql, args![step])
+            .await?
+            .iter()
+            .map(seal)
+            .collect()
+    }
+
+    /// The ids of a step's rejects, by file and line or by key. Those that a replay has finished
+    /// with are left out.
+    pub async fn rejects_in_order(&self, step: StepId) -> Result<Vec<i64>> {
+        let sql = format!(
+            "SELECT j.id, j.origin FROM partwise_reject j
+             WHERE {HAS_COMMITTED} AND j.id > $2 AND (j.replayed_by IS NULL OR EXISTS (
+                 SELECT 1 FROM partwise_partition p WHERE p.step = $1 AND p.state <> 'completed'))
+             ORDER BY j.id LIMIT $3"
+        );
+        let mut rejects: Vec<(i64, Vec<Value>)> = Vec::new();
+        loop {
+            let after = rejects.last().map_or(0, |(id, _)| *id);
+            let rows = self
+                .rows(&sql, args![step, after, REJECTS_PER_PAGE])
+                .await?;
+            if rows.is_empty() {
+                break;
+            }
+            for row in rows {
+                rejects.push((row.int("id")?, row.json("origin")?));
+            }
+        }
+        rejects.sort_by(|a, b| compare_origins(&a.1, &b.1));
+        Ok(rejects.into_iter().map(|(id, _)| id).collect())
+    }
+
+    /// In the order of the ids.
+    pub async fn whole_rejects(&self, ids: &[i64]) -> Result<Vec<WholeReject>> {
+        let sql = "SELECT j.place, j.cause, j.cells, j.whole FROM {each}($1) AS wanted
+                   JOIN partwise_reject j ON j.id = CAST(wanted.value ->> 1 AS BIGINT)
+                   ORDER BY CAST(wanted.value ->> 0 AS BIGINT)";
+        let wanted = serde_json::to_string(&ids.iter().enumerate().collect::<Vec<_>>())?;
+        let reject = |row: &StoreRow| {
+            Ok(WholeReject {
+                place: row.text("place")?,
+                cause: row.text("cause")?,
+                row: row
+                    .json::<Option<String>>("whole")?
+                    .unwrap_or(row.text("cells")?),
+            })
+        };
+        self.rows(sql, args![&wanted])
+            .await?
+            .iter()
+            .map(reject)
+            .collect()
+    }
+
+    pub async fn has_rejects(&self, step: StepId) -> Result<bool> {
+        let sql = format!("SELECT j.id FROM partwise_reject j WHERE {HAS_COMMITTED} LIMIT 1");
+        Ok(!self.rows(&sql, args![step]).await?.is_empty())
+    }
+
+    /// The same step in its job's other runs, where it has rejects. Oldest first.
+    pub async fn others_with_rejects(&self, step: StepId) -> Result<Vec<(RunId, StepId)>> {
+        let sql = "SELECT s.run, s.id FROM partwise_step own
+                   JOIN partwise_run mine ON mine.id = own.run
+                   JOIN partwise_run r ON r.job = mine.job
+                   JOIN partwise_step s ON s.run = r.id AND s.name = own.name
+                   WHERE own.id = $1 AND s.id <> $1
+                     AND EXISTS (SELECT 1 FROM partwise_reject j WHERE j.step = s.id)
+                   ORDER BY s.run";
+        let ids = |row: &StoreRow| Ok((RunId(row.int("run")?), StepId(row.int("id")?)));
+        self.rows(sql, args![step]).await?.iter().map(ids).collect()
+    }
+
     /// Saves rejects for the partition's next chunk, which reserves them against the step's limit.
     /// Returns how many there is room for. Unless that is all of them, none is saved.
     pub async fn save_rejects(&self, held: &Held, rejects: &[Reject], limit: i64) -> Result<usize> {
@@ -30,7 +144,16 @@ impl Store {
         for reject in rejects {
             let origin = serde_json::to_string(&reject.origin)?;
             let cells = reject.row.to_string();
-            rows.push((&reject.place, &reject.cause, origin, cells, reject.digest()));
+            // As JSON, since it may have a NUL.
+            let whole = serde_json::to_string(&reject.whole)?;
+            rows.push((
+                &reject.place,
+                &reject.cause,
+                origin,
+                cells,
+                reject.digest(),
+                whole,
+            ));
         }
         let rows = serde_json::to_string(&rows)?;
         let count = rejects.len() as i64;
@@ -46,9 +169,9 @@ impl Store {
             return Ok((limit - (total - count)).max(0) as usize);
         }
         let sql = "INSERT INTO partwise_reject
-                       (step, part, seq, place, cause, origin, cells, digest)
+                       (step, part, seq, place, cause, origin, cells, digest, whole)
                    SELECT $2, $3, $4, value ->> 0, value ->> 1, value ->> 2, value ->> 3,
-                          CAST(value ->> 4 AS BIGINT)
+                          CAST(value ->> 4 AS BIGINT), value ->> 5
                    FROM {each}($1)";
         let sequence = held.checkpoint.sequence + 1;
         link.execute(sql, args![&rows, held.step, held.part, sequence])
@@ -58,14 +181,27 @@ impl Store {
     }
 
     /// The seal counts once the partition's next chunk has committed.
-    pub async fn save_seal(&self, held: &Held, file: &str, seal: u64) -> Result<()> {
+    pub async fn save_seal(
+        &self,
+        held: &Held,
+        file: &str,
+        first_line: u64,
+        seal: u64,
+    ) -> Result<()> {
         let mut link = self.begin().await?;
-        let sql = "INSERT INTO partwise_seal (step, part, seq, file, seal)
-                   VALUES ($1, $2, $3, $4, $5)";
+        let sql = "INSERT INTO partwise_seal (step, part, seq, file, first_line, seal)
+                   VALUES ($1, $2, $3, $4, $5, $6)";
         let sequence = held.checkpoint.sequence + 1;
         link.execute(
             sql,
-            args![held.step, held.part, sequence, file, seal as i64],
+            args![
+                held.step,
+                held.part,
+                sequence,
+                file,
+                first_line as i64,
+                seal as i64
+            ],
         )
         .await?;
         hold(&mut link, held).await?;
@@ -110,11 +246,19 @@ impl Store {
                 found.origins.push(row.json("origin")?);
             }
         }
-        let sql = "SELECT file, seal FROM partwise_seal WHERE step = $1 ORDER BY id";
-        for row in self.rows(sql, args![step]).await? {
+        // A file's seal is the sum of its slices', until a replay has read all of it again.
+        let mut of_slices = BTreeMap::<String, BTreeMap<u64, u64>>::new();
+        for seal in self.seals(step).await? {
+            let slices = of_slices.entry(seal.file).or_default();
+            if seal.is_of_replay {
+                slices.clear();
+            }
+            slices.insert(seal.first_line, seal.seal);
+        }
+        for (file, slices) in of_slices {
             found
                 .seals
-                .insert(row.text("file")?, row.int("seal")? as u64);
+                .insert(file, slices.into_values().fold(0, u64::wrapping_add));
         }
         Ok(found)
     }

@@ -164,6 +164,7 @@ impl Store {
             file: JobFile::from_stored(&row.text("definition")?)?,
             params: row.json("params")?,
             created: Some(jiff::Timestamp::from_millisecond(created).unwrap_or_default()),
+            run: id.0,
         };
         Ok(Run {
             id,
@@ -221,6 +222,13 @@ impl Store {
             .await
     }
 
+    pub async fn has_open_run(&self, job: &str) -> Result<bool> {
+        Ok(!self
+            .run_ids("job = $1 AND ended IS NULL", args![job])
+            .await?
+            .is_empty())
+    }
+
     pub async fn ended_runs(&self, older_than: Duration) -> Result<Vec<RunId>> {
         self.run_ids("ended <= {now} - $1", args![older_than]).await
     }
@@ -255,8 +263,8 @@ impl Store {
         new: NewRun<'_>,
     ) -> Result<Option<RunId>> {
         let sql = "INSERT INTO partwise_run (uuid, job, identity, generation, run_key, params,
-                                             definition, skip, solitary, created, touched)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, {now}, {now})
+                                             definition, skip, solitary, scratch, created, touched)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, {now}, {now})
                    ON CONFLICT (identity, generation) DO NOTHING RETURNING id";
         let uuid = self.env().random_id().to_string();
         let job = &new.file.job;
@@ -272,7 +280,8 @@ impl Store {
             &params,
             &definition,
             &skip,
-            !job.overlap
+            !job.overlap,
+            self.scratch.as_deref()
         ];
         let Some(row) = link.rows(sql, values).await?.pop() else {
             return Ok(None);

@@ -69,6 +69,9 @@ struct Sums {
     /// Operators are not shown the publish task as a partition.
     shown: Tally,
     all: Tally,
+    /// Of the files that it reads.
+    bytes: i64,
+    bytes_read: i64,
     waiting: Option<String>,
     backoff: Option<String>,
 }
@@ -101,6 +104,11 @@ impl Sums {
         let state = PartitionState::from_word(&group.text("state")?)?;
         self.shown.add(state, group.int("shown")?);
         self.all.add(state, group.int("tasks")?);
+        self.bytes += group.int("bytes")?;
+        self.bytes_read += match state {
+            PartitionState::Completed => group.int("bytes")?,
+            _ => group.int("bytes_read")?,
+        };
         let counts = counts(group)?;
         self.counts.read += counts.read;
         self.counts.filtered += counts.filtered;
@@ -165,6 +173,7 @@ fn step_status(row: &StoreRow, sums: &Sums, pool: Option<&Pool>) -> Result<StepS
     let by_partitions = sums.shown.completed as f64 / sums.shown.total.max(1) as f64;
     let progress = match state {
         StepState::Completed => 1.0,
+        _ if sums.bytes > 0 => (sums.bytes_read as f64 / sums.bytes as f64).min(0.99),
         _ => by_rows.max(by_partitions).min(0.99),
     };
     // The average so far, unless a limit that was set since then is lower.
@@ -260,6 +269,8 @@ impl Store {
                           CAST(sum((rows_read + ahead) * (1 - replay)) AS BIGINT) AS rows_read,
                           CAST(sum(filtered) AS BIGINT) AS filtered,
                           CAST(sum(rejected - rows_read * replay) AS BIGINT) AS rejected,
+                          CAST(sum(bytes) AS BIGINT) AS bytes,
+                          CAST(sum(bytes_read) AS BIGINT) AS bytes_read,
                           CAST(sum(written) AS BIGINT) AS written,
                           CAST(sum(aggregated) AS BIGINT) AS aggregated, max(waiting) AS waiting,
                           max(CASE WHEN not_before > $2 THEN error END) AS backoff

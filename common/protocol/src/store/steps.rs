@@ -5,6 +5,7 @@ use std::time::Duration;
 use partwise_base::{Code, Error, Result, environment};
 use partwise_plan::{Catalogue, Layout, Phase, Scope};
 
+use super::files::{StepFile, save_files};
 use super::link::{Link, StoreRow, args};
 use super::pacing::IS_DUE;
 use super::partitions::{highest_part, insert_partitions};
@@ -162,6 +163,7 @@ impl Store {
         layout: &Layout,
         catalogue: &Catalogue,
         scopes: &[Scope],
+        files: &[StepFile],
     ) -> Result<()> {
         let sql = format!(
             "UPDATE partwise_step SET plan_id = $5, layout = $6, catalogue = $7, waiting = NULL
@@ -176,6 +178,7 @@ impl Store {
         )
         .await?;
         insert_partitions(&mut link, step.id, Phase::Scan, PartitionId::FIRST, scopes).await?;
+        save_files(&mut link, step.id, files).await?;
         // Statistics from before a large plan would have every claim scan all of it.
         if scopes.len() >= 1000 && link.is_postgres() {
             link.execute("ANALYZE partwise_partition (step, part, state)", &[])
@@ -190,6 +193,7 @@ impl Store {
         driving: &Driving,
         step: &StepRow,
         catalogue: &Catalogue,
+        changed_files: &[StepFile],
     ) -> Result<()> {
         let sql = format!(
             "UPDATE partwise_step SET catalogue = $5, waiting = NULL
@@ -198,6 +202,7 @@ impl Store {
         let catalogue = serde_json::to_string(catalogue)?;
         let mut link = self.drive(driving).await?;
         link.must_change(&sql, seen_args![step, &catalogue]).await?;
+        save_files(&mut link, step.id, changed_files).await?;
         link.commit().await
     }
 

@@ -18,6 +18,18 @@ pub struct Numbers {
 }
 
 impl Numbers {
+    /// For numbers that the format itself spells, and not a person.
+    pub const POINT: Self = Self::marked(Some('.'));
+
+    pub const fn marked(mark: Option<char>) -> Self {
+        Self {
+            mark,
+            has_semicolons: false,
+            has_commas: false,
+            shows_point: false,
+        }
+    }
+
     /// Refuses `2.000` and `2,000` where nothing says whether that is two or two thousand.
     #[inline]
     fn check(self, text: &str, is_integer: bool) -> Result<(), String> {
@@ -83,7 +95,7 @@ impl Numbers {
 /// Whether an empty cell can be a value of the field.
 pub fn may_be_empty(field: &FileField) -> bool {
     let takes_text = |kind: Kind| kind.is_text() || kind == Kind::Any;
-    field.column.kind == Type::Text && field.target.is_none_or(takes_text)
+    field.column.kind() == Type::Text && field.target.is_none_or(takes_text)
 }
 
 fn push_text(
@@ -113,6 +125,17 @@ fn push_text(
     Ok(())
 }
 
+/// Digits whose last few are the fraction. Their sign may stand after them.
+fn push_implied(text: &str, places: u8, into: &mut Column) -> Result<(), String> {
+    let signed = match text.strip_suffix('-') {
+        Some(digits) => format!("-{digits}").parse(),
+        None => text.strip_suffix('+').unwrap_or(text).parse(),
+    };
+    let units: i128 = signed.map_err(|_| "is not digits alone, as `places` says")?;
+    into.push_decimal(|out| decimal::write(out, units, places.into()));
+    Ok(())
+}
+
 fn push_moment(field: &FileField, text: &str, into: &mut Column) -> Result<(), String> {
     // MySQL's 0000-00-00 goes on as text, which only such a column takes.
     let moment = match spelling::moment(text, field.column.format.as_deref()) {
@@ -123,7 +146,15 @@ fn push_moment(field: &FileField, text: &str, into: &mut Column) -> Result<(), S
         }
         other => other?,
     };
-    into.push(match (moment, field.column.kind) {
+    push_as_moment(field, moment, into)
+}
+
+pub fn push_as_moment(
+    field: &FileField,
+    moment: Cell<'_>,
+    into: &mut Column,
+) -> Result<(), String> {
+    into.push(match (moment, field.column.kind()) {
         (Cell::Date(date), Type::Timestamp) => {
             Cell::Timestamp(calendar::midnight(date).ok_or("is too far off")?)
         }
@@ -147,7 +178,7 @@ pub fn push(
     numbers: Numbers,
     into: &mut Column,
 ) -> Result<(), String> {
-    match field.column.kind {
+    match field.column.kind() {
         Type::Text => push_text(field, text, numbers, into)?,
         Type::Integer => match text.parse() {
             Ok(value) => into.push(Cell::Int(value)),
@@ -158,6 +189,9 @@ pub fn push(
                 _ => into.push(numbers.integer(text)?.cell()),
             },
         },
+        Type::Decimal if let Some(places) = field.column.places => {
+            push_implied(text, places, into)?
+        }
         // As text, these reach a column that has them, and no sum.
         Type::Decimal if decimal::is_special(text) => into.push(Cell::Text(text)),
         Type::Decimal => {

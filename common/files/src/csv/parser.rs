@@ -1,54 +1,36 @@
 //! From a record's text to typed cells.
 
-use partwise_base::{Result, error};
+use partwise_base::Result;
 use partwise_data::{Batch, Cell, Column, spelling};
-use partwise_job::{FileField, FileRead, Type};
-use regex::Regex;
+use partwise_job::{FileField, Type};
 
 use super::header::Header;
-use super::keep::Keep;
 use super::records::Records;
-use super::typed::{self, Numbers};
-use crate::Parsed;
+use crate::cells::typed::{self, Numbers};
+use crate::cells::{Keep, RowFilter, keeps, trim};
+use crate::{Parsed, Reading};
 
 const NO_DATA: &str = "if the line is no row of data, leave it out with `lines` in read";
 
 pub struct Parser {
     fields: Vec<FileField>,
     keeps: Vec<(usize, Keep)>,
-    lines: Option<Regex>,
+    rows: RowFilter,
     null: Option<Vec<String>>,
     trim: bool,
     numbers: Numbers,
 }
 
-/// Most cells have nothing to trim, and their two ends tell without decoding.
-#[inline(always)]
-fn trim(text: &str) -> &str {
-    let solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
-    if solid(text.as_bytes().first()) && solid(text.as_bytes().last()) {
-        text
-    } else {
-        text.trim()
-    }
-}
-
 impl Parser {
-    pub fn new(read: &FileRead, fields: &[FileField], header: Option<&Header>) -> Result<Self> {
-        let mut keeps = Vec::new();
-        for (position, field) in fields.iter().enumerate() {
-            if let Some(pattern) = &field.column.keep {
-                keeps.push((position, Keep::new(pattern)?));
-            }
-        }
-        let lines = read.lines.as_deref().map(Regex::new).transpose();
+    pub fn new(reading: &Reading, header: Option<&Header>) -> Result<Self> {
+        let Reading { read, fields, .. } = reading;
         let delimiter = header.map_or(b',', |header| header.delimiter);
         Ok(Self {
             fields: fields.to_vec(),
-            keeps,
-            lines: lines.map_err(|cause| error!(Permanent, "`lines`: {cause}"))?,
+            keeps: keeps(fields)?,
+            rows: RowFilter::new(read)?,
             null: read.null.clone(),
-            trim: read.trim,
+            trim: read.trim.unwrap_or(true),
             numbers: Numbers {
                 mark: read.decimal,
                 has_semicolons: delimiter == b';',
@@ -68,12 +50,7 @@ impl Parser {
     pub fn parse(&self, records: &Records, header: &Header, into: &mut Batch) -> Parsed {
         // A record with a stray quote may have swallowed lines that do match.
         let is_sure = !records.flaws.stray_quote || records.lines == 1;
-        if is_sure
-            && self
-                .lines
-                .as_ref()
-                .is_some_and(|lines| !lines.is_match(records.raw()))
-        {
+        if is_sure && !self.rows.passes(|| records.raw()) {
             return Parsed::Filtered;
         }
         if let Some(cause) = malformation(records, header) {
@@ -110,7 +87,7 @@ impl Parser {
         into: &mut Column,
     ) -> Result<(), String> {
         let cell = records.cell(place);
-        let is_text = field.column.kind == Type::Text;
+        let is_text = field.column.kind() == Type::Text;
         let tidied = |text| {
             if is_text {
                 self.trimmed(text)

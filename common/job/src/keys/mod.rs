@@ -23,6 +23,10 @@ macro_rules! either {
     )*};
 }
 
+mod files;
+
+pub use files::*;
+
 tables! {
     /// A Partwise job.
     #[schemars(title = "Job")]
@@ -98,6 +102,8 @@ tables! {
         /// Bad rows that the whole step may set aside.
         #[serde(default)]
         pub skip_limit: u32,
+        /// A CSV file for the rows that are set aside, written when the step ends.
+        pub rejects: Option<String>,
         /// Partitions running at once, over all workers.
         pub max_running: Option<u32>,
         /// Rows per second, over all workers.
@@ -156,8 +162,26 @@ tables! {
         /// On a table, in the database's SQL; on files, in Partwise's.
         #[serde(rename = "where")]
         pub filter: Option<String>,
-        /// A pattern of CSV or TSV files, plain or gzip.
+        /// A pattern of files, in a folder or under s3://. They may be .gz, .zst or .zip.
         pub files: Option<String>,
+        /// Default: by each file's extension, and else "csv".
+        pub format: Option<FileFormat>,
+        /// For JSON, a pointer to the array of records. For XML, the name of their element.
+        pub records: Option<String>,
+        /// For xlsx. Default: the first.
+        pub sheet: Option<String>,
+        /// For fixed width: what `at` counts. Default: "characters".
+        pub widths: Option<Widths>,
+        /// For fixed width: the length of every record, which then needs no line's end.
+        pub length: Option<std::num::NonZeroU16>,
+        /// Totals that a file states of itself, checked before any of its rows is written.
+        pub trailer: Option<Trailer>,
+        /// Writes each file's rows once, over all runs of the job.
+        pub once: Option<Once>,
+        /// A folder that each file is moved to when the step ends.
+        pub move_to: Option<String>,
+        /// With `once` or `move_to`: how long a file on a disk must have been still. Default: 2s.
+        pub settle: Option<Span>,
         /// A pattern; each file is a row of path, bytes and modified.
         pub paths: Option<String>,
         /// Default: UTF-8.
@@ -180,17 +204,6 @@ tables! {
         pub allow_empty: bool,
         #[serde(default)]
         pub columns: IndexMap<String, FileColumn>,
-    }
-
-    pub struct FileColumn {
-        /// The header's name or names for it, or its position from 1. Default: its own name.
-        pub from: Option<HeaderPlace>,
-        #[serde(default, rename = "type")]
-        pub kind: Type,
-        /// For dates and timestamps, such as "%d/%m/%Y".
-        pub format: Option<String>,
-        /// A row whose cell does not match this pattern whole is filtered.
-        pub keep: Option<String>,
     }
 
     #[schemars(rename = "Process")]
@@ -274,12 +287,16 @@ tables! {
         pub table: Option<String>,
         /// A statement to run for each row.
         pub sql: Option<String>,
-        /// One CSV file, in key order.
+        /// A file, in key order. {column} makes one for each value, and {part} for each partition.
         pub file: Option<String>,
+        /// For a file: "csv", "jsonl", "parquet" or "fixed". Default: by its extension.
+        pub format: Option<FileFormat>,
+        /// For fixed width: what `at` counts. Default: "characters".
+        pub widths: Option<Widths>,
         /// A condition in Partwise's SQL. This writer takes only the rows for which it is true.
         #[serde(rename = "if")]
         pub condition: Option<String>,
-        pub columns: Option<Names>,
+        pub columns: Option<WriteColumns>,
         #[serde(default)]
         pub mode: Mode,
         /// What finds the row to change. Default: the primary key.
@@ -329,10 +346,6 @@ tables! {
 either! {
     "expected a string or a list of strings"
     pub enum Names { One(String), Many(Vec<String>) }
-
-    "expected a header name, a list of them, or a position from 1"
-    #[schemars(rename = "Place")]
-    pub enum HeaderPlace { Position(std::num::NonZeroU16), Names(Names) }
 
     "expected a string (put a date in quotes), an integer or a boolean"
     pub enum Scalar { Text(String), Integer(i64), Boolean(bool) }

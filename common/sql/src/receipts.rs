@@ -1,0 +1,128 @@
+//! The receipts of `once`, as rows of the ledger, so that they commit with the rows of their files.
+//!
+//! They use the ledger's columns under other meanings, so that no administrator has to alter it:
+//! `run` is the inbox, `step` and `part` the receipt's id, `attempt` a digest of the file's
+//! content, `seq` the row's version, and `store` its state.
+
+use partwise_base::{Context, Result};
+use partwise_data::Value;
+
+use crate::Database;
+use crate::ledger::{TABLE, list};
+
+/// So many keys go into one statement.
+pub const KEYS_AT_ONCE: usize = 500;
+
+#[derive(Clone, Debug)]
+pub struct ReceiptRow {
+    pub name_key: i64,
+    pub number: i64,
+    pub content_key: i64,
+    /// Rises with every change.
+    pub version: i64,
+    pub state: String,
+    pub text: String,
+}
+
+/// Which of an inbox's rows are wanted.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    Names(&'a [i64]),
+    Contents(&'a [i64]),
+    /// One of our own words.
+    State(&'static str),
+    All,
+}
+
+impl Wanted<'_> {
+    /// `columns` are the table's names for the name's key, the content's key and the state.
+    pub fn condition(self, columns: [&str; 3]) -> String {
+        match self {
+            Self::Names(keys) => format!("{} IN ({})", columns[0], list(keys.iter().copied())),
+            Self::Contents(keys) => format!("{} IN ({})", columns[1], list(keys.iter().copied())),
+            Self::State(word) => format!("{} = '{word}'", columns[2]),
+            Self::All => "1 = 1".into(),
+        }
+    }
+}
+
+/// A row, and what becomes of it. An update or a deletion holds only if the row is still at its
+/// `version`.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Insert(ReceiptRow),
+    Update(ReceiptRow),
+    Delete(ReceiptRow),
+}
+
+/// `inbox` is a UUID of our own making.
+pub async fn select(
+    database: &mut Database,
+    inbox: &str,
+    wanted: Wanted<'_>,
+) -> Result<Vec<ReceiptRow>> {
+    let sql = format!(
+        "SELECT step, part, attempt, seq, store, progress FROM {TABLE} WHERE run = '{inbox}' AND {}",
+        wanted.condition(["step", "attempt", "store"])
+    );
+    let number = |value: &Value| value.cell().as_integer().unwrap_or_default() as i64;
+    let row = |values: &Vec<Value>| ReceiptRow {
+        name_key: number(&values[0]),
+        number: number(&values[1]),
+        content_key: number(&values[2]),
+        version: number(&values[3]),
+        state: values[4].to_string(),
+        text: values[5].to_string(),
+    };
+    Ok(database
+        .query(&sql)
+        .await
+        .at(|| TABLE)?
+        .iter()
+        .map(row)
+        .collect())
+}
+
+fn statement(database: &Database, inbox: &str, change: &Change) -> String {
+    let (Change::Insert(row) | Change::Update(row) | Change::Delete(row)) = change;
+    let ReceiptRow {
+        name_key,
+        number,
+        content_key,
+        version,
+        state,
+        ..
+    } = row;
+    let text = database.dialect().text(&row.text);
+    let is_as_seen =
+        format!("run = '{inbox}' AND step = {name_key} AND part = {number} AND seq = {version}");
+    match change {
+        Change::Insert(_) => format!(
+            "INSERT INTO {TABLE} (run, step, part, attempt, seq, progress, job_identity, store) \
+             VALUES ('{inbox}', {name_key}, {number}, {content_key}, 0, {text}, '{inbox}', '{state}')"
+        ),
+        Change::Update(_) => format!(
+            "UPDATE {TABLE} SET attempt = {content_key}, seq = seq + 1, progress = {text}, \
+             store = '{state}' WHERE {is_as_seen}"
+        ),
+        Change::Delete(_) => format!("DELETE FROM {TABLE} WHERE {is_as_seen}"),
+    }
+}
+
+/// Joins the open transaction. Returns whether every row was as it had been seen.
+pub async fn change(database: &mut Database, inbox: &str, changes: &[Change]) -> Result<bool> {
+    for some in changes.chunks(KEYS_AT_ONCE) {
+        let statements: Vec<String> = some
+            .iter()
+            .map(|it| statement(database, inbox, it))
+            .collect();
+        let counts = database
+            .transact(&statements.join("; "))
+            .await
+            .at(|| TABLE)?;
+        if counts.iter().sum::<u64>() != some.len() as u64 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,93 @@
+//! Rejects as CSV, with their whole rows and in the order of their source.
+
+use std::io::Write;
+
+use jiff::tz::TimeZone;
+use partwise_base::{Context, Result, failpoint};
+use partwise_data::{Batch, Cell, Field, Kind, Schema};
+use partwise_files::{DraftName, OutputFile, Pattern, stat, storage};
+use partwise_job::FileWrite;
+use partwise_protocol::store::{StepRow, Store};
+
+use crate::step_task::StepTask;
+
+const COLUMNS: [&str; 4] = ["step", "place", "cause", "row"];
+/// A row may have 16 MB.
+const REJECTS_AT_ONCE: usize = 100;
+
+/// Gives the file's pieces, of which there is at least one.
+async fn each_piece(
+    store: &Store,
+    steps: &[StepRow],
+    write: &FileWrite,
+    mut take: impl FnMut(Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    let fields = COLUMNS.map(|name| Field::new(name, Kind::Text(None)));
+    let mut encoder = partwise_files::encoder(write, &fields, &TimeZone::UTC)?;
+    let mut batch = Batch::new(Schema::new(fields));
+    for step in steps {
+        for ids in store
+            .rejects_in_order(step.id)
+            .await?
+            .chunks(REJECTS_AT_ONCE)
+        {
+            for reject in store.whole_rejects(ids).await? {
+                batch.clear();
+                batch.push_row(
+                    [&step.name, &reject.place, &reject.cause, &reject.row]
+                        .map(|it| Cell::Text(it)),
+                );
+                encoder.push_row(&batch, &[0, 1, 2, 3], 0)?;
+            }
+            take(encoder.take_piece()?)?;
+        }
+    }
+    take(encoder.take_piece()?)
+}
+
+pub async fn write_to(store: &Store, steps: &[StepRow], to: &mut dyn Write) -> Result<()> {
+    let write = FileWrite::csv("");
+    let mut assembler = partwise_files::assembler(&write);
+    each_piece(store, steps, &write, |piece| assembler.append(piece, to)).await
+}
+
+/// For a step that has `rejects`, and is about to complete.
+pub(crate) async fn publish(task: &StepTask) -> Result<()> {
+    let Some(template) = &task.step().rejects else {
+        return Ok(());
+    };
+    let store = task.store();
+    let path = task.run.job.output_path(template).at(|| "`rejects`")?;
+    // An inbox runs again and again, and a clean run must not wipe out what the last one found.
+    if task
+        .step()
+        .file_read()
+        .is_some_and(|read| read.is_an_inbox())
+    {
+        let is_there = stat(&path).at(|| path.display())?.is_some();
+        if is_there && !store.has_rejects(task.row.id).await? {
+            return Ok(());
+        }
+    }
+    let earlier = Pattern::of_file(&path).drafts(&task.run.uuid)?;
+    // Between the listing and the removal, or a woken coordinator would remove its successor's.
+    store.touch(&task.driving).await?;
+    earlier
+        .iter()
+        .try_for_each(|draft| storage(draft).discard_draft(draft))?;
+
+    let write = FileWrite::csv(&path.to_string_lossy());
+    let name = DraftName {
+        run: &task.run.uuid,
+        writer: &store.env().random_id().simple().to_string(),
+    };
+    let mut file = OutputFile::begin(&path, &write, name)?;
+    each_piece(store, std::slice::from_ref(&task.row), &write, |piece| {
+        file.append(piece)
+    })
+    .await?;
+    let file = file.finish()?;
+    store.touch(&task.driving).await?;
+    failpoint::reach("before-rejects-file")?;
+    file.publish()
+}
