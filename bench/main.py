@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import files
 import full_size
 import logic
 import store_costs
@@ -20,6 +21,9 @@ USUAL: dict[str, Callable[[int], float | None]] = {
     "delete": versus.delete,
     "expressions": logic.expressions,
     "java": logic.java,
+    "formats": files.formats,
+    "export": files.export,
+    "bucket": files.bucket,
     "http": waiting.http,
     "scaling": waiting.scaling,
     "straggler": waiting.straggler,

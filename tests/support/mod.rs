@@ -1,3 +1,4 @@
+mod bucket;
 mod database;
 mod network;
 mod own_server;
@@ -5,6 +6,7 @@ mod site;
 
 use std::time::{Duration, Instant};
 
+pub use bucket::Bucket;
 pub use database::{Db, Kind, Session};
 pub use network::{Proxy, Reply, Request, Service, free_port, get};
 pub use own_server::OwnServer;

@@ -89,6 +89,29 @@ impl Site {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// The names of the files in a folder and below it, hidden ones too, in order.
+    pub fn names_in(&self, folder: &str) -> Vec<String> {
+        let mut names = Vec::new();
+        for entry in self.path(folder).read_dir().into_iter().flatten() {
+            let name = entry.unwrap().file_name().into_string().unwrap();
+            let path = format!("{folder}/{name}");
+            match self.path(&path).is_dir() {
+                true => names.extend(self.names_in(&path).iter().map(|it| format!("{name}/{it}"))),
+                false => names.push(name),
+            }
+        }
+        names.sort();
+        names
+    }
+
+    /// Runs the job until a failpoint kills it, after so many passes.
+    #[track_caller]
+    pub fn killed_at(&self, point: &str, passes: u32) {
+        let setting = format!("{point}={passes}*off->return(kill)");
+        let outcome = self.start_failing("run job.toml", &setting).wait();
+        assert_eq!(outcome.code, None, "{}", outcome.stderr);
+    }
+
     /// Changes the job file, as a user who mends it would.
     pub fn edit(&self, from: &str, to: &str) {
         assert!(self.read("job.toml").contains(from));
@@ -99,7 +122,9 @@ impl Site {
         let mut command = Command::new(program);
         // Nothing of the caller's deployment or proxies leaks in.
         let inherited = std::env::vars().filter(|(name, _)| {
-            !name.starts_with("PARTWISE_") && !name.to_lowercase().ends_with("_proxy")
+            !name.starts_with("PARTWISE_")
+                && !name.starts_with("AWS_")
+                && !name.to_lowercase().ends_with("_proxy")
         });
         command
             .env_clear()

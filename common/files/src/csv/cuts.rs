@@ -108,3 +108,84 @@ pub fn find(input: &InputFile, mut file: Records, slices: u64) -> Result<Vec<Fil
     }
     Ok(found)
 }
+
+#[cfg(test)]
+mod tests {
+    use partwise_job::JobFile;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, TestRunner};
+
+    use crate::{InputFile, Missed, Offsets, Pass, Reading, Slice, stat};
+
+    fn reading(keys: &str) -> Reading {
+        let job = format!(
+            "[[step]]\nname = 'a'\nwrite = {{ file = 'b' }}\n[step.read]\nfiles = 'a.csv'\n\
+             columns = {{ a = {{}}, b = {{}} }}\n{keys}"
+        );
+        let file = JobFile::parse(&job, "job.toml".as_ref(), "/job.toml".into()).unwrap();
+        let read = file.job.steps[0].file_read().unwrap().clone();
+        Reading {
+            fields: read.fields.clone(),
+            read,
+            missed: Missed::Any,
+        }
+    }
+
+    /// Each record with its line, and whether the reading then fails.
+    fn records(input: &InputFile, reading: &Reading, slice: &Slice) -> (Vec<(u64, String)>, bool) {
+        let runtime = tokio::runtime::Builder::new_current_thread().build();
+        let opening = Pass::open(input, reading, slice, Offsets::Hold, false);
+        let mut pass = runtime.unwrap().block_on(opening).unwrap();
+        let mut records = Vec::new();
+        loop {
+            match pass.advance() {
+                Ok(true) => records.push((pass.line, pass.reader.record().into())),
+                Ok(false) => return (records, false),
+                Err(cause) if cause.message.contains("cut inside") => panic!("{cause}"),
+                Err(_) => return (records, true),
+            }
+        }
+    }
+
+    #[test]
+    fn the_slices_of_any_text_hold_just_the_records_of_the_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.csv");
+        let readings = ["", "trim = false", "escape = '\\'", "quote = false"].map(reading);
+        let cuts_made = std::cell::Cell::new(0);
+        let check = |(parts, slices, syntax): (Vec<&str>, u64, usize)| {
+            std::fs::write(&path, format!("a,b\n{}", parts.concat())).unwrap();
+            let input = InputFile::new(folder.path(), &stat(&path).unwrap().unwrap());
+            let reading = &readings[syntax];
+            let cuts = reading
+                .format(&input)
+                .unwrap()
+                .cuts(&input, reading, slices)
+                .unwrap();
+            cuts_made.set(cuts_made.get() + cuts.len());
+            let mut joined = (Vec::new(), false);
+            for slice in Slice::between(&cuts) {
+                let (found, has_failed) = records(&input, reading, &slice);
+                joined.0.extend(found);
+                joined.1 |= has_failed;
+            }
+            prop_assert_eq!(joined, records(&input, reading, &Slice::default()));
+            Ok(())
+        };
+        let part = prop_oneof![
+            12 => prop::sample::select(vec!["1,2\n", "1,2\r\n", "\n", "x", ",", "책"]),
+            4 => prop::sample::select(vec!["\"", "\"\"", ",\"", "\",", "\"\n", " \"", "\"a\nb\","]),
+            1 => prop::sample::select(vec!["\\", "\\\n", " ", "x\r", "\r\r\n", "\r"]),
+        ];
+        let inputs = (
+            prop::collection::vec(part, 0..60),
+            2..12u64,
+            0..readings.len(),
+        );
+        let seeded = TestRunner::deterministic().new_rng();
+        TestRunner::new_with_rng(Config::with_cases(2000), seeded)
+            .run(&inputs, check)
+            .unwrap();
+        assert!(cuts_made.get() > 4000, "{}", cuts_made.get());
+    }
+}
