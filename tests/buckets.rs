@@ -190,7 +190,9 @@ fn a_large_object_appears_whole_and_prune_clears_what_is_left() {
     let site = site.with("PARTWISE_SCRATCH", &format!("{}/scratch", bucket.url()));
     let fault = "before-rename=return(fail)";
     site.start_failing("run job.toml", fault).wait().exits(1);
-    assert!(bucket.names().len() > 10 && !bucket.names().contains(&"out/all.csv".into()));
+    let left = bucket.names();
+    let has = |start: &str| left.iter().any(|name| name.starts_with(start));
+    assert!(has("scratch/") && !has("out/all.csv"), "{left:?}");
     site.partwise("prune --older-than 0s").exits(0);
     assert_eq!(bucket.names(), [""; 0]);
 

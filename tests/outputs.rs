@@ -35,6 +35,9 @@ fn a_table_comes_back_from_each_format_as_it_was(db: &Db) {
         "name", "price", "day", "ok", "at", "wide", "tag", "doc", "data", "small",
     ]
     .map(|it| format!("(s.{it} = c.{it} OR s.{it} IS NULL AND c.{it} IS NULL)"));
+    // SQLite's BLOB is a column of no type.
+    let cast = "process = [{ select = ['id', 'name', 'price', 'day', 'ok', 'at', 'wide', 'tag', 'doc', 'data::bytea AS data', 'small'] }]";
+    let process = db.pick("", "", cast);
     for file in ["a.parquet", "a.jsonl", "a.jsonl.zst"] {
         db.run("DELETE FROM copy");
         let load = format!(
@@ -43,7 +46,7 @@ fn a_table_comes_back_from_each_format_as_it_was(db: &Db) {
         let site = export(
             db,
             &format!("file = '{file}'"),
-            &format!("partition = {{ size = 1 }}\n{load}"),
+            &format!("partition = {{ size = 1 }}\n{process}\n{load}"),
         );
         site.killed_at("after-commit", 1);
         site.run();

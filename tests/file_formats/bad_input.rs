@@ -93,7 +93,7 @@ fn what_expands_without_end_is_refused() {
     liar[directory + 24..][..4].copy_from_slice(&1000u32.to_le_bytes());
     fails_in_little_memory("a.zip", &liar, "").says("past its stated size");
 
-    let line = format!("{}\n", "a".repeat(1 << 20));
+    let line = format!("{}\n", "a".repeat(1023)).repeat(1024);
     let frames = zstd::encode_all(line.as_bytes(), 1).unwrap().repeat(4000);
     fails_in_little_memory(
         "a.txt.zst",

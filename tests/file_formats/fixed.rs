@@ -91,11 +91,8 @@ fn widths_count_characters_unless_the_job_says_bytes() {
     let (rows, causes) = read("a.dat", "김   0012\nKim 0034\nLee 0\nA\t0078\n", &in_utf8);
     assert_eq!(rows, "김,12\nKim,34\n");
     assert_causes(&causes, &["cut off", "a tab"]);
-    converted(
-        "a.dat",
-        "Kim 0034\nLe 0034\n",
-        &format!("length = 8\n{in_utf8}"),
-    )
-    .2
-    .says("1 rejected");
+    let of_eight = format!("length = 8\n{in_utf8}");
+    let (rows, causes) = read("a.dat", "Kim 0034\nLe 0034\n", &of_eight);
+    assert_eq!(rows, "Kim,34\n");
+    assert_causes(&causes, &["8"]);
 }
