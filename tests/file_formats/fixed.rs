@@ -1,4 +1,4 @@
-use super::{assert_causes, converted, read, refused};
+use super::{assert_causes, read, refused};
 use crate::support::*;
 
 const PAYMENTS: &str = "5ACME  \n60000012345Kim\n7note\n6000000100-Lee\n5OTHER\n60000000005\n90030000012250\n9999999999\n";

@@ -1,11 +1,14 @@
 //! Random faults beside work that is not idempotent. `scripts/chaos` is the long run.
 
+mod inbox;
+
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use rustix::process::Signal;
 
 use crate::support::*;
+use inbox::Inbox;
 
 const ROWS: i64 = 1500;
 const FAULTS_IN_CI: u32 = 45;
@@ -78,6 +81,7 @@ write = [
 
 struct Cluster {
     site: Site,
+    inbox: Inbox,
     proxies: Vec<Proxy>,
     /// Three workers, then two coordinators.
     processes: Vec<Process>,
@@ -104,9 +108,14 @@ impl Cluster {
             proxies.push(Proxy::to(&direct[variable]));
             site = site.with(variable, &proxies[proxies.len() - 1].url);
         }
+        let inbox = Inbox::new(db);
+        let to_bucket = Proxy::to(&inbox.bucket.server);
+        let site = inbox.bucket.serve(site, &to_bucket.url);
+        proxies.push(to_bucket);
         let processes = (0..5).map(|index| Self::process(&site, index)).collect();
         Self {
             site,
+            inbox,
             proxies,
             processes,
             frozen: Vec::new(),
@@ -152,12 +161,18 @@ impl Cluster {
                 leaver.wait();
                 "SIGTERM"
             }
-            65..88 => {
+            84..88 => {
+                self.inbox.cancel_and_start_again(&self.site);
+                "inbox cancelled"
+            }
+            65..84 => {
                 proxy.cut();
                 "connections cut"
             }
             97.. if crashes_servers => {
-                let name = random.choice(["postgres", "mysql", "rabbitmq"]).unwrap();
+                let name = random
+                    .choice(["postgres", "mysql", "rabbitmq", "s3"])
+                    .unwrap();
                 let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers");
                 assert!(
                     std::process::Command::new(script)
@@ -216,6 +231,7 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
             .json()["id"]
             .as_i64()
             .unwrap();
+        cluster.inbox.deliver(&cluster.site);
         // Only faults that meet a run under way are counted.
         for _ in 0..40 {
             pause(random.u64(100..600));
@@ -227,6 +243,10 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
         }
         cluster.thaw(true);
         until("the run's end", || cluster.state(run) != "running");
+        until("the inbox's end", || {
+            cluster.state(cluster.inbox.run) != "running"
+        });
+        cluster.inbox.check(&cluster.site, db);
         let status = cluster
             .site
             .partwise(&format!("status {run} --json"))
@@ -284,6 +304,8 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
         .site
         .store()
         .count("partwise_partition p JOIN partwise_step s ON s.id = p.step WHERE s.name = 'add'");
+    cluster.site.partwise("prune --older-than 0s").exits(0);
+    cluster.inbox.check_nothing_is_left();
     println!(
         "{:?}: {} faults in {runs} runs, {} splits: {:?}",
         db.kind,
