@@ -77,9 +77,11 @@ fn the_tutorial_goes_as_it_says() {
 }
 
 #[test]
-fn the_recipe_for_a_test_goes_as_it_says() {
-    let recipes = include_str!("../docs/recipes.md");
-    follow(recipes.split_once("## Test a job").unwrap().1);
+fn the_recipes_go_as_they_say() {
+    let recipes = include_str!("../docs/recipes.md").split("\n## ");
+    let with_commands: Vec<_> = recipes.filter(|it| it.contains("```console")).collect();
+    assert_eq!(with_commands.len(), 4);
+    with_commands.into_iter().for_each(follow);
 }
 
 /// Writes a page's files and types its commands, which must print what it shows.

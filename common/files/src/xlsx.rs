@@ -314,7 +314,16 @@ impl Format for Xlsx {
         read: &FileRead,
         expected: &[String],
     ) -> Result<Vec<FoundColumn>> {
-        let names = guess_names(&Rows::open(input, read)?.candidates(), expected);
+        let rows = Rows::open(input, read)?;
+        let names = guess_names(&rows.candidates(), expected);
+        let is_a_name = |cell: &SheetCell| matches!(cell, SheetCell::Text(text) if names.iter().any(|name| name == text.trim()));
+        if !names.is_empty() && !rows.first.iter().flat_map(|row| &row.cells).any(is_a_name) {
+            bail!(
+                Permanent,
+                "its first row has no text, so it may be no header; list the `columns`, and if it \
+                 is none, set header = false"
+            );
+        }
         Ok(names.into_iter().map(FoundColumn::untyped).collect())
     }
 
