@@ -399,3 +399,106 @@ fn the_folders_of_parameters_belong_to_a_name() {
     assert_once(&db, 4);
     assert_eq!(site.list("inbox job.toml")[1]["name"], "2/a.csv");
 }
+
+#[test]
+fn the_rejects_of_a_forgotten_file_are_not_replayed() {
+    let db = Db::new(Kind::Sqlite);
+    let site = inbox(&db, "once = 'name'", "skip_limit = 1");
+    site.write("in/a.csv", numbers(1..=3).replace("2,0", "2,x"));
+    site.run();
+    db.run("DELETE FROM copy");
+    site.write("in/a.csv", numbers(1..=3));
+    site.partwise("inbox job.toml --forget a.csv").exits(0);
+    site.run();
+    site.partwise("rejects 1 --replay")
+        .exits(2)
+        .says("forgotten");
+    assert_once(&db, 3);
+}
+
+#[test]
+fn a_resumed_run_moves_no_file_that_is_not_loaded() {
+    let db = Db::new(Kind::Sqlite);
+    let keys = "chunk = 2\npartition = { count = 1 }";
+    let site = inbox(&db, "once = 'content', move_to = 'done'", keys);
+    site.write("in/a.csv", numbers(1..=2));
+    site.write("in/b.csv", numbers(3..=8).replace("8,0", "8,x"));
+    site.write("in/c.csv", numbers(9..=10));
+    site.write("in/copy.csv", numbers(9..=10));
+    std::fs::create_dir_all(site.path("done/b.csv")).unwrap();
+    site.refuses(1, "b.csv, line 7");
+    site.write("in/b.csv", numbers(3..=8));
+    std::fs::remove_file(site.path("in/c.csv")).unwrap();
+    db.run("DELETE FROM copy WHERE id <= 2");
+    site.partwise("inbox job.toml --forget a.csv").exits(0);
+    warns(&site, "copy.csv is not loaded");
+    assert_eq!(site.names_in("in"), ["a.csv", "copy.csv"]);
+    site.run();
+    assert_once(&db, 10);
+    assert_eq!(site.names_in("done"), ["a.csv", "b.1.csv", "copy.csv"]);
+}
+
+#[test]
+fn a_corrected_file_is_not_loaded_whole_again() {
+    let bad = numbers(1..=6).replace("1,0", "x,0");
+    let totals = "{ file = 'out/{run}.csv', aggregate = { ids = 'sum(id)' } }";
+    for write in [totals, "{ file = 'out/{run}.csv' }", "{ table = 'copy' }"] {
+        let db = Db::new(Kind::Sqlite);
+        let read = "once = 'content', columns = { id = { type = 'integer' } }";
+        let site = inbox_to(
+            &db,
+            read,
+            &format!("skip_limit = 1\nchunk = 2\nwrite = {write}"),
+        );
+        site.write("in/a.csv", &bad);
+        if write.contains("table") {
+            site.killed_at("after-commit", 0);
+            site.partwise("cancel 1").exits(0);
+        }
+        site.run();
+        site.write("in/a.csv", numbers(1..=6));
+        warns(&site, "deliver only those lines");
+        assert_eq!(counts(&site.run()), [0; 4], "{write}");
+
+        site.write("in/a.csv", "id\nx\n");
+        assert_eq!(
+            counts(&site.run()),
+            [1, 0, 1, u64::from(write == totals) as _]
+        );
+        site.write("in/a.csv", "id\n7\n");
+        site.refuses(1, "may or may not be its correction");
+    }
+}
+
+#[test]
+fn a_stalled_upload_is_not_taken_for_a_mended_file_in_silence() {
+    let db = Db::new(Kind::Sqlite);
+    let site = inbox(&db, "once = 'content'", "chunk = 2");
+    site.write("in/a.csv", numbers(1..=9));
+    site.killed_at("after-commit", 0);
+    site.partwise("cancel 1").exits(0);
+    site.write("in/a.csv", numbers(1..=5));
+    site.run();
+    site.write("in/a.csv", numbers(1..=9));
+    site.refuses(1, "has grown");
+}
+
+#[test]
+fn an_upload_empties_no_output_and_is_overtaken_by_no_upsert() {
+    let db = Db::new(Kind::Sqlite);
+    let site = inbox_to(&db, "move_to = 'done'", "write = { file = 'out.csv' }");
+    let mut open = std::fs::File::create(site.path("in/a.csv")).unwrap();
+    open.write_all(numbers(1..=2).as_bytes()).unwrap();
+    site.refuses(1, "no file has arrived whole: a.csv is open for writing");
+
+    site.edit("move_to = 'done'", "once = 'name'");
+    site.edit(
+        "file = 'out.csv'",
+        "table = 'copy', mode = 'upsert', key = 'id'",
+    );
+    site.write("in/b.csv", "id,n\n1,5\n");
+    warns(&site, "b.csv comes after a file that has not arrived");
+    drop(open);
+    site.run();
+    assert_eq!(db.rows("SELECT n FROM copy ORDER BY id"), ["5", "0"]);
+}

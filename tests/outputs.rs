@@ -73,6 +73,14 @@ fn what_parquet_cannot_hold_is_rejected_and_never_rounded() {
     let site = export(&db, "file = 'a.parquet'", "skip_limit = 4");
     assert_eq!(counts(&site.run()), [5, 0, 4, 1]);
     site.partwise("rejects 1").says("numeric(38, 18)");
+
+    // In one batch, whose first columns are gathered before the bad value is met.
+    let read_back =
+        "[[step]]\nname = 'back'\nread = { files = 'a.parquet' }\nwrite = { file = 'a.csv' }";
+    let keys = format!("skip_limit = 4\npartition = {{ count = 1 }}\n{read_back}");
+    let site = export(&db, "file = 'a.parquet'", &keys);
+    site.run();
+    assert_eq!(site.read("a.csv"), "id,n,day\n5,0.000000000000000001,\n");
 }
 
 #[test]

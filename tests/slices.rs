@@ -134,7 +134,8 @@ fn a_large_file_is_cut_unless_it_is_packed_or_its_order_matters() {
 fn a_file_that_is_written_keeps_the_order_and_the_lines_above() {
     let site = Site::empty();
     let batch = |number| format!("5{number:03}\n") + &"6    \n".repeat(700);
-    site.write("a.dat", (1..=5).map(batch).collect::<String>());
+    let batches: String = (1..=5).map(batch).collect();
+    site.write("a.dat", format!("\u{feff}{batches}"));
     let read = "files = 'a.dat', lines = '^6', columns.batch = { at = [2, 4], above = '^5', type = 'integer' }, select = ['batch', 'line() AS line']";
     site.write("job.toml", format!("[[step]]\nname = 'work'\npartition = {{ count = 12 }}\nread = {{ {read} }}\nwrite = {{ file = 'out.csv' }}"));
     assert!(partitions(&site.run()) > 9);

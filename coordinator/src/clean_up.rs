@@ -56,6 +56,7 @@ async fn discard_files(store: &Store, run: &Run, rows: &[StepRow]) -> Result<Opt
         // A folder of downloads may be huge, so it is searched only if a try has been cut off.
         let may_have_drafts = step.writes_files()
             || step.rejects.is_some()
+            || step.file_read().is_some_and(|read| read.move_to.is_some())
             || row.state != StepState::Completed
             || run.revision > 1 && step.file_read().is_some()
             || step.downloads() && store.was_retried(row.id).await?;

@@ -134,7 +134,7 @@ impl Mending<'_> {
         let own = loads
             .find_by_name(&[loads.name_of(&first.file.name)], self.sessions)
             .await?;
-        let has_slice = |load: &Load| load.0.iter().any(|it| Some(it.id) == first.receipt);
+        let has_slice = |load: &Load| first.receipt.is_some_and(|id| load.has(id));
         Ok(own.into_values().flatten().find(has_slice))
     }
 

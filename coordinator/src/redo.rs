@@ -56,18 +56,10 @@ async fn what_is_repeated(store: &Store, run: &Run, redone: &[String]) -> Result
 }
 
 /// Starting over would load nothing again, and would lose the rejects.
-async fn check_none_loads_once(
-    store: &Store,
-    run: &Run,
-    first: &str,
-    redone: &[String],
-) -> Result<()> {
-    for (step, row) in run.job.job().steps.iter().zip(store.steps(run.id).await?) {
+fn check_none_loads_once(run: &Run, redone: &[String]) -> Result<()> {
+    for step in &run.job.job().steps {
         let name = &step.name;
-        if step.once().is_some()
-            && redone.contains(name)
-            && (name == first || store.has_rejects(row.id).await?)
-        {
+        if step.once().is_some() && redone.contains(name) {
             bail!(
                 Usage,
                 "--redo: step {name} loads each file once. To load one again, take out its rows, \
@@ -109,7 +101,7 @@ pub async fn redo(store: &Store, request: &Request<'_>, step: &str) -> Result<La
     }
     // The job file may have been given an `after` that it lacked.
     let redone = [from_step(run.job.job(), step), from_step(&file.job, step)].concat();
-    check_none_loads_once(store, &run, step, &redone).await?;
+    check_none_loads_once(&run, &redone)?;
     databases::recognize(store, row.id, Some(file), OtherSource::Refuse).await?;
     launch::check_parameters(&run, file)?;
     let consequences = job_changes::check(store, &run, file, &redone).await?;

@@ -167,7 +167,7 @@ async fn prepare(
             }
         }
     }
-    inbox::note_mended(store, run, &plan, mended, &mut sessions).await?;
+    inbox::note_mended(store, run, row.id, &plan, mended, &mut sessions).await?;
     sessions.close().await;
     Ok(scopes)
 }
@@ -211,35 +211,42 @@ async fn find_mended(
 }
 
 /// One partition for each file, so that each is read a fixed number of times.
-pub(crate) fn by_file(rejects: Replayable) -> Vec<Scope> {
+fn by_file(rejects: Replayable) -> Vec<Scope> {
     let mut files = BTreeMap::<String, Vec<Vec<Value>>>::new();
     for origin in rejects.origins {
         files.entry(origin[0].to_string()).or_default().push(origin);
     }
-    let scope = |(file, origins): (String, Vec<Vec<Value>>)| {
-        let sealed = rejects
-            .seals
-            .get(&file)
-            .and_then(|seal| sealed(file, *seal, &origins));
-        sealed.unwrap_or(Scope::Replay(origins))
+    let scope = |(file, origins): (String, Vec<Vec<Value>>)| match rejects
+        .seals
+        .get(&file)
+        .and_then(|seal| sealed_lines(*seal, &origins))
+    {
+        Some(RejectedLines {
+            lines,
+            seal_of_rest: Some(seal_of_rest),
+        }) => Scope::Lines {
+            file,
+            lines: lines.into_keys().collect(),
+            seal_of_rest,
+            moved_to: None,
+        },
+        _ => Scope::Replay(origins),
     };
     files.into_iter().map(scope).collect()
 }
 
 /// `None` if a reject is of format 1, which kept no checksum of the row itself.
-fn sealed(file: String, mut seal_of_rest: u64, origins: &[Vec<Value>]) -> Option<Scope> {
-    let mut lines = Vec::new();
+pub(crate) fn sealed_lines(mut seal_of_rest: u64, origins: &[Vec<Value>]) -> Option<RejectedLines> {
+    let mut lines = BTreeMap::new();
     for origin in origins {
         let [_, Value::Int(line), _, Value::Int(checksum)] = origin[..] else {
             return None;
         };
         seal_of_rest = seal_of_rest.wrapping_sub(seal::share(line as u64, checksum as u32));
-        lines.push(line as u64);
+        lines.insert(line as u64, 0);
     }
-    Some(Scope::Lines {
-        file,
+    Some(RejectedLines {
         lines,
-        seal_of_rest,
-        moved_to: None,
+        seal_of_rest: Some(seal_of_rest),
     })
 }

@@ -82,7 +82,7 @@ pub async fn prune(store: Store, older_than: Span, rejects: Rejects) -> Result<E
             Ok(Pruned::KeptForRejects) => {
                 say(format!(
                     "warning: run {run} stays, since no later run loads the rows that it has set \
-                     aside; replay them, or prune with --drop-rejects"
+                     aside; when they are seen to, prune with --drop-rejects"
                 ));
                 continue;
             }

@@ -96,3 +96,14 @@ fn widths_count_characters_unless_the_job_says_bytes() {
     assert_eq!(rows, "Kim,34\n");
     assert_causes(&causes, &["8"]);
 }
+
+#[test]
+fn a_number_that_is_cut_off_is_rejected_with_no_type_too() {
+    let db = Db::new(Kind::Sqlite);
+    db.run("CREATE TABLE copy (n INTEGER)");
+    let keys =
+        "read = { files = 'a.dat', columns.n = { at = [1, 5] } }\nwrite = { table = 'copy' }";
+    let site = Site::new(&db, &step(keys));
+    site.write("a.dat", "12500\n125\n");
+    site.refuses(1, "cut off");
+}

@@ -67,6 +67,29 @@ fn a_key_that_the_first_records_lack_is_not_lost() {
 }
 
 #[test]
+fn a_column_that_no_file_speaks_of_is_left_alone() {
+    let db = Db::new(Kind::Postgres);
+    db.run("CREATE TABLE item (id INTEGER PRIMARY KEY, n INTEGER, note TEXT, state TEXT DEFAULT 'new')");
+    let site = Site::new(
+        &db,
+        &step("read = { files = '*.json' }\nwrite = { table = 'item' }"),
+    );
+    site.write("a.json", "[]");
+    site.write("b.json", r#"[{"id": 1, "n": 1, "note": "kept"}]"#);
+    site.run();
+    site.edit("'item'", "'item', mode = 'update'");
+    site.write("b.json", r#"[{"id": 1, "n": 2}]"#);
+    site.run();
+    assert_eq!(db.one("SELECT * FROM item"), "1|2|kept|new");
+}
+
+#[test]
+fn a_number_may_stand_for_null() {
+    let lines = "{\"a\": -999, \"b\": 1}\n";
+    assert_eq!(read("a.jsonl", lines, "null = '-999'").0, ",1\n");
+}
+
+#[test]
 fn a_document_says_where_its_records_are() {
     let wrapped = "\u{feff}{\"page\": 1, \"result\": {\"items\": [{\"a\": 1}, null, {\"a\": 2}]}}";
     assert_eq!(
@@ -78,6 +101,7 @@ fn a_document_says_where_its_records_are() {
     refused("a.json", wrapped, "records = '/page'", "no array");
     refused("a.json", "[{\"a\": 1}] [{\"a\": 2}]", "", "more follows");
     refused("a.json", "[{\"a\": 1} {\"a\": 2}]", "", ", or ] is missing");
+    refused("a.json", r#"{"a": {"0": 1, "1": 2}}"#, "", "whole columns");
     // As many tools write it, whatever the name says.
     assert_eq!(read("a.json", "{\"a\": 1}\n{\n\"a\": 2}\n", "").0, "1\n2\n");
 }

@@ -203,6 +203,23 @@ macro_rules! suite {
 suite!(csv jsonl json parquet fixed xlsx xml);
 
 #[test]
+fn a_column_that_only_a_later_file_has_is_not_lost_in_silence() {
+    let narrow = samples::workbook(&[("A", ["id", "1"].map(samples::text_cell).into())]);
+    for sample in ["csv", "jsonl", "parquet", "xlsx"].map(Sample) {
+        let site = Site::empty();
+        let job =
+            "[[step]]\nname = 'work'\nread = { files = 'in/*' }\nwrite = { file = 'out.csv' }";
+        site.write("job.toml", job);
+        site.write("in/a.xlsx", &narrow);
+        site.write(&format!("in/b.{}", sample.0), sample.bytes(&rows(2)));
+        let outcome = site
+            .partwise("run job.toml")
+            .exits((sample.0 != "csv").into());
+        outcome.says("so is not read");
+    }
+}
+
+#[test]
 fn keys_that_a_format_has_no_use_for_are_refused() {
     for (name, keys, words) in [
         (

@@ -28,7 +28,7 @@ fn each_type_is_whole_or_is_rejected() {
     let (rows, causes) = read("a.parquet", &file, "");
     assert_eq!(
         rows,
-        "1969-12-31 23:59:59.999999+00:00,9999-12-31 00:00:00.000001,18446744073709551615,-2.00\n"
+        "1969-12-31 23:59:59.999999+00:00,9999-12-31 00:00:00.000001+00:00,18446744073709551615,-2.00\n"
     );
     assert_causes(&causes, &["nanoseconds", "outside the years"]);
     let (rows, _) = read("a.parquet", &file, "columns.nanos = { type = 'text' }");

@@ -68,7 +68,9 @@ pub fn workbook(sheets: &[(&str, Vec<String>)]) -> Vec<u8> {
         ),
         (
             "xl/workbook.xml",
-            format!("<workbook xmlns:r=\"{KINDS}\"><sheets>{names}</sheets></workbook>"),
+            format!(
+                "<workbook xmlns:r=\"{KINDS}\"><sheets>{names}</sheets><calcPr fullCalcOnLoad=\"1\"/></workbook>"
+            ),
         ),
         (
             "xl/styles.xml",

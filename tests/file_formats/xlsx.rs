@@ -13,6 +13,7 @@ fn cells_are_read_as_a_person_sees_them_or_are_rejected() {
         text_cell("25.03.2024") + &text_cell("1,234.5") + &number("12"),
         date("45376") + "<c t=\"e\"><v>#DIV/0!</v></c>",
         date("45376") + "<c><f>A1*2</f></c>",
+        date("45376") + "<c><f>A1*2</f><v>0</v></c>",
         date("45376") + &number("1") + &number("4111111111111110"),
         date("45376.5") + &number("1"),
         number("45376") + &number("1"),
@@ -24,6 +25,7 @@ fn cells_are_read_as_a_person_sees_them_or_are_rejected() {
     assert_eq!(rows, "2024-03-25,0.3,36:00:00\n2024-03-25,1234.5,12\n");
     let words = [
         "#DIV/0!",
+        "never been computed",
         "never been computed",
         "only 15 digits",
         "time of day",

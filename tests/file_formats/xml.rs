@@ -39,3 +39,18 @@ fn what_would_be_null_by_mistake_is_said() {
     );
     assert_causes(&read("a.xml", late, "records = 's'").1, &["has elements"]);
 }
+
+#[test]
+fn a_record_may_be_its_own_text() {
+    let file = "<skus><sku>A1</sku><sku/></skus>";
+    for columns in ["", "columns.sku = {}"] {
+        let (_, causes) = read("a.xml", file, &format!("records = 'sku'\n{columns}"));
+        assert_causes(&causes, &["its own text"]);
+    }
+    let keys = "records = 'sku'\ncolumns.sku = { from = '.' }\nwhere = 'sku IS NOT NULL'";
+    assert_eq!(read("a.xml", file, keys).0, "A1\n");
+
+    let declared = format!("<?xml version='1.0' encoding='UTF-8'?>{file}");
+    let (.., outcome) = converted("a.xml", declared, &format!("{keys}\nencoding = 'cp949'"));
+    outcome.says("it declares UTF-8");
+}

@@ -81,11 +81,13 @@ impl<'a> Chunk<'a> {
         self.claim.bytes_read = bytes;
     }
 
-    /// A whole file's seal is only for a replay, so it is kept where there may be something to
-    /// replay. A slice's also shows that a mended file still has its lines.
+    /// A whole file's seal is for a replay, and for `once` to know a corrected file, so it is kept
+    /// only beside rejects. A slice's also shows that a mended file still has its lines.
     pub async fn save_seal(&mut self, end: EndOfFile<'_>, rows_wait: bool) -> Result<()> {
         let may_have_rejects = self.claim.counts.rejected > 0 || rows_wait;
-        if end.slice.is_whole() && (!may_have_rejects || self.claim.step().scans_to_blobs()) {
+        let step = self.claim.step();
+        let has_use = !step.scans_to_blobs() || step.once().is_some();
+        if end.slice.is_whole() && !(may_have_rejects && has_use) {
             return Ok(());
         }
         let store = self.claim.store();

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-use partwise_base::{Result, error};
+use partwise_base::{Result, bail, error};
+use partwise_data::spelling::same_name;
 use partwise_data::{Batch, Field, Kind};
 use partwise_job::{FileColumn, FileField, FileFormat, FileRead};
 
@@ -17,7 +18,7 @@ pub struct Reading {
     pub missed: Missed,
 }
 
-/// Where records name their own values, the fields are those of the first few. A later record may
+/// Unless the job lists them, the fields are those of the first records. A later record or file may
 /// have one more. This says which of those the step would have wanted, and so must not lose.
 #[derive(Clone)]
 pub enum Missed {
@@ -94,15 +95,16 @@ impl FoundColumn {
 }
 
 impl Missed {
+    fn has(&self, name: &str) -> bool {
+        match self {
+            Self::Named(names) => names.iter().any(|it| same_name(it, name)),
+            Self::Any => true,
+        }
+    }
+
     /// Why a record that has this value, which no field takes, cannot be a row.
     pub(crate) fn refusal(&self, name: &str) -> Option<String> {
-        let is_wanted = match self {
-            Self::Named(names) => names
-                .iter()
-                .any(|it| partwise_data::spelling::same_name(it, name)),
-            Self::Any => true,
-        };
-        is_wanted.then(|| {
+        self.has(name).then(|| {
             format!(
                 "it has `{name}`, which the first records lack and so is not read; list what to \
                  read in `columns`"
@@ -129,6 +131,20 @@ impl Reading {
 
     pub fn reader(&self, input: &InputFile) -> Result<Box<dyn Reader>> {
         self.format(input)?.reader(input, self, None)
+    }
+
+    /// Fails if one of a file's columns, which the step would have wanted, is not among the fields.
+    pub(crate) fn check_none_is_missed(&self, names: &[String]) -> Result<()> {
+        let is_read = |name: &str| self.fields.iter().any(|it| same_name(&it.name, name));
+        let mut unread = names.iter().filter(|it| !it.is_empty() && !is_read(it));
+        match unread.find(|name| self.missed.has(name)) {
+            Some(name) => bail!(
+                Permanent,
+                "it has the column `{name}`, which the first file lacks and so is not read; list \
+                 what to read in `columns`"
+            ),
+            None => Ok(()),
+        }
     }
 
     pub fn has_records(&self, input: &InputFile) -> Result<bool> {
@@ -158,6 +174,10 @@ pub trait Encoder: Send {
     fn refusal(&mut self, batch: &Batch, columns: &[usize], row: usize) -> Option<String>;
     /// For a row that it has not refused.
     fn push_row(&mut self, batch: &Batch, columns: &[usize], row: usize) -> Result<()>;
+    /// A quicker way for a whole batch. It takes every row, or else none and returns false.
+    fn push_all(&mut self, _batch: &Batch, _columns: &[usize]) -> bool {
+        false
+    }
     fn is_empty(&self) -> bool;
     /// Whether it holds enough for a piece.
     fn is_full(&self) -> bool;

@@ -79,3 +79,31 @@ impl RejectedLines {
         Ok(())
     }
 }
+
+/// The first of some loads from which a file differs only in the rejected lines. It reads the file
+/// once, however many they are.
+pub async fn first_that_fits(
+    candidates: &[RejectedLines],
+    reader: &mut dyn Reader,
+) -> Result<Option<usize>> {
+    let lines = candidates.iter().flat_map(|it| it.lines.keys());
+    let mut shares: BTreeMap<u64, u64> = lines.map(|line| (*line, 0)).collect();
+    let mut whole = of_header(reader);
+    let mut records = 0;
+    while reader.advance()? {
+        if !reader.is_blank() {
+            let own = share(reader.line(), reader.checksum());
+            whole = whole.wrapping_add(own);
+            shares.entry(reader.line()).and_modify(|it| *it = own);
+        }
+        records += 1;
+        if records % RECORDS_PER_TURN == 0 {
+            tokio::task::yield_now().await;
+        }
+    }
+    let fits = |candidate: &RejectedLines| {
+        let rejected = candidate.lines.keys().map(|line| shares[line]);
+        Some(rejected.fold(whole, u64::wrapping_sub)) == candidate.seal_of_rest
+    };
+    Ok(candidates.iter().position(fits))
+}

@@ -24,7 +24,7 @@ impl Sightings {
         self.was_seen[field] = true;
     }
 
-    /// At the end of a file.
+    /// At the end of a file. Earlier slices had readers of their own.
     pub fn warnings(&self, fields: &[FileField]) -> Vec<String> {
         let unseen = fields
             .iter()
@@ -37,7 +37,7 @@ impl Sightings {
             return Vec::new();
         }
         vec![format!(
-            "no record has `{}`, which is NULL in every row; check the spelling",
+            "no record has `{}`, in the part of the file that was read last; check the spelling",
             names.join("`, `")
         )]
     }

@@ -56,6 +56,9 @@ pub struct FileRead {
 }
 
 /// A column to read from files. Its JSON is a stored format.
+///
+/// Its kind is the `type` that the job or planning has stated, or else its `own`. `target` and
+/// `later_number` never change that. They only say how to take text that is converted later.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileField {
     pub name: String,

@@ -309,7 +309,8 @@ impl Step {
 
     /// Whether it takes checksums of its files' records, by which it can go on in a mended file.
     pub fn seals_files(&self) -> bool {
-        !self.only_aggregates() || self.has_side_effects()
+        let may_get_corrections = self.once().is_some() && self.skip_limit > 0;
+        !self.only_aggregates() || self.has_side_effects() || may_get_corrections
     }
 
     /// Whether a processor may do something outside Partwise, which no rollback undoes.

@@ -27,6 +27,12 @@ pub(crate) enum OtherColumns {
     Left,
 }
 
+/// The file that shows what columns there are.
+struct FirstFile {
+    input: InputFile,
+    columns: Vec<FoundColumn>,
+}
+
 pub(crate) fn type_of(column: &ColumnInfo) -> Type {
     let is_declared = |start| column.type_name.starts_with(start);
     match column.kind {
@@ -55,16 +61,17 @@ fn unlisted(found: &FoundColumn, wish: Option<&ColumnInfo>, format: FileFormat) 
     let name = wish.map_or(&found.name, |wish| &wish.name);
     // One that is only named somewhere has no type to call for.
     let wish = wish.filter(|it| it.kind != Kind::Text(None) || !it.type_name.is_empty());
-    match (found.kind, wish) {
-        (None, _) => typed(name, wish.map_or(Type::Text, type_of)),
-        (Some(Kind::Text(_) | Kind::Bytes), Some(wish)) => typed(name, type_of(wish)),
-        (_, Some(wish)) if format != FileFormat::Parquet && wish.kind != Kind::Any => {
-            typed(name, type_of(wish))
-        }
-        (_, Some(wish)) if format != FileFormat::Parquet && type_of(wish) != Type::Text => {
-            typed(name, type_of(wish))
-        }
-        (own, _) => FileField {
+    let is_read_as_wished = |wish: &&ColumnInfo| match found.kind {
+        None | Some(Kind::Text(_) | Kind::Bytes) => true,
+        // Its types are exact, so the writer converts them as it does a table's.
+        _ if format == FileFormat::Parquet => false,
+        // JSON's are loose. They stay only for a column that has no type either.
+        _ => wish.kind != Kind::Any || type_of(wish) != Type::Text,
+    };
+    match (wish.filter(is_read_as_wished), found.kind) {
+        (Some(wish), _) => typed(name, type_of(wish)),
+        (None, None) => typed(name, Type::Text),
+        (None, own) => FileField {
             own,
             ..FileField::new(name, FileColumn::default())
         },
@@ -109,23 +116,17 @@ impl Compiler<'_> {
                 file.name
             ));
         }
-        let first = source.files.iter().find(|file| !file.is_empty());
-        let first = first.map(|file| source.input(file));
-        let base = source.pattern.base.clone();
-        let place = || {
-            base.join(first.as_ref().map_or("", InputFile::name))
-                .display()
-                .to_string()
-        };
+        let first = source.first_file(expected)?;
         if read.fields.is_empty() {
-            let warning = source.match_header(first.as_ref(), expected, others);
-            self.warnings.extend(warning.at(place)?);
+            let changes_rows = self.step.depends_on_order();
+            let warning = source.match_header(first.as_ref(), expected, others, changes_rows);
+            self.warnings.extend(warning);
         } else {
-            source.take_own_types(first.as_ref()).at(place)?;
+            source.take_own_types(first.as_ref().map_or(&[], |it| &it.columns));
         }
         source.note_expected(expected, others);
-        if let Some(first) = &first {
-            source.reading.reader(first).at(place)?;
+        if let Some(FirstFile { input, .. }) = &first {
+            source.reading.reader(input).at(|| source.place_of(input))?;
         }
         Ok(source)
     }
@@ -144,27 +145,40 @@ impl FileSource {
         }
     }
 
-    fn found_in(&self, first: Option<&InputFile>, expected: &[String]) -> Result<Vec<FoundColumn>> {
-        let Some(first) = first else {
-            return Ok(Vec::new());
-        };
-        let format = self.reading.format(first)?;
-        format.columns(first, &self.reading.read, expected)
+    fn place_of(&self, input: &InputFile) -> String {
+        self.pattern.base.join(input.name()).display().to_string()
+    }
+
+    /// One that has no records, as JSON's `[]`, shows nothing and is passed over.
+    fn first_file(&self, expected: &[ColumnInfo]) -> Result<Option<FirstFile>> {
+        let Reading { read, fields, .. } = &self.reading;
+        let is_all_known = !fields.is_empty() && fields.iter().all(|it| it.column.stated.is_some());
+        let wanted: Vec<String> = expected.iter().map(|it| it.name.clone()).collect();
+        let mut first = None;
+        for file in self.files.iter().filter(|file| !file.is_empty()) {
+            let input = self.input(file);
+            let mut columns = Vec::new();
+            if !is_all_known {
+                let format = self.reading.format(&input);
+                let found = format.and_then(|it| it.columns(&input, read, &wanted));
+                columns = found.at(|| self.place_of(&input))?;
+            }
+            if is_all_known || !columns.is_empty() {
+                return Ok(Some(FirstFile { input, columns }));
+            }
+            first.get_or_insert(FirstFile { input, columns });
+        }
+        Ok(first)
     }
 
     /// For the listed columns that have no `type`.
-    fn take_own_types(&mut self, first: Option<&InputFile>) -> Result<()> {
-        let is_untyped = |field: &FileField| field.column.stated.is_none();
-        if !self.reading.fields.iter().any(is_untyped) {
-            return Ok(());
-        }
-        let found = self.found_in(first, &[])?;
+    fn take_own_types(&mut self, found: &[FoundColumn]) {
         let find = |name: &String| spelling::position(found.iter().map(|it| &*it.name), name);
-        for field in self.reading.fields.iter_mut().filter(|it| is_untyped(it)) {
+        let fields = self.reading.fields.iter_mut();
+        for field in fields.filter(|it| it.column.stated.is_none()) {
             let place = field.spellings().iter().find_map(find);
             field.own = place.and_then(|at| found[at].kind).or(Some(Kind::Any));
         }
-        Ok(())
     }
 
     fn note_expected(&mut self, expected: &[ColumnInfo], others: OtherColumns) {
@@ -192,28 +206,27 @@ impl FileSource {
     /// Chooses the fields. Returns a warning if the header lacks something that is expected.
     fn match_header(
         &mut self,
-        first: Option<&InputFile>,
+        first: Option<&FirstFile>,
         expected: &[ColumnInfo],
         others: OtherColumns,
-    ) -> Result<Option<String>> {
-        let wanted: Vec<String> = expected.iter().map(|column| column.name.clone()).collect();
-        let mut found = self.found_in(first, &wanted)?;
-        if found.is_empty() {
-            let untyped = |name: &String| FoundColumn {
-                name: name.clone(),
-                kind: None,
-            };
-            found = wanted.iter().map(untyped).collect();
-        }
+        changes_rows: bool,
+    ) -> Option<String> {
+        let untyped = |column: &ColumnInfo| FoundColumn {
+            name: column.name.clone(),
+            kind: None,
+        };
+        let as_expected: Vec<FoundColumn> = expected.iter().map(untyped).collect();
+        let found = first.map(|it| &it.columns).filter(|it| !it.is_empty());
+        let found = found.unwrap_or(&as_expected);
         let format = self
             .reading
             .read
-            .format_of(first.map_or("", InputFile::name));
+            .format_of(first.map_or("", |it| it.input.name()));
         let wish_for =
             |it: &FoundColumn| schema::position(expected, &it.name).map(|at| &expected[at]);
         let matches_none = found.iter().all(|column| wish_for(column).is_none());
         let fields = &mut self.reading.fields;
-        for column in &found {
+        for column in found {
             match wish_for(column) {
                 Some(wish) if fields.iter().any(|field| field.name == wish.name) => {}
                 None if others == OtherColumns::Left && !matches_none => {
@@ -226,11 +239,13 @@ impl FileSource {
         let is_unfilled = |column: &&ColumnInfo| {
             !column.has_default && !found.iter().any(|it| same_name(&it.name, &column.name))
         };
-        // A record leaves out what it has no value for, so a later one may have it.
+        // A record leaves out what it has no value for, so a later one may have it. But an update
+        // would put NULL into columns that the file may never speak of.
         if matches!(
             format,
             FileFormat::Jsonl | FileFormat::Json | FileFormat::Xml
         ) && !matches_none
+            && !changes_rows
         {
             let of_tables = expected.iter().filter(|it| !it.type_name.is_empty());
             fields.extend(
@@ -245,13 +260,13 @@ impl FileSource {
             .map(|it| &*it.name)
             .collect();
         if unfilled.is_empty() {
-            return Ok(None);
+            return None;
         }
         let mut warning = format!("the header has nothing for {}", unfilled.join(", "));
         if !self.unread.is_empty() {
             warning += &format!(", and no column takes its {}", self.unread.join(", "));
         }
-        Ok(Some(warning + "; say what to read in `columns`"))
+        Some(warning + "; say what to read in `columns`")
     }
 
     pub fn columns(&self) -> Vec<ColumnInfo> {

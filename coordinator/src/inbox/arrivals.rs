@@ -20,6 +20,9 @@ const TEMPORARY_ENDINGS: [&str; 6] = [
 /// So many files are named in warnings.
 const MOST_NAMED: usize = 10;
 
+const CHANGING: &str = "is still changing";
+const OPEN: &str = "is open for writing";
+
 #[derive(Default)]
 pub struct Arrivals {
     pub whole: Vec<FileEntry>,
@@ -49,7 +52,7 @@ impl Arrivals {
             for file in files {
                 match pattern.stat(&file.name)? {
                     Some(now) if now == file => still.push(file),
-                    Some(_) => _ = arrivals.left.insert(file.name, "is still changing"),
+                    Some(_) => _ = arrivals.left.insert(file.name, CHANGING),
                     None => {}
                 }
             }
@@ -74,7 +77,7 @@ impl Arrivals {
             } else if is_temporary(&file.name) {
                 "is named as an upload that has not ended"
             } else if !open.is_empty() && path().is_ok_and(|path| open.contains(&path)) {
-                "is open for writing"
+                OPEN
             } else {
                 arrivals.whole.push(file);
                 continue;
@@ -82,6 +85,23 @@ impl Arrivals {
             arrivals.left.insert(file.name, reason);
         }
         Ok(arrivals)
+    }
+
+    /// Leaves the files whose names come after one that is on its way. An empty or a temporary file
+    /// holds none back, since it may lie there for ever.
+    pub fn keep_order(&mut self) {
+        let mut on_their_way = self
+            .left
+            .iter()
+            .filter(|(_, why)| [CHANGING, OPEN].contains(why));
+        let Some((first, _)) = on_their_way.next() else {
+            return;
+        };
+        let ahead = self.whole.partition_point(|file| file.name < *first);
+        for file in self.whole.split_off(ahead) {
+            self.left
+                .insert(file.name, "comes after a file that has not arrived");
+        }
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use partwise_base::{Context, Result};
+use partwise_base::{Context, Result, bail};
 use partwise_files::{InputFile, Progress, Slice, in_parallel};
 use partwise_job::{Template, TemplatePlace};
 use partwise_plan::{BoundJob, ReceiptId, Scope, Sessions, StepPlan};
+use partwise_protocol::StepId;
 use partwise_protocol::receipts::{
     Book, Change, Changes, Content, Inbox, Original, Receipt, Wanted, key,
 };
@@ -38,6 +39,16 @@ impl Load {
 
     pub fn is_begun(&self) -> bool {
         self.0.iter().any(|it| it.progress.is_some())
+    }
+
+    pub fn has(&self, id: ReceiptId) -> bool {
+        self.0.iter().any(|it| it.id == id)
+    }
+
+    /// Of its whole file, if it is done and its step takes seals.
+    pub fn seal(&self) -> Option<u64> {
+        let add = |sum: u64, it: &Receipt| Some(sum.wrapping_add(it.progress?.seal?));
+        self.0.iter().try_fold(0, add).filter(|_| self.is_done())
     }
 
     /// What its slices have committed.
@@ -220,10 +231,20 @@ impl Loads {
     }
 }
 
+/// By the name of each file that a step was planned with: one receipt of the load that it worked on.
+pub async fn planned_receipts(store: &Store, step: StepId) -> Result<BTreeMap<String, ReceiptId>> {
+    let scopes = store.scopes(step).await?;
+    let slices = scopes.iter().flat_map(|(_, scope, _)| scope.slices());
+    Ok(slices
+        .filter_map(|it| Some((it.file.name, it.receipt?)))
+        .collect())
+}
+
 /// Before a replay. A file whose rejected lines have been mended is no new one.
 pub async fn note_mended(
     store: &Store,
     run: &Run,
+    step: StepId,
     plan: &StepPlan,
     files: Vec<(String, InputFile)>,
     sessions: &mut Sessions,
@@ -232,6 +253,7 @@ pub async fn note_mended(
         return Ok(());
     }
     let mut loads = Loads::new(store, run, plan.position)?;
+    let planned = planned_receipts(store, step).await?;
     let digest =
         |(name, input): (String, InputFile)| Ok((input.digests(&[]).at(|| &name)?, name, input));
     for (digests, name, input) in in_parallel(files, digest).await? {
@@ -240,13 +262,15 @@ pub async fn note_mended(
             .find_by_name(std::slice::from_ref(&content.name), sessions)
             .await?;
         let own: Vec<Load> = own.into_values().flatten().collect();
-        // The last that is no newer than the run which is replayed.
-        let loaded = own
-            .iter()
-            .max_by_key(|it| (it.0[0].original.created <= run.created, it.0[0].original));
-        if let Some(loaded) =
-            loaded.filter(|_| own.iter().all(|it| it.content().digest != content.digest))
-        {
+        let was_planned = |load: &&Load| planned.get(&name).is_some_and(|id| load.has(*id));
+        let Some(loaded) = own.iter().find(was_planned) else {
+            bail!(
+                Usage,
+                "{name} has been forgotten, so a new run loads all of it, and a replay would write \
+                 its rejected rows twice; `partwise prune --drop-rejects` clears them"
+            );
+        };
+        if own.iter().all(|it| it.content().digest != content.digest) {
             loads.add_as_loaded(&content, loaded);
         }
     }

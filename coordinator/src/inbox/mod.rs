@@ -1,6 +1,7 @@
 //! Steps with `once` or `move_to`: which files a run takes, and what becomes of them afterwards.
 
 mod arrivals;
+mod corrections;
 mod loads;
 mod moves;
 mod once;
@@ -40,7 +41,10 @@ impl Intake {
         };
         let pattern = task.run.job.pattern(&read.files)?;
         moves::check_folder(task, &pattern)?;
-        let arrivals = Arrivals::of(&pattern, read.settle, &task.notice).await?;
+        let mut arrivals = Arrivals::of(&pattern, read.settle, &task.notice).await?;
+        if task.step().depends_on_order() {
+            arrivals.keep_order();
+        }
         let mut intake = Self {
             warnings: arrivals.warnings(),
             files: pattern.unpack(arrivals.whole.clone())?,
@@ -48,9 +52,12 @@ impl Intake {
             survey: None,
         };
         if read.once.is_none() {
-            if arrivals.left.is_empty() {
-                files::check_any(&pattern, &intake.stored, task.step())?;
-            }
+            files::check_any(&pattern, &intake.stored, task.step()).map_err(
+                |cause| match intake.warnings.first() {
+                    Some(why) => cause.reworded(|_| format!("no file has arrived whole: {why}")),
+                    None => cause,
+                },
+            )?;
             return Ok(Some(intake));
         }
         // An empty inbox is a success, but one whose disk is not mounted would be one every night.

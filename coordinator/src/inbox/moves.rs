@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use partwise_base::{Context, Result, bail, error, failpoint};
-use partwise_files::{DraftName, Moved, Pattern, in_parallel, move_file, stat};
-use partwise_job::Packing;
+use partwise_files::{DraftName, InputFile, Moved, Pattern, in_parallel, move_file, stat};
+use partwise_job::{Once, Packing};
+use partwise_plan::Sessions;
 use partwise_protocol::store::StepFile;
 
 use super::arrivals::some_of;
+use super::{Load, Loads};
 use crate::step_task::StepTask;
 
 fn folder(task: &StepTask) -> Result<Option<PathBuf>> {
@@ -56,7 +58,10 @@ fn numbered(name: &str, number: &str) -> String {
 fn free_name(folder: &Path, name: &str, run: i64, reserved: &BTreeSet<String>) -> Result<String> {
     let mut candidate = name.to_owned();
     let mut tries = 0;
-    while stat(&folder.join(&candidate))?.is_some() || tries > 0 && reserved.contains(&candidate) {
+    // A folder or a broken link is no file, but has its name all the same.
+    let is_taken =
+        |path: PathBuf| Result::<_>::Ok(stat(&path)?.is_some() || path.symlink_metadata().is_ok());
+    while is_taken(folder.join(&candidate))? || tries > 0 && reserved.contains(&candidate) {
         tries += 1;
         candidate = match tries {
             1 => numbered(name, &run.to_string()),
@@ -66,6 +71,47 @@ fn free_name(folder: &Path, name: &str, run: i64, reserved: &BTreeSet<String>) -
     Ok(candidate)
 }
 
+/// The files whose content has no load that is done. Between a run's planning and its resume, one
+/// may have been forgotten, or the file that it is a copy of may have been taken away.
+async fn not_loaded(
+    task: &StepTask,
+    inbox: &Pattern,
+    files: &[StepFile],
+) -> Result<BTreeSet<String>> {
+    let Some(once) = task.step().once().filter(|_| task.run.revision > 1) else {
+        return Ok(BTreeSet::new());
+    };
+    let mut unchanged = Vec::new();
+    for StepFile { version, .. } in files {
+        unchanged.extend(
+            inbox
+                .stat(&version.name)?
+                .filter(|it| it.is_same_version(version)),
+        );
+    }
+    let members = inbox.unpack(unchanged)?;
+    let inputs = members.iter().map(|it| InputFile::new(&inbox.base, it));
+    let digests = in_parallel(inputs.collect(), |it: InputFile| Ok(it.digests(&[])?.whole)).await?;
+
+    let mut sessions = Sessions::open(&task.run.job, task.step(), &task.notice).await?;
+    let mut loads = Loads::new(task.store(), &task.run, task.position)?;
+    let known = loads.find_by_digest(&digests, &mut sessions).await?;
+    sessions.close().await;
+    let mut names = BTreeSet::new();
+    for (member, digest) in members.iter().zip(&digests) {
+        let name = loads.name_of(&member.name);
+        let counts =
+            |it: &Load| it.is_done() && (once == Once::Content || it.content().name == name);
+        if !known
+            .get(digest)
+            .is_some_and(|same| same.iter().any(counts))
+        {
+            names.insert(member.stored_name().to_owned());
+        }
+    }
+    Ok(names)
+}
+
 pub async fn move_files(task: &StepTask) -> Result<()> {
     let Some((folder, read)) = folder(task)?.zip(task.step().file_read()) else {
         return Ok(());
@@ -73,7 +119,14 @@ pub async fn move_files(task: &StepTask) -> Result<()> {
     let store = task.store();
     let known = store.step_files(task.row.id).await?;
     let reserved: BTreeSet<String> = known.keys().cloned().collect();
-    let files: Vec<StepFile> = known.into_values().filter(|it| it.is_to_move).collect();
+    let mut files: Vec<StepFile> = known.into_values().filter(|it| it.is_to_move).collect();
+    let inbox = task.run.job.pattern(&read.files)?;
+    let unloaded = not_loaded(task, &inbox, &files).await?;
+    files.retain(|file| !unloaded.contains(&file.version.name));
+    let warning = |name| format!("{name} is not loaded, and is left for a later run");
+    for warning in some_of(unloaded.iter().map(warning).collect()) {
+        store.warn(task.row.id, &warning).await?;
+    }
     if files.is_empty() {
         return Ok(());
     }
@@ -90,7 +143,6 @@ pub async fn move_files(task: &StepTask) -> Result<()> {
     store.save_files(&task.driving, task.row.id, &files).await?;
     failpoint::reach("before-move")?;
 
-    let inbox = task.run.job.pattern(&read.files)?.base;
     let run = task.run.uuid.clone();
     let writer = store.env().random_id().simple().to_string();
     let move_one = move |file: StepFile| {
@@ -99,7 +151,7 @@ pub async fn move_files(task: &StepTask) -> Result<()> {
             run: &run,
             writer: &writer,
         };
-        let moved = move_file(&inbox, &file.version, &to, draft);
+        let moved = move_file(&inbox.base, &file.version, &to, draft);
         let moved = moved.at(|| format!("moving {} to {}", file.version.name, to.display()))?;
         failpoint::reach("after-move")?;
         Ok((file, moved))

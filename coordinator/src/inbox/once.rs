@@ -3,17 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use partwise_base::{Context, Result, bail};
+use partwise_base::{Context, Error, Result, bail, error};
 use partwise_files::{FileEntry, InputFile, Pattern, check_as_read, in_parallel, stored_name};
 use partwise_job::Once;
 use partwise_plan::{FileSlice, FileSource, Scope, Sessions};
-use partwise_protocol::receipts::{Content, Receipt, UNDER_WAY, Wanted};
-use partwise_protocol::{RunId, StepId};
+use partwise_protocol::receipts::{Content, Original, Receipt, UNDER_WAY, Wanted};
 use partwise_sql::ledger;
 
 use super::arrivals::some_of;
+use super::corrections::{Corrected, Corrections};
 use super::{Load, Loads};
-use crate::replay;
 use crate::step_task::StepTask;
 
 /// A file that has arrived, and what is known of its name.
@@ -22,8 +21,8 @@ struct Arrival {
     content: Content,
     /// Its name's loads.
     own: Vec<Load>,
-    /// Whether it begins with the whole of one of those.
-    has_grown: bool,
+    /// Of those, the ones whose whole content it begins with.
+    grown_from: Vec<Original>,
     /// The unfinished one that it goes on with.
     continues: Option<Load>,
 }
@@ -41,6 +40,15 @@ pub struct Survey {
 
 fn forget_advice(name: &str) -> String {
     format!("take its rows out and use `partwise inbox JOB --forget {name}`")
+}
+
+fn has_grown(name: &str) -> Error {
+    error!(
+        Permanent,
+        "{name} has grown since it was loaded, so its upload may not have ended then. Deliver only \
+         the new rows, under a new name, and check its old last row; or {}",
+        forget_advice(name)
+    )
 }
 
 impl Survey {
@@ -117,19 +125,24 @@ impl Survey {
             let change_stamp = input.change_stamp();
             let known =
                 contents().find(|it| it.version == input.entry && it.change_stamp == change_stamp);
-            let mut has_grown = false;
+            let mut grown_from = Vec::new();
             let content = match known {
                 Some(known) => known.clone(),
                 None => {
-                    let loaded = own.iter().filter(|it| it.is_done()).map(Load::content);
-                    let earlier: Vec<&Content> = loaded.filter(|it| it.has_records).collect();
-                    let lengths: BTreeSet<u64> = earlier.iter().map(|it| it.bytes).collect();
+                    let is_loaded = |it: &&Load| it.is_done() && it.content().has_records;
+                    let earlier = || own.iter().filter(is_loaded);
+                    let lengths: BTreeSet<u64> = earlier().map(|it| it.content().bytes).collect();
                     let digests = input
                         .digests(&Vec::from_iter(lengths))
                         .at(|| input.name())?;
-                    has_grown = earlier
-                        .iter()
-                        .any(|it| digests.of_starts.contains(&it.digest));
+                    let is_its_start = |it: &&Load| {
+                        let Content { digest, bytes, .. } = it.content();
+                        *bytes < digests.bytes && digests.of_starts.contains(digest)
+                    };
+                    grown_from = earlier()
+                        .filter(is_its_start)
+                        .map(|it| it.0[0].original)
+                        .collect();
                     Content::of(name, &input, &digests)
                 }
             };
@@ -141,7 +154,7 @@ impl Survey {
                 input,
                 content,
                 own,
-                has_grown,
+                grown_from,
                 continues,
             })
         };
@@ -207,6 +220,13 @@ impl Survey {
             .iter()
             .find(|it| it.is_done() && it.content().digest == content.digest)
         {
+            // Its load was finished from what seemed a mended version, and was only its start.
+            let receipt = &loaded.0[0];
+            if receipt.load != receipt.original.load
+                && arrival.grown_from.contains(&receipt.original)
+            {
+                return Err(has_grown(name));
+            }
             let has_records = loaded.content().has_records;
             self.loads.renew(
                 loaded,
@@ -270,25 +290,38 @@ impl Survey {
     ) -> Result<Vec<Vec<FileSlice>>> {
         let mut new = Vec::new();
         let with_rejects = task.store().others_with_rejects(task.row.id).await?;
+        let is_known = |it: &Arrival| it.continues.is_none() && it.own.iter().any(Load::is_done);
+        // Their rejects are read only if a known name has come again.
+        let needed = if self.candidates.iter().any(is_known) {
+            &with_rejects[..]
+        } else {
+            &[]
+        };
+        let only_rows = !task.step().scans_to_blobs();
+        let corrections = Corrections::of(task.store(), needed, only_rows).await?;
         for arrival in std::mem::take(&mut self.candidates) {
             let name = &arrival.content.name;
-            if arrival.continues.is_some() || !arrival.own.iter().any(Load::is_done) {
+            if !is_known(&arrival) {
                 new.push(arrival);
-            } else if let Some(run) =
-                mended_for(task, source, &arrival.input, &with_rejects).await?
+                continue;
+            }
+            let corrected = corrections.find(&arrival.input, &source.reading, &arrival.own);
+            if let Some(Corrected {
+                run,
+                can_be_replayed,
+            }) = corrected.await.at(|| name)?
             {
                 self.held.insert(arrival.input.entry.stored_name().into());
+                let advice = match can_be_replayed {
+                    true => format!("`partwise rejects {run} --replay` loads those"),
+                    false => "take it away, and deliver only those lines, under a new name".into(),
+                };
                 self.warnings.push(format!(
                     "{name} differs only in the lines that run {run} rejected, and is passed over; \
-                     `partwise rejects {run} --replay` loads those"
+                     {advice}"
                 ));
-            } else if arrival.has_grown {
-                bail!(
-                    Permanent,
-                    "{name} has grown since it was loaded, so its upload may not have ended then. \
-                     Deliver only the new rows, under a new name, and check its old last row; or {}",
-                    forget_advice(name)
-                );
+            } else if !arrival.grown_from.is_empty() {
+                return Err(has_grown(name));
             } else if self.once == Once::Name {
                 bail!(
                     Permanent,
@@ -378,30 +411,4 @@ impl Survey {
         ]
         .concat()
     }
-}
-
-/// The run whose rejected lines are all that differs in a file, if there is one.
-async fn mended_for(
-    task: &StepTask,
-    source: &FileSource,
-    input: &InputFile,
-    with_rejects: &[(RunId, StepId)],
-) -> Result<Option<RunId>> {
-    for (run, step) in with_rejects.iter().rev() {
-        let mut rejects = task.store().replayable(*step).await?;
-        rejects
-            .origins
-            .retain(|origin| origin[0].to_string() == input.name());
-        for scope in replay::by_file(rejects) {
-            for (_, lines) in FileSource::rejected_lines(&scope)? {
-                let mut reader = source.reading.reader(input).at(|| input.name())?;
-                match lines.verify(&mut *reader).await {
-                    Ok(()) if lines.seal_of_rest.is_some() => return Ok(Some(*run)),
-                    Err(cause) if cause.is_temporary() => return Err(cause),
-                    _ => {}
-                }
-            }
-        }
-    }
-    Ok(None)
 }

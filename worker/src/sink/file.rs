@@ -114,6 +114,13 @@ impl FileRows {
         named.push(self.naming.name(&values, partition)?, &values, cells)
     }
 
+    /// Takes every row, or else none and returns false.
+    fn push_all(&mut self, batch: &Batch) -> bool {
+        let takes_all = self.to.condition.is_none() && self.name_columns.is_empty();
+        let columns = self.columns.as_mut().filter(|_| takes_all);
+        columns.is_some_and(|it| it.encoder.push_all(batch, &self.picks))
+    }
+
     pub fn full_piece(&mut self) -> Result<Option<Vec<u8>>> {
         let is_full = |it: &Columns| {
             it.named
@@ -179,6 +186,30 @@ impl FilePieces {
         Ok(())
     }
 
+    fn push_row_by_row(&mut self, batch: &Batch, partition: i64) -> Result<Outcome> {
+        let mut outcome = Outcome {
+            fates: vec![Fate::PassedOver; batch.len()],
+            rejected: Vec::new(),
+        };
+        for family in batch.runs_of(Origin::Family) {
+            // A family is in all of its files, or in none.
+            if let Some(rejected) = self.refusal(batch, family.clone())? {
+                outcome.fates[family].fill(Fate::Rejected);
+                outcome.rejected.push(rejected);
+                continue;
+            }
+            for row in family {
+                for file in &mut self.files {
+                    if is_taken(file.to.condition, batch, row) {
+                        file.push(batch, row, partition)?;
+                        outcome.fates[row] = Fate::Written;
+                    }
+                }
+            }
+        }
+        Ok(outcome)
+    }
+
     /// The first row of a family that one of its files refuses, and why.
     fn refusal(
         &mut self,
@@ -211,27 +242,15 @@ impl RowWriter for FilePieces {
                 file.meet(&batch.schema)?;
             }
         }
-        let mut outcome = Outcome {
-            fates: vec![Fate::PassedOver; batch.len()],
-            rejected: Vec::new(),
+        // With several files, a row that one takes may yet be refused by another.
+        let outcome = if self.files.len() == 1 && self.files[0].push_all(batch) {
+            Outcome {
+                fates: vec![Fate::Written; batch.len()],
+                rejected: Vec::new(),
+            }
+        } else {
+            self.push_row_by_row(batch, output.partition())?
         };
-        let partition = output.partition();
-        for family in batch.runs_of(Origin::Family) {
-            // A family is in all of its files, or in none.
-            if let Some(rejected) = self.refusal(batch, family.clone())? {
-                outcome.fates[family].fill(Fate::Rejected);
-                outcome.rejected.push(rejected);
-                continue;
-            }
-            for row in family {
-                for file in &mut self.files {
-                    if is_taken(file.to.condition, batch, row) {
-                        file.push(batch, row, partition)?;
-                        outcome.fates[row] = Fate::Written;
-                    }
-                }
-            }
-        }
         tally.count(batch, outcome)?;
         self.save(FileRows::full_piece, output).await
     }

@@ -174,6 +174,10 @@ impl Cells {
     fn push(&self, field: &FileField, found: &Found<'_>, into: &mut Column) -> Result<(), String> {
         match found {
             Found::Text(text) => self.push_text(field, text, into),
+            Found::Number(_) | Found::Value(_) if self.is_listed_as_null(found) => {
+                into.push(Cell::Null);
+                Ok(())
+            }
             Found::Number(digits) => push_number(field, digits, into),
             Found::Value(Cell::Bytes(bytes)) if field.is_text() && !takes_bytes(field) => {
                 let text = std::str::from_utf8(bytes).map_err(|_| "is not UTF-8 text")?;
@@ -182,6 +186,13 @@ impl Cells {
             Found::Value(cell) => push_value(field, *cell, into),
             Found::Unfit(why) => Err(why.to_string()),
         }
+    }
+
+    /// As `-999` or `1900-01-01` may be, in a format that does not hold them as text.
+    #[inline]
+    fn is_listed_as_null(&self, found: &Found<'_>) -> bool {
+        let mut words = self.null.iter().filter(|word| !word.is_empty());
+        words.any(|word| *word == found.text())
     }
 
     #[inline]

@@ -127,7 +127,7 @@ mod tests {
         Reading {
             fields: read.fields.clone(),
             read,
-            missed: Missed::Any,
+            missed: Missed::Named(Vec::new()),
         }
     }
 

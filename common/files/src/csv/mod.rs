@@ -96,7 +96,12 @@ impl Format for Csv {
             let rest = Decoding::from(input, cut.offset, records.decoding.encoding())?;
             records = records.elsewhere(rest, cut.line);
         }
+        // Only a warning, since jobs that load such files have always completed.
+        let missed = header
+            .as_ref()
+            .map(|it| reading.check_none_is_missed(&it.names));
         let mut reader = CsvReader {
+            missed_column: missed.and_then(Result::err).map(|it| it.to_string()),
             records,
             parser: Parser::new(reading, header.as_ref())?,
             header,
@@ -127,6 +132,7 @@ struct CsvReader {
     header: Option<Header>,
     parser: Parser,
     doubts: Doubts,
+    missed_column: Option<String>,
 }
 
 impl Reader for CsvReader {
@@ -159,7 +165,9 @@ impl Reader for CsvReader {
     }
 
     fn take_warnings(&mut self) -> Vec<String> {
-        self.doubts.take()
+        let mut warnings = self.doubts.take();
+        warnings.extend(self.missed_column.take());
+        warnings
     }
 
     fn push_raw(&self, into: &mut Batch) {

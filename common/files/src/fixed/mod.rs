@@ -143,7 +143,12 @@ impl FixedReader {
     fn jump(&mut self, input: &InputFile, cut: &FileCut) -> Result<()> {
         let encoding = self.lines.encoding();
         let lines_from = |offset, line| {
-            Result::<_>::Ok(Lines::new(Decoding::from(input, offset, encoding)?, line))
+            let decoding = match offset {
+                // Past a byte order mark.
+                0 => Start::of(input, FileFormat::Fixed)?.decode(encoding),
+                _ => Decoding::from(input, offset, encoding)?,
+            };
+            Result::<_>::Ok(Lines::new(decoding, line))
         };
         for (above, offset) in self.aboves.iter_mut().zip(&cut.above) {
             if let Some(offset) = offset {
@@ -190,7 +195,7 @@ impl FixedReader {
         let range = field.column.at.map_or(0..0, |at| at.range());
         let (text, is_whole) = line::slice(line, range);
         // Editors drop the spaces at a line's end, but a number that stops there has lost digits.
-        if !is_whole && field.column.kind() != Type::Text && !text.trim().is_empty() {
+        if !is_whole && !stays_text(field) && !text.trim().is_empty() {
             return Found::Unfit("is cut off by the end of its line".into());
         }
         match self.spelling.text(text) {
@@ -198,6 +203,14 @@ impl FixedReader {
             None => Found::Unfit("has a broken character; check `at` and `encoding`".into()),
         }
     }
+}
+
+fn stays_text(field: &FileField) -> bool {
+    let becomes_a_number = field
+        .later_number
+        .or(field.target)
+        .is_some_and(|it| it.is_number());
+    field.column.kind() == Type::Text && !becomes_a_number
 }
 
 impl Format for Fixed {

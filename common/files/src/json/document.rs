@@ -7,7 +7,8 @@ use jiter::Jiter;
 use partwise_base::{Error, Result, bail, error, suggest};
 
 use super::Texts;
-use super::record::{Fault, MOST_DEPTH, steps};
+use super::cursor::{Fault, MOST_DEPTH};
+use super::record::steps;
 use crate::text::{LONGEST_RECORD, Utf8};
 
 /// So many keys are named when `records` finds nothing.
@@ -195,19 +196,34 @@ impl Document {
 
     /// A lone object that holds a list of objects is far more likely their wrapping than a row.
     fn check_not_a_wrapping(&mut self) -> Result<()> {
-        if self.number == 1
-            && self.peek()?.is_none()
-            && let Ok(object) = serde_json::from_str(&self.current)
-            && let Some(pointer) = list_of_objects(&object)
-        {
+        if self.number > 1 || self.peek()?.is_some() {
+            return Ok(());
+        }
+        let Ok(object) = serde_json::from_str(&self.current) else {
+            return Ok(());
+        };
+        if let Some(pointer) = list_of_objects(&object) {
             bail!(
                 Permanent,
                 "it is one object; if the rows are those in it, set records = {pointer:?}, and if \
                  it is the row itself, put it in [ ]"
             );
         }
+        if holds_only_collections(&object) {
+            bail!(
+                Permanent,
+                "it is one object, which seems to hold whole columns or rows; ask for a list of \
+                 records, as pandas writes with orient = \"records\", or if it is one row, put it in [ ]"
+            );
+        }
         Ok(())
     }
+}
+
+fn holds_only_collections(value: &serde_json::Value) -> bool {
+    let is_a_collection = |it: &serde_json::Value| it.is_object() || it.is_array();
+    let members = value.as_object().filter(|it| !it.is_empty());
+    members.is_some_and(|it| it.values().all(is_a_collection))
 }
 
 fn list_of_objects(value: &serde_json::Value) -> Option<String> {

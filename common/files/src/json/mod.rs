@@ -1,16 +1,18 @@
 //! JSON Lines, and JSON documents that hold an array of records.
 
+mod cursor;
 mod document;
 mod record;
 mod writer;
 
 use std::borrow::Cow;
 
+use cursor::Fault;
 use document::Document;
 use partwise_base::{Result, bail};
 use partwise_data::Batch;
 use partwise_job::{FileFormat, FileRead};
-use record::{Fault, Picker, Sample};
+use record::{Picker, Sample};
 pub use writer::{JsonRows, write_value};
 
 use crate::cells::{Cells, RowFilter};

@@ -2,55 +2,17 @@
 
 use std::ops::Range;
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use jiter::{Jiter, Peek};
 use partwise_data::spelling::same_name;
 use partwise_data::{Cell, Kind};
 
+use super::cursor::{Cursor, Fault};
 use crate::cells::Found;
 use crate::sightings::{HAS_NONE, Sightings};
 use crate::{FoundColumn, Missed, Reading};
 
-/// The parser's own limit.
-pub const MOST_DEPTH: usize = 200;
 /// So many of an object's keys are remembered, and sampled.
 const MOST_KEYS: usize = 4096;
-
-/// Why a record is no row.
-pub struct Fault {
-    pub cause: String,
-    pub is_cut_short: bool,
-}
-
-impl From<String> for Fault {
-    fn from(cause: String) -> Self {
-        Self {
-            cause,
-            is_cut_short: false,
-        }
-    }
-}
-
-impl From<JiterError> for Fault {
-    fn from(fault: JiterError) -> Self {
-        use JsonErrorType::*;
-        let JiterErrorType::JsonError(kind) = &fault.error_type else {
-            return String::from("it is not a JSON object").into();
-        };
-        Self {
-            cause: match kind {
-                RecursionLimitExceeded => format!("it is nested more than {MOST_DEPTH} deep"),
-                _ => format!("it is not JSON: {kind}, at byte {}", fault.index + 1),
-            },
-            is_cut_short: matches!(
-                kind,
-                EofWhileParsingList
-                    | EofWhileParsingObject
-                    | EofWhileParsingString
-                    | EofWhileParsingValue
-            ),
-        }
-    }
-}
 
 /// The steps of a JSON pointer. Any other text is one key.
 pub fn steps(from: &str) -> Vec<String> {
@@ -76,6 +38,8 @@ struct Node {
 
 struct KnownKey {
     key: String,
+    /// From the `{` or `,` before it to its colon. The same bytes need not be parsed again.
+    spelled: Vec<u8>,
     /// Several children may differ only in letter case.
     children: Vec<usize>,
     refusal: Option<String>,
@@ -112,13 +76,43 @@ impl Node {
         &mut self.children[index]
     }
 
-    /// The place in `known_keys` of an object's key, which is its `nth`.
+    /// Passes over an object's `nth` key, and gives its place in `known_keys`. `None` at the end.
     #[inline]
-    fn recognize(&mut self, key: &str, nth: usize, missed: Option<&Missed>) -> usize {
-        let nth = nth.min(MOST_KEYS);
-        if self.known_keys.get(nth).is_some_and(|it| it.key == key) {
-            return nth;
+    fn next_key(
+        &mut self,
+        json: &mut Cursor<'_>,
+        nth: usize,
+        missed: Option<&Missed>,
+    ) -> Result<Option<usize>, Fault> {
+        let place = nth.min(MOST_KEYS);
+        if self
+            .known_keys
+            .get(place)
+            .is_some_and(|it| json.passes(&it.spelled))
+        {
+            return Ok(Some(place));
         }
+        let start = json.at;
+        let key = json.read(|it| {
+            let key = if nth == 0 {
+                it.known_object()
+            } else {
+                it.next_key()
+            };
+            Ok(key?.map(String::from))
+        })?;
+        let Some(key) = key else {
+            return Ok(None);
+        };
+        let known = self.learn(&key, json.since(start), missed);
+        match self.known_keys.get_mut(place) {
+            Some(old) => *old = known,
+            None => self.known_keys.push(known),
+        }
+        Ok(Some(place))
+    }
+
+    fn learn(&self, key: &str, spelled: &[u8], missed: Option<&Missed>) -> KnownKey {
         let all = 0..self.children.len();
         let mut children: Vec<usize> = all
             .filter(|it| same_name(&self.children[*it].key, key))
@@ -130,34 +124,30 @@ impl Node {
         let refusal = missed
             .filter(|_| children.is_empty())
             .and_then(|it| it.refusal(key));
-        let known = KnownKey {
+        KnownKey {
             key: key.into(),
+            spelled: spelled.into(),
             children,
             refusal,
-        };
-        match self.known_keys.get_mut(nth) {
-            Some(old) => *old = known,
-            None => self.known_keys.push(known),
         }
-        nth
     }
 
     /// Passes over the value that begins here, and notes what is wanted of it.
     fn visit(
         &mut self,
-        json: &mut Jiter<'_>,
+        json: &mut Cursor<'_>,
         is_loose: bool,
         missed: Option<&Missed>,
         picks: &mut [Option<Pick>],
     ) -> Result<(), Fault> {
-        let peek = json.peek()?;
-        let start = json.current_index();
+        let peek = json.read(Jiter::peek)?;
+        let start = json.at;
         match peek {
             Peek::Object if !self.children.is_empty() => {
                 self.visit_object(json, is_loose, missed, picks)?
             }
             Peek::Array if !self.children.is_empty() => self.visit_array(json, is_loose, picks)?,
-            _ => json.known_skip(peek)?,
+            _ => json.read(|it| it.known_skip(peek))?,
         }
         for &(field, spelling) in &self.fields {
             let rank = (spelling, is_loose);
@@ -166,7 +156,7 @@ impl Node {
                 Some(pick) if pick.rank < rank => {}
                 slot => {
                     *slot = Some(Pick {
-                        span: start..json.current_index(),
+                        span: start..json.at,
                         rank,
                         is_ambiguous: false,
                     })
@@ -178,23 +168,21 @@ impl Node {
 
     fn visit_object(
         &mut self,
-        json: &mut Jiter<'_>,
+        json: &mut Cursor<'_>,
         is_loose: bool,
         missed: Option<&Missed>,
         picks: &mut [Option<Pick>],
     ) -> Result<(), Fault> {
-        let mut next = json.known_object()?;
         let mut nth = 0;
-        while let Some(key) = next {
-            let index = self.recognize(key, nth, missed);
+        while let Some(index) = self.next_key(json, nth, missed)? {
             let known = &self.known_keys[index];
             match (&known.children[..], &known.refusal) {
-                ([], Some(refusal)) if json.peek()? != Peek::Null => {
+                ([], Some(refusal)) if json.read(Jiter::peek)? != Peek::Null => {
                     return Err(refusal.clone().into());
                 }
-                ([], _) => json.next_skip()?,
+                ([], _) => json.read(Jiter::next_skip)?,
                 ([others @ .., last], _) => {
-                    let mut visit = |child: usize, json: &mut Jiter<'_>| {
+                    let mut visit = |child: usize, json: &mut Cursor<'_>| {
                         let child = &mut self.children[child];
                         let is_loose = is_loose || child.key != known.key;
                         child.visit(json, is_loose, None, picks)
@@ -205,7 +193,6 @@ impl Node {
                     visit(*last, json)?;
                 }
             }
-            next = json.next_key()?;
             nth += 1;
         }
         Ok(())
@@ -213,11 +200,11 @@ impl Node {
 
     fn visit_array(
         &mut self,
-        json: &mut Jiter<'_>,
+        json: &mut Cursor<'_>,
         is_loose: bool,
         picks: &mut [Option<Pick>],
     ) -> Result<(), Fault> {
-        let mut next = json.known_array()?;
+        let mut next = json.read(Jiter::known_array)?;
         let mut index = 0usize;
         while let Some(peek) = next {
             match self
@@ -226,9 +213,9 @@ impl Node {
                 .find(|it| it.key.parse() == Ok(index))
             {
                 Some(child) => child.visit(json, is_loose, None, picks)?,
-                None => json.known_skip(peek)?,
+                None => json.read(|it| it.known_skip(peek))?,
             }
-            next = json.array_step()?;
+            next = json.read(Jiter::array_step)?;
             index += 1;
         }
         Ok(())
@@ -262,11 +249,11 @@ impl Picker {
     #[inline]
     pub fn pick(&mut self, text: &str) -> Result<(), Fault> {
         self.picks.fill(None);
-        let mut json = Jiter::new(text.as_bytes());
-        let is_an_object = json.peek()? == Peek::Object;
+        let mut json = Cursor::new(text);
+        let is_an_object = json.read(Jiter::peek)? == Peek::Object;
         self.root
             .visit(&mut json, false, Some(&self.missed), &mut self.picks)?;
-        json.finish()?;
+        json.read(Jiter::finish)?;
         let mut has_any = self.picks.is_empty();
         for (field, _) in self.picks.iter().enumerate().filter(|it| it.1.is_some()) {
             self.sightings.note(field);

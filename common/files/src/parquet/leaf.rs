@@ -14,6 +14,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use partwise_base::lock;
 
+use super::damage::CheckedPages;
 use super::values::{Meaning, Stored};
 use crate::cells::Found;
 use crate::input::{Seekable, Window};
@@ -115,6 +116,10 @@ impl Leaf {
         let (start, len) = chunk.byte_range();
         let chunks = Arc::new(Chunks(Mutex::new(file.window(start.saturating_add(len)))));
         let pages = SerializedPageReader::new(chunks, chunk, group.num_rows() as usize, None)?;
+        let pages = CheckedPages {
+            pages,
+            is_of_a_list: chunk.column_descr().max_rep_level() > 0,
+        };
         Ok(Self {
             meaning,
             values: match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {

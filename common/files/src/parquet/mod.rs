@@ -1,19 +1,20 @@
 //! Parquet. Only the wanted columns are read, and a file is cut between its row groups.
 
+mod damage;
 mod leaf;
 mod nested;
 mod values;
 mod writer;
 
 use std::borrow::Cow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
+use damage::{guarded, unreadable};
 use leaf::{Chunks, Leaf};
 use nested::Node;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
-use partwise_base::{Error, Result, bail, error, suggest};
+use partwise_base::{Result, bail, error, suggest};
 use partwise_data::{Batch, Cell, Kind, as_printed};
 use partwise_job::{FileField, FileFormat, FileRead, Type};
 use values::Meaning;
@@ -29,30 +30,6 @@ const BLOCK_BYTES: u64 = 4 << 20;
 const LARGEST_FOOTER: u32 = 256 << 20;
 
 pub struct Parquet;
-
-fn unreadable(cause: ParquetError) -> Error {
-    if let ParquetError::External(inner) = &cause {
-        let through_io = inner
-            .downcast_ref::<std::io::Error>()
-            .and_then(|it| it.get_ref());
-        if let Some(own) = through_io.unwrap_or(&**inner).downcast_ref::<Error>() {
-            return own.clone();
-        }
-    }
-    error!(
-        Permanent,
-        "it is damaged, or cannot be read ({cause}); fetch the file again"
-    )
-}
-
-/// The library asserts some of what a damaged file breaks.
-fn guarded<T>(work: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
-    let broken = || ParquetError::General("its pages are not as it says".into());
-    let outcome = catch_unwind(AssertUnwindSafe(work));
-    outcome
-        .unwrap_or_else(|_| Err(broken()))
-        .map_err(unreadable)
-}
 
 /// A column at the top of a file's schema.
 struct TopColumn {
@@ -250,6 +227,8 @@ impl Format for Parquet {
         from: Option<&FileCut>,
     ) -> Result<Box<dyn Reader>> {
         let footer = Footer::read(input)?;
+        let names: Vec<String> = footer.columns()?.into_iter().map(|it| it.name).collect();
+        reading.check_none_is_missed(&names)?;
         let wanted = reading
             .fields
             .iter()
@@ -368,6 +347,9 @@ impl Reader for ParquetReader {
                     wanted.json.clear();
                     wanted.unfit = None;
                     node.write(&mut wanted.leaves, &mut wanted.json, &mut wanted.unfit);
+                    if wanted.json.len() > text::LONGEST_RECORD {
+                        wanted.unfit = Some("passes the limit of 16 MB".into());
+                    }
                 }
                 None if begins_block => {}
                 None => wanted.leaves[0].step(),

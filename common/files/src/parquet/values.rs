@@ -79,7 +79,8 @@ impl Meaning {
                         bits,
                         unsigned: false,
                     },
-                    Physical::INT96 => Kind::Timestamp(6),
+                    // Spark and Hive, which still write it, mean UTC.
+                    Physical::INT96 => Kind::Instant(6),
                     Physical::FLOAT => Kind::Float32,
                     Physical::DOUBLE => Kind::Float64,
                     Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY => Kind::Bytes,

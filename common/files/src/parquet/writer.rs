@@ -2,6 +2,7 @@
 //! encoded again.
 
 use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -24,6 +25,8 @@ use crate::{Assembler, Encoder};
 /// Of a row group's values, before they are compressed.
 const GROUP_BYTES: usize = 16 << 20;
 const ROWS_AT_ONCE: usize = 4096;
+/// A column whose values pass this, as ids soon do, is written without a dictionary from there on.
+const DICTIONARY_BYTES: usize = 128 << 10;
 const MOST_DIGITS: u32 = 38;
 /// What Spark too gives a decimal that declares no size.
 const UNSIZED: Kind = Kind::Decimal(Some((MOST_DIGITS, 18)));
@@ -111,6 +114,7 @@ fn file_writer(schema: TypePtr) -> Result<SerializedFileWriter<Vec<u8>>, Parquet
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_offset_index_disabled(true)
         .build();
     SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties))
@@ -127,6 +131,17 @@ struct Gathered {
 }
 
 impl Gathered {
+    fn lengths(&self) -> [usize; 3] {
+        [self.levels.len(), self.words.len(), self.bytes.len()]
+    }
+
+    fn truncate(&mut self, [levels, words, bytes]: [usize; 3]) {
+        self.levels.truncate(levels);
+        self.words.truncate(words);
+        self.bytes.truncate(bytes);
+    }
+
+    #[inline(always)]
     fn push(&mut self, cell: Cell<'_>) {
         self.levels.push(i16::from(!cell.is_null()));
         let mut append = |bytes: &[u8]| {
@@ -203,6 +218,20 @@ pub struct ParquetEncoder {
     converted: Batch,
 }
 
+/// For a cell that is of the kind already.
+#[inline(always)]
+fn is_in_range(cell: Cell<'_>, kind: Kind) -> bool {
+    const TIMES: Range<i64> = DAYS.start * calendar::DAY..DAYS.end * calendar::DAY;
+    match cell {
+        Cell::Date(days) => DAYS.contains(&days.into()),
+        Cell::Timestamp(time) | Cell::Instant(time) => TIMES.contains(&time),
+        Cell::Decimal(digits) => !decimal::is_special(digits),
+        // Such as MySQL's zero date.
+        Cell::Text(_) => matches!(kind, Kind::Text(_) | Kind::Json),
+        _ => true,
+    }
+}
+
 /// A value as a cell of the kind that the file has for it.
 #[inline]
 fn fit<'a>(
@@ -219,17 +248,7 @@ fn fit<'a>(
         to.coerce(cell, from, zone, column)?;
         fitted = column.get(0);
     }
-    let is_whole = match fitted {
-        Cell::Date(days) => DAYS.contains(&days.into()),
-        Cell::Timestamp(time) | Cell::Instant(time) => {
-            DAYS.contains(&time.div_euclid(calendar::DAY))
-        }
-        Cell::Decimal(digits) => !decimal::is_special(digits),
-        // Such as MySQL's zero date.
-        Cell::Text(_) => matches!(to, Kind::Text(_) | Kind::Json),
-        _ => true,
-    };
-    match is_whole {
+    match is_in_range(fitted, to) {
         true => Ok(fitted),
         false => Err(format!(
             "{} is outside what its Parquet type holds",
@@ -298,6 +317,32 @@ impl Encoder for ParquetEncoder {
             to.push(fitted.map_err(|why| error!(Permanent, "{why}"))?);
         }
         Ok(())
+    }
+
+    fn push_all(&mut self, batch: &Batch, columns: &[usize]) -> bool {
+        let before: Vec<_> = self.columns.iter().map(Gathered::lengths).collect();
+        let push_column = |(to, &column): (&mut Gathered, &usize)| {
+            let from = batch.schema.fields[column].kind;
+            for row in 0..batch.len() {
+                let cell = batch.columns[column].get(row);
+                if to.kind.holds(cell) && is_in_range(cell, to.kind) {
+                    to.push(cell);
+                } else if let Ok(fitted) = fit(cell, from, to.kind, &self.zone, &mut self.converted)
+                {
+                    to.push(fitted);
+                } else {
+                    return false;
+                }
+            }
+            true
+        };
+        let all_fit = self.columns.iter_mut().zip(columns).all(push_column);
+        if !all_fit {
+            for (column, lengths) in self.columns.iter_mut().zip(before) {
+                column.truncate(lengths);
+            }
+        }
+        all_fit
     }
 
     fn is_empty(&self) -> bool {

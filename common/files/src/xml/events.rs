@@ -67,6 +67,7 @@ pub struct Events {
     buffer: Vec<u8>,
     depth: usize,
     has_root: bool,
+    pub warning: Option<String>,
 }
 
 fn declared_encoding(start: &[u8]) -> Result<Option<&'static Encoding>> {
@@ -106,9 +107,21 @@ fn open(element: &BytesStart<'_>) -> Result<Item, quick_xml::Error> {
 impl Events {
     pub fn open(input: &InputFile, read: &FileRead) -> Result<Self> {
         let start = Start::of(input, FileFormat::Xml)?;
+        let mut warning = None;
         let encoding = match start.marked {
             Some(marked) => marked,
-            None if read.encoding != UTF_8 => read.encoding,
+            // A declaration may be wrong, and then the job is the only way to say so.
+            None if read.encoding != UTF_8 => {
+                let declared = declared_encoding(&start.bytes).ok().flatten();
+                warning = declared.filter(|it| *it != read.encoding).map(|declared| {
+                    format!(
+                        "it declares {}, and is read as {}; unless it is mistaken, take `encoding` out",
+                        declared.name(),
+                        read.encoding.name()
+                    )
+                });
+                read.encoding
+            }
             None => declared_encoding(&start.bytes)?.unwrap_or(UTF_8),
         };
         let mut reader = quick_xml::Reader::from_reader(Recording {
@@ -121,6 +134,7 @@ impl Events {
             buffer: Vec::new(),
             depth: 0,
             has_root: input.entry.is_empty(),
+            warning,
         })
     }
 

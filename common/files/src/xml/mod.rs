@@ -62,6 +62,7 @@ struct XmlReader {
     values: Vec<Slot>,
     /// The names of the last record's own attributes and of its children that have a value.
     names: Vec<String>,
+    has_own_text: bool,
     other_elements: BTreeSet<String>,
     cells: Cells,
     missed: Missed,
@@ -120,6 +121,7 @@ impl XmlReader {
             number: 0,
             values: Vec::new(),
             names: Vec::new(),
+            has_own_text: false,
             other_elements: BTreeSet::new(),
             cells: Cells::new(reading, FileFormat::Xml)?,
             missed: reading.missed.clone(),
@@ -225,6 +227,7 @@ impl XmlReader {
         self.note_name();
         let is_a_record = self.record_depth == Some(self.open.len() - 1);
         if is_a_record {
+            self.has_own_text = !text.trim().is_empty();
             self.take_values();
         }
         self.open.pop();
@@ -334,28 +337,35 @@ impl Reader for XmlReader {
         }
         let own = self.paths.iter().filter(|path| path.up == 0);
         let mut own = own.map(|path| &self.values[path.field]).peekable();
-        if own.peek().is_some() && own.all(|it| matches!(it, Slot::Missing)) {
-            // A record that has been emptied drops its row.
-            return match self.names.is_empty() {
-                true => Parsed::Filtered,
-                false => Parsed::Rejected(HAS_NONE.into()),
+        let looks_inside = own.peek().is_some() || self.paths.is_empty();
+        if looks_inside && own.all(|it| matches!(it, Slot::Missing)) {
+            return match (self.has_own_text, self.names.is_empty()) {
+                (true, _) => Parsed::Rejected(
+                    "its value is its own text; read that in `columns`, with from = \".\"".into(),
+                ),
+                (false, false) => Parsed::Rejected(HAS_NONE.into()),
+                // A record that has been emptied drops its row.
+                (false, true) => Parsed::Filtered,
             };
         }
         self.cells.parse(|field| self.found(field), into)
     }
 
     fn take_warnings(&mut self) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.events.warning.take());
         if !std::mem::take(&mut self.has_ended) {
-            return Vec::new();
+            return warnings;
         }
         if self.number == 0 && !self.other_elements.is_empty() {
             let name = self.records.join("/");
             let advice = suggest(&name, &self.other_elements);
-            return vec![format!(
+            warnings.push(format!(
                 "it has no element `{name}`, and so no rows; {advice}"
-            )];
+            ));
+        } else {
+            warnings.extend(self.sightings.warnings(&self.cells.fields));
         }
-        self.sightings.warnings(&self.cells.fields)
+        warnings
     }
 
     fn push_raw(&self, into: &mut Batch) {
