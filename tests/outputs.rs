@@ -64,6 +64,24 @@ fn a_table_comes_back_from_each_format_as_it_was(db: &Db) {
 }
 
 #[test]
+fn totals_in_parquet_have_the_types_of_what_is_summed() {
+    let db = Db::new(Kind::Postgres);
+    db.run(
+        "CREATE TABLE source (id INTEGER PRIMARY KEY, price NUMERIC(9, 2), tiny FLOAT8);
+         INSERT INTO source VALUES (1, 0.5, 1e-30), (2, 1, 0)",
+    );
+    let totals = "n = 'count(*)', ids = 'sum(id)', price = 'sum(price)', tiny = 'sum(tiny)'";
+    let read_back = "[[step]]\nname = 'back'\nread = { files = 'a.parquet', where = 'tiny > 0', select = ['n', 'ids', 'price'] }\nwrite = { file = 'a.csv' }";
+    let site = export(
+        &db,
+        &format!("file = 'a.parquet', aggregate = {{ {totals} }}"),
+        read_back,
+    );
+    site.run();
+    assert_eq!(site.read("a.csv"), "n,ids,price\n2,3,1.50\n");
+}
+
+#[test]
 fn what_parquet_cannot_hold_is_rejected_and_never_rounded() {
     let db = Db::new(Kind::Postgres);
     db.run(

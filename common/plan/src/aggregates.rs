@@ -4,7 +4,7 @@ use partwise_base::{Context, Result, bail};
 use partwise_data::aggregate::{Function, Key, Output, Sameness};
 use partwise_data::calendar::Unit;
 use partwise_data::{Family, Kind, Order};
-use partwise_job::{GroupKey, Mode, Operand};
+use partwise_job::{FileFormat, GroupKey, Mode, Operand};
 use partwise_sql::ColumnInfo;
 
 use crate::stages::Columns;
@@ -38,6 +38,20 @@ impl Aggregate {
 
     pub fn streams(&self) -> std::ops::Range<usize> {
         self.stream..self.stream + self.output.streams()
+    }
+}
+
+/// For a file that declares its columns' types. A figure that does not fit is rejected.
+fn sized_kind(function: &Function, input: Kind) -> Kind {
+    const MOST_DIGITS: u32 = 38;
+    match (function, input) {
+        (Function::CountRows | Function::Count(_) | Function::CountDistinct(_), _)
+        | (Function::Sum(_), Kind::Int { .. } | Kind::Bool | Kind::Flag) => Kind::BIGINT,
+        (_, Kind::Float32 | Kind::Float64) => Kind::Float64,
+        (Function::Sum(_), Kind::Decimal(Some((_, places))) | Kind::Money { places, .. }) => {
+            Kind::Decimal(Some((MOST_DIGITS, places)))
+        }
+        _ => Kind::Decimal(None),
     }
 }
 
@@ -222,6 +236,12 @@ impl Compiler<'_> {
             };
             let order = self.order(&placed, &input)?;
             let mut result = ColumnInfo::new(name, Kind::Decimal(None));
+            if to
+                .file_write()
+                .is_some_and(|it| it.format == FileFormat::Parquet)
+            {
+                result = ColumnInfo::new(name, sized_kind(&placed, input.kind));
+            }
             if matches!(function, Function::Min(_) | Function::Max(_)) {
                 result = ColumnInfo {
                     name: name.clone(),
