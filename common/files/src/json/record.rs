@@ -147,7 +147,7 @@ impl Node {
                 self.visit_object(json, is_loose, missed, picks)?
             }
             Peek::Array if !self.children.is_empty() => self.visit_array(json, is_loose, picks)?,
-            _ => json.read(|it| it.known_skip(peek))?,
+            _ => json.skip_value()?,
         }
         for &(field, spelling) in &self.fields {
             let rank = (spelling, is_loose);
@@ -180,7 +180,7 @@ impl Node {
                 ([], Some(refusal)) if json.read(Jiter::peek)? != Peek::Null => {
                     return Err(refusal.clone().into());
                 }
-                ([], _) => json.read(Jiter::next_skip)?,
+                ([], _) => json.skip_value()?,
                 ([others @ .., last], _) => {
                     let mut visit = |child: usize, json: &mut Cursor<'_>| {
                         let child = &mut self.children[child];
@@ -206,14 +206,14 @@ impl Node {
     ) -> Result<(), Fault> {
         let mut next = json.read(Jiter::known_array)?;
         let mut index = 0usize;
-        while let Some(peek) = next {
+        while next.is_some() {
             match self
                 .children
                 .iter_mut()
                 .find(|it| it.key.parse() == Ok(index))
             {
                 Some(child) => child.visit(json, is_loose, None, picks)?,
-                None => json.read(|it| it.known_skip(peek))?,
+                None => json.skip_value()?,
             }
             next = json.read(Jiter::array_step)?;
             index += 1;
