@@ -502,3 +502,41 @@ fn an_upload_empties_no_output_and_is_overtaken_by_no_upsert() {
     site.run();
     assert_eq!(db.rows("SELECT n FROM copy ORDER BY id"), ["5", "0"]);
 }
+
+#[test]
+fn the_outputs_of_files_that_were_moved_away_are_kept() {
+    let db = Db::new(Kind::Sqlite);
+    let read = "move_to = 'done', allow_empty = true";
+    let site = inbox_to(&db, read, "write = { file = 'out/{id}.csv' }");
+    site.write("in/a.csv", numbers(1..=2));
+    site.run();
+    site.run();
+    site.write("in/a.csv", numbers(3..=3));
+    site.run();
+    assert_eq!(site.names_in("out"), ["1.csv", "2.csv", "3.csv"]);
+    site.write("in/a.csv", numbers(3..=3));
+    site.refuses(1, "never replaced");
+}
+
+#[test]
+fn a_replay_warns_of_a_trailer_that_disagrees_and_of_newer_rows() {
+    let db = Db::new(Kind::Sqlite);
+    let read = "once = 'name', trailer = { line = '^T', check = { 'sum(n)' = { from = 2 } } }";
+    let keys = "skip_limit = 1\nwrite = { table = 'copy', mode = 'upsert', key = 'id' }";
+    let site = inbox_to(&db, read, keys);
+    site.partwise("plan job.toml").exits(0);
+    site.write("in/a.csv", "id,n\n1,1\nx,2\nT,3\n");
+    site.run();
+    site.write("in/b.csv", "id,n\n3,1\nx,2\nT,3\n");
+    site.run();
+    warns(&site, "So have these runs: 1");
+    site.write("in/a.csv", "id,n\n1,1\n2,200\nT,3\n");
+    let replay = site.partwise("rejects 1 --replay").exits(0);
+    replay
+        .says("the file has 201")
+        .says("what later files have written");
+
+    let mover = "[[step]]\nname = 'other'\nread = { files = 'in/*', move_to = 'done' }\nwrite = { table = 'copy' }";
+    site.write("job.toml", format!("{}\n{mover}", site.read("job.toml")));
+    site.refuses(2, "another step moves these files");
+}

@@ -21,8 +21,9 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
     unlogged::check_no_crash(&task, &plan).await?;
 
     // With no new file there is nothing to publish, not even an empty file.
-    let is_idle =
-        task.step().once().is_some() && store.highest_part(task.row.id).await? < PartitionId::FIRST;
+    let step = task.step();
+    let may_idle = step.once().is_some() || step.has_an_inbox() && step.writes_files();
+    let is_idle = may_idle && store.highest_part(task.row.id).await? < PartitionId::FIRST;
     let next = plan
         .phases()
         .into_iter()

@@ -200,13 +200,13 @@ async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -
     })
 }
 
-/// With `once`, a plan that has begun to publish its files is the only one that can finish that.
+/// With an inbox, a plan that has begun to publish its files is the only one that can finish that.
 async fn has_published_once(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Result<bool> {
     if row.phase != Phase::Publish || row.state == StepState::Completed {
         return Ok(false);
     }
     let job = run.seen_by(row).job;
-    for write in step.file_writes().filter(|_| step.once().is_some()) {
+    for write in step.file_writes().filter(|_| step.has_an_inbox()) {
         let published = store
             .published(&job.writer_id(step, &job.naming(write)?)?)
             .await?;

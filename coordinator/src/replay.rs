@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use partwise_base::{Class, Context, Notice, Result, bail, error};
 use partwise_data::Value;
 use partwise_files::seal::{self, RejectedLines};
-use partwise_files::{InputFile, Pattern, stored_name};
+use partwise_files::{InputFile, Pattern, check_trailer, stored_name};
 use partwise_plan::{FileSource, Scope, Sessions, StepPlan};
 use partwise_protocol::ledger::StepLedger;
 use partwise_protocol::store::{Reopening, Replay, Replayable, Run, StepRow, Store};
@@ -158,6 +158,10 @@ async fn prepare(
             if let Scope::Lines { moved_to, .. } = scope {
                 *moved_to = place;
             }
+            // The line that was rejected may have had its share in the totals, or have been dropped.
+            if let Err(cause) = check_trailer(&file, &source.reading) {
+                warnings.push(format!("{name}, as it is mended: {cause}"));
+            }
             mended.push((name.clone(), file));
             if lines.seal_of_rest.is_none() {
                 warnings.push(format!(
@@ -166,6 +170,12 @@ async fn prepare(
                 ));
             }
         }
+    }
+    if plan.step().has_an_inbox() && plan.step().depends_on_order() {
+        warnings.push(format!(
+            "step {}: the replayed rows replace what later files have written for the same keys",
+            row.name
+        ));
     }
     inbox::note_mended(store, run, row.id, &plan, mended, &mut sessions).await?;
     sessions.close().await;

@@ -126,7 +126,7 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
         settled?;
         say(format!(
             "cancelled run {old}; starting over repeats {}",
-            work_done(&store.status(old).await?)
+            work_done(&store.status(old).await?, &file)
         ));
         launched = launch::launch(&store, &request).await?;
     }
@@ -151,10 +151,12 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
     .await
 }
 
-fn work_done(run: &RunStatus) -> String {
+fn work_done(run: &RunStatus, file: &JobFile) -> String {
     let mut steps = Vec::new();
     for step in &run.steps {
-        if step.counts.written > 0 || step.state == StepState::Completed {
+        let mut now = file.job.steps.iter();
+        let loads_once = now.any(|it| it.name == step.name && it.once().is_some());
+        if !loads_once && (step.counts.written > 0 || step.state == StepState::Completed) {
             steps.push(format!(
                 "{} ({} rows written)",
                 step.name,

@@ -104,6 +104,15 @@ fn what_expands_without_end_is_refused() {
 }
 
 #[test]
+fn a_zip_with_two_files_of_one_name_is_refused() {
+    let mut file = zip(&[("a.csv", b"n\n1\n"), ("b.csv", b"n\n2\n")]);
+    while let Some(at) = file.windows(5).position(|it| it == b"b.csv") {
+        file[at] = b'a';
+    }
+    fails_in_little_memory("a.zip", &file, "").says("two files of one name");
+}
+
+#[test]
 fn entities_are_never_expanded() {
     let laughs =
         "<!DOCTYPE r [<!ENTITY a 'ha'><!ENTITY b '&a;&a;&a;'>]><r><row><x>&b;</x></row></r>";

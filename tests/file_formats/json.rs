@@ -102,6 +102,7 @@ fn a_document_says_where_its_records_are() {
     refused("a.json", "[{\"a\": 1}] [{\"a\": 2}]", "", "more follows");
     refused("a.json", "[{\"a\": 1} {\"a\": 2}]", "", ", or ] is missing");
     refused("a.json", r#"{"a": {"0": 1, "1": 2}}"#, "", "whole columns");
+    assert_causes(&read("a.json", "[[1, 2]]", "").1, &["not a JSON object"]);
     // As many tools write it, whatever the name says.
     assert_eq!(read("a.json", "{\"a\": 1}\n{\n\"a\": 2}\n", "").0, "1\n2\n");
 }

@@ -1,5 +1,5 @@
 use super::samples::{text_cell, workbook};
-use super::{assert_causes, read, refused};
+use super::{assert_causes, converted, read, refused};
 
 #[test]
 fn cells_are_read_as_a_person_sees_them_or_are_rejected() {
@@ -35,6 +35,7 @@ fn cells_are_read_as_a_person_sees_them_or_are_rejected() {
     assert_causes(&causes, &words);
     refused("a.xlsx", &book, columns, "check `sheet`");
     refused("a.xlsx", &book, "sheet = 'Price'", "Prices");
+    converted("a.xlsx", &book, "").2.says("and not `Prices`");
 
     let without_header = workbook(&[("Days", vec![date("45376") + &number("1"); 2])]);
     refused("a.xlsx", &without_header, "", "may be no header");

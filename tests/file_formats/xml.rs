@@ -47,6 +47,11 @@ fn a_record_may_be_its_own_text() {
         let (_, causes) = read("a.xml", file, &format!("records = 'sku'\n{columns}"));
         assert_causes(&causes, &["its own text"]);
     }
+    let both = "<r><e id='1'>5</e><e id='2'><a Ccy='EUR'>1</a></e></r>";
+    let (rows, causes) = read("a.xml", both, "records = 'e'");
+    assert_eq!(rows, "2,EUR,1\n");
+    assert_causes(&causes, &["its own text"]);
+
     let keys = "records = 'sku'\ncolumns.sku = { from = '.' }\nwhere = 'sku IS NOT NULL'";
     assert_eq!(read("a.xml", file, keys).0, "A1\n");
 

@@ -46,10 +46,27 @@ pub fn open<R: Read + Seek>(file: R, bytes: u64) -> Result<ZipArchive<R>> {
     Ok(zip)
 }
 
+/// Those in a zip's directory. Of two that have one name, the library keeps only the last.
+fn count_entries(mut file: impl Read + Seek, start: u64) -> io::Result<usize> {
+    file.seek(io::SeekFrom::Start(start))?;
+    let mut header = [0; 46];
+    let mut count = 0;
+    while file.read_exact(&mut header).is_ok() && header.starts_with(b"PK\x01\x02") {
+        // Its name, its extra fields and its comment follow.
+        let lengths = [28, 30, 32].map(|at| u16::from_le_bytes([header[at], header[at + 1]]));
+        file.seek_relative(lengths.map(i64::from).iter().sum())?;
+        count += 1;
+    }
+    Ok(count)
+}
+
 /// In order of name. Folders are left out, as are hidden files and those that macOS adds.
 pub fn members(folder: &Path, archive: &FileEntry) -> Result<Vec<FileEntry>> {
     let stored = InputFile::new(folder, archive).stored();
     let mut zip = open(stored.reader(), archive.bytes)?;
+    if count_entries(stored.reader(), zip.central_directory_start())? > zip.len() {
+        bail!(Permanent, "it holds two files of one name; pack it again");
+    }
     let mut members = Vec::new();
     for index in 0..zip.len() {
         let file = zip.by_index_raw(index).map_err(damaged)?;

@@ -211,7 +211,7 @@ impl Pass {
         let mut before = self.seal;
         while self.advance()? && self.line < next_line {
             before = self.seal;
-            if self.line % RECORDS_PER_TURN == 0 {
+            if self.line.is_multiple_of(RECORDS_PER_TURN) {
                 tokio::task::yield_now().await;
             }
         }

@@ -227,6 +227,11 @@ impl Step {
         }
     }
 
+    /// Whether it takes each file only once, by `once` or by moving it away.
+    pub fn has_an_inbox(&self) -> bool {
+        self.file_read().is_some_and(|read| read.is_an_inbox())
+    }
+
     pub fn once(&self) -> Option<Once> {
         self.file_read()?.once
     }

@@ -241,12 +241,11 @@ impl FileSource {
         };
         // A record leaves out what it has no value for, so a later one may have it. But an update
         // would put NULL into columns that the file may never speak of.
-        if matches!(
+        let has_no_header = matches!(
             format,
             FileFormat::Jsonl | FileFormat::Json | FileFormat::Xml
-        ) && !matches_none
-            && !changes_rows
-        {
+        );
+        if has_no_header && !matches_none && !changes_rows {
             let of_tables = expected.iter().filter(|it| !it.type_name.is_empty());
             fields.extend(
                 of_tables
@@ -262,7 +261,12 @@ impl FileSource {
         if unfilled.is_empty() {
             return None;
         }
-        let mut warning = format!("the header has nothing for {}", unfilled.join(", "));
+        let what = if has_no_header {
+            "the start of the first file"
+        } else {
+            "the header"
+        };
+        let mut warning = format!("{what} has nothing for {}", unfilled.join(", "));
         if !self.unread.is_empty() {
             warning += &format!(", and no column takes its {}", self.unread.join(", "));
         }

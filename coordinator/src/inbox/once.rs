@@ -8,6 +8,7 @@ use partwise_files::{FileEntry, InputFile, Pattern, check_as_read, in_parallel, 
 use partwise_job::Once;
 use partwise_plan::{FileSlice, FileSource, Scope, Sessions};
 use partwise_protocol::receipts::{Content, Original, Receipt, UNDER_WAY, Wanted};
+use partwise_protocol::{RunId, StepId};
 use partwise_sql::ledger;
 
 use super::arrivals::some_of;
@@ -49,6 +50,32 @@ fn has_grown(name: &str) -> Error {
          the new rows, under a new name, and check its old last row; or {}",
         forget_advice(name)
     )
+}
+
+/// Of the earlier runs that have rejects, oldest first.
+fn reminder(with_rejects: &[(RunId, StepId)]) -> Option<String> {
+    const MOST_NAMED: usize = 20;
+    let ((last, _), earlier) = with_rejects.split_last()?;
+    let mut text = format!(
+        "run {last} has set rows aside, which no later run loads; see `partwise rejects {last}`"
+    );
+    let named = earlier
+        .iter()
+        .rev()
+        .take(MOST_NAMED)
+        .map(|(run, _)| run.to_string());
+    if !earlier.is_empty() {
+        let more = if earlier.len() > MOST_NAMED {
+            " and more"
+        } else {
+            ""
+        };
+        text += &format!(
+            ". So have these runs: {}{more}",
+            Vec::from_iter(named).join(", ")
+        );
+    }
+    Some(text)
 }
 
 impl Survey {
@@ -333,11 +360,7 @@ impl Survey {
                 new.push(arrival);
             }
         }
-        if let Some((run, _)) = with_rejects.last() {
-            self.warnings.push(format!(
-                "run {run} has set rows aside, which no later run loads; see `partwise rejects {run}`"
-            ));
-        }
+        self.warnings.extend(reminder(&with_rejects));
 
         let reading = source.reading.clone();
         let check = move |mut arrival: Arrival| {

@@ -44,11 +44,11 @@ pub async fn settle_if_published(task: &StepTask) -> Result<()> {
     loads.commit(no_database).await
 }
 
-/// Once such a step has completed, no later one replaces or removes its files.
+/// Once a step with an inbox has completed, no later one replaces or removes its files.
 pub async fn forget_outputs(task: &StepTask) -> Result<()> {
     let step = task.step();
     let job = &task.run.job;
-    for write in step.file_writes().filter(|_| step.once().is_some()) {
+    for write in step.file_writes().filter(|_| step.has_an_inbox()) {
         let writer = job.writer_id(step, &job.naming(write)?)?;
         task.store().forget_published(&writer, None).await?;
     }

@@ -19,7 +19,8 @@ const PARQUET_DENSITY: u64 = 8;
 
 pub fn check_any(pattern: &Pattern, files: &[FileEntry], step: &Step) -> Result<()> {
     let set = step.rows().map(|rows| &rows.read).and_then(Read::files);
-    if files.is_empty() && !set.is_some_and(|set| set.allow_empty) {
+    let may_be_empty = step.once().is_some() || set.is_some_and(|set| set.allow_empty);
+    if files.is_empty() && !may_be_empty {
         bail!(
             Permanent[MissingFiles],
             "no file matches {pattern}; if that is fine, set allow_empty = true"
@@ -37,8 +38,7 @@ fn count_for(plan: &StepPlan, files: usize, bytes: u64, slots: u64) -> u64 {
         slots * 4
     };
     // Yesterday's delivery and today's may both be waiting, and today's must win.
-    let is_in_order =
-        step.depends_on_order() && step.file_read().is_some_and(|it| it.is_an_inbox());
+    let is_in_order = step.depends_on_order() && step.has_an_inbox();
     let chosen = super::chosen_count(plan).or(is_in_order.then_some(1));
     chosen.unwrap_or(usual.max(files as u64 / MOST_FILES_BY_DEFAULT))
 }

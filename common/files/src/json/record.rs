@@ -254,7 +254,7 @@ impl Picker {
         self.root
             .visit(&mut json, false, Some(&self.missed), &mut self.picks)?;
         json.read(Jiter::finish)?;
-        let mut has_any = self.picks.is_empty();
+        let mut has_any = false;
         for (field, _) in self.picks.iter().enumerate().filter(|it| it.1.is_some()) {
             self.sightings.note(field);
             has_any = true;

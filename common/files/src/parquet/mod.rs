@@ -1,5 +1,6 @@
 //! Parquet. Only the wanted columns are read, and a file is cut between its row groups.
 
+mod arrow;
 mod damage;
 mod leaf;
 mod nested;
@@ -144,13 +145,38 @@ struct Wanted {
     as_text: bool,
 }
 
+fn check_no_hidden_meaning(
+    field: &FileField,
+    footer: &Footer,
+    place: usize,
+    column: &TopColumn,
+) -> Result<()> {
+    // It has no `own` kind if the job gives it a type, and so knows what it reads.
+    if field.own.is_some()
+        && column.kind() == Some(Kind::BIGINT)
+        && let Some(what) =
+            arrow::hidden_meaning(footer.metadata.file_metadata(), place, &column.name)
+    {
+        bail!(
+            Permanent,
+            "its column `{}` holds {what}, as bare counts of some unit; to read those, give it \
+             type = \"integer\" in `columns`",
+            column.name
+        );
+    }
+    Ok(())
+}
+
 impl Wanted {
     fn new(field: &FileField, footer: &Footer) -> Result<Self> {
         let mut columns = footer.columns()?;
         let names: Vec<String> = columns.iter().map(|it| it.name.clone()).collect();
         let name = field.spellings().join("` or `");
         let column = match header::places(field, &names)[..] {
-            [place] => columns.swap_remove(place),
+            [place] => {
+                check_no_hidden_meaning(field, footer, place, &columns[place])?;
+                columns.swap_remove(place)
+            }
             [] => bail!(
                 Permanent,
                 "it has no column `{name}`; {}",

@@ -133,8 +133,8 @@ impl Storage for LocalDisk {
         let file = match File::create_new(&hidden) {
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => bail!(
                 Permanent,
-                "this disk takes the name for that of another of the step's files, as one that \
-                 ignores letter case does; give the files other names"
+                "another of the step's files has this name, or one that the disk takes for the same, \
+                 as it may if they differ only in letter case; give the files other names"
             ),
             created => created?,
         };

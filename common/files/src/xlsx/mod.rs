@@ -127,6 +127,13 @@ impl Reader for SheetReader {
         self.cells.parse(|field| self.found(field), into)
     }
 
+    fn take_warnings(&mut self) -> Vec<String> {
+        let other = std::mem::take(&mut self.rows.other_sheet);
+        let warning =
+            |name| format!("only its first sheet is read, and not `{name}`; say which in `sheet`");
+        Vec::from_iter(other.get().map(warning))
+    }
+
     fn push_raw(&self, into: &mut Batch) {
         self.cells.push_raw(|field| self.found(field), into);
     }

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, OnceLock};
 
-use calamine::{DataRef, Reader as _, SheetType, SheetVisible, XlsxError};
+use calamine::{DataRef, Reader as _, Sheet, SheetType, SheetVisible, XlsxError};
 use partwise_base::{Error, Result, bail, error, suggest};
 use partwise_data::spelling;
 use partwise_job::FileRead;
@@ -93,11 +94,14 @@ fn is_to_be_computed(file: &Seekable) -> Result<bool> {
 fn send_rows(
     file: &Seekable,
     sheet: Option<&str>,
+    other_sheet: &OnceLock<String>,
     to: &SyncSender<Result<Option<Row>>>,
 ) -> Result<()> {
     let mut workbook = calamine::Xlsx::new(file.reader()).map_err(unreadable)?;
     let sheets = workbook.sheets_metadata();
     let names = || sheets.iter().map(|it| it.name.as_str());
+    let is_visible =
+        |it: &Sheet| it.typ == SheetType::WorkSheet && it.visible == SheetVisible::Visible;
     let position = match sheet {
         Some(name) => spelling::position(names(), name).ok_or_else(|| {
             error!(
@@ -109,10 +113,21 @@ fn send_rows(
         // The first that a person sees.
         None => sheets
             .iter()
-            .position(|it| it.typ == SheetType::WorkSheet && it.visible == SheetVisible::Visible)
+            .position(is_visible)
             .ok_or_else(|| error!(Permanent, "it has no visible sheet; name one in `sheet`"))?,
     };
     let name = sheets[position].name.clone();
+    let others = sheets[position + 1..]
+        .iter()
+        .filter(|it| sheet.is_none() && is_visible(it));
+    for other in Vec::from_iter(others.map(|it| it.name.clone())) {
+        let mut cells = workbook
+            .worksheet_cells_reader(&other)
+            .map_err(unreadable)?;
+        if cells.next_cell().map_err(unreadable)?.is_some() {
+            other_sheet.get_or_init(|| other);
+        }
+    }
     let mut cells = workbook.worksheet_cells_reader(&name).map_err(unreadable)?;
     let has_stand_ins = is_to_be_computed(file)?;
     let mut row = Row::default();
@@ -178,6 +193,8 @@ pub struct Rows {
     /// Those that the search for the header has read.
     pub first: VecDeque<Row>,
     rest: Option<Receiver<Result<Option<Row>>>>,
+    /// One that has cells too, if the job does not say which it means.
+    pub other_sheet: Arc<OnceLock<String>>,
 }
 
 impl Rows {
@@ -185,6 +202,7 @@ impl Rows {
         let mut rows = Self {
             first: VecDeque::new(),
             rest: None,
+            other_sheet: Arc::default(),
         };
         if input.entry.is_empty() {
             return Ok(rows);
@@ -192,11 +210,12 @@ impl Rows {
         let file = input.seekable()?;
         check_parts(&file)?;
         let sheet = read.sheet.clone();
+        let other_sheet = rows.other_sheet.clone();
         let (sender, receiver) = sync_channel(ROWS_READ_AHEAD);
         std::thread::Builder::new()
             .name("xlsx".into())
             .spawn(move || {
-                let outcome = send_rows(&file, sheet.as_deref(), &sender);
+                let outcome = send_rows(&file, sheet.as_deref(), &other_sheet, &sender);
                 let _ = sender.send(outcome.map(|()| None));
             })?;
         rows.rest = Some(receiver);

@@ -60,7 +60,7 @@ struct XmlReader {
     number: u64,
     /// For each field of the last record.
     values: Vec<Slot>,
-    /// The names of the last record's own attributes and of its children that have a value.
+    /// The names of the last record's own attributes its children, and their attributes.
     names: Vec<String>,
     has_own_text: bool,
     other_elements: BTreeSet<String>,
@@ -174,13 +174,19 @@ impl XmlReader {
         });
     }
 
-    /// Notes the name of the innermost element, if it is the record's own value.
+    /// Notes the path of the innermost element, if it is a value that could be a column.
     fn note_name(&mut self) {
-        if self.record_depth.map(|depth| depth + 2) == Some(self.open.len())
-            && let Some(element) = self.open.last()
-            && self.names.len() < MOST_NAMES
-        {
-            self.names.push(element.name.trim_start_matches('@').into());
+        let Some(depth) = self.record_depth.filter(|_| self.names.len() < MOST_NAMES) else {
+            return;
+        };
+        match &self.open[depth + 1..] {
+            [own] => self.names.push(own.name.trim_start_matches('@').into()),
+            // `xsi:nil` only says that the child is NULL.
+            [child, attribute] if attribute.name.starts_with('@') && attribute.name != "@nil" => {
+                self.names
+                    .push(format!("{}/{}", child.name, attribute.name))
+            }
+            _ => {}
         }
     }
 
@@ -338,14 +344,16 @@ impl Reader for XmlReader {
         let own = self.paths.iter().filter(|path| path.up == 0);
         let mut own = own.map(|path| &self.values[path.field]).peekable();
         let looks_inside = own.peek().is_some() || self.paths.is_empty();
-        if looks_inside && own.all(|it| matches!(it, Slot::Missing)) {
-            return match (self.has_own_text, self.names.is_empty()) {
-                (true, _) => Parsed::Rejected(
-                    "its value is its own text; read that in `columns`, with from = \".\"".into(),
-                ),
-                (false, false) => Parsed::Rejected(HAS_NONE.into()),
-                // A record that has been emptied drops its row.
-                (false, true) => Parsed::Filtered,
+        let has_none = looks_inside && own.all(|it| matches!(it, Slot::Missing));
+        if self.has_own_text && (has_none || matches!(self.missed, Missed::Any)) {
+            let cause = "it has its own text; read that in `columns`, with from = \".\"";
+            return Parsed::Rejected(cause.into());
+        }
+        if has_none {
+            // A record that has been emptied drops its row.
+            return match self.names.is_empty() {
+                true => Parsed::Filtered,
+                false => Parsed::Rejected(HAS_NONE.into()),
             };
         }
         self.cells.parse(|field| self.found(field), into)

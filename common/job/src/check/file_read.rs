@@ -119,6 +119,15 @@ fn check_inbox(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &At) -> Chec
     if read.once.is_none() {
         return Ok(());
     }
+    let moves_them = |other: &StepKeys| {
+        let mut reads = other.read.iter().filter(|_| other.name != step.name);
+        reads.any(|it| it.move_to.is_some() && it.files == read.files)
+    };
+    at.key("once").refuse_if(
+        job.steps.iter().any(moves_them),
+        "another step moves these files away, perhaps before this one has seen them; let this one \
+         read that step's `move_to` folder",
+    )?;
     at.key("once").refuse_if(
         step.merge == Some(MergeMode::Parallel),
         "with `merge = \"parallel\"` a cancelled run may leave half of a file's totals, which no \

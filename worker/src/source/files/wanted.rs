@@ -69,10 +69,17 @@ impl Wanted {
 
     /// The version to read, which must be the one that the coordinator has checked.
     fn find(&self) -> Result<(InputFile, Offsets)> {
+        // A new run would miss a file that `once` has begun, too.
+        let has_receipt = self.planned.as_ref().is_some_and(|it| it.receipt.is_some());
+        let other_way = if has_receipt {
+            ""
+        } else {
+            ", or start over with --fresh"
+        };
         let missing = || {
             error!(
                 Permanent[MissingFiles],
-                "the file is gone; put it back, or start over with --fresh"
+                "the file is gone; put it back{other_way}"
             )
         };
         let mut offsets = Offsets::AreOutdated;

@@ -41,7 +41,7 @@ fn look_around(
             );
         }
     }
-    let keeps_all = plan.step().once().is_some();
+    let keeps_all = plan.step().has_an_inbox();
     let mut old = Vec::new();
     for drafts in all.iter().filter(|it| keeps_all || it.write.makes_many()) {
         let pattern = drafts.naming.pattern()?;
@@ -52,8 +52,8 @@ fn look_around(
                 if new.contains(&path) && !published.has(&path, &found, Some(plan_id)) {
                     bail!(
                         Permanent,
-                        "{} is there already. With `once` no later run writes its rows again, so \
-                         it is never replaced; put {{run}} in `file`",
+                        "{} is there already. No later run writes an inbox's rows again, so it is \
+                         never replaced; move it away, or put {{run}} in `file`",
                         path.display()
                     );
                 }
@@ -89,7 +89,7 @@ pub async fn place(
     let store = chunk.claim().store().clone();
     let plan_id = chunk.claim().plan_id().to_owned();
     // One file that is simply replaced needs no record.
-    let is_recorded = step.once().is_some() || step.file_writes().any(|it| it.makes_many());
+    let is_recorded = step.has_an_inbox() || step.file_writes().any(|it| it.makes_many());
     let mut writers = Vec::new();
     let mut published = Published::default();
     for drafts in all.iter().filter(|_| is_recorded) {
