@@ -51,6 +51,12 @@ fn list(
 ) -> Result<Vec<(String, ObjectMeta)>> {
     let Object { client, key } = Object::at(folder)?;
     let folder = format!("{key}/").trim_start_matches('/').to_owned();
+    // MinIO takes these for steps of a path, and refuses them.
+    let start = if matches!(start, "." | "..") {
+        ""
+    } else {
+        start
+    };
     let mut found = Vec::new();
     let mut options = PaginatedListOptions {
         delimiter: (depth == 0).then_some("/".into()),
@@ -206,8 +212,7 @@ impl Storage for Buckets {
             let last = name.rsplit('/').next().unwrap_or(name);
             DraftName::file_of(last, run).is_some()
         };
-        let start = if depth == 0 { "." } else { "" };
-        let drafts = list(folder, start, depth, is_a_draft).at(|| folder.display())?;
+        let drafts = list(folder, "", depth, is_a_draft).at(|| folder.display())?;
         Ok(drafts.iter().map(|(name, _)| folder.join(name)).collect())
     }
 
