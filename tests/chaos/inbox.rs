@@ -60,19 +60,12 @@ impl Inbox {
         self.start(site);
     }
 
-    fn start(&mut self, site: &Site) {
+    pub fn start(&mut self, site: &Site) {
         let scratch = format!("{}/scratch", self.bucket.url());
         let run = site.partwise(&format!(
             "run inbox.toml --detach --json --scratch {scratch}"
         ));
         self.run = run.exits(0).json()["id"].as_i64().unwrap();
-    }
-
-    /// A new run has to finish what the cancelled one has left.
-    pub fn cancel_and_start_again(&mut self, site: &Site) {
-        // It is refused if the run has just completed.
-        site.partwise(&format!("cancel {}", self.run));
-        self.start(site);
     }
 
     fn names_in(&self, folder: &str) -> Vec<String> {

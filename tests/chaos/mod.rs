@@ -133,7 +133,7 @@ impl Cluster {
 
     fn strike(&mut self, random: &mut fastrand::Rng, crashes_servers: bool) {
         let victim = random.usize(..5);
-        let proxy = &self.proxies[random.usize(..self.proxies.len())];
+        let proxy = random.usize(..self.proxies.len());
         assert!(
             self.processes[victim].is_alive(),
             "a process ended by itself"
@@ -162,11 +162,11 @@ impl Cluster {
                 "SIGTERM"
             }
             84..88 => {
-                self.inbox.cancel_and_start_again(&self.site);
+                self.cancel_inbox();
                 "inbox cancelled"
             }
             65..84 => {
-                proxy.cut();
+                self.proxies[proxy].cut();
                 "connections cut"
             }
             97.. if crashes_servers => {
@@ -184,13 +184,25 @@ impl Cluster {
                 "server crashed"
             }
             _ => {
-                proxy.set_down(true);
+                self.proxies[proxy].set_down(true);
                 pause(random.u64(100..1200));
-                proxy.set_down(false);
+                self.proxies[proxy].set_down(false);
                 "outage"
             }
         };
         *self.faults.entry(fault).or_default() += 1;
+    }
+
+    /// A new run has to finish what the cancelled one has left.
+    fn cancel_inbox(&mut self) {
+        // It is refused if the run has just completed.
+        let mut cancel = self.site.start(&format!("cancel {}", self.inbox.run));
+        until("the end of `cancel`", || {
+            // It waits for a frozen worker that holds SQLite's lock.
+            self.thaw(false);
+            !cancel.is_alive()
+        });
+        self.inbox.start(&self.site);
     }
 
     fn thaw(&mut self, all: bool) {
