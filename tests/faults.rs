@@ -373,6 +373,20 @@ fn outages_are_waited_out_at_no_cost() {
 }
 
 #[test]
+fn workers_and_coordinators_wait_for_a_store_that_goes_down_as_they_join() {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(db.with_source(100), &copy_step("")).clustered();
+    let _services = ["worker", "coordinator --listen 127.0.0.1:0"].map(|command| {
+        site.start_failing(command, "before-first-beat=2*return(outage)")
+            .once_it_says("waiting: failpoint")
+            .once_it_says("is up")
+    });
+    site.partwise("run job.toml --detach").exits(0);
+    site.until_state("completed");
+    db.assert_copied_once();
+}
+
+#[test]
 fn an_outage_past_retry_for_fails_the_run_resumably() {
     let db = Db::new(Kind::MySql);
     let proxy = Proxy::to(&db.url);

@@ -78,18 +78,28 @@ pub async fn wait_for_store(
     retry_for: Duration,
     stop: &CancellationToken,
 ) -> Result<Option<Store>> {
+    let opening = async || super::open_store(settings).await;
+    wait_out_outage(retry_for, stop, opening).await
+}
+
+/// Repeats work through an outage, which it logs once. `None` if told to stop first.
+async fn wait_out_outage<T>(
+    retry_for: Duration,
+    stop: &CancellationToken,
+    work: impl AsyncFn() -> Result<T>,
+) -> Result<Option<T>> {
     let notice = Notice::default();
-    let opening = async || {
-        let opened = super::open_store(settings).await;
-        if let Err(cause) = &opened
+    let trying = async || {
+        let outcome = work().await;
+        if let Err(cause) = &outcome
             && cause.is_temporary()
             && notice.get().is_none()
         {
             tracing::warn!("waiting: {cause}");
         }
-        opened
+        outcome
     };
-    let waiting = RetryPolicy::waiting(retry_for).run(&notice, opening);
+    let waiting = RetryPolicy::waiting(retry_for).run(&notice, trying);
     stop.run_until_cancelled(waiting).await.transpose()
 }
 
@@ -177,10 +187,15 @@ impl Node {
                     .into_future(),
             );
         }
-        let Some(store) = wait_for_store(settings, Duration::MAX, &stop).await? else {
+        // The store may also go down between its opening and the first heartbeat.
+        let starting = async || {
+            let store = super::open_store(settings).await?;
+            // A node that fails to start fires its own token, which must not pass for a signal.
+            Self::start(settings, options.clone(), store, role, stop.child_token()).await
+        };
+        let Some(node) = wait_out_outage(Duration::MAX, &stop, starting).await? else {
             return Ok(None);
         };
-        let node = Self::start(settings, options, store, role, stop).await?;
         started.cancel();
         let heartbeat = &node.coordinator.heartbeat;
         tracing::info!(

@@ -85,6 +85,7 @@ impl Heartbeat {
             }),
             left: CancellationToken::new(),
         });
+        failpoint::reach("before-first-beat")?;
         heartbeat.beat().await?;
         let beating = heartbeat.clone().keep_beating();
         tokio::spawn(heartbeat.left.clone().run_until_cancelled_owned(beating));
