@@ -56,6 +56,7 @@ async fn copy(site: &Site, seed: u64) -> partwise_base::Result<Run> {
         key: None,
         skip: &[],
         repeat: Repeat::No,
+        set: None,
     };
     let Launch::New(run) = launch::launch(&store, &request).await? else {
         panic!("no new run")

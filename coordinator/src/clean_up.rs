@@ -15,7 +15,7 @@ use crate::step_task::StepTask;
 fn by_target<'a>(run: &'a Run, rows: &'a [StepRow]) -> BTreeMap<&'a str, Vec<&'a StepRow>> {
     let mut targets = BTreeMap::<_, Vec<_>>::new();
     for (step, row) in run.job.job().steps.iter().zip(rows) {
-        if let Some(name) = step.target().filter(|_| row.layout.is_some()) {
+        if let Some(name) = step.ledger().filter(|_| row.layout.is_some()) {
             targets.entry(name).or_default().push(row);
         }
     }
@@ -151,7 +151,7 @@ async fn delete_ledger_rows(run: &Run, rows: &[StepRow]) -> Result<()> {
     Ok(())
 }
 
-/// What becomes of the rejects of a step with `once`, whose rows no later run loads.
+/// What becomes of the rejects of a step with `once` or `since`, whose rows no later run loads.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rejects {
     KeepTheirRun,
@@ -169,7 +169,7 @@ pub async fn prune(store: &Store, id: RunId, rejects: Rejects) -> Result<Pruned>
     let run = store.run(id).await?;
     for (step, row) in run.job.job().steps.iter().zip(store.steps(id).await?) {
         if rejects == Rejects::KeepTheirRun
-            && step.once().is_some()
+            && (step.once().is_some() || step.since().is_some())
             && store.has_rejects(row.id).await?
         {
             // A step that only leaves blobs has loaded nothing until it has published them.

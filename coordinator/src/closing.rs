@@ -8,7 +8,7 @@ use partwise_protocol::{Counts, Keeper, PartitionId, StepState};
 use partwise_sql::Range;
 
 use crate::step_task::StepTask;
-use crate::{inbox, planning, rejects_file, unlogged};
+use crate::{creation, inbox, moves, planning, rejects_file, unlogged};
 
 pub async fn close_phase(task: StepTask) -> Result<()> {
     let store = task.store();
@@ -20,15 +20,18 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
     check_account(&task, layout).await?;
     unlogged::check_no_crash(&task, &plan).await?;
 
-    // With no new file there is nothing to publish, not even an empty file.
+    // With nothing new there is nothing to publish, not even an empty file.
     let step = task.step();
-    let may_idle = step.once().is_some() || step.has_an_inbox() && step.writes_files();
+    let may_idle = step.outlives_its_run() || step.has_an_inbox() && step.writes_files();
     let is_idle = may_idle && store.highest_part(task.row.id).await? < PartitionId::FIRST;
     let next = plan
         .phases()
         .into_iter()
         .find(|phase| *phase > task.row.phase);
     if let Some(next) = next.filter(|_| !is_idle) {
+        if step.replaces_rows() {
+            check_none_rejected(&task).await?;
+        }
         let scopes = planning::later_phase(&task, &plan, next).await?;
         failpoint::reach("before-phase")?;
         store
@@ -48,8 +51,14 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
     // Before the step completes, so that a fault in either fails it, and a resume does them again.
     task.retrying(async || rejects_file::publish(&task).await)
         .await?;
+    if step.verifies() {
+        check_differences(&task).await?;
+    }
     task.retrying(async || inbox::move_files(&task).await)
         .await?;
+    task.retrying(async || moves::settle_own(&task, StepState::Completed).await)
+        .await?;
+    creation::count_on(&task, &plan).await?;
     failpoint::reach("before-step-ends")?;
     store.complete_step(&task.driving, &task.row).await?;
     task.announce(StepState::Completed).await;
@@ -60,6 +69,41 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
         store.clear_scratch(task.run.id, Some(task.row.id)).await?;
     }
     inbox::forget_outputs(&task).await?;
+    Ok(())
+}
+
+async fn rejected(task: &StepTask) -> Result<i64> {
+    let status = task.store().status(task.run.id).await?;
+    Ok(status.steps[task.position].counts.rejected)
+}
+
+/// `skip_limit` only lets the scan go on, so that one run shows all the bad rows.
+async fn check_none_rejected(task: &StepTask) -> Result<()> {
+    let rows = rejected(task).await?;
+    if rows == 0 {
+        return Ok(());
+    }
+    task.retrying(async || rejects_file::publish(task).await)
+        .await?;
+    bail!(
+        Permanent[SkipLimit],
+        "{rows} rows were rejected, and `replace` needs all of them, so the old rows stay; `partwise \
+         rejects {}` lists them",
+        task.run.id
+    )
+}
+
+async fn check_differences(task: &StepTask) -> Result<()> {
+    let rows = rejected(task).await?;
+    let limit = task.step().skip_limit;
+    if rows > limit.into() {
+        bail!(
+            Permanent[SkipLimit],
+            "{rows} rows differ, which is more than skip_limit = {limit}; `partwise rejects {} --csv` \
+             is the report",
+            task.run.id
+        );
+    }
     Ok(())
 }
 

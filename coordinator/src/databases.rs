@@ -92,7 +92,7 @@ pub async fn recognize(
         // Planning leaves a mark in a step's target, which goes wherever that database goes.
         let mut steps = rows.iter().zip(&run.job.job().steps);
         let is_target =
-            steps.any(|(row, step)| row.layout.is_some() && step.target() == Some(name));
+            steps.any(|(row, step)| row.layout.is_some() && step.ledger() == Some(name));
         let is_same_address = address.digest() == known.address;
         let (found, has_marks) = match look(&address, &run, is_target).await {
             Ok(looked) => looked,

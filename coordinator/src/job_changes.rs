@@ -83,6 +83,11 @@ fn structural_change(old: &Step, new: &Step) -> Option<&'static str> {
         ),
         ("what it reads", input(old) != input(new)),
         ("its `once`", old.once() != new.once()),
+        (
+            "its `since`",
+            old.since().map(|it| &it.column) != new.since().map(|it| &it.column),
+        ),
+        ("its `delete`", old.is_a_move() != new.is_a_move()),
         ("its `where`", filter(old) != filter(new)),
         ("its `partition`", partitioning(old) != partitioning(new)),
         (
@@ -137,6 +142,9 @@ fn blob_shape(write: &Write) -> impl PartialEq {
 fn same_blobs(old: &Step, new: &Step, phase: Phase) -> bool {
     let merge = |step: &Step| step.rows().map(|rows| rows.merge);
     let has_same_rows = read(old) == read(new) && old.processes() == new.processes();
+    if old.stages_rows() || old.compares() {
+        return has_same_rows && old.writes() == new.writes();
+    }
     // Totals beside rows are those of the rows that were written, whatever made them.
     (has_same_rows || old.scans_to_target())
         && old
@@ -192,6 +200,10 @@ async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -
         _ if !step.scans_to_blobs() || !has_failed && !is_scanning => false,
         Some(Code::StoreBehind | Code::LoadedElsewhere) => true,
         Some(Code::TypeChanged) if row.phase == Phase::Scan => true,
+        // Its window is as old as its failure. Files that may have been published must be finished.
+        _ if step.since().is_some() => {
+            has_failed && (row.phase == Phase::Scan || !step.writes_files())
+        }
         _ => match file_changes(store, &run.seen_by(row), step, row.id).await? {
             FileChanges::None => false,
             FileChanges::MoreFiles => has_failed,
@@ -200,13 +212,21 @@ async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -
     })
 }
 
-/// With an inbox, a plan that has begun to publish its files is the only one that can finish that.
+/// A step that needs its whole input has failed for that input, unless it only waited too long. What
+/// it has read is out of date once that is mended, and reading it again repeats no row.
+fn starts_over(step: &Step, row: &StepRow, commits: PossibleCommits) -> bool {
+    let has_only_waited = matches!(row.error_code, Some(Code::WaitedOut | Code::TimedOut));
+    let has_failed = row.state == StepState::Failed && !has_only_waited;
+    has_failed && (step.verifies() || (step.mirrors() || step.replaces_rows()) && !commits.outputs)
+}
+
+/// Where each row is taken once, only the plan that has begun to publish its files can finish that.
 async fn has_published_once(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Result<bool> {
     if row.phase != Phase::Publish || row.state == StepState::Completed {
         return Ok(false);
     }
     let job = run.seen_by(row).job;
-    for write in step.file_writes().filter(|_| step.has_an_inbox()) {
+    for write in step.file_writes().filter(|_| step.takes_rows_once()) {
         let published = store
             .published(&job.writer_id(step, &job.naming(write)?)?)
             .await?;
@@ -247,7 +267,8 @@ pub async fn check(
     let follows_changed_set = old_job.follows(|earlier| is_changed_set[earlier]);
     for (position, (row, old)) in rows.iter().zip(&old_job.steps).enumerate() {
         let commits = store.possible_commits(row.id).await?;
-        if redone.contains(&old.name) || is_changed_set[position] {
+        if redone.contains(&old.name) || is_changed_set[position] || starts_over(old, row, commits)
+        {
             consequences.discard.push((row.id, commits));
             continue;
         }
@@ -265,8 +286,9 @@ pub async fn check(
             old.scans_to_blobs() && !new.is_some_and(|new| same_blobs(old, new, row.phase));
 
         let is_an_assertion = matches!(old.work, Work::Assert(_));
-        let scan_has_effects =
-            !old.scans_to_blobs() || old.scans_to_target() || old.has_side_effects();
+        let scan_has_effects = !old.scans_to_blobs()
+            || old.scans_to_target() && !old.mirrors()
+            || old.has_side_effects();
         let has_outputs = commits.outputs || has_published_once(store, run, old, row).await?;
         let has_effects = !is_an_assertion && (has_outputs || commits.scan && scan_has_effects);
 

@@ -3,18 +3,21 @@
 use partwise_base::{Class, Result, bail, suggest};
 use partwise_job::{JobFile, Params};
 use partwise_protocol::store::{NewRun, Reopening, Run, RunRow, Store};
-use partwise_protocol::{RunId, RunState};
+use partwise_protocol::{RunId, RunState, SetId};
 use uuid::Uuid;
 
 use crate::databases::{self, OtherSource};
 use crate::job_changes;
 
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub file: &'a JobFile,
     pub params: &'a Params,
     pub key: Option<&'a str>,
     pub skip: &'a [String],
     pub repeat: Repeat,
+    /// The set that a new run is made in.
+    pub set: Option<SetId>,
 }
 
 /// What to do if the same job has been run with the same parameters before.
@@ -39,6 +42,17 @@ pub enum Launch {
     Replacing(RunId),
 }
 
+impl Launch {
+    pub fn run(&self) -> RunId {
+        let (Self::New(run)
+        | Self::Continued(run, _)
+        | Self::AlreadyCompleted(run)
+        | Self::Stopped(run)
+        | Self::Replacing(run)) = self;
+        *run
+    }
+}
+
 pub fn identity(job: &str, params: &Params, key: Option<&str>) -> String {
     let name = match key {
         Some(key) => serde_json::json!([job, "key", key]),
@@ -47,7 +61,7 @@ pub fn identity(job: &str, params: &Params, key: Option<&str>) -> String {
     Uuid::new_v5(&Uuid::NAMESPACE_OID, name.to_string().as_bytes()).to_string()
 }
 
-pub(crate) fn check_skipped(request: &Request<'_>) -> Result<()> {
+pub fn check_skipped(request: &Request<'_>) -> Result<()> {
     let job = &request.file.job;
     if let Some(name) = request
         .skip
@@ -67,6 +81,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
         key,
         skip,
         repeat,
+        set,
     } = *request;
     check_skipped(request)?;
     let identity = identity(&file.job.name, params, key);
@@ -98,6 +113,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
                     identity: &identity,
                     generation,
                     skip,
+                    set,
                 };
                 if let Some(id) = store.create_run(new).await? {
                     return Ok(Launch::New(id));

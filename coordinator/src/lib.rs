@@ -4,6 +4,7 @@
 
 mod clean_up;
 mod closing;
+mod creation;
 mod cron;
 pub mod databases;
 mod decide;
@@ -13,6 +14,7 @@ pub mod inbox;
 mod job_changes;
 pub mod launch;
 mod mended;
+mod moves;
 mod planning;
 pub mod preview;
 mod programs;
@@ -21,8 +23,11 @@ pub mod rehearsal;
 pub mod rejects_file;
 pub mod replay;
 pub mod schedule;
+pub mod sets;
+pub mod since;
 mod step_task;
 mod stopping;
+mod turn;
 mod unlogged;
 pub mod web;
 
@@ -31,12 +36,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use clean_up::{Pruned, Rejects, prune};
-use partwise_base::Result;
+use partwise_base::retry::RetryPolicy;
+use partwise_base::{Notice, Result, error};
 use partwise_protocol::events::Listeners;
 use partwise_protocol::heartbeat::Heartbeat;
 use partwise_protocol::store::{Slots, Store};
 use partwise_protocol::transport::Transport;
-use partwise_protocol::{ProcessId, RunId, work_thread};
+use partwise_protocol::{ProcessId, RunId, SetId, work_thread};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -70,15 +76,43 @@ impl Coordinator {
         driver::Driver::new(self.clone(), run).run().await
     }
 
+    /// The same for all the runs of a set. Only those whose turn it is have a driver.
+    pub async fn drive_set(&self, set: SetId, retry_for: Duration) -> Result<()> {
+        let mut drivers = JoinSet::new();
+        let mut driven = BTreeSet::new();
+        let patience = RetryPolicy::waiting(retry_for);
+        loop {
+            let due = patience
+                .run(&Notice::default(), async || {
+                    self.store().due_members(set).await
+                })
+                .await?;
+            for run in due.into_iter().filter(|run| driven.insert(*run)) {
+                let coordinator = self.clone();
+                drivers.spawn(async move { coordinator.drive(run).await.map(|()| run) });
+            }
+            match tokio::time::timeout(LOOK_FOR_RUNS, drivers.join_next()).await {
+                Ok(None) => return Ok(()),
+                Ok(Some(ended)) => {
+                    let run =
+                        ended.map_err(|cause| error!(Permanent, "a driver ended: {cause}"))??;
+                    driven.remove(&run);
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
     /// Drives every run that nobody else does, and fires schedules, until told to stop.
     pub async fn serve(&self, stop: CancellationToken) {
         let mut drivers = JoinSet::new();
         let serving = async {
             let mut driven = BTreeSet::new();
             loop {
-                tokio::time::sleep(LOOK_FOR_RUNS).await;
-                while let Some(Ok(run)) = drivers.try_join_next() {
-                    driven.remove(&run);
+                // The end of a run may be the turn of the next in its set.
+                tokio::select! {
+                    () = tokio::time::sleep(LOOK_FOR_RUNS) => {}
+                    Some(Ok(run)) = drivers.join_next() => drop(driven.remove(&run)),
                 }
                 // The heartbeat reports a store that is out of reach.
                 for run in self.find_work().await.unwrap_or_default() {
@@ -88,7 +122,15 @@ impl Coordinator {
                 }
             }
         };
-        stop.run_until_cancelled(serving).await;
+        // By itself, since a schedule may wait for the database that lists its values.
+        let firing = async {
+            loop {
+                tokio::time::sleep(LOOK_FOR_RUNS).await;
+                let _ = schedule::fire_due(self.store()).await;
+            }
+        };
+        stop.run_until_cancelled(futures::future::join(serving, firing))
+            .await;
         drivers.shutdown().await;
     }
 
@@ -104,7 +146,7 @@ impl Coordinator {
 
     async fn find_work(&self) -> Result<Vec<RunId>> {
         self.store().bury_dead().await?;
-        schedule::fire_due(self.store()).await?;
+
         if !self.heartbeat.trusts_leases() {
             return Ok(Vec::new());
         }

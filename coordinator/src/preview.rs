@@ -5,8 +5,11 @@ use std::sync::Arc;
 use partwise_base::{Class, Context, Notice, Result, bail};
 use partwise_job::{Job, JobFile, Mode, Params, Step, Work};
 use partwise_plan::{
-    BoundJob, Destination, Flow, Operation, Scope, Sessions, Stage, StepPlan, fragment, parameter,
+    BoundJob, Destination, Flow, Input, Operation, Scope, Sessions, Stage, StepPlan, fragment,
+    parameter,
 };
+use partwise_protocol::notes::Notebook;
+use partwise_protocol::receipts::Book;
 use partwise_sql::{ColumnInfo, Database, Dialect, Range, Writer, ledger};
 use partwise_syntax::Placeholder;
 use serde::Serialize;
@@ -20,11 +23,16 @@ const SHOWN: usize = 20;
 #[derive(Debug, Default, Serialize)]
 pub struct StepPreview {
     pub name: String,
+    /// Where the job has several values for a parameter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub params: Option<serde_json::Value>,
     pub after: Vec<String>,
     pub partitions: usize,
     pub rows: Option<u64>,
     /// The first few.
     pub ranges: Vec<RangePreview>,
+    /// The statements that make the tables of `create = true`.
+    pub creates: Vec<String>,
     pub warnings: Vec<String>,
     pub error: Option<String>,
 }
@@ -99,11 +107,26 @@ async fn examine(
     preview: &mut StepPreview,
 ) -> Result<()> {
     let mut sessions = Sessions::open(job, job.step(position), &Notice::default()).await?;
-    let (plan, _) = StepPlan::compile(job, position, None, &mut sessions).await?;
+    let (mut plan, _) = StepPlan::compile(job, position, None, &mut sessions).await?;
     preview.warnings.clone_from(&plan.warnings);
-    if let Some(target) = &mut sessions.target {
+    if let Some(target) = sessions
+        .target
+        .as_mut()
+        .filter(|_| plan.step().ledger().is_some())
+    {
         check_ledger(target).await?;
+        for table in plan.new_tables() {
+            if !target.may_create_tables().await? {
+                bail!(
+                    Permanent,
+                    "table {} is missing, and this account may not create it",
+                    table.name
+                );
+            }
+            preview.creates.extend(target.definition(table)?);
+        }
     }
+    narrow_to_mark(&mut plan, &mut sessions, preview).await?;
     rehearse(&plan, &mut sessions).await?;
 
     let (layout, scopes) = crate::planning::cut_scan(&plan, &mut sessions, slots).await?;
@@ -142,6 +165,33 @@ async fn examine(
         preview.rows = layout.rows.or(scaled);
     }
     sessions.close().await;
+    Ok(())
+}
+
+/// With `since`, only the rows beyond the mark are shown, where the target has that.
+async fn narrow_to_mark(
+    plan: &mut StepPlan,
+    sessions: &mut Sessions,
+    preview: &mut StepPreview,
+) -> Result<()> {
+    if plan.step().since().is_none() {
+        return Ok(());
+    }
+    let notebook = Notebook::of(&plan.job, plan.step())?;
+    let Some(target) = &mut sessions.target else {
+        let note = "these are all the rows that match; a run takes those beyond its mark";
+        preview.warnings.push(note.into());
+        return Ok(());
+    };
+    if ledger::exists(target).await?
+        && let Some(head) = notebook.head(&mut Book::Ledger(target)).await?
+        && let Some(bound) = head.value.mark
+        && let Operation::Rows(flow) = &mut plan.operation
+        && let Input::Table(table) = &mut flow.input
+        && let Some(mark) = &table.mark
+    {
+        table.keyset = table.keyset.narrowed(&mark.beyond(&table.keyset, &bound));
+    }
     Ok(())
 }
 
@@ -197,6 +247,13 @@ async fn rehearse_flow(plan: &StepPlan, flow: &Flow, sessions: &mut Sessions) ->
         );
         explain(sessions.partitioned()?, &select).await?;
     }
+    if let Some(moving) = &flow.moving {
+        let source = sessions.partitioned()?;
+        let table = &moving.table.sql;
+        let for_update = source.dialect().traits().for_update;
+        explain(source, &format!("SELECT 1 FROM {table}{for_update}")).await?;
+        explain(source, &format!("DELETE FROM {table}")).await?;
+    }
     let lookups = flow.stages.iter().filter_map(|stage| match stage {
         Stage::Lookup(lookup) => Some(lookup),
         _ => None,
@@ -251,7 +308,13 @@ fn writer_statements(
     };
     let table = &change.table.sql;
     let mut statements = Vec::new();
-    if change.inserts {
+    if to.mode() == Mode::Verify {
+        return Ok(vec![format!(
+            "SELECT {} FROM {table}",
+            dialect.column_list(&change.columns)
+        )]);
+    }
+    if change.inserts || to.mode() == Mode::Mirror {
         let names = dialect.column_list(&change.columns);
         let nulls = vec!["NULL"; change.columns.len()].join(", ");
         let overriding = dialect.traits().overriding;
@@ -265,7 +328,10 @@ fn writer_statements(
             dialect.quote(&last.name)
         ));
     }
-    if let Some(write) = to.table_write().filter(|write| write.mode == Mode::Replace) {
+    if let Some(write) = to
+        .table_write()
+        .filter(|write| matches!(write.mode, Mode::Replace | Mode::Mirror))
+    {
         let filter = fragment(write.filter.as_deref().unwrap_or("1 = 0"), dialect, job)?;
         statements.push(format!("DELETE FROM {table} WHERE {filter}"));
     }

@@ -1,7 +1,7 @@
 //! `run --redo`: a step of an ended run starts over, with all the steps that follow it.
 
 use partwise_base::{Notice, Result, bail, failpoint, suggest};
-use partwise_job::Job;
+use partwise_job::{Job, Step};
 use partwise_protocol::store::{Reopening, Run, RunRow, Store};
 use partwise_protocol::{RunState, StepState};
 use partwise_sql::{Database, ledger};
@@ -43,7 +43,9 @@ async fn what_is_repeated(store: &Store, run: &Run, redone: &[String]) -> Result
         let has_worked = step.counts.written > 0 || step.state == StepState::Completed;
         if has_worked && redone.contains(&step.name) {
             let mut warning = format!("step {} is done again", step.name);
-            if step.counts.written > 0 {
+            let is_replaced =
+                |it: &Step| it.name == step.name && (it.replaces_rows() || it.mirrors());
+            if step.counts.written > 0 && !run.job.job().steps.iter().any(is_replaced) {
                 warning += &format!(
                     "; the {} rows that it has written stay, unless you have taken them out",
                     step.counts.written
@@ -59,6 +61,20 @@ async fn what_is_repeated(store: &Store, run: &Run, redone: &[String]) -> Result
 fn check_none_loads_once(run: &Run, redone: &[String]) -> Result<()> {
     for step in &run.job.job().steps {
         let name = &step.name;
+        if step.since().is_some() && redone.contains(name) {
+            bail!(
+                Usage,
+                "--redo: step {name} takes each row once. To take some again, move its mark back \
+                 with `partwise marks JOB --set {name}=VALUE`, and start a new run"
+            );
+        }
+        if step.is_a_move() && redone.contains(name) {
+            bail!(
+                Usage,
+                "--redo: the rows that step {name} has moved are no longer in its source; a new run \
+                 moves those that are"
+            );
+        }
         if step.once().is_some() && redone.contains(name) {
             bail!(
                 Usage,
@@ -74,7 +90,7 @@ fn check_none_loads_once(run: &Run, redone: &[String]) -> Result<()> {
 async fn clear_ledgers(store: &Store, run: &Run, redone: &[String]) -> Result<()> {
     for (step, row) in run.job.job().steps.iter().zip(store.steps(run.id).await?) {
         let has_mark = redone.contains(&row.name) && row.layout.is_some();
-        let Some(name) = step.target().filter(|_| has_mark) else {
+        let Some(name) = step.ledger().filter(|_| has_mark) else {
             continue;
         };
         let mut target = Database::open(&run.job.address(name)?, &Notice::default()).await?;

@@ -106,7 +106,7 @@ impl Rehearsal {
 /// Whether a step could make a table or a column.
 fn may_define(job: &BoundJob, step: &Step) -> bool {
     let Work::Sql(sql) = &step.work else {
-        return matches!(step.work, Work::Command(_));
+        return matches!(step.work, Work::Command(_)) || step.creates_tables();
     };
     let Ok(address) = job.address(&sql.database) else {
         return false;

@@ -59,7 +59,7 @@ pub(crate) async fn publish(task: &StepTask) -> Result<()> {
     let store = task.store();
     let path = task.run.job.output_path(template).at(|| "`rejects`")?;
     // An inbox runs again and again, and a clean run must not wipe out what the last one found.
-    if task.step().has_an_inbox() {
+    if task.step().takes_rows_once() {
         let is_there = stat(&path).at(|| path.display())?.is_some();
         if is_there && !store.has_rejects(task.row.id).await? {
             return Ok(());

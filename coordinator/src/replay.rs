@@ -41,6 +41,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
     let status = store.status(id).await?;
     let mut replaying = Replaying::default();
     let mut replays = Vec::new();
+    let mut compared_anew = Vec::new();
     let mut skip = run.skip.clone();
     for (position, (step, shown)) in store.steps(id).await?.iter().zip(&status.steps).enumerate() {
         if shown.counts.rejected <= 0 {
@@ -48,6 +49,33 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
         }
         let name = &step.name;
         let definition = run.job.step(position);
+        if definition.compares() {
+            // Its rejects do not say which rows are extra now, and comparing again repeats nothing.
+            compared_anew.push((step.id, store.possible_commits(step.id).await?));
+            replaying.rows += shown.counts.rejected;
+            skip.retain(|skipped| skipped != name);
+            continue;
+        }
+        if definition.since().is_some() && definition.scans_to_blobs() {
+            bail!(
+                Usage,
+                "step {name} writes aggregates or a file, which a replay cannot add to; mend the \
+                 rows so that they lie beyond the mark, and the next run takes them"
+            );
+        }
+        if definition.is_a_move() && definition.scans_to_blobs() {
+            bail!(
+                Usage,
+                "step {name} writes a file, which a replay cannot add to; its rejects are still in \
+                 their table, and the next run takes them"
+            );
+        }
+        if definition.replaces_rows() {
+            bail!(
+                Usage,
+                "step {name} replaces all its rows or none; mend them, and run it again"
+            );
+        }
         if definition.once().is_some() && definition.scans_to_blobs() {
             bail!(
                 Usage,
@@ -98,11 +126,11 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
             });
         }
     }
-    if !replays.is_empty() {
+    if !replays.is_empty() || !compared_anew.is_empty() {
         let reopening = Reopening {
             file: &run.job.file,
             skip: &skip,
-            discard: &[],
+            discard: &compared_anew,
             replays: &replays,
             redone: &[],
         };

@@ -1,11 +1,14 @@
-//! One run for each firing of a cron expression, in the job's zone.
+//! One run, or one set, for each firing of a cron expression, in the job's zone.
 
 use partwise_base::{Class, Result};
-use partwise_job::{JobFile, Params};
-use partwise_protocol::store::{NewRun, Schedule, Store};
+use partwise_job::{Each, JobFile, Params};
+use partwise_plan::load_job;
+use partwise_protocol::store::{NewRun, NewSet, Schedule, Store};
+use partwise_protocol::work_thread;
 
 use crate::cron::{self, Cron};
 use crate::launch::identity;
+use crate::sets::Fan;
 
 pub async fn add(
     store: &Store,
@@ -17,7 +20,11 @@ pub async fn add(
     let firings = Cron::parse(&cron, &file.job.zone)?;
     cron::check_has_one_meaning(&cron)?;
     let due = firings.first_after(store.now().await?)?;
-    Params::of_command_line(&file.job, &params, due)?;
+    // The values of `each` are those of the day on which it fires.
+    let mut job = file.job.clone();
+    job.params
+        .retain(|name, param| param.each.is_none() || params.iter().any(|it| it.0 == *name));
+    Params::of_command_line(&job, &params, due)?;
     let schedule = Schedule {
         id: 0,
         file,
@@ -56,24 +63,46 @@ async fn fire(store: &Store, schedule: &Schedule) -> Result<()> {
         cron.last_at_or_before(store.now().await?)?
             .max(schedule.due)
     };
-    let params_at = |firing| Params::resolve(&file.job, &schedule.params, cron.now(firing));
-    let params = params_at(time)?;
+    let fan = fan_at(store, schedule, time).await?;
     // A firing is the same run as one that is started by hand with the same values, so that a day
     // is never added twice. A firing whose values repeat has a key of its own.
+    let params_at = |firing| Params::resolve_some(&file.job, &schedule.params, cron.now(firing));
     let mut key = None;
-    if params_at(cron.last_before(time)?)? == params {
+    if params_at(cron.last_before(time)?)? == params_at(time)? {
         key = Some(format!("schedule {} at {time}", schedule.id));
     }
-    let identity = identity(&file.job.name, &params, key.as_deref());
-    let run = NewRun {
-        file,
-        params: &params,
-        key: key.as_deref(),
-        identity: &identity,
+    let keys: Vec<_> = fan
+        .combinations
+        .iter()
+        .map(|it| fan.key_of(key.as_deref(), it))
+        .collect();
+    let each = || fan.combinations.iter().zip(&keys);
+    let identities: Vec<_> = each()
+        .map(|(params, key)| identity(&file.job.name, params, key.as_deref()))
+        .collect();
+    let runs = each()
+        .zip(&identities)
+        .map(|((params, key), identity)| NewRun {
+            file,
+            params,
+            key: key.as_deref(),
+            identity,
+            generation: 1,
+            skip: &[],
+            set: None,
+        });
+    let set = NewSet {
+        job: &file.job,
+        identity: &fan.identity(file, key.as_deref()),
         generation: 1,
-        skip: &[],
+        title: &fan.title(),
+        repeats: false,
     };
-    match store.fire(schedule, cron.first_after(time)?, run).await? {
+    let set = Some(set).filter(|_| fan.is_a_set());
+    let made = store
+        .fire(schedule, cron.first_after(time)?, set, runs.collect())
+        .await?;
+    match made.first() {
         Some(run) => tracing::info!(run = run.0, schedule = schedule.id, "fired for {time}"),
         None => tracing::info!(
             schedule = schedule.id,
@@ -81,4 +110,26 @@ async fn fire(store: &Store, schedule: &Schedule) -> Result<()> {
         ),
     }
     Ok(())
+}
+
+/// On a thread of its own, since `each` may ask a user's database.
+async fn fan_at(store: &Store, schedule: &Schedule, time: jiff::Timestamp) -> Result<Fan> {
+    let Schedule {
+        file, cron, params, ..
+    } = schedule.clone();
+    let asks = file
+        .job
+        .params
+        .values()
+        .any(|it| matches!(it.each, Some(Each::Query { .. })));
+    let fanning = async move || {
+        let file = if asks {
+            file.with_secrets(load_job)?
+        } else {
+            file
+        };
+        let cron = Cron::parse(&cron, &file.job.zone)?;
+        Fan::of(&file, &params, &[], cron.now(time)).await
+    };
+    work_thread::spawn(store.env(), "schedule", move || fanning())?.await
 }

@@ -60,7 +60,7 @@ impl StepTask {
         &self,
         check: impl AsyncFn(&mut StepLedger<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Some(name) = self.step().target() else {
+        let Some(name) = self.step().ledger() else {
             return Ok(());
         };
         let checking = async || {

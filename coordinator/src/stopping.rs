@@ -9,8 +9,8 @@ use partwise_protocol::store::Held;
 use partwise_protocol::{Keeper, StepState};
 use tokio::time::Instant;
 
-use crate::inbox;
 use crate::step_task::StepTask;
+use crate::{inbox, moves, turn};
 
 /// How long the owners of a stopping step's partitions get to end their chunks by themselves.
 const GRACE: Duration = Duration::from_secs(1);
@@ -46,13 +46,26 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
             }
         }
     }
+    let settling = async || moves::settle_own(&task, state).await;
+    let settled = match tries_once {
+        true => settling().await,
+        false => task.retrying(settling).await,
+    };
+    if let Err(cause) = settled {
+        let warning = format!(
+            "the rows of its last chunks may be in both tables until the next run: {cause}"
+        );
+        store.warn(step, &warning).await?;
+    }
     if task.row.phase == Phase::Publish && task.step().writes_files() {
         // A file has no ledger. A worker that is past its last check is stopped by the loss of its
         // draft.
         let stopping = async {
-            task.run
+            let drafts = task
+                .run
                 .job
                 .discard_output_drafts(task.step(), &task.run.uuid)?;
+            turn::settle(&task, drafts).await?;
             inbox::settle_if_published(&task).await
         };
         if let Err(cause) = stopping.await {
@@ -65,7 +78,7 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
 
 async fn fence(task: &StepTask, keeper: Keeper, mut parts: Vec<Held>) -> Result<()> {
     let seized = parts.len();
-    if let Some(name) = task.step().target().filter(|_| keeper == Keeper::Ledger) {
+    if let Some(name) = task.step().ledger().filter(|_| keeper == Keeper::Ledger) {
         let mut target = task.connect(name).await?;
         Session::Target.evict_earlier(&mut target, &parts).await?;
         let plan_id = task.row.plan_id().unwrap_or_default();

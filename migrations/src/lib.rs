@@ -8,4 +8,5 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("../sql/0003_databases.sql"),
     include_str!("../sql/0004_redo.sql"),
     include_str!("../sql/0005_files.sql"),
+    include_str!("../sql/0006_sets.sql"),
 ];

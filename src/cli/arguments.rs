@@ -91,6 +91,13 @@ pub struct JobArguments {
     pub params: Vec<(String, String)>,
 }
 
+#[derive(Args)]
+pub struct EachArguments {
+    /// A run for each value: a list as in a,b or a range as in 2026-01-01..2026-03-31; may be repeated
+    #[arg(long, value_name = "NAME=VALUES", value_parser = assignment)]
+    pub each: Vec<(String, String)>,
+}
+
 #[derive(Args, Clone, Copy)]
 pub struct Format {
     /// Print JSON
@@ -102,6 +109,8 @@ pub struct Format {
 pub struct RunArguments {
     #[command(flatten)]
     pub job: JobArguments,
+    #[command(flatten)]
+    pub each: EachArguments,
     /// The run's identity, in place of its parameters
     #[arg(long, value_name = "TEXT")]
     pub key: Option<String>,
@@ -142,6 +151,23 @@ pub struct TryArguments {
     pub format: Format,
 }
 
+#[derive(Args)]
+pub struct MarksArguments {
+    #[command(flatten)]
+    pub job: JobArguments,
+    /// Have the next run take the rows above this value; with none, all rows
+    #[arg(long, value_name = "STEP=VALUE", value_parser = assignment, group = "change")]
+    pub set: Option<(String, String)>,
+    /// Say that the files which a stopped run was publishing have all been delivered
+    #[arg(long, value_name = "STEP", group = "change")]
+    pub published: Option<String>,
+    /// Say that none of them has, so that the next run writes their rows
+    #[arg(long, value_name = "STEP", group = "change")]
+    pub unpublished: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a runnable example job here
@@ -156,6 +182,8 @@ pub enum Command {
     Plan {
         #[command(flatten)]
         job: JobArguments,
+        #[command(flatten)]
+        each: EachArguments,
         /// Check the job file alone, with no database, variable or parameter
         #[arg(long)]
         offline: bool,
@@ -169,6 +197,9 @@ pub enum Command {
     /// Show recent runs, or one run by step with what it waits for
     Status {
         run: Option<RunId>,
+        /// The runs of one `each` or --each
+        #[arg(long, value_name = "SET", conflicts_with = "run")]
+        set: Option<i64>,
         /// Keep showing it, until the run ends
         #[arg(long)]
         watch: bool,
@@ -199,7 +230,13 @@ pub enum Command {
         format: Format,
     },
     /// End a run for good at its next chunk. What it has committed stays
-    Cancel { run: RunId },
+    Cancel {
+        #[arg(required_unless_present = "set")]
+        run: Option<RunId>,
+        /// All the runs of a set that have not completed
+        #[arg(long, value_name = "SET", conflicts_with = "run")]
+        set: Option<i64>,
+    },
     /// Change the limits of a run under way; 0 gives the job's own back
     #[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
     Throttle {
@@ -236,6 +273,8 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Show how far each step with `since` has come, or move its mark
+    Marks(MarksArguments),
     /// Take partitions from the broker
     Worker {
         /// Run the programs of `exec` and `command`
@@ -263,7 +302,7 @@ pub enum Command {
     Prune {
         #[arg(long, value_name = "SPAN")]
         older_than: Span,
-        /// Also remove runs that are kept because a step with `once` has set rows aside
+        /// Also remove runs that are kept because a step with `once` or `since` has set rows aside
         #[arg(long)]
         drop_rejects: bool,
     },

@@ -2,7 +2,7 @@
 
 use partwise_base::{Result, bail, suggest};
 use partwise_coordinator::inbox::{self, KnownFile};
-use partwise_job::{Params, Step};
+use partwise_job::{Now, Params, Step};
 use partwise_plan::{BoundJob, load_job};
 use partwise_protocol::store::Store;
 
@@ -29,8 +29,9 @@ fn row(file: &KnownFile) -> Vec<String> {
 impl Inbox {
     pub fn open(store: Store, arguments: &JobArguments, only: Option<&str>) -> Result<Self> {
         let file = load_job(&arguments.job)?;
-        // Receipts belong to the job whatever its parameters are.
-        Params::check_given(&file.job, &arguments.params, jiff::Timestamp::now())?;
+        // Receipts belong to the job whatever its parameters are, but those may name its database.
+        let now = Now::at(jiff::Timestamp::now(), &file.job.zone);
+        let params = Params::resolve_some(&file.job, &arguments.params, now)?;
         let mut steps = file.job.steps.clone();
         steps.retain(|step| step.once().is_some());
         if steps.is_empty() {
@@ -43,7 +44,7 @@ impl Inbox {
         steps.retain(|step| only.is_none_or(|name| step.name == name));
         let job = BoundJob {
             file,
-            params: Params::default(),
+            params,
             created: None,
             run: 0,
         };

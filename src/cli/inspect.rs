@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use partwise_base::{Result, bail, suggest};
 use partwise_coordinator::rejects_file;
-use partwise_protocol::store::Store;
 use partwise_protocol::store::status::{
     PartitionFilter, PartitionStatus, RejectStatus, RunStatus, WorkerStatus,
 };
+use partwise_protocol::store::{Entry, Store};
 use partwise_protocol::{PartitionState, RunId, RunState};
 
 use super::arguments::Format;
 use super::listing::Listing;
 use super::output::{self, number, plain, print, span};
+use super::sets;
 
 const RECENT_RUNS: i64 = 20;
-const WATCH_EVERY: Duration = Duration::from_secs(1);
+pub const WATCH_EVERY: Duration = Duration::from_secs(1);
 const ROWS_PER_PAGE: i64 = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,13 +26,13 @@ pub enum Showing {
     Watching,
 }
 
-fn clear_screen(showing: Showing, format: Format) {
+pub fn clear_screen(showing: Showing, format: Format) {
     if showing == Showing::Watching && !format.json && std::io::stdout().is_terminal() {
         print("\x1b[2J\x1b[H");
     }
 }
 
-fn run_row(run: &RunStatus) -> Vec<String> {
+pub fn run_row(run: &RunStatus) -> Vec<String> {
     let waiting = run
         .waiting
         .as_ref()
@@ -47,21 +48,39 @@ fn run_row(run: &RunStatus) -> Vec<String> {
     ]
 }
 
+pub const RUN_COLUMNS: [&str; 7] = [
+    ">run",
+    "job",
+    "parameters",
+    "state",
+    "created",
+    ">time",
+    "note",
+];
+
+/// For people, a set is one line.
+async fn recent_lines(store: &Store) -> Result<Vec<Vec<String>>> {
+    let mut lines = Vec::new();
+    for entry in store.recent_entries(RECENT_RUNS).await? {
+        lines.push(match entry {
+            Entry::Run(run) => run_row(&store.status(run).await?),
+            Entry::Set(set) => sets::line(&store.set_status(set).await?),
+        });
+    }
+    Ok(lines)
+}
+
 pub async fn runs(store: &Store, showing: Showing, format: Format) -> Result<()> {
-    let names = [
-        ">run",
-        "job",
-        "parameters",
-        "state",
-        "created",
-        ">time",
-        "note",
-    ];
     loop {
         store.bury_dead().await?;
-        let runs = store.recent_runs(RECENT_RUNS).await?;
-        clear_screen(showing, format);
-        Listing::new(format, &names, run_row).print_all(&runs, "there are no runs yet");
+        if format.json {
+            output::json(&store.recent_runs(RECENT_RUNS).await?);
+        } else {
+            let lines = recent_lines(store).await?;
+            clear_screen(showing, format);
+            Listing::new(format, &RUN_COLUMNS, Vec::clone)
+                .print_all(&lines, "there are no runs yet");
+        }
         if showing == Showing::Once || output::is_closed() {
             return Ok(());
         }

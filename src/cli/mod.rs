@@ -5,11 +5,13 @@ mod inbox;
 mod init;
 mod inspect;
 mod listing;
+mod marks;
 mod node;
 mod output;
 mod plan;
 mod progress;
 mod running;
+mod sets;
 mod steer;
 mod trial;
 
@@ -26,7 +28,7 @@ use partwise_base::{Class, Result, error};
 use partwise_coordinator::Rejects;
 use partwise_protocol::env::System;
 use partwise_protocol::store::Store;
-use partwise_protocol::{PartitionState, RunState};
+use partwise_protocol::{PartitionState, RunState, SetId};
 use partwise_worker::Options;
 use running::Following;
 use tracing::Level;
@@ -175,8 +177,11 @@ async fn dispatch(
             job,
             offline: true,
             format,
+            ..
         } => plan::offline(job, format)?,
-        Command::Plan { job, format, .. } => return plan::plan(&settings, job, format).await,
+        Command::Plan {
+            job, each, format, ..
+        } => return plan::plan(&settings, job, each, format).await,
         Command::Try(arguments) => return trial::try_job(&settings, options, arguments).await,
         Command::Run(arguments) => return running::run(&settings, options, arguments).await,
         Command::Resume {
@@ -221,15 +226,24 @@ async fn dispatch(
         Command::Rejects { run, format, .. } => {
             inspect::rejects(&store().await?, run, format).await?
         }
+        Command::Marks(arguments) => marks::marks(&any_store().await?, arguments).await?,
+        Command::Status {
+            set: Some(set),
+            watch,
+            format,
+            ..
+        } => sets::status(&store().await?, SetId(set), showing(watch), format).await?,
         Command::Status {
             run: None,
             watch,
             format,
+            ..
         } => inspect::runs(&any_store().await?, showing(watch), format).await?,
         Command::Status {
             run: Some(run),
             watch,
             format,
+            ..
         } => inspect::status(&store().await?, run, showing(watch), format).await?,
         Command::Partitions { run, step, format } => {
             inspect::partitions(
@@ -243,7 +257,18 @@ async fn dispatch(
         }
         Command::Workers { format } => inspect::workers(&any_store().await?, format).await?,
         Command::Pause { run } => steer::halt(&store().await?, run, RunState::Paused).await?,
-        Command::Cancel { run } => steer::cancel(&settings, options, store().await?, run).await?,
+        Command::Cancel { run: Some(run), .. } => {
+            steer::cancel(&settings, options, store().await?, run).await?
+        }
+        Command::Cancel { set, .. } => {
+            sets::cancel(
+                &settings,
+                options,
+                store().await?,
+                SetId(set.unwrap_or_default()),
+            )
+            .await?
+        }
         Command::Throttle {
             run,
             rate,

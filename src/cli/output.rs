@@ -118,8 +118,9 @@ pub fn table(names: &[&str], rows: Vec<Vec<String>>) -> String {
     table.trim_fmt()
 }
 
-pub fn params(run: &RunStatus) -> String {
-    let values = run.params.as_object().into_iter().flatten();
+/// Each as `name=value`.
+pub fn values(params: &serde_json::Value) -> Vec<String> {
+    let values = params.as_object().into_iter().flatten();
     let values = values.map(|(name, value)| {
         format!(
             "{name}={}",
@@ -128,7 +129,12 @@ pub fn params(run: &RunStatus) -> String {
                 .map_or_else(|| value.to_string(), String::from)
         )
     });
-    values
+    values.collect()
+}
+
+pub fn params(run: &RunStatus) -> String {
+    values(&run.params)
+        .into_iter()
         .chain(run.key.iter().map(|key| format!("--key {key}")))
         .collect::<Vec<_>>()
         .join(" ")
@@ -152,6 +158,12 @@ pub fn describe(run: &RunStatus) -> String {
             String::new()
         });
         row.push(number(counts.written));
+        let has_deleted = run.steps.iter().any(|step| step.counts.deleted > 0);
+        row.push(if has_deleted {
+            number(counts.deleted)
+        } else {
+            String::new()
+        });
         row.push(
             step.rate
                 .filter(|_| going)
@@ -171,6 +183,7 @@ pub fn describe(run: &RunStatus) -> String {
         ">rejected",
         ">aggregated",
         ">written",
+        ">deleted",
         ">rows/s",
         ">left",
     ];

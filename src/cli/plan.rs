@@ -5,12 +5,13 @@ use partwise_coordinator::preview::{RangePreview, StepPreview, outline, preview}
 use partwise_job::Params;
 use partwise_plan::load_job;
 
-use super::arguments::{Format, JobArguments, Settings};
+use super::arguments::{EachArguments, Format, JobArguments, Settings};
 use super::output::{self, number, plain, print, say, table};
 use super::{Exit, node, running};
 
-fn show(step: &StepPreview) {
-    let mut title = format!("step {}", step.name);
+/// `place` tells the runs of a set apart.
+fn show(step: &StepPreview, place: &str) {
+    let mut title = format!("{place}step {}", step.name);
     if !step.after.is_empty() {
         title += &format!(", after {}", step.after.join(" and "));
     }
@@ -21,6 +22,9 @@ fn show(step: &StepPreview) {
         title += &format!(", about {} rows", number(rows as i64));
     }
     print(plain(&title));
+    for statement in &step.creates {
+        print(plain(&format!("{statement};")));
+    }
 
     if step
         .ranges
@@ -51,36 +55,54 @@ pub fn offline(job: JobArguments, format: Format) -> Result<()> {
     if format.json {
         output::json(&steps);
     } else {
-        steps.iter().for_each(show);
+        steps.iter().for_each(|step| show(step, ""));
     }
     Ok(())
 }
 
-pub async fn plan(settings: &Settings, job: JobArguments, format: Format) -> Result<Exit> {
+pub async fn plan(
+    settings: &Settings,
+    job: JobArguments,
+    each: EachArguments,
+    format: Format,
+) -> Result<Exit> {
     let file = load_job(&job.job)?;
-    let params = Params::of_command_line(&file.job, &job.params, jiff::Timestamp::now())?;
+    let fan = running::fan_of(&file, &job.params, &each.each).await?;
     running::check_databases(&file)?;
-    let steps = preview(
-        file,
-        params,
-        node::slots(settings),
-        settings.broker.is_none(),
-    )
-    .await?;
-    if format.json {
-        output::json(&steps);
-    } else {
-        steps.iter().for_each(show);
-    }
+    let mut all = Vec::new();
     let mut exit = Exit::Completed;
-    for step in &steps {
-        for warning in &step.warnings {
-            say(format!("warning: step {}: {warning}", step.name));
+    for params in &fan.combinations {
+        let slots = node::slots(settings);
+        let mut steps = preview(
+            file.clone(),
+            params.clone(),
+            slots,
+            settings.broker.is_none(),
+        )
+        .await?;
+        let mut place = String::new();
+        if fan.is_a_set() {
+            place = format!("{}: ", fan.describe(params));
+            steps
+                .iter_mut()
+                .for_each(|step| step.params = Some(params.to_json()));
         }
-        if let Some(error) = &step.error {
-            say(format!("error: step {}: {error}", step.name));
-            exit = Exit::Failed;
+        if !format.json {
+            steps.iter().for_each(|step| show(step, &place));
         }
+        for step in &steps {
+            for warning in &step.warnings {
+                say(format!("warning: {place}step {}: {warning}", step.name));
+            }
+            if let Some(error) = &step.error {
+                say(format!("error: {place}step {}: {error}", step.name));
+                exit = Exit::Failed;
+            }
+        }
+        all.extend(steps);
+    }
+    if format.json {
+        output::json(&all);
     }
     Ok(exit)
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use partwise_base::{Context, Result, bail, environment, suggest};
 use partwise_coordinator::launch::{self, Launch, Repeat, Request};
-use partwise_job::{JobFile, Params, Process, Step, Template};
+use partwise_coordinator::sets::Fan;
+use partwise_job::{JobFile, Now, Params, Process, Step, Template};
 use partwise_plan::load_job;
 use partwise_protocol::store::Store;
 use partwise_protocol::store::status::RunStatus;
@@ -36,12 +37,12 @@ impl Following {
 }
 
 /// What it takes to see a run through, once it has been launched.
-struct Follower<'a> {
-    settings: &'a Settings,
+pub struct Follower<'a> {
+    pub settings: &'a Settings,
     options: Options,
-    store: Store,
-    following: Following,
-    format: Format,
+    pub store: Store,
+    pub following: Following,
+    pub format: Format,
     stop: CancellationToken,
 }
 
@@ -85,6 +86,7 @@ fn check_here(file: &JobFile, settings: &Settings, options: &Options) -> Result<
 pub async fn run(settings: &Settings, options: Options, arguments: RunArguments) -> Result<Exit> {
     let RunArguments {
         job,
+        each,
         key,
         again,
         fresh,
@@ -94,7 +96,7 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
         format,
     } = arguments;
     let file = load_job(&job.job)?;
-    let params = Params::of_command_line(&file.job, &job.params, jiff::Timestamp::now())?;
+    let fan = fan_of(&file, &job.params, &each.each).await?;
     if !detach {
         check_here(&file, settings, &options)?;
     }
@@ -109,53 +111,55 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
     };
     let request = Request {
         file: &file,
-        params: &params,
+        params: &fan.fixed,
         key: key.as_deref(),
         skip: &skip,
         repeat,
+        set: None,
     };
-    let mut launched = match &redo {
-        Some(step) => partwise_coordinator::redo::redo(&store, &request, step).await?,
-        None => launch::launch(&store, &request).await?,
-    };
-    while let Launch::Replacing(old) = launched {
-        let settling = steer::settle(settings, options.clone(), store.clone(), old);
-        let Some(settled) = stop.run_until_cancelled(settling).await else {
-            return Ok(Exit::Stopped);
-        };
-        settled?;
-        say(format!(
-            "cancelled run {old}; starting over repeats {}",
-            work_done(&store.status(old).await?, &file)
-        ));
-        launched = launch::launch(&store, &request).await?;
-    }
-    if let Launch::New(_) = launched {
-        for failed in store.failed_runs(&file.job.name).await? {
-            say(format!(
-                "warning: run {failed} of this job failed and is unfinished; \
-                 `partwise resume {failed}` goes on with it"
-            ));
-        }
-    }
     let following = Following::unless(detach);
-    Follower {
+    let follower = Follower {
         settings,
         options,
         store,
         following,
         format,
         stop,
+    };
+    if fan.is_a_set() {
+        launch::check_skipped(&request)?;
+        return follower.run_set(&fan, request, redo.as_deref()).await;
     }
-    .see_through(launched)
-    .await
+    let Some(launched) = follower.launch(&request, redo.as_deref()).await? else {
+        return Ok(Exit::Stopped);
+    };
+    if let Launch::New(_) = launched {
+        for failed in follower.store.failed_runs(&file.job.name).await? {
+            say(format!(
+                "warning: run {failed} of this job failed and is unfinished; \
+                 `partwise resume {failed}` goes on with it"
+            ));
+        }
+    }
+    follower.see_through(launched).await
+}
+
+/// The parameters of each run that a command stands for.
+pub async fn fan_of(
+    file: &JobFile,
+    given: &[(String, String)],
+    each: &[(String, String)],
+) -> Result<Fan> {
+    let now = jiff::Timestamp::now();
+    Params::check_given(&file.job, given, now)?;
+    Fan::of(file, given, each, Now::at(now, &file.job.zone)).await
 }
 
 fn work_done(run: &RunStatus, file: &JobFile) -> String {
     let mut steps = Vec::new();
     for step in &run.steps {
         let mut now = file.job.steps.iter();
-        let loads_once = now.any(|it| it.name == step.name && it.once().is_some());
+        let loads_once = now.any(|it| it.name == step.name && it.outlives_its_run());
         if !loads_once && (step.counts.written > 0 || step.state == StepState::Completed) {
             steps.push(format!(
                 "{} ({} rows written)",
@@ -243,6 +247,37 @@ pub async fn replay(
 }
 
 impl Follower<'_> {
+    /// `None` if told to stop while an earlier run was being cancelled.
+    pub async fn launch(
+        &self,
+        request: &Request<'_>,
+        redo: Option<&str>,
+    ) -> Result<Option<Launch>> {
+        let store = &self.store;
+        let mut launched = match redo {
+            Some(step) => partwise_coordinator::redo::redo(store, request, step).await?,
+            None => launch::launch(store, request).await?,
+        };
+        while let Launch::Replacing(old) = launched {
+            let settling = steer::settle(self.settings, self.options.clone(), store.clone(), old);
+            let Some(settled) = self.stop.run_until_cancelled(settling).await else {
+                return Ok(None);
+            };
+            settled?;
+            let repeated = work_done(&store.status(old).await?, request.file);
+            say(format!(
+                "cancelled run {old}; starting over repeats {repeated}"
+            ));
+            launched = launch::launch(store, request).await?;
+        }
+        Ok(Some(launched))
+    }
+
+    pub async fn start_node(&self) -> Result<Node> {
+        let (options, store) = (self.options.clone(), self.store.clone());
+        Node::start(self.settings, options, store, Role::Run, self.stop.clone()).await
+    }
+
     async fn see_through(self, launched: Launch) -> Result<Exit> {
         let run = match launched {
             Launch::New(run) => run,
@@ -265,15 +300,7 @@ impl Follower<'_> {
             output::run(&self.store.status(run).await?, self.format);
             return Ok(Exit::Completed);
         }
-        let options = self.options.clone();
-        let node = Node::start(
-            self.settings,
-            options,
-            self.store.clone(),
-            Role::Run,
-            self.stop.clone(),
-        )
-        .await?;
+        let node = self.start_node().await?;
         let driven = tokio::select! {
             driven = node.coordinator.drive(run) => driven,
             () = progress::show(&self.store, run, self.settings) => Ok(()),

@@ -76,7 +76,11 @@ pub async fn prune(store: Store, older_than: Span, rejects: Rejects) -> Result<E
     let mut exit = Exit::Completed;
     for run in store.ended_runs(older_than.0).await? {
         let job = store.run(run).await?.job;
-        let may_repeat = job.job().steps.iter().any(|step| step.once().is_none());
+        let may_repeat = job
+            .job()
+            .steps
+            .iter()
+            .any(|step| !step.outlives_its_run() && !step.compares() && !step.replaces_rows());
         let had_failed = may_repeat && store.run_row(run).await?.state == RunState::Failed;
         match partwise_coordinator::prune(&store, run, rejects).await {
             Ok(Pruned::KeptForRejects) => {

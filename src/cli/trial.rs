@@ -2,7 +2,7 @@
 
 use partwise_base::{Context, Notice, Result, bail, suggest};
 use partwise_coordinator::rehearsal::Rehearsal;
-use partwise_job::{Job, Params, Work};
+use partwise_job::{Job, Work};
 use partwise_plan::{Sessions, StepPlan, load_job};
 use partwise_worker::Options;
 use partwise_worker::trial::{Calls, ShownRow, Trial, try_step};
@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use super::arguments::{Settings, TryArguments};
 use super::output::{self, number, plain, print, say, table};
-use super::{Exit, node};
+use super::{Exit, node, running};
 
 #[derive(Serialize)]
 struct Tried {
@@ -125,7 +125,14 @@ pub async fn try_job(
 ) -> Result<Exit> {
     let file = load_job(&arguments.job.job)?;
     let job = &file.job;
-    let params = Params::of_command_line(job, &arguments.job.params, jiff::Timestamp::now())?;
+    let mut fan = running::fan_of(&file, &arguments.job.params, &[]).await?;
+    let params = fan.combinations.swap_remove(0);
+    if fan.is_a_set() {
+        say(format!(
+            "trying {}; -p picks another",
+            fan.describe(&params)
+        ));
+    }
     let is_chosen = choose(job, arguments.step.as_deref())?;
     options.memory = node::memory(settings);
     let mut rehearsal = Rehearsal::new(file.clone(), params);

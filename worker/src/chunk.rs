@@ -1,13 +1,15 @@
 //! The open chunk: all that a task may do with its claim. It counts and saves, and cannot commit.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use partwise_base::{Error, Result};
 use partwise_files::{DraftName, Progress};
 use partwise_plan::ReceiptId;
 use partwise_protocol::receipts::Owed;
 use partwise_protocol::store::{BlobRef, NewBlob};
-use partwise_protocol::{Claim, Reject};
-use partwise_sql::Database;
+use partwise_protocol::{Claim, Counts, Reject};
+use partwise_sql::{Database, Dialect};
 
 use crate::sink::{Handled, Output};
 use crate::source::EndOfFile;
@@ -65,6 +67,15 @@ impl<'a> Chunk<'a> {
         self.claim.counts.written += rows as i64;
     }
 
+    pub fn count_deleted(&mut self, rows: u64) {
+        self.claim.counts.deleted += rows as i64;
+    }
+
+    /// For a task that corrects what an earlier chunk has counted.
+    pub fn counts(&mut self) -> &mut Counts {
+        &mut self.claim.counts
+    }
+
     /// Fails if the rejects pass the step's `skip_limit`.
     pub async fn record_dropped(&mut self, dropped: Dropped) -> Result<()> {
         self.claim.counts.filtered += dropped.filtered as i64;
@@ -116,7 +127,7 @@ impl<'a> Chunk<'a> {
         self.claim.change_receipt(id, Some(progress), owed);
     }
 
-    /// For the publish task, which has more to do with the store than a chunk has.
+    /// For the tasks that have more to do with the store and the ledger than a plain chunk has.
     pub fn claim(&mut self) -> &mut Claim {
         self.claim
     }
@@ -172,6 +183,10 @@ impl Output for Chunk<'_> {
             self.claim.target()?.lock(&name).await?;
         }
         self.claim.target()
+    }
+
+    fn dialect(&mut self) -> Result<Arc<dyn Dialect>> {
+        Ok(self.claim.target()?.dialect())
     }
 
     fn partition(&self) -> i64 {

@@ -65,7 +65,8 @@ pub async fn run(
 
 async fn commit(claim: &mut Claim, task: &mut dyn Task, cursor: &Cursor) -> Result<()> {
     task.flush(&mut Chunk::ending(claim)).await?;
-    claim.commit(cursor.clone()).await
+    claim.commit(cursor.clone()).await?;
+    task.committed().await
 }
 
 /// Cuts the unread half off a slow partition, for a slot that has nothing to do.

@@ -8,6 +8,7 @@
 mod child;
 mod chunk;
 mod chunk_loop;
+mod compare;
 mod intake;
 mod pace;
 mod pipeline;

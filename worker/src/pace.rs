@@ -124,7 +124,7 @@ impl Pace {
         };
         Self {
             plan: plan.clone(),
-            is_paced: matches!(phase, Phase::Scan | Phase::Merge),
+            is_paced: matches!(phase, Phase::Scan | Phase::Merge | Phase::Delete),
             stop,
             tuner: Tuner {
                 rows: first,

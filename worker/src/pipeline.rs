@@ -45,6 +45,10 @@ impl<'a, 'claim> Feed<'a, 'claim> {
     async fn transform_and_write(&mut self, mut batch: Batch) -> Result<()> {
         for transform in &mut self.pipeline.transforms {
             let dropped = transform.apply(&mut batch, self.chunk.attempt()).await?;
+            self.pipeline
+                .sink
+                .hear_of(&dropped.rejected, self.chunk)
+                .await?;
             self.chunk.record_dropped(dropped).await?;
             if batch.is_empty() {
                 return Ok(());
@@ -83,6 +87,10 @@ impl Consumer for Feed<'_, '_> {
 impl Emit for Feed<'_, '_> {
     async fn drop_rows(&mut self, dropped: Dropped) -> Result<()> {
         self.chunk.count_read(dropped.len());
+        self.pipeline
+            .sink
+            .hear_of(&dropped.rejected, self.chunk)
+            .await?;
         self.chunk.record_dropped(dropped).await
     }
 

@@ -201,7 +201,8 @@ impl Slot {
 
     async fn take_over(&mut self, claim: &mut Claim) -> Result<()> {
         let job = &claim.run().job;
-        if claim.phase() == Phase::Scan {
+        // A comparison looks at its source again before it ends.
+        if matches!(claim.phase(), Phase::Scan | Phase::Delete) || claim.step().compares() {
             self.sessions
                 .open_source(job, claim.step(), claim.notice())
                 .await?;

@@ -199,6 +199,10 @@ impl Output for Written {
         Ok(())
     }
 
+    fn dialect(&mut self) -> Result<std::sync::Arc<dyn partwise_sql::Dialect>> {
+        Err(partwise_plan::Scope::misfit())
+    }
+
     fn partition(&self) -> i64 {
         1
     }

@@ -255,6 +255,16 @@ impl Batch {
         self.end_row();
     }
 
+    /// Adds the rows of a batch with the same columns.
+    pub fn append(&mut self, other: Self) {
+        if self.is_empty() {
+            self.columns = other.columns;
+            self.rows = other.rows;
+        } else {
+            (0..other.len()).for_each(|row| self.push_from(&other, row));
+        }
+    }
+
     /// The runs of neighbours that have the same value in a hidden column. Without that column, or
     /// with NULL in it, a row is a run by itself.
     pub fn runs_of(&self, origin: Origin) -> impl Iterator<Item = Range<usize>> {
@@ -352,6 +362,13 @@ impl Batch {
     #[inline]
     pub fn end_row(&mut self) {
         self.rows += 1;
+    }
+
+    /// A copy of the visible cells of the row that has not been ended, if it has them all.
+    pub fn unended_row(&self) -> Option<Self> {
+        let visible: Vec<usize> = (0..self.schema.visible).collect();
+        let is_whole = visible.iter().all(|&at| self.columns[at].len() > self.rows);
+        is_whole.then(|| self.select(&[self.rows], &visible))
     }
 
     pub fn discard_row(&mut self) {

@@ -144,7 +144,7 @@ impl Kind {
     }
 
     /// Whether its cells are text.
-    fn travels_as_text(self) -> bool {
+    pub fn travels_as_text(self) -> bool {
         let has_cells_of_its_own = self.is_number()
             || self.is_time()
             || matches!(self, Self::Bool | Self::BitField(_) | Self::Any)

@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 mod batch;
+pub mod buckets;
 pub mod calendar;
 pub mod clock;
 mod coerce;

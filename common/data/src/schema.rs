@@ -1,15 +1,17 @@
 //! The columns of a batch: their names, their types, and which of them say where a row came from.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Kind, spelling};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     pub kind: Kind,
 }
 
 /// What a column tells of a row's place in its source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     /// A part of the key by which a table finds the row again.
     Key,
@@ -32,7 +34,8 @@ pub enum Origin {
     Member,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Its JSON is part of the stored format of rows that wait in blobs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
     pub fields: Vec<Field>,
     /// How many leading fields are the user's. The rest are hidden, and never written.

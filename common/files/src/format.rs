@@ -85,6 +85,7 @@ pub trait Reader {
 pub enum Parsed {
     Row,
     Filtered,
+    /// If only some cells are bad, the row is there all the same, with NULL in their place.
     Rejected(String),
 }
 

@@ -5,9 +5,11 @@
 mod build;
 mod charset;
 mod check;
+mod each;
 mod files;
 mod grouping;
 mod keys;
+mod max_deletes;
 mod model;
 mod now;
 mod params;
@@ -15,18 +17,22 @@ mod parse;
 mod process;
 mod secrets;
 mod span;
+mod step;
 mod template;
 
 use std::path::{Path, PathBuf};
 
 pub use charset::Charset;
+pub use each::{MOST_RUNS, each_value};
 pub use files::{FileField, FileRead, FileSet, FileWrite, PART, Packing, RUN};
 pub use grouping::{GroupKey, Grouping, Operand};
 use keys::JobKeys;
 pub use keys::{
-    Align, DeleteFile, Download, FileColumn, FileFormat, FixedColumn, HeaderPlace, Http, MergeMode,
-    Mode, NoMatch, OnMissing, Once, Positions, Trailer, TrailerField, Type, When, Widths,
+    Align, DeleteFile, Download, Each, FileColumn, FileFormat, FixedColumn, HeaderPlace, Http, Lag,
+    MergeMode, Mode, NoMatch, OnMissing, Once, Positions, Trailer, TrailerField, Type, When,
+    Widths,
 };
+pub use max_deletes::MaxDeletes;
 pub use model::*;
 pub use now::{Firings, Moment, Now};
 pub use params::Params;
@@ -34,7 +40,7 @@ use partwise_base::Result;
 pub use process::{BatchProgram, Lookup, LookupSource, Process};
 use serde::{Deserialize, Serialize};
 pub use span::Span;
-pub use template::{Template, TemplatePlace};
+pub use template::{Template, TemplatePlace, database_url};
 
 pub const MOST_PARTITIONS: u64 = 1_000_000;
 /// Why a statement that controls a transaction is refused.

@@ -11,8 +11,8 @@ use partwise_expr::Expression;
 
 use crate::keys::Param;
 use crate::{
-    FileRead, FileSet, FileWrite, Grouping, MergeMode, Mode, OnMissing, Once, Process, Span, Type,
-    When,
+    FileRead, FileSet, FileWrite, Grouping, Lag, MaxDeletes, MergeMode, Mode, OnMissing, Process,
+    Span, Type, When,
 };
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,8 @@ pub struct Job {
     pub zone: TimeZone,
     pub timeout: Option<Span>,
     pub overlap: bool,
+    /// How many runs of a set are active at once.
+    pub at_once: u32,
     pub params: IndexMap<String, Param>,
     /// URLs by name, with their `${VARIABLES}` not filled in.
     pub databases: IndexMap<String, String>,
@@ -113,6 +115,15 @@ pub struct RowsWork {
     /// The database of all the writers, unless they write files or there are none.
     pub target: Option<String>,
     pub merge: MergeMode,
+    pub since: Option<Since>,
+    /// Whether each row leaves its source once it is written.
+    pub is_a_move: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Since {
+    pub column: String,
+    pub lag: Option<Lag>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -163,9 +174,11 @@ pub struct TableWrite {
     pub mode: Mode,
     pub key: Option<Vec<String>>,
     pub on_missing: OnMissing,
-    /// For `replace`: the rows to delete, if not all.
+    /// For `replace`, `mirror` and `verify`: the rows that the step's stand for, if not all.
     pub filter: Option<String>,
     pub allow_empty: bool,
+    pub max_deletes: MaxDeletes,
+    pub create: bool,
 }
 
 impl Job {
@@ -212,174 +225,6 @@ impl Job {
     }
 }
 
-impl Step {
-    pub fn rows(&self) -> Option<&RowsWork> {
-        match &self.work {
-            Work::Rows(rows) => Some(rows),
-            _ => None,
-        }
-    }
-
-    pub fn file_read(&self) -> Option<&FileRead> {
-        match &self.rows()?.read {
-            Read::Files(read) => Some(read),
-            _ => None,
-        }
-    }
-
-    /// Whether it takes each file only once, by `once` or by moving it away.
-    pub fn has_an_inbox(&self) -> bool {
-        self.file_read().is_some_and(|read| read.is_an_inbox())
-    }
-
-    pub fn once(&self) -> Option<Once> {
-        self.file_read()?.once
-    }
-
-    /// The database that it reads on a connection of its own.
-    pub fn source(&self) -> Option<&str> {
-        match &self.work {
-            Work::Assert(query) => Some(&query.database),
-            Work::Set(set) => Some(&set.database),
-            Work::Rows(rows) => match &rows.read {
-                Read::Table(table) => Some(&table.database),
-                Read::Query(query) => Some(&query.database),
-                Read::Files(_) | Read::Paths(_) => None,
-            },
-            Work::Sql(_) | Work::Command(_) => None,
-        }
-    }
-
-    /// The database that it writes to, which holds its ledger.
-    pub fn target(&self) -> Option<&str> {
-        match &self.work {
-            Work::Rows(rows) => rows.target.as_deref(),
-            Work::Sql(sql) => Some(&sql.database),
-            Work::Assert(_) | Work::Command(_) | Work::Set(_) => None,
-        }
-    }
-
-    pub fn databases(&self) -> impl Iterator<Item = &str> {
-        let own = self.source().into_iter().chain(self.target());
-        own.chain(self.lookup_databases())
-    }
-
-    /// One for each `lookup`, in their order.
-    pub fn lookup_databases(&self) -> impl Iterator<Item = &str> {
-        self.processes().iter().filter_map(|process| match process {
-            Process::Lookup(lookup) => Some(lookup.database.as_str()),
-            _ => None,
-        })
-    }
-
-    pub fn partitioning(&self) -> Option<&Partitioning> {
-        match &self.work {
-            Work::Rows(rows) => Some(&rows.partitioning),
-            Work::Sql(sql) => sql.partitioned.as_ref().map(|table| &table.partitioning),
-            Work::Assert(_) | Work::Command(_) | Work::Set(_) => None,
-        }
-    }
-
-    pub fn processes(&self) -> &[Process] {
-        self.rows().map_or(&[], |rows| &rows.processes)
-    }
-
-    pub fn writes(&self) -> &[Write] {
-        self.rows().map_or(&[], |rows| &rows.writes)
-    }
-
-    pub fn aggregates(&self) -> bool {
-        self.writes().iter().any(|write| write.grouping.is_some())
-    }
-
-    /// Whether it has a writer of the rows themselves.
-    pub fn writes_rows(&self) -> bool {
-        self.writes().iter().any(|write| write.grouping.is_none())
-    }
-
-    /// Whether all its writers are aggregates, so that its scan writes nothing.
-    pub fn only_aggregates(&self) -> bool {
-        self.aggregates() && !self.writes_rows()
-    }
-
-    /// Whether each chunk of its scan commits rows to the target.
-    pub fn scans_to_target(&self) -> bool {
-        self.target().is_some() && !self.only_aggregates()
-    }
-
-    /// Whether a chunk that commits is final, and no later phase has to make it count.
-    pub fn loads_by_chunks(&self) -> bool {
-        self.scans_to_target() || !self.scans_to_blobs()
-    }
-
-    /// Whether it takes checksums of its files' records, by which it can go on in a mended file.
-    pub fn seals_files(&self) -> bool {
-        let may_get_corrections = self.once().is_some() && self.skip_limit > 0;
-        !self.only_aggregates() || self.has_side_effects() || may_get_corrections
-    }
-
-    /// Whether a processor may do something outside Partwise, which no rollback undoes.
-    pub fn has_side_effects(&self) -> bool {
-        !self.processes().iter().all(Process::is_pure)
-    }
-
-    /// Whether anything happens to a row between its source and its writers.
-    pub fn transforms_rows(&self) -> bool {
-        let computes = |write: &Write| {
-            write.condition.is_some() || write.grouping.as_ref().is_some_and(Grouping::computes)
-        };
-        !self.processes().is_empty() || self.writes().iter().any(computes)
-    }
-
-    /// Whether a program must get the rows that share a partition key together.
-    pub fn keeps_ties_together(&self) -> bool {
-        let mut processes = self.processes().iter();
-        processes.any(|process| matches!(process, Process::BatchProgram(_)))
-    }
-
-    pub fn file_writes(&self) -> impl Iterator<Item = &FileWrite> {
-        let writes = self.writes().iter();
-        writes.filter_map(|write| match &write.target {
-            Target::File(file) => Some(file),
-            _ => None,
-        })
-    }
-
-    pub fn writes_files(&self) -> bool {
-        self.file_writes().next().is_some()
-    }
-
-    /// Whether two rows may change the same row of a table, so that the later one wins.
-    pub fn depends_on_order(&self) -> bool {
-        let mut of_rows = self.writes().iter().filter(|it| it.grouping.is_none());
-        of_rows.any(|write| match &write.target {
-            Target::Table(table) => table.mode != Mode::Insert,
-            Target::Sql(_) => true,
-            Target::File(_) => false,
-        })
-    }
-
-    pub fn downloads(&self) -> bool {
-        let mut processes = self.processes().iter();
-        processes.any(|process| matches!(process, Process::Download(_)))
-    }
-
-    /// Whether its scan leaves blobs in the store, for a later phase to write.
-    pub fn scans_to_blobs(&self) -> bool {
-        self.aggregates() || self.writes_files()
-    }
-
-    pub fn runs_programs(&self) -> bool {
-        let is_program = |process: &Process| process.command().is_some();
-        matches!(self.work, Work::Command(_)) || self.processes().iter().any(is_program)
-    }
-
-    /// Whether a processor may use or add any column, so that the plan cannot know them.
-    pub fn has_free_columns(&self) -> bool {
-        self.processes().iter().any(Process::is_users_code)
-    }
-}
-
 impl Read {
     pub fn files(&self) -> Option<&FileSet> {
         match self {
@@ -400,6 +245,15 @@ impl Type {
             Self::Boolean => Kind::Bool,
             Self::Date => Kind::Date,
             Self::Timestamp => Kind::Timestamp(6),
+        }
+    }
+}
+
+impl Write {
+    pub fn table(&self) -> Option<&TableWrite> {
+        match &self.target {
+            Target::Table(table) => Some(table),
+            Target::Sql(_) | Target::File(_) => None,
         }
     }
 }

@@ -38,11 +38,12 @@ impl Params {
 
     /// Checks the values that are given, and does not ask for the others.
     pub fn check_given(job: &Job, given: &[(String, String)], now: jiff::Timestamp) -> Result<()> {
-        let mut job = job.clone();
-        job.params.retain(|name, param| {
-            param.default.is_some() || given.iter().any(|(other, _)| other == name)
-        });
-        Self::of_command_line(&job, given, now).map(drop)
+        Self::of_command_line(&with_values_only(job, given), given, now).map(drop)
+    }
+
+    /// Those that are given or have a default.
+    pub fn resolve_some(job: &Job, given: &[(String, String)], now: Now<'_>) -> Result<Self> {
+        Self::resolve(&with_values_only(job, given), given, now)
     }
 
     pub fn resolve(job: &Job, given: &[(String, String)], now: Now<'_>) -> Result<Self> {
@@ -65,6 +66,10 @@ impl Params {
                     )
                 }
                 (None, Some(default)) => default.to_string(),
+                (None, None) if param.each.is_some() => bail!(
+                    Usage,
+                    "the parameter `{name}` has many values; pick one with -p {name}=VALUE"
+                ),
                 (None, None) => bail!(
                     Usage,
                     "the parameter `{name}` has no default; pass -p {name}=VALUE"
@@ -127,6 +132,15 @@ impl Params {
             .map(|(name, value)| (name.clone(), plain(value)))
             .collect()
     }
+}
+
+/// The job without the parameters that lack a value.
+fn with_values_only(job: &Job, given: &[(String, String)]) -> Job {
+    let mut job = job.clone();
+    job.params.retain(|name, param| {
+        param.default.is_some() || given.iter().any(|(other, _)| other == name)
+    });
+    job
 }
 
 impl std::fmt::Display for Scalar {

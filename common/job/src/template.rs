@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use partwise_base::{Class, Result, bail, environment, error};
 use partwise_data::Cell;
+use partwise_syntax::Engine;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
@@ -145,6 +146,54 @@ impl Template {
         }
         Ok(filled)
     }
+}
+
+/// A database's URL with its variables and parameters in place. Braces around anything but a
+/// parameter's name are text, as they may be in a password.
+pub fn database_url(text: &str, params: &Params) -> Result<String> {
+    let template = Template::parse(text);
+    if template.names().all(|name| params.get(name).is_none()) {
+        return environment::expand(text);
+    }
+    let mut url = String::new();
+    for piece in template.with_environment()?.0 {
+        match piece {
+            Piece::Text(text) | Piece::Variable(text, _) => url += &text,
+            Piece::Name(name) => match params.get(&name) {
+                Some(value) => push_into_path(&mut url, &name, value)?,
+                None => url += &format!("{{{name}}}"),
+            },
+        }
+    }
+    Ok(url)
+}
+
+/// A value may name a database or a file. It has no say in the host, the account or the options.
+fn push_into_path(url: &mut String, name: &str, value: Cell<'_>) -> Result<()> {
+    let is_past_the_host = match Engine::of_url(url) {
+        Some(Engine::Sqlite) => true,
+        Some(_) => url
+            .split_once("://")
+            .is_some_and(|(_, rest)| rest.contains('/')),
+        None => false,
+    };
+    if !is_past_the_host || url.contains(['?', '#']) {
+        bail!(
+            Usage,
+            "{{{name}}} may stand only in the URL's path, after the host and before any `?`, as in \
+             postgres://host/{{{name}}}?sslmode=require"
+        );
+    }
+    let text = value.to_string();
+    if text.contains(['/', '\0']) || text.chars().all(|letter| letter == '.') {
+        bail!(
+            Usage,
+            "{name} is {}, which cannot be the name of a database",
+            value.brief()
+        );
+    }
+    url.extend(utf8_percent_encode(&text, RESERVED));
+    Ok(())
 }
 
 #[cfg(test)]

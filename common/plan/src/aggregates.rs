@@ -236,10 +236,10 @@ impl Compiler<'_> {
             };
             let order = self.order(&placed, &input)?;
             let mut result = ColumnInfo::new(name, Kind::Decimal(None));
-            if to
+            let is_parquet = to
                 .file_write()
-                .is_some_and(|it| it.format == FileFormat::Parquet)
-            {
+                .is_some_and(|it| it.format == FileFormat::Parquet);
+            if is_parquet || to.new_table.is_some() {
                 result = ColumnInfo::new(name, sized_kind(&placed, input.kind));
             }
             if matches!(function, Function::Min(_) | Function::Max(_)) {

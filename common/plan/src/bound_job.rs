@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use partwise_base::{Context, Result, bail, environment, error};
+use partwise_base::{Context, Result, bail, error};
 use partwise_data::{Value, calendar};
 use partwise_files::{Naming, Pattern, is_in_a_bucket, resolve, storage};
 use partwise_job::{
     DeleteFile, Download, FileSet, FileWrite, Job, JobFile, Params, Process, RUN, Read, Step,
-    Template, TemplatePlace, Work,
+    Template, TemplatePlace, Work, database_url,
 };
 use partwise_sql::{Address, Clock};
 use uuid::Uuid;
@@ -79,7 +79,7 @@ impl BoundJob {
         let Some(url) = self.job().databases.get(database) else {
             bail!(Usage, "there is no database `{database}`");
         };
-        let url = environment::expand(url).at(|| format!("database {database}"))?;
+        let url = database_url(url, &self.params).at(|| format!("database {database}"))?;
         let mut address = Address::new(database, url, self.file.folder().into())?;
         address.clock = self.clock();
         Ok(address)
@@ -89,8 +89,11 @@ impl BoundJob {
     pub fn address_for(&self, database: &str, step: &Step) -> Result<Address> {
         let mut address = self.address(database)?;
         address.lock_timeout = step.lock_timeout;
-        // Only SQL can fill a new file.
-        address.create = self.created.is_some() && matches!(step.work, Work::Sql(_));
+        // Only SQL or `create` can fill a new file.
+        let makes_tables = step.creates_tables() && step.target() == Some(database);
+        address.create =
+            self.created.is_some() && (makes_tables || matches!(step.work, Work::Sql(_)));
+        address.may_stand_in = self.created.is_none() && makes_tables;
         address.admits_readers = step.scans_to_target() && step.lookup_databases().next().is_some();
         Ok(address)
     }
@@ -174,6 +177,10 @@ impl BoundJob {
                 || step.processes().iter().any(uses_a_disk)
                 || step.databases().any(is_a_file);
         }
+        // A comparison looks at its source again, and a move deletes from it.
+        if (step.compares() || step.is_a_move()) && step.databases().any(is_a_file) {
+            return true;
+        }
         // Making the folder anew would hide a volume that is not mounted.
         let patterns = self.output_patterns(step).unwrap_or_default();
         let writes_there = patterns
@@ -183,13 +190,16 @@ impl BoundJob {
     }
 
     /// Removes a run's drafts of a step's outputs, after which their writers cannot publish them.
-    pub fn discard_output_drafts(&self, step: &Step, run: &str) -> Result<()> {
+    /// Returns how many there were.
+    pub fn discard_output_drafts(&self, step: &Step, run: &str) -> Result<usize> {
+        let mut count = 0;
         for pattern in self.output_patterns(step)? {
             for draft in pattern.drafts(run)? {
                 storage(&draft).discard_draft(&draft)?;
+                count += 1;
             }
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Removes the half-written files that a step's killed tries have left.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use partwise_base::{Error, Result, error};
-use partwise_sql::{ColumnInfo, Database, Table};
+use partwise_sql::{Children, ColumnInfo, Database, Table};
 use partwise_syntax::Engine;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,9 @@ struct Answers {
     /// The types of each table's columns, by the table's identity.
     types: BTreeMap<String, Vec<(String, String)>>,
     queries: BTreeMap<String, Vec<ColumnInfo>>,
+    /// By the identity of their parent.
+    #[serde(default)]
+    children: BTreeMap<String, Children>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +65,7 @@ impl<'a> Inquiry<'a> {
             tables: BTreeMap::new(),
             types: BTreeMap::new(),
             queries: BTreeMap::new(),
+            children: BTreeMap::new(),
         };
         let catalogue = Catalogue {
             source: sessions.source.as_ref().map(nothing_yet),
@@ -164,6 +168,16 @@ impl<'a> Inquiry<'a> {
                 types,
             },
         ))
+    }
+
+    pub async fn children(&mut self, side: Side, table: &Table) -> Result<Children> {
+        if let Some(known) = self.answers(side)?.children.get(&table.identity) {
+            return Ok(known.clone());
+        }
+        let children = self.database(side)?.children(table).await?;
+        let known = &mut self.answers(side)?.children;
+        known.insert(table.identity.clone(), children.clone());
+        Ok(children)
     }
 
     pub async fn describe(&mut self, side: Side, query: &str) -> Result<Vec<ColumnInfo>> {

@@ -1,11 +1,12 @@
 //! One `[[step.write]]`, with the tables that it names.
 
-use partwise_base::{Result, bail};
+use partwise_base::{Error, Result, bail, error};
 use partwise_data::aggregate::Function;
 use partwise_data::spelling::same_name;
 use partwise_job::{self as job, FileWrite, Grouping, Mode, Params, TableWrite, Target, Write};
 use partwise_sql::{
-    Change, ColumnInfo, Fold, OnMissing, RowSql, Table, TableTarget, Writer, schema,
+    Change, ColumnInfo, Fold, NewTable, OnMissing, Referrer, RowSql, Table, TableTarget, Writer,
+    schema,
 };
 use partwise_syntax::{Pragma, Statement};
 
@@ -17,6 +18,10 @@ use crate::{Compiler, TypePin};
 pub struct Destination {
     pub write: Write,
     pub table: Option<Table>,
+    /// With `create = true`, in the place of a table that is missing.
+    pub new_table: Option<NewTable>,
+    /// The foreign keys that refer to a table from which it deletes rows.
+    pub referrers: Vec<Referrer>,
     pub statements: Vec<Statement>,
     pub pins: Vec<TypePin>,
     /// The place of its `if` among the step's derived columns.
@@ -91,6 +96,8 @@ impl Compiler<'_> {
         let mut to = Destination {
             write: write.clone(),
             table: None,
+            new_table: None,
+            referrers: Vec::new(),
             statements: Vec::new(),
             pins: Vec::new(),
             condition: None,
@@ -129,7 +136,26 @@ impl Compiler<'_> {
                 }
             }
             Target::Table(table) => {
-                to.table = Some(self.written_table(&table.table, &mut to.pins).await?);
+                let name = self.table_name(Side::Target, &table.table)?;
+                // A table that has gone since the step was planned has taken its rows along.
+                let may_create = table.create && self.layout.is_none();
+                if may_create
+                    && self
+                        .inquiry
+                        .find_table(Side::Target, &name)
+                        .await?
+                        .is_none()
+                {
+                    to.new_table = Some(self.empty_table(name)?);
+                    return Ok(to);
+                }
+                let written = self.written_table(&name, &mut to.pins).await?;
+                if table.mode == Mode::Mirror
+                    || table.mode == Mode::Replace && self.step.replaces_rows()
+                {
+                    to.referrers = self.referrers(Side::Target, &written).await?;
+                }
+                to.table = Some(written);
                 if table.filter.is_some() {
                     self.warn_of_session(Side::Target)?;
                 }
@@ -146,7 +172,8 @@ impl Compiler<'_> {
                     }
                 }
                 if let job::OnMissing::Table(name) = &table.on_missing {
-                    to.divert = Some(self.written_table(name, &mut to.pins).await?);
+                    let name = self.table_name(Side::Target, name)?;
+                    to.divert = Some(self.written_table(&name, &mut to.pins).await?);
                 }
             }
         }
@@ -162,7 +189,9 @@ impl Compiler<'_> {
 
     async fn written_table(&mut self, name: &str, pins: &mut Vec<TypePin>) -> Result<Table> {
         let (table, pin) = self.inquiry.pinned_table(Side::Target, name).await?;
-        self.check_written(&table)?;
+        if !self.step.verifies() {
+            self.check_written(&table)?;
+        }
         pins.push(pin);
         Ok(table)
     }
@@ -210,6 +239,19 @@ impl Destination {
         }
     }
 
+    /// Whether it takes every column of the rows, whatever its name.
+    pub(crate) fn takes_all(&self) -> bool {
+        let has_any_column = self.file_write().is_some() || self.new_table.is_some();
+        has_any_column && self.grouping().is_none() && self.write.columns.is_empty()
+    }
+
+    /// Whether it writes a column of the step's rows.
+    pub(crate) fn writes(&self, column: &str) -> bool {
+        let listed = self.write.columns.iter().map(String::as_str);
+        let mut named = listed.chain(self.statements.iter().flat_map(Statement::names));
+        self.takes_all() || self.takes(column) || named.any(|name| same_name(name, column))
+    }
+
     /// Whether a table takes a column of the step's rows without `columns` naming it.
     pub(crate) fn takes(&self, column: &str) -> bool {
         let is_in =
@@ -242,6 +284,13 @@ impl Destination {
         Ok(picks)
     }
 
+    pub(crate) fn lacks_key(table: &Table) -> Error {
+        error!(
+            Permanent,
+            "table {} has no primary key; say what finds a row with `key`", table.name
+        )
+    }
+
     /// Matches the columns of rows to it, and refuses what no row could get past.
     pub fn bind(&self, rows: &[ColumnInfo], params: &Params) -> Result<Writer> {
         let (Some(write), Some(table)) = (self.table_write(), &self.table) else {
@@ -259,15 +308,12 @@ impl Destination {
         let picks = self.picks(rows)?;
         let key = &self.key();
         if key.is_empty() && self.grouping().is_none() && write.mode != Mode::Insert {
-            bail!(
-                Permanent,
-                "table {} has no primary key; say what finds a row with `key`",
-                table.name
-            );
+            return Err(Self::lacks_key(table));
         }
         let matching = match write.mode {
             Mode::Insert | Mode::Replace => Matching::Insert,
-            Mode::Update => Matching::Update { key },
+            // A comparison finds the row first, and then chooses how to write.
+            Mode::Update | Mode::Mirror | Mode::Verify => Matching::Update { key },
             Mode::Upsert | Mode::Add => Matching::Upsert { key },
         };
         let mut target = self.target(table, rows, picks, matching)?;
@@ -364,6 +410,7 @@ impl Destination {
             folds,
             inserts: !matches!(matching, Matching::Update { .. }),
             nulls_match: self.grouping().is_some(),
+            respells_key: false,
             condition: match matching {
                 Matching::Upsert { key } => condition_of_key(table, key)?,
                 _ => None,
@@ -373,6 +420,7 @@ impl Destination {
             change,
             inputs,
             on_missing: OnMissing::Reject,
+            within: None,
         })
     }
 

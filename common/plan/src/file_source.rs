@@ -101,7 +101,7 @@ impl Compiler<'_> {
             source.note_expected(expected, others);
             return Ok(source);
         }
-        source.files = match self.files.take() {
+        source.files = match self.history.files.take() {
             Some(chosen) => chosen,
             None => source.pattern.unpack(source.pattern.list()?)?,
         };

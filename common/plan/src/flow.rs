@@ -5,15 +5,15 @@ use partwise_data::Kind;
 use partwise_data::spelling::same_name;
 use partwise_files::Pattern;
 use partwise_job::{FileRead, FileSet, Grouping, Mode, Read, RowsWork};
-use partwise_sql::{ColumnInfo, Reference, schema};
+use partwise_sql::{ColumnInfo, Reference, Table, schema};
 
 use crate::file_source::OtherColumns;
 use crate::key_guard::TableChange;
 use crate::stages::Columns;
 use crate::usage::{Usage, added_columns};
 use crate::{
-    Aggregate, AggregateInput, Compiler, Derived, Destination, FileSource, Stage, TableSource,
-    file_text,
+    Aggregate, AggregateInput, ComparisonPlan, Compiler, Derived, Destination, FileSource,
+    MovePlan, Stage, TableSource, file_text,
 };
 
 pub enum Input {
@@ -34,6 +34,10 @@ pub struct Flow {
     pub aggregates: Vec<Aggregate>,
     /// What the aggregates' keys and functions count their columns in.
     pub aggregate_inputs: Vec<AggregateInput>,
+    /// For `mirror` and `verify`.
+    pub comparison: Option<ComparisonPlan>,
+    /// With `delete = true`.
+    pub moving: Option<MovePlan>,
     pub(crate) rows_need_each_other: bool,
 }
 
@@ -56,6 +60,37 @@ impl Flow {
             Input::Files(source) => Some(source),
             Input::Table(_) | Input::Paths(_) => None,
         }
+    }
+
+    pub fn table_source(&self) -> Option<&TableSource> {
+        match &self.input {
+            Input::Table(source) => Some(source),
+            Input::Files(_) | Input::Paths(_) => None,
+        }
+    }
+
+    /// The columns that count up by themselves, and that a writer gives values of its own.
+    pub fn numbered_columns(&self, has_free_columns: bool) -> Vec<(&Table, &str)> {
+        let mut numbered = Vec::new();
+        for to in self
+            .destinations
+            .iter()
+            .filter(|to| !matches!(to.mode(), Mode::Update | Mode::Verify))
+        {
+            if let Some(table) = &to.table {
+                let is_given = |name: &str| {
+                    has_free_columns || schema::position(&self.columns, name).is_some()
+                };
+                let columns = table.columns.iter().filter(|it| it.counts_up);
+                let names = columns.map(|it| it.name.as_str());
+                numbered.extend(
+                    names
+                        .filter(|it| to.writes(it) && is_given(it))
+                        .map(|name| (table, name)),
+                );
+            }
+        }
+        numbered
     }
 
     pub(crate) fn aggregated_kinds(&self) -> Vec<(String, Kind)> {
@@ -103,7 +138,9 @@ impl Compiler<'_> {
             );
         }
         check_all_used(work, &rows.known, &usage, &destinations)?;
-        check_not_replaced(&destinations)?;
+        if !self.step.stages_rows() {
+            check_not_replaced(&destinations)?;
+        }
 
         let mut derived = Vec::new();
         for to in &mut destinations {
@@ -126,11 +163,16 @@ impl Compiler<'_> {
             destinations,
             aggregates: Vec::new(),
             aggregate_inputs: Vec::new(),
+            comparison: None,
+            moving: None,
         };
         for to in grouped {
             self.add_aggregate(to, &rows, &mut flow)?;
         }
         self.check_file_writers(&flow)?;
+        self.define_new_tables(&mut flow)?;
+        flow.comparison = self.comparison(&flow)?;
+        flow.moving = self.move_plan(&flow).await?;
         Ok(flow)
     }
 
@@ -280,7 +322,7 @@ fn fills_reference(to: &Destination, is_given: impl Fn(&str) -> bool) -> bool {
             .iter()
             .all(|name| is_listed(name) && is_given(name))
     };
-    to.mode() != Mode::Update && references.any(fills)
+    !matches!(to.mode(), Mode::Update | Mode::Verify) && references.any(fills)
         || to.changes.iter().any(TableChange::inserts_reference)
 }
 

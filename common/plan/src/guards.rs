@@ -2,7 +2,7 @@
 //! the guarantee, and warns of what it cannot see into.
 
 use partwise_base::{Result, bail};
-use partwise_sql::Table;
+use partwise_sql::{Referrer, Table};
 use partwise_syntax::{Engine, Sources, Statement};
 
 use crate::catalogue::Side;
@@ -47,6 +47,21 @@ impl Compiler<'_> {
             ));
         }
         Ok(())
+    }
+
+    /// The foreign keys that refer to a table from which the step deletes.
+    pub(crate) async fn referrers(&mut self, side: Side, table: &Table) -> Result<Vec<Referrer>> {
+        if table.beneath.is_view {
+            bail!(
+                Permanent,
+                "{} is a view, so Partwise cannot tell what a delete from it takes along; name its \
+             table, with a `where`",
+                table.name
+            );
+        }
+        let children = self.inquiry.children(side, table).await?;
+        self.warn_all(children.doubt.as_slice());
+        Ok(children.referrers)
     }
 
     /// The tables and views that some SQL names as sources.

@@ -3,7 +3,7 @@
 use partwise_base::{Result, bail};
 use partwise_data::{Kind, Order};
 use partwise_job::{FileField, Params};
-use partwise_sql::Edge;
+use partwise_sql::{Edge, Window};
 use serde::{Deserialize, Serialize};
 
 use crate::{Input, Operation, Scope, StepPlan};
@@ -42,6 +42,21 @@ pub struct Layout {
     /// The values of the `set` steps that it follows, and its own if it is one.
     #[serde(skip_serializing_if = "Params::is_empty")]
     pub values: Params,
+    /// For a step with `since` or `delete` that publishes all its rows at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Turn>,
+    /// For a move between two databases: whether the source has a ledger, which shows its commits.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_source_ledger: bool,
+}
+
+/// A plan's place among all that have published for its step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    /// How many had published when it was made. It may publish only if that is still so.
+    pub generation: i64,
+    /// With `since`: the rows that it reads.
+    pub window: Option<Window>,
 }
 
 impl Layout {

@@ -9,7 +9,9 @@
 mod aggregates;
 mod bound_job;
 mod catalogue;
+mod comparison;
 mod conversions;
+mod creation;
 mod destination;
 mod file_source;
 mod file_text;
@@ -19,9 +21,12 @@ mod guards;
 mod key_guard;
 mod layout;
 mod lookup;
+mod moves;
+mod names;
 mod scope;
 mod sessions;
 mod set;
+mod since;
 mod sql_step;
 mod stages;
 mod table_select;
@@ -35,15 +40,17 @@ pub use aggregates::{Aggregate, AggregateInput};
 pub use bound_job::{BoundJob, load_job};
 pub use catalogue::Catalogue;
 use catalogue::{Inquiry, Side};
+pub use comparison::{ComparisonPlan, SourceKey};
 pub use destination::Destination;
 pub use file_source::FileSource;
 pub use flow::{Flow, Input};
-pub use layout::Layout;
+pub use layout::{Layout, Turn};
 pub use lookup::LookupPlan;
+pub use moves::MovePlan;
 use partwise_base::Result;
 use partwise_files::FileEntry;
 use partwise_job::{MergeMode, Step, Work};
-use partwise_sql::Keyset;
+use partwise_sql::{Keyset, NewTable};
 pub use scope::{Cursor, FileSlice, Phase, ReceiptId, Scope};
 pub use sessions::Sessions;
 pub use set::SetPlan;
@@ -68,6 +75,19 @@ pub struct StepPlan {
     pub warnings: Vec<String>,
     /// The databases in which it uses a table that a crash would empty, each with such a table.
     pub unlogged: Vec<(String, String)>,
+    /// As it was planned, or else the default.
+    pub layout: Layout,
+}
+
+/// What earlier runs mean for a step that has not been planned.
+#[derive(Default)]
+pub struct History {
+    /// The files to read, if they are not all that match.
+    pub files: Option<Vec<FileEntry>>,
+    /// With `since`: whether only the rows beyond a mark are read.
+    pub has_mark: bool,
+    /// With `since`: the columns that its unfinished ranges hold values of. See `Layout::columns`.
+    pub key_columns: Option<[Vec<String>; 3]>,
 }
 
 /// What every part of the compiler needs.
@@ -76,8 +96,7 @@ struct Compiler<'a> {
     step: &'a Step,
     /// The step's, once it has been planned.
     layout: Option<&'a Layout>,
-    /// The files to read, if they are not all that match.
-    files: Option<Vec<FileEntry>>,
+    history: History,
     inquiry: Inquiry<'a>,
     warnings: Vec<String>,
 }
@@ -90,17 +109,24 @@ impl StepPlan {
         layout: Option<&Layout>,
         sessions: &mut Sessions,
     ) -> Result<(Self, Catalogue)> {
-        Self::build(job, position, layout, None, Inquiry::live(sessions).await?).await
+        Self::build(
+            job,
+            position,
+            layout,
+            History::default(),
+            Inquiry::live(sessions).await?,
+        )
+        .await
     }
 
-    /// The same, for a step that has not been planned and may read only some of its files.
+    /// The same, for a step that has not been planned and goes on from earlier runs.
     pub async fn compile_for(
         job: &Arc<BoundJob>,
         position: usize,
-        files: Option<Vec<FileEntry>>,
+        history: History,
         sessions: &mut Sessions,
     ) -> Result<(Self, Catalogue)> {
-        Self::build(job, position, None, files, Inquiry::live(sessions).await?).await
+        Self::build(job, position, None, history, Inquiry::live(sessions).await?).await
     }
 
     /// Makes the same plan again from the answers that were stored.
@@ -114,7 +140,7 @@ impl StepPlan {
             job,
             position,
             Some(layout),
-            None,
+            History::default(),
             Inquiry::stored(catalogue),
         )
         .await?;
@@ -125,7 +151,7 @@ impl StepPlan {
         job: &'a Arc<BoundJob>,
         position: usize,
         layout: Option<&'a Layout>,
-        files: Option<Vec<FileEntry>>,
+        history: History,
         inquiry: Inquiry<'a>,
     ) -> Result<(Self, Catalogue)> {
         let step = job.step(position);
@@ -133,7 +159,7 @@ impl StepPlan {
             job,
             step,
             layout,
-            files,
+            history,
             inquiry,
             warnings: Vec::new(),
         };
@@ -151,6 +177,7 @@ impl StepPlan {
         let unlogged = compiler.unlogged(&operation);
         let plan = Self {
             unlogged,
+            layout: layout.cloned().unwrap_or_default(),
             job: job.clone(),
             position,
             operation,
@@ -175,10 +202,13 @@ impl StepPlan {
     }
 
     pub fn table_source(&self) -> Option<&TableSource> {
-        match &self.flow()?.input {
-            Input::Table(table) => Some(table.as_ref()),
-            Input::Files(_) | Input::Paths(_) => None,
-        }
+        self.flow()?.table_source()
+    }
+
+    /// Those of `create = true` that are missing. Until they are made, the plan is only a sketch.
+    pub fn new_tables(&self) -> impl Iterator<Item = &NewTable> {
+        let writers = self.flow().into_iter().flat_map(Flow::writers);
+        writers.filter_map(|(to, _)| to.new_table.as_ref())
     }
 
     /// The key that the step is partitioned by.
@@ -199,6 +229,9 @@ impl StepPlan {
         let step = self.step();
         if !step.scans_to_blobs() {
             return vec![Phase::Scan];
+        }
+        if step.is_a_move() {
+            return vec![Phase::Scan, Phase::Publish, Phase::Delete];
         }
         if step
             .rows()

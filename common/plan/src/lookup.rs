@@ -94,7 +94,8 @@ impl Compiler<'_> {
         let query = match source {
             LookupSource::Query(query) => query,
             LookupSource::Table(name) => {
-                let (table, pin) = self.inquiry.pinned_table(side, name).await?;
+                let name = self.table_name(side, name)?;
+                let (table, pin) = self.inquiry.pinned_table(side, &name).await?;
                 self.warn_all(&table.read_doubts);
                 return Ok(Found {
                     name: format!("table {name}"),

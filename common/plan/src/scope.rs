@@ -19,8 +19,11 @@ words! {
         Check = "check",
         /// Merges the blobs by key range, and writes chunk by chunk.
         Merge = "merge",
-        /// Writes all the outputs from the blobs, together or not at all.
-        Publish = "publish",
+        /// Writes all the outputs from the blobs, together or not at all. For `mirror` and `verify`, it
+/// finds the target's extra rows.
+Publish = "publish",
+/// After a move has published its files, takes their rows out of the source.
+Delete = "delete",
     }
 }
 
@@ -29,6 +32,15 @@ words! {
 pub enum Scope {
     Whole,
     Keys(Range),
+    /// With `since`: a range of keys that belongs to the job. Its row in the ledger says what is left.
+    Piece {
+        id: i64,
+        range: Range,
+    },
+    /// The rows that a partition of the scan has put into files.
+    Exported {
+        part: i64,
+    },
     /// Of `paths`; and of `files`, in plans from before the store's format 5.
     Files(Vec<FileEntry>),
     Slices(Vec<FileSlice>),
@@ -125,6 +137,8 @@ pub enum Cursor {
     Index(usize),
     /// The sort key of the next group.
     Group(Vec<u8>),
+    /// A move has written its last rows, and has yet to note that they have left their source.
+    Settling,
     Done,
 }
 
@@ -186,8 +200,13 @@ impl Scope {
                 .wrapping_sub(hash(&(range.nulls, &range.to))),
             Self::Files(files) => hash(files),
             Self::Slices(slices) => hash(slices),
+            Self::Piece { id, .. } => hash(id),
             Self::Whole => 1,
-            Self::Replay(_) | Self::Lines { .. } | Self::Groups { .. } | Self::Publish => 0,
+            Self::Replay(_)
+            | Self::Lines { .. }
+            | Self::Groups { .. }
+            | Self::Exported { .. }
+            | Self::Publish => 0,
         }
     }
 
@@ -248,6 +267,8 @@ impl fmt::Display for Scope {
                 [first, rest @ ..] => write!(f, "{first} and {} more", rest.len()),
                 [] => f.write_str("no files"),
             },
+            Self::Piece { range, .. } => Self::Keys(range.clone()).fmt(f),
+            Self::Exported { part } => write!(f, "rows of partition {part}"),
             Self::Replay(origins) => write!(f, "replay of {}", origins.len()),
             Self::Lines { lines, .. } => write!(f, "replay of {}", lines.len()),
             Self::Groups { output, .. } => write!(f, "groups of writer {}", output + 1),

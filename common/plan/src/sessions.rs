@@ -44,7 +44,12 @@ impl Sessions {
         step: &Step,
         notice: &Notice,
     ) -> Result<()> {
-        open_if_needed(&mut self.target, step.target(), job, step, notice).await
+        let is_new = self.target.is_none();
+        open_if_needed(&mut self.target, step.target(), job, step, notice).await?;
+        if let Some(target) = self.target.as_mut().filter(|_| is_new && step.verifies()) {
+            target.execute(target.dialect().traits().read_only).await?;
+        }
+        Ok(())
     }
 
     pub async fn close(self) {

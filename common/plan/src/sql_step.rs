@@ -41,7 +41,8 @@ impl SqlPlan {
 
 /// One query or expression of the user's, with its parameters in place.
 pub fn fragment(sql: &str, dialect: &dyn Dialect, job: &BoundJob) -> Result<String> {
-    let [statement] = &Statement::split(sql, dialect.engine())?[..] else {
+    let filled = job.with_identifiers(sql, dialect)?;
+    let [statement] = &Statement::split(&filled, dialect.engine())?[..] else {
         bail!(Permanent, "expected one query or expression, not {sql:?}")
     };
     statement.render(|placeholder| parameter(placeholder, dialect, job))
@@ -96,10 +97,11 @@ impl Compiler<'_> {
     }
 
     pub(crate) fn statements(&mut self, texts: &[String]) -> Result<Vec<Statement>> {
-        let engine = self.inquiry.engine(Side::Target)?;
+        let dialect = self.dialect(Side::Target)?;
         let mut statements = Vec::new();
         for text in texts {
-            statements.extend(Statement::split(text, engine)?);
+            let filled = self.job.with_identifiers(text, &*dialect)?;
+            statements.extend(Statement::split(&filled, dialect.engine())?);
         }
         if statements.iter().any(Statement::controls_transaction) {
             bail!(Permanent, "{OWN_TRANSACTION}");
@@ -130,7 +132,8 @@ impl Compiler<'_> {
         let changes = self.changes_of(&statements).await?;
         let mut keyset = None;
         if let Some(partitioned) = &work.partitioned {
-            let table = self.inquiry.table(Side::Target, &partitioned.table).await?;
+            let name = self.table_name(Side::Target, &partitioned.table)?;
+            let table = self.inquiry.table(Side::Target, &name).await?;
             self.warn_all(&table.read_doubts);
             let filter = partitioned.filter.as_deref();
             let mut chosen = self.keyset(Side::Target, &table, filter, &changes).await?;

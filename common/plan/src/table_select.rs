@@ -113,7 +113,9 @@ impl Compiler<'_> {
             &mut keyset.primary,
             &mut source.origin,
         ];
-        for column in hidden.into_iter().flatten() {
+        let of_mark = source.mark.iter_mut();
+        let of_mark = of_mark.flat_map(|it| it.tie_key.iter_mut().chain([&mut it.column]));
+        for column in hidden.into_iter().flatten().chain(of_mark) {
             let alias = format!("{HIDDEN}{}", column.name);
             let item = format!(
                 "{} AS {}",

@@ -4,7 +4,7 @@ use partwise_base::{Context, Result, bail};
 use partwise_data::pgcopy::Wire;
 use partwise_data::{Field, Kind, Origin, Schema};
 use partwise_job::{Cut, Query, TableRead};
-use partwise_sql::{ColumnInfo, Keyset, Table, schema};
+use partwise_sql::{ColumnInfo, Keyset, MarkColumn, Table, schema};
 use partwise_syntax::Sources;
 
 use crate::catalogue::Side;
@@ -14,7 +14,11 @@ use crate::{Compiler, TypePin};
 
 #[derive(Clone, Debug)]
 pub struct TableSource {
+    /// For a query, a view with no name.
+    pub table: Table,
     pub keyset: Keyset,
+    /// With `since`.
+    pub mark: Option<MarkColumn>,
     pub columns: Vec<ColumnInfo>,
     /// What tells one row from another, as well as the table can.
     pub origin: Vec<ColumnInfo>,
@@ -24,7 +28,7 @@ pub struct TableSource {
     /// Whether each row says which of its neighbours share its key.
     pub marks_ties: bool,
     /// The key's and the origin's columns under the table's own names, for the layout.
-    pub(crate) key_names: [Vec<String>; 3],
+    pub key_names: [Vec<String>; 3],
     pub(crate) origin_names: Vec<String>,
 }
 
@@ -73,7 +77,8 @@ impl Compiler<'_> {
         table: &Table,
         changes: &[TableChange],
     ) -> Result<[Vec<String>; 3]> {
-        if let Some(planned) = self.layout.and_then(|layout| layout.columns.clone()) {
+        let planned = self.layout.and_then(|layout| layout.columns.clone());
+        if let Some(planned) = planned.or(self.history.key_columns.clone()) {
             let [key, order, _] = &planned;
             if self.step.keeps_ties_together() && key != order {
                 bail!(
@@ -85,7 +90,7 @@ impl Compiler<'_> {
             return Ok(planned);
         }
         let key = match self.partition_key() {
-            [] => table.primary_key().to_vec(),
+            [] => self.usual_key(table)?,
             by => names(&columns_of(table, by)?),
         };
         if key.is_empty() {
@@ -208,12 +213,14 @@ impl Compiler<'_> {
         read: &TableRead,
         changes: &[TableChange],
     ) -> Result<TableSource> {
-        let (table, pin) = self.inquiry.pinned_table(Side::Source, &read.table).await?;
+        let name = self.table_name(Side::Source, &read.table)?;
+        let (table, pin) = self.inquiry.pinned_table(Side::Source, &name).await?;
         self.warn_all(&table.read_doubts);
         let keyset = self
             .keyset(Side::Source, &table, read.filter.as_deref(), changes)
             .await?;
-        let origin = self.choose_origin(&table, &keyset, changes)?;
+        let mut origin = self.choose_origin(&table, &keyset, changes)?;
+        let mark = self.mark_column(&table, &table.columns, &mut origin)?;
         let mut source = TableSource {
             columns: table.columns.clone(),
             marks_ties: self.step.keeps_ties_together() && !keyset.unique,
@@ -221,12 +228,15 @@ impl Compiler<'_> {
             key_names: key_names(&keyset),
             origin_names: names(&origin),
             keyset,
+            mark,
             origin,
             pin,
+            table: table.clone(),
         };
         if let Some(select) = &read.select {
             self.apply_select(&mut source, &table, select).await?;
         }
+        self.narrow_to_window(&mut source);
         Ok(source)
     }
 
@@ -272,19 +282,24 @@ impl Compiler<'_> {
         self.guard_key(Side::Source, &view, &mut keyset, changes)
             .await?;
         self.check_key(&keyset)?;
-        Ok(TableSource {
+        let mut origin = key;
+        let mut source = TableSource {
+            mark: self.mark_column(&view, &columns, &mut origin)?,
+            table: view,
             marks_ties: self.step.keeps_ties_together(),
             key_names: key_names(&keyset),
-            origin_names: names(&key),
+            origin_names: names(&origin),
             pin: TypePin::Query {
                 sql,
                 columns: columns.clone(),
             },
             keyset,
             columns,
-            origin: key,
+            origin,
             origin_has_unique_index: false,
-        })
+        };
+        self.narrow_to_window(&mut source);
+        Ok(source)
     }
 }
 

@@ -9,7 +9,7 @@ use partwise_sql::{ColumnInfo, Table, schema};
 use partwise_syntax::{Engine, Insertion, Statement, TableEffect, list_items};
 
 use crate::key_guard::TableChange;
-use crate::{Compiler, Destination};
+use crate::{Compiler, Destination, Flow};
 
 /// What a step's processors and writers do with its columns.
 pub(crate) struct Usage<'a> {
@@ -81,10 +81,7 @@ impl<'a> Usage<'a> {
 
     /// Whether every column that is read has a use, whatever its name.
     pub fn takes_all(&self) -> bool {
-        let writes_whole_rows = |to: &Destination| {
-            to.file_write().is_some() && to.grouping().is_none() && to.write.columns.is_empty()
-        };
-        self.step.has_free_columns() || self.destinations.iter().any(writes_whole_rows)
+        self.step.has_free_columns() || self.destinations.iter().any(Destination::takes_all)
     }
 
     pub fn uses(&self, column: &str) -> bool {
@@ -216,13 +213,10 @@ impl Compiler<'_> {
         read: &Read,
         destinations: &[Destination],
     ) -> Vec<TableChange> {
-        if !self.inquiry.has_one_database() {
+        if !self.inquiry.has_one_database() || !self.step.scans_to_target() {
             return Vec::new();
         }
-        let select = match read {
-            Read::Table(table) => table.select.as_deref(),
-            _ => None,
-        };
+        let select = self.select_of_table();
         let mut changes = Vec::new();
         // Aggregates are written once all reading is over.
         for to in destinations.iter().filter(|to| to.grouping().is_none()) {
@@ -246,8 +240,49 @@ impl Compiler<'_> {
     }
 
     /// Whether the rows' column of this name is the source's own, with nothing done to it.
-    fn is_as_it_was_read(&self, name: &str, select: Option<&[String]>) -> bool {
+    pub(crate) fn is_as_it_was_read(&self, name: &str, select: Option<&[String]>) -> bool {
         !self.step.has_free_columns() && !self.is_computed(name, select)
+    }
+
+    /// The `select` of the step's table.
+    pub(crate) fn select_of_table(&self) -> Option<&[String]> {
+        match &self.step.rows()?.read {
+            Read::Table(table) => table.select.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// The columns of the step's table or query that reach no writer, as they are or computed with.
+    pub(crate) fn unwritten_columns(&self, flow: &Flow) -> Vec<String> {
+        let Some(source) = flow.table_source() else {
+            return Vec::new();
+        };
+        let items = self.select_of_table().unwrap_or_default();
+        let is_in_an_item = |name: &str| {
+            let words = items.iter().filter(|item| !same_name(item, name));
+            let mut words =
+                words.flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '_'));
+            words.any(|word| same_name(word, name))
+        };
+        let is_computed_with = |name: &str| {
+            let selects = self
+                .step
+                .processes()
+                .iter()
+                .filter(|it| matches!(it, Process::Select(_)));
+            selects
+                .flat_map(Process::used_columns)
+                .any(|it| same_name(it, name))
+        };
+        let is_written = |name: &str| {
+            schema::position(&flow.columns, name).is_some()
+                && flow.destinations.iter().any(|to| to.writes(name))
+        };
+        let columns = source.table.columns.iter().filter(|it| !it.generated);
+        let names = columns.map(|it| it.name.clone());
+        names
+            .filter(|it| !is_written(it) && !is_in_an_item(it) && !is_computed_with(it))
+            .collect()
     }
 
     /// Whether the job itself gives a column of this name other values than the source's, or none.
@@ -279,8 +314,8 @@ impl Compiler<'_> {
             ..TableEffect::default()
         };
         let mut insertion = Insertion::default();
-        let reads_this_table =
-            matches!(read, Read::Table(read) if same_name(&read.table, &table.name));
+        let written = to.table_write().map_or("", |write| &write.table);
+        let reads_this_table = matches!(read, Read::Table(read) if same_name(&read.table, written));
         for name in table.columns.iter().map(|column| &column.name) {
             let is_among = |names: &[String]| names.iter().any(|other| same_name(other, name));
             let is_listed =

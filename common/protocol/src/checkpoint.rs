@@ -14,6 +14,9 @@ pub struct Counts {
     pub rejected: i64,
     pub written: i64,
     pub aggregated: i64,
+    /// From the source by a move, or from the target by `mirror` and `replace`.
+    #[serde(default)]
+    pub deleted: i64,
 }
 
 impl Counts {
@@ -80,10 +83,10 @@ impl Keeper {
     pub fn of(step: &Step, phase: Phase) -> Self {
         let writes_to_target = match phase {
             Phase::Scan => step.scans_to_target(),
-            Phase::Check => false,
+            Phase::Check | Phase::Delete => false,
             Phase::Merge | Phase::Publish => true,
         };
-        if writes_to_target && step.target().is_some() {
+        if writes_to_target && step.ledger().is_some() {
             Self::Ledger
         } else {
             Self::Store

@@ -16,9 +16,12 @@ use tokio::time::Instant;
 use crate::events::Listeners;
 use crate::heartbeat::Lease;
 use crate::ledger::{Session, StepLedger};
-use crate::receipts::{Book, Inbox, OpenReceipts, Owed, Receipt};
+use crate::receipts::{Book, Changes, Inbox, OpenReceipts, Owed, Receipt};
 use crate::store::{Ending, Finished, Held, NewBlob, Run, Store};
 use crate::{Checkpoint, Counts, Keeper, PartitionState, Reject, Split};
+
+/// How many differences `verify` reports beyond its `skip_limit`.
+pub const MOST_DIFFERENCES: i64 = 100_000;
 
 /// Partitions of one step that a slot has taken together. One of them is in hand at a time.
 pub struct Claim {
@@ -37,6 +40,8 @@ pub struct Claim {
     open_rejects: Vec<OpenReject>,
     /// With `once`: the receipts that it has read, and what its open chunk changes in them.
     receipts: OpenReceipts,
+    /// With `since` or `delete`: what the open chunk changes in the step's notes.
+    notes: Option<Changes>,
     /// How far into its files the partition has come, for the progress bar only.
     pub bytes_read: u64,
     began: Instant,
@@ -74,6 +79,7 @@ impl Claim {
     ) -> Self {
         Self {
             receipts: OpenReceipts::new(Inbox::of(run.job.job(), run.job.step(position))),
+            notes: None,
             bytes_read: 0,
             lease,
             run,
@@ -150,7 +156,7 @@ impl Claim {
             database.label(&session.label(&self.lease.token)).await?;
             session.evict_earlier(database, &parts).await?;
         }
-        if self.target.is_some() {
+        if self.step().ledger().is_some() {
             failpoint::reach("before-fence")?;
             let plan_id = self.plan_id.clone();
             if self.held.keeper == Keeper::Ledger {
@@ -200,12 +206,17 @@ impl Claim {
         Ok(Some(&self.held))
     }
 
-    /// A replay's rows were allowed for when they were first set aside.
     fn skip_limit(&self) -> i64 {
-        if self.held.scope.is_replay() {
-            i64::MAX
-        } else {
-            self.step().skip_limit.into()
+        let limit = self.step().skip_limit.into();
+        match self.held.phase {
+            // A replay's rows were allowed for when they were first set aside.
+            _ if self.held.scope.is_replay() => i64::MAX,
+            // These rows are in their files, and are only reported.
+            Phase::Delete => i64::MAX,
+            // `verify` fails only at its end, so that its report is whole.
+            Phase::Scan if self.step().verifies() => limit + MOST_DIFFERENCES,
+            Phase::Publish if self.step().verifies() => i64::MAX,
+            _ => limit,
         }
     }
 
@@ -272,10 +283,28 @@ impl Claim {
         });
     }
 
+    /// Where the step's receipts and notes are.
+    pub fn book(&mut self) -> Book<'_> {
+        Book::of(self.target.as_mut(), &self.lease.heartbeat.store)
+    }
+
+    /// They count once the open chunk commits, which it does only if they hold.
+    pub fn change_notes(&mut self, changes: Changes) {
+        match &mut self.notes {
+            Some(earlier) => earlier.list.extend(changes.list),
+            None => self.notes = Some(changes),
+        }
+    }
+
+    /// No step has both receipts and notes.
+    fn take_changes(&mut self) -> Option<Changes> {
+        self.notes.take().or(self.receipts.take_changes())
+    }
+
     /// Before files get their names: see `Store::note_publishing`. The receipts' changes so far
     /// commit with it.
     pub async fn note_publishing(&mut self, files: &[(&str, String, u64)]) -> Result<()> {
-        let receipts = self.receipts.take_changes();
+        let receipts = self.take_changes();
         let store = self.store();
         store
             .note_publishing(&self.held, &self.plan_id, files, receipts.as_ref())
@@ -306,7 +335,7 @@ impl Claim {
     pub async fn commit(&mut self, cursor: Cursor) -> Result<()> {
         let next = self.next_checkpoint(cursor);
         failpoint::reach("before-checkpoint")?;
-        let receipts = self.receipts.take_changes();
+        let receipts = self.take_changes();
         match self.held.keeper {
             Keeper::Ledger => {
                 if let Some(changes) = &receipts {

@@ -35,6 +35,12 @@ id! {
     PartitionId(i64)
 }
 
+id! {
+    /// The runs of one `each`.
+    #[derive(Copy)]
+    SetId(i64)
+}
+
 id! { ProcessId(String) }
 
 id! {

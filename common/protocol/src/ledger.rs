@@ -114,8 +114,8 @@ impl StepLedger<'_> {
         ledger::create_if_missing(self.target).await?;
         let job = self.run.job.job();
         let step = job.position(self.name).map(|at| &job.steps[at]);
-        // With `once`, the receipts say what any other run has done.
-        if step.is_none_or(|step| step.once().is_none()) {
+        // Receipts and notes say what any other run has done, and a mirror looks for itself.
+        if step.is_none_or(|step| !step.outlives_its_run() && !step.mirrors()) {
             self.check_no_unknown_run(known_until).await?;
         }
         self.check_nothing_done().await?;
@@ -135,7 +135,13 @@ impl StepLedger<'_> {
                 step: StepId(row.step),
                 name: &mark.step,
             };
-            other.check_nothing_done().await?;
+            // A mirror that starts over repeats nothing.
+            if !job
+                .position(&mark.step)
+                .is_some_and(|at| job.steps[at].mirrors())
+            {
+                other.check_nothing_done().await?;
+            }
             // Should the store go back to that plan, its workers will find no mark, and stop.
             if row.step < self.step.0 {
                 rows.delete_step(self.target, row.step).await?;

@@ -177,7 +177,7 @@ pub struct Changes {
 }
 
 pub fn changed_meanwhile() -> Error {
-    error!(Contention, "another run is loading the same file")
+    error!(Contention, "another run is loading the same file or rows")
 }
 
 impl Changes {
@@ -201,6 +201,17 @@ impl<'a> Book<'a> {
         target.map_or(Self::Store(store), Self::Ledger)
     }
 
+    pub(crate) async fn rows(
+        &mut self,
+        inbox: &Inbox,
+        wanted: Wanted<'_>,
+    ) -> Result<Vec<ReceiptRow>> {
+        match self {
+            Self::Ledger(target) => sql::select(target, &inbox.0, wanted).await,
+            Self::Store(store) => store.receipts(inbox, wanted).await,
+        }
+    }
+
     pub async fn find(&mut self, inbox: &Inbox, wanted: Wanted<'_>) -> Result<Vec<Receipt>> {
         let parts: Vec<Wanted<'_>> = match wanted {
             Wanted::Names(keys) => keys.chunks(KEYS_AT_ONCE).map(Wanted::Names).collect(),
@@ -209,11 +220,7 @@ impl<'a> Book<'a> {
         };
         let mut receipts = BTreeMap::new();
         for wanted in parts {
-            let rows = match self {
-                Self::Ledger(target) => sql::select(target, &inbox.0, wanted).await?,
-                Self::Store(store) => store.receipts(inbox, wanted).await?,
-            };
-            for row in rows {
+            for row in self.rows(inbox, wanted).await? {
                 receipts.insert((row.name_key, row.number), Receipt::of(&row)?);
             }
         }

@@ -1,7 +1,8 @@
 //! A row that is set aside.
 
 use partwise_base::environment::scrub;
-use partwise_data::{Batch, Cell, Origin, Value};
+use partwise_data::{Batch, Cell, Origin, Schema, Value};
+use partwise_sql::ColumnInfo;
 
 /// A long value is cut, since the reject says where the whole is.
 const LONGEST_VALUE: usize = 1000;
@@ -16,6 +17,8 @@ pub struct Reject {
     pub row: serde_json::Value,
     /// The record as its file has it; or else the row as JSON, if `row` has a value cut short.
     pub whole: Option<String>,
+    /// The row with its types, unless its record could not be cut into cells. It is not stored.
+    pub cells: Option<Batch>,
 }
 
 /// The visible cells, with so many characters of each.
@@ -50,6 +53,15 @@ impl Reject {
         let both = format!("{} {:?}", self.place, self.origin);
         crc32fast::hash(both.as_bytes()).into()
     }
+    /// For a row of which only the key is at hand.
+    pub fn of_key(columns: &[ColumnInfo], key: &[Value], cause: &str) -> Self {
+        let mut schema = Schema::new(columns.iter().map(ColumnInfo::field));
+        schema.origin = (0..columns.len()).map(|at| (at, Origin::Key)).collect();
+        let mut batch = Batch::new(schema);
+        batch.push_row(key.iter().map(Value::cell));
+        Self::of(&batch, 0, cause)
+    }
+
     pub fn of(batch: &Batch, row: usize, cause: &str) -> Self {
         let mut place = Vec::new();
         let mut origin = Vec::new();
@@ -83,6 +95,7 @@ impl Reject {
             origin: if is_shared { Vec::new() } else { origin },
             whole: whole.or_else(|| uncut().map(|it| it.to_string())),
             row: shown,
+            cells: Some(batch.select(&[row], &Vec::from_iter(0..batch.schema.visible))),
         }
     }
 }

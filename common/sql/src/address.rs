@@ -49,6 +49,8 @@ pub struct Address {
     pub lock_timeout: Option<Duration>,
     /// Whether a SQLite file that is not there may be made.
     pub create: bool,
+    /// Whether an empty one in memory may stand in for it, for a job that is only looked at.
+    pub may_stand_in: bool,
     /// Whether the slot reads on another connection while this one has a transaction open. SQLite
     /// would lock that reader out once the transaction has outgrown its cache.
     pub admits_readers: bool,
@@ -76,6 +78,7 @@ impl Address {
             clock: Clock::UTC,
             lock_timeout: None,
             create: false,
+            may_stand_in: false,
             admits_readers: false,
         })
     }

@@ -36,6 +36,8 @@ pub struct Change {
     pub nulls_match: bool,
     /// What a row must meet to be found, where the key's unique index holds only such rows.
     pub condition: Option<String>,
+    /// Whether a key gets the row's spelling, where its column takes several for one.
+    pub respells_key: bool,
 }
 
 /// The rows that a change did not write.
@@ -116,6 +118,7 @@ impl Change {
                 format!("CASE WHEN {left} {sign} {right} THEN {new} ELSE {old} END")
             };
             let value = match fold {
+                Fold::Key if self.respells_key && column.fold.is_some() => new.clone(),
                 Fold::Key => continue,
                 Fold::Replace => new.clone(),
                 Fold::Add => unless_null(dialect.add(&old, &new, column.kind)),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use partwise_base::{Error, Result, error};
-use partwise_data::{Batch, Value};
+use partwise_data::{Batch, Value, calendar};
 
-use crate::{ColumnInfo, Dialect, Table};
+use crate::{Children, ColumnInfo, Dialect, NewTable, Table};
 
 /// Comes before each try at writing some rows.
 pub(super) const SAVEPOINT: &str = "SAVEPOINT partwise";
@@ -34,6 +34,25 @@ pub struct Select {
     pub items: Vec<(String, ColumnInfo)>,
     /// From FROM on.
     pub rest: String,
+}
+
+/// A transaction of another session.
+#[derive(Clone, Debug)]
+pub struct OpenTransaction {
+    /// Stays the same until it ends.
+    pub id: String,
+    /// For a message.
+    pub session: String,
+    /// Whether it has begun to write to the table, as far as the server tells tables apart.
+    pub is_writer: bool,
+    /// The instant that its rows would be stamped with, if this account may see that.
+    pub began: Option<i64>,
+}
+
+pub enum Transactions {
+    Open(Vec<OpenTransaction>),
+    /// With the reason.
+    Hidden(&'static str),
 }
 
 /// What the server says of another session.
@@ -72,6 +91,16 @@ pub(super) trait Connection {
     /// Rows that begin with a column's name and its type. Every chunk asks, so it must be cheap.
     async fn column_types(&mut self, table: &Table) -> Result<Vec<Vec<Value>>>;
     async fn may_create_tables(&mut self) -> Result<bool>;
+    /// The statements that make a table whose columns lose nothing of these.
+    fn definition(&self, table: &NewTable) -> Result<Vec<String>>;
+    /// The foreign keys that refer to a table, its own among them.
+    async fn children(&mut self, table: &Table) -> Result<Children>;
+    /// Makes a column that counts up go on above the values that were put into it.
+    async fn count_on(&mut self, table: &Table, column: &str) -> Result<()>;
+    /// The server's time, as an instant.
+    async fn now(&mut self) -> Result<i64>;
+    /// Those that may yet add rows to a table.
+    async fn open_transactions(&mut self, table: &Table) -> Result<Transactions>;
 
     /// Hands on each batch as it fills. The last rows stay in the batch.
     async fn scan(
@@ -183,4 +212,14 @@ pub(super) async fn insert_literals(
         }
     }
     Ok(inserted)
+}
+
+/// An instant, from a query's microseconds since 1970.
+pub(super) fn instant_of(micros: &Value) -> Option<i64> {
+    Some(micros.cell().as_integer()? as i64 - calendar::UNIX_TO_2000)
+}
+
+pub(super) async fn query_instant(connection: &mut dyn Connection, sql: &str) -> Result<i64> {
+    let rows = connection.query(sql).await?;
+    instant_of(&rows[0][0]).ok_or_else(|| error!(Transient, "the server did not tell its time"))
 }

@@ -10,7 +10,9 @@ use uuid::Uuid;
 
 use crate::connection::{self, Connection, Join, Rows, SAVEPOINT};
 use crate::watchdog::Watchdog;
-use crate::{Address, ColumnInfo, Consumer, Dialect, Select, Table, ledger};
+use crate::{
+    Address, Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions, ledger,
+};
 
 /// Every call is watched, so none waits in silence.
 pub struct Database {
@@ -35,6 +37,16 @@ struct Gather(Vec<Vec<Value>>);
 impl Consumer for Gather {
     async fn take(&mut self, batch: &Batch) -> Result<()> {
         self.0.extend((0..batch.len()).map(|row| batch.values(row)));
+        Ok(())
+    }
+}
+
+struct Append(Batch);
+
+#[async_trait(?Send)]
+impl Consumer for Append {
+    async fn take(&mut self, batch: &Batch) -> Result<()> {
+        self.0.append(batch.clone());
         Ok(())
     }
 }
@@ -90,16 +102,22 @@ impl Database {
         Ok(counts.into_iter().skip(begin.split(';').count()).collect())
     }
 
+    /// Unless the transaction has begun already.
+    pub async fn begin(&mut self) -> Result<()> {
+        if !self.in_transaction {
+            self.in_transaction = true;
+            self.execute(self.dialect.traits().begin).await?;
+        }
+        Ok(())
+    }
+
     /// Makes every other transaction that locks this name wait until this one ends.
     /// Lock before writing: MySQL finds no deadlock between a named lock and a row's.
     pub async fn lock(&mut self, name: &str) -> Result<()> {
         if self.locks.iter().any(|held| held == name) {
             return Ok(());
         }
-        if !self.in_transaction {
-            self.in_transaction = true;
-            self.execute(self.dialect.traits().begin).await?;
-        }
+        self.begin().await?;
         let id = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes());
         self.watchdog.watch(self.connection.lock(id)).await?;
         self.locks.push(name.into());
@@ -111,6 +129,13 @@ impl Database {
         self.locks.clear();
         self.watchdog.look_as_usual();
         self.watchdog.watch(self.connection.commit()).await
+    }
+
+    pub async fn commit_if_open(&mut self) -> Result<()> {
+        if self.in_transaction {
+            self.commit().await?;
+        }
+        Ok(())
     }
 
     /// For small results of simple types.
@@ -199,6 +224,35 @@ impl Database {
             .await
     }
 
+    /// The statements that make a table whose columns lose nothing of these.
+    pub fn definition(&self, table: &NewTable) -> Result<Vec<String>> {
+        self.connection.definition(table)
+    }
+
+    /// The foreign keys that refer to a table, its own among them.
+    pub async fn children(&mut self, table: &Table) -> Result<Children> {
+        self.watchdog.watch(self.connection.children(table)).await
+    }
+
+    /// Makes a column that counts up go on above the values that were put into it.
+    pub async fn count_on(&mut self, table: &Table, column: &str) -> Result<()> {
+        self.watchdog
+            .watch(self.connection.count_on(table, column))
+            .await
+    }
+
+    /// The server's time, as an instant.
+    pub async fn now(&mut self) -> Result<i64> {
+        self.watchdog.watch(self.connection.now()).await
+    }
+
+    /// Those that may yet add rows to a table.
+    pub async fn open_transactions(&mut self, table: &Table) -> Result<Transactions> {
+        self.watchdog
+            .watch(self.connection.open_transactions(table))
+            .await
+    }
+
     /// A warning, if the session is not set up as the job asks.
     pub fn doubt(&self) -> Option<String> {
         self.connection.doubt()
@@ -248,6 +302,27 @@ impl Database {
             self.undo().await?;
         }
         Ok(rows)
+    }
+
+    /// Adds a query's rows to a batch, however many they are. Returns false, and adds none, if the
+    /// database refuses a value in the query. The transaction goes on.
+    pub async fn try_gather(&mut self, select: &Select, into: &mut Batch) -> Result<bool> {
+        if self.in_transaction {
+            self.execute(SAVEPOINT).await?;
+        }
+        let mut batch = Batch::unnamed(select.items.len());
+        let mut all = Append(Batch::unnamed(select.items.len()));
+        let is_taken = match self.scan(select, &mut batch, &mut all).await {
+            Err(cause) if cause.class == Class::BadRow => false,
+            scanned => scanned.map(|()| true)?,
+        };
+        if self.in_transaction {
+            self.undo().await?;
+        }
+        if is_taken {
+            into.append(all.0);
+        }
+        Ok(is_taken)
     }
 
     /// Reads into the batch, and hands it on whenever it is full and at the end.

@@ -29,9 +29,13 @@ pub struct Traits {
     pub has_zero_dates: bool,
     /// A change to a view counts no row, whatever the view's triggers do.
     pub counts_nothing_in_views: bool,
+    /// A column that counts up draws on a sequence, which knows nothing of the values put into it.
+    pub has_sequences: bool,
     /// `(VALUES …)` can stand for a table, whose columns are `column1`, `column2` and so on.
     pub has_values_tables: bool,
     pub begin: &'static str,
+    /// Ends a SELECT so that its rows are locked. Empty where `begin` locks them all.
+    pub for_update: &'static str,
     /// Keeps the session from changing anything.
     pub read_only: &'static str,
     /// Follows the table's name in an UPDATE, so that [`Dialect::existing`] has a meaning.
@@ -71,6 +75,9 @@ pub trait Dialect: Debug + Send + Sync {
     fn proposed(&self, column: &str) -> String;
     /// A sum that is exact, or else fails.
     fn add(&self, left: &str, right: &str, kind: Kind) -> String;
+    /// SQL for the text that a column gives back for a literal, if it may spell that another way.
+    fn respelled(&self, literal: &str, column: &ColumnInfo) -> Option<String>;
+
     /// Why the database would take a value and then change it without a word.
     /// The value has been coerced to the column's kind.
     fn would_change(&self, cell: Cell<'_>, column: &ColumnInfo) -> Option<&'static str>;

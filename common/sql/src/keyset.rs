@@ -5,7 +5,7 @@ use std::sync::Arc;
 use partwise_base::Result;
 use partwise_data::{Kind, Value};
 
-use crate::{ColumnInfo, Database, Dialect, Edge, Range, Select};
+use crate::{ColumnInfo, Database, Dialect, Edge, Range, Select, keys};
 
 /// Rows in the order of a key.
 #[derive(Clone, Debug)]
@@ -53,6 +53,18 @@ impl Keyset {
         self.unique && matches!(&self.key[..], [only] if matches!(only.kind, Kind::Int { .. }))
     }
 
+    /// The same rows, as far as they meet one more condition.
+    pub fn narrowed(&self, condition: &str) -> Self {
+        let filter = match &self.filter {
+            Some(own) => format!("({own}) AND ({condition})"),
+            None => condition.into(),
+        };
+        Self {
+            filter: Some(filter),
+            ..self.clone()
+        }
+    }
+
     pub fn order_of(&self, range: &Range) -> &[ColumnInfo] {
         if range.nulls {
             &self.primary
@@ -74,14 +86,7 @@ impl Keyset {
 
     /// The key's columns as they are stored, which is what an edge must hold.
     pub fn items(&self, columns: &[ColumnInfo]) -> Vec<(String, ColumnInfo)> {
-        let item = |column: &ColumnInfo| {
-            let mut stored = column.clone();
-            if self.dialect.traits().has_loose_types {
-                stored.kind = Kind::Any;
-            }
-            (self.dialect.quote(&column.name), stored)
-        };
-        columns.iter().map(item).collect()
+        keys::items(&*self.dialect, columns)
     }
 
     /// SQL that is true for the rows of a range.
@@ -113,7 +118,7 @@ impl Keyset {
         }
     }
 
-    fn compare(&self, names: &[String], operator: &str, values: &[Value]) -> String {
+    pub(crate) fn compare(&self, names: &[String], operator: &str, values: &[Value]) -> String {
         let names = &names[..values.len().min(names.len())];
         if self.dialect.traits().indexes_row_comparisons {
             let values: Vec<String> = values
@@ -133,6 +138,12 @@ impl Keyset {
             };
         }
         sql
+    }
+
+    /// A query of the rows that meet a condition, whatever their key, from FROM on.
+    pub fn rest_where(&self, condition: &str) -> String {
+        let filter = self.filter.as_deref().unwrap_or("1 = 1");
+        format!("FROM {} WHERE ({filter}) AND ({condition})", self.from)
     }
 
     /// A query of a range, from FROM on.

@@ -5,9 +5,14 @@
 
 mod address;
 mod change;
+mod comparison;
 mod connection;
+mod creation;
 mod database;
+mod deletion;
 mod dialect;
+mod held;
+pub mod keys;
 mod keyset;
 pub mod ledger;
 mod mysql;
@@ -20,15 +25,19 @@ pub mod schema;
 pub mod sqlite;
 mod target;
 mod watchdog;
+mod window;
 mod writer;
 
 use std::sync::Arc;
 
 pub use address::{Address, Clock};
 pub use change::{Change, Fold};
+pub use comparison::{Comparison, Counterpart, Found, TargetKey};
 use connection::Connection;
-pub use connection::{Consumer, Select};
+pub use connection::{Consumer, OpenTransaction, Select, Transactions};
+pub use creation::NewTable;
 pub use database::{Database, Truth};
+pub use deletion::{Children, Deletion, Referrer};
 pub use dialect::{Dialect, Traits};
 pub use keyset::{Keyset, Page};
 pub use parents::parents_first;
@@ -37,7 +46,8 @@ use partwise_syntax::Engine;
 pub use range::{Edge, Range};
 pub use row_sql::RowSql;
 pub use schema::{ColumnInfo, Index, Reference, Table};
-pub use target::{OnMissing, TableTarget};
+pub use target::{OnMissing, Shaped, TableTarget};
+pub use window::{Bound, MarkColumn, Tie, TieKeys, Window};
 pub use writer::{Fate, Outcome, Route, Search, Writer};
 
 pub fn dialect(engine: Engine, clock: &Clock) -> Arc<dyn Dialect> {

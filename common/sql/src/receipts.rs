@@ -1,4 +1,5 @@
-//! The receipts of `once`, as rows of the ledger, so that they commit with the rows of their files.
+//! The ledger's rows that belong to a job and not to a run: the receipts of `once`, the marks of
+//! `since`, and the notes of a move. They commit with the rows that they tell of.
 //!
 //! They use the ledger's columns under other meanings, so that no administrator has to alter it:
 //! `run` is the inbox, `step` and `part` the receipt's id, `attempt` a digest of the file's
@@ -31,16 +32,24 @@ pub enum Wanted<'a> {
     Contents(&'a [i64]),
     /// One of our own words.
     State(&'static str),
+    /// The one row with this name's key and the lowest number.
+    FirstNamed(i64),
+    /// Any one row in a state, which is a word or an id of our own making.
+    AnyIn(&'a str),
     All,
 }
 
 impl Wanted<'_> {
-    /// `columns` are the table's names for the name's key, the content's key and the state.
-    pub fn condition(self, columns: [&str; 3]) -> String {
+    /// `columns` are the table's names for the name's key, the content's key, the state and the number.
+    pub fn condition(self, columns: [&str; 4]) -> String {
         match self {
             Self::Names(keys) => format!("{} IN ({})", columns[0], list(keys.iter().copied())),
             Self::Contents(keys) => format!("{} IN ({})", columns[1], list(keys.iter().copied())),
             Self::State(word) => format!("{} = '{word}'", columns[2]),
+            Self::FirstNamed(key) => {
+                format!("{} = {key} ORDER BY {} LIMIT 1", columns[0], columns[3])
+            }
+            Self::AnyIn(state) => format!("{} = '{state}' LIMIT 1", columns[2]),
             Self::All => "1 = 1".into(),
         }
     }
@@ -63,7 +72,7 @@ pub async fn select(
 ) -> Result<Vec<ReceiptRow>> {
     let sql = format!(
         "SELECT step, part, attempt, seq, store, progress FROM {TABLE} WHERE run = '{inbox}' AND {}",
-        wanted.condition(["step", "attempt", "store"])
+        wanted.condition(["step", "attempt", "store", "part"])
     );
     let number = |value: &Value| value.cell().as_integer().unwrap_or_default() as i64;
     let row = |values: &Vec<Value>| ReceiptRow {
@@ -125,4 +134,17 @@ pub async fn change(database: &mut Database, inbox: &str, changes: &[Change]) ->
         }
     }
     Ok(true)
+}
+
+/// Deletes the rows of a name's key, or one of them, whether or not they are there. Joins the open
+/// transaction.
+pub async fn forget(
+    database: &mut Database,
+    inbox: &str,
+    name_key: i64,
+    number: Option<i64>,
+) -> Result<()> {
+    let mut sql = format!("DELETE FROM {TABLE} WHERE run = '{inbox}' AND step = {name_key}");
+    sql.extend(number.map(|number| format!(" AND part = {number}")));
+    database.transact(&sql).await.map(drop).at(|| TABLE)
 }

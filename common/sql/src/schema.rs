@@ -35,6 +35,9 @@ pub struct ColumnInfo {
     pub ordered: bool,
     /// SQL around `{}` that gives equal results for text that the column takes for equal.
     pub fold: Option<String>,
+    /// MySQL's.
+    #[serde(default)]
+    pub collation: Option<String>,
 }
 
 impl ColumnInfo {
@@ -58,6 +61,7 @@ impl ColumnInfo {
             generated: false,
             ordered: true,
             fold: None,
+            collation: None,
         }
     }
 
@@ -305,16 +309,33 @@ pub(super) fn type_size(type_name: &str) -> (Option<u32>, Option<u32>) {
     (numbers.next().flatten(), numbers.next().flatten())
 }
 
-/// `schema.table`, either part in quotes or not.
-pub fn split_name(name: &str) -> (Option<&str>, &str) {
-    const QUOTES: [char; 2] = ['"', '`'];
-    let outside_quotes =
-        |(at, _): &(usize, &str)| name[..*at].matches(QUOTES).count().is_multiple_of(2);
-    match name.match_indices('.').find(outside_quotes) {
-        Some((at, _)) => (
-            Some(name[..at].trim_matches(QUOTES)),
-            name[at + 1..].trim_matches(QUOTES),
-        ),
-        None => (None, name.trim_matches(QUOTES)),
+const QUOTES: [char; 2] = ['"', '`'];
+
+pub fn unquoted(part: &str) -> String {
+    for mark in ["\"", "`"] {
+        if let Some(inside) = part.strip_prefix(mark).and_then(|it| it.strip_suffix(mark)) {
+            return inside.replace(&mark.repeat(2), mark);
+        }
     }
+    part.into()
+}
+
+/// `schema.table` as it is written, either part in quotes or not.
+pub fn name_parts(name: &str) -> (Option<&str>, &str) {
+    let mut open_quote = None;
+    for (at, letter) in name.char_indices() {
+        match open_quote {
+            None if letter == '.' => return (Some(&name[..at]), &name[at + 1..]),
+            None if QUOTES.contains(&letter) => open_quote = Some(letter),
+            Some(mark) if mark == letter => open_quote = None,
+            _ => {}
+        }
+    }
+    (None, name)
+}
+
+/// The same, without the quotes.
+pub fn split_name(name: &str) -> (Option<String>, String) {
+    let (schema, bare) = name_parts(name);
+    (schema.map(unquoted), unquoted(bare))
 }

@@ -1,11 +1,11 @@
 //! A writer's table: fits a batch's values to its columns, and writes them.
 
 use jiff::tz::TimeZone;
-use partwise_base::{Context, Result, error};
+use partwise_base::{Context, Result, bail, error};
 use partwise_data::{Batch, Cell, Column, Kind, calendar};
 
 use crate::writer::Missed;
-use crate::{Change, ColumnInfo, Database, Dialect, Fold};
+use crate::{Change, ColumnInfo, Database, Dialect, Fold, TargetKey, keys};
 
 #[derive(Clone, Debug)]
 pub enum OnMissing {
@@ -20,6 +20,16 @@ pub struct TableTarget {
     pub change: Change,
     pub inputs: Vec<usize>,
     pub on_missing: OnMissing,
+    /// If given, a row is bad unless it is within this key's filter once it is written.
+    pub within: Option<TargetKey>,
+}
+
+/// The rows of a batch that fit a table, as it will hold them.
+pub struct Shaped {
+    pub batch: Batch,
+    /// Where each came from.
+    pub rows: Vec<usize>,
+    pub unfit: Vec<(usize, String)>,
 }
 
 impl ColumnInfo {
@@ -128,6 +138,67 @@ impl TableTarget {
         Ok(Batch::of(columns, rows.len()))
     }
 
+    /// The same for those of the rows that fit. Returns which those are, and the others with the cause.
+    pub fn shape_fitting(
+        &self,
+        batch: &Batch,
+        rows: &[usize],
+        zone: &TimeZone,
+        dialect: &dyn Dialect,
+    ) -> Shaped {
+        let mut shaped = Shaped {
+            batch: Batch::unnamed(self.inputs.len()),
+            rows: Vec::new(),
+            unfit: Vec::new(),
+        };
+        let mut untried = vec![rows];
+        while let Some(some) = untried.pop() {
+            match (self.shape(batch, some.iter().copied(), zone, dialect), some) {
+                (Ok(fitting), _) => {
+                    shaped.batch.append(fitting);
+                    shaped.rows.extend_from_slice(some);
+                }
+                (Err(cause), [row]) => {
+                    let table = &self.change.table.name;
+                    shaped.unfit.push((*row, format!("table {table}: {cause}")));
+                }
+                (Err(_), _) => untried.extend(some.chunks(some.len().div_ceil(2)).rev()),
+            }
+        }
+        shaped
+    }
+
+    /// The places of some of the table's columns among those that are written.
+    pub fn places_of(&self, columns: &[ColumnInfo]) -> Vec<usize> {
+        let written = &self.change.columns;
+        let place = |column: &ColumnInfo| written.iter().position(|it| it.name == column.name);
+        columns.iter().filter_map(place).collect()
+    }
+
+    /// Only the database can tell, since the condition may need a default or a collation.
+    async fn check_within(&self, shaped: &Batch, database: &mut Database) -> Result<()> {
+        let Some((key, filter)) = self
+            .within
+            .as_ref()
+            .and_then(|it| Some((it, it.filter.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        let rows: Vec<usize> = (0..shaped.len()).collect();
+        let cells = shaped.select(&rows, &self.places_of(&key.columns));
+        let written: Vec<_> = rows.iter().map(|&row| cells.values(row)).collect();
+        let mut within = 0;
+        for condition in keys::conditions(&*database.dialect(), &key.columns, &written) {
+            let table = &key.table.sql;
+            let sql = format!("SELECT count(*) FROM {table} WHERE {condition} AND ({filter})");
+            within += database.integer(&sql).await?;
+        }
+        if within < written.len() as i64 {
+            bail!(BadRow, "the row lies outside the writer's `where`");
+        }
+        Ok(())
+    }
+
     pub(crate) async fn write(
         &self,
         database: &mut Database,
@@ -138,6 +209,7 @@ impl TableTarget {
         let dialect = &*database.dialect();
         let shaped = self.shape(batch, rows.iter().copied(), zone, dialect)?;
         let unwritten = self.change.apply(database, &shaped).await?;
+        self.check_within(&shaped, database).await?;
         let missing = unwritten.missing.into_iter().map(|index| rows[index]);
         let mut missed = Missed {
             dropped: unwritten.dropped,

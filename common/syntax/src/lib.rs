@@ -4,6 +4,7 @@
 
 mod definitions;
 mod effects;
+mod identifiers;
 mod insertion;
 mod ranges;
 mod sources;
@@ -15,6 +16,7 @@ pub use definitions::{
     column_collations, filled_by_trigger, index_condition, quoted_texts, set_by_trigger,
 };
 pub use effects::{Effects, TableEffect};
+pub use identifiers::fill_identifiers;
 pub use insertion::Insertion;
 use serde::{Deserialize, Serialize};
 pub use sources::Sources;

@@ -17,7 +17,7 @@ use partwise_files::{FileEntry, is_in_a_bucket};
 use partwise_job::{FileFormat, Step};
 use partwise_plan::{FileSlice, FileSource, Layout, Scope, Sessions, StepPlan};
 use partwise_protocol::store::StepFile;
-pub(crate) use publishing::{forget_outputs, settle_if_published};
+pub(crate) use publishing::{count_published, forget_outputs, settle_if_published};
 pub use register::{KnownFile, forget, known_files};
 
 use crate::planning::{self, files};

@@ -15,22 +15,9 @@ pub async fn settle_if_published(task: &StepTask) -> Result<()> {
         return Ok(());
     }
     let plan_id = task.row.plan_id().unwrap_or_default();
-    let job = &task.run.job;
-    for write in step.file_writes() {
-        let naming = job.naming(write)?;
-        let pattern = naming.pattern()?;
-        let published = task
-            .store()
-            .published(&job.writer_id(step, &naming)?)
-            .await?;
-        for file in published.iter().filter(|it| it.plan_id == plan_id) {
-            if pattern
-                .stat(&file.name)?
-                .is_none_or(|found| found.bytes != file.bytes)
-            {
-                return Ok(());
-            }
-        }
+    let (there, all) = count_published(task).await?;
+    if there < all {
+        return Ok(());
     }
     let mut loads = Loads::new(task.store(), &task.run, task.position)?;
     let no_database = &mut Sessions::default();
@@ -44,13 +31,37 @@ pub async fn settle_if_published(task: &StepTask) -> Result<()> {
     loads.commit(no_database).await
 }
 
-/// Once a step with an inbox has completed, no later one replaces or removes its files.
+/// Once a step that takes each row once has completed, no later one replaces or removes its files.
 pub async fn forget_outputs(task: &StepTask) -> Result<()> {
     let step = task.step();
     let job = &task.run.job;
-    for write in step.file_writes().filter(|_| step.has_an_inbox()) {
+    for write in step.file_writes().filter(|_| step.takes_rows_once()) {
         let writer = job.writer_id(step, &job.naming(write)?)?;
         task.store().forget_published(&writer, None).await?;
     }
     Ok(())
+}
+
+/// How many of the files that the step's plan was to publish are there, and how many those are.
+pub async fn count_published(task: &StepTask) -> Result<(usize, usize)> {
+    let job = &task.run.job;
+    let mut there = 0;
+    let mut all = 0;
+    for write in task.step().file_writes() {
+        let naming = job.naming(write)?;
+        let pattern = naming.pattern()?;
+        let published = task
+            .store()
+            .published(&job.writer_id(task.step(), &naming)?)
+            .await?;
+        for file in published
+            .iter()
+            .filter(|it| Some(&*it.plan_id) == task.row.plan_id())
+        {
+            let found = pattern.stat(&file.name)?;
+            there += usize::from(found.is_some_and(|found| found.bytes == file.bytes));
+            all += 1;
+        }
+    }
+    Ok((there, all))
 }

@@ -23,6 +23,14 @@ pub async fn later_phase(task: &StepTask, plan: &StepPlan, phase: Phase) -> Resu
             check_no_parallel_merge(task).await?;
             Ok(vec![Scope::Publish])
         }
+        Phase::Delete => {
+            let mut scopes = Vec::new();
+            let add = |part: PartitionId, _, _| scopes.push(Scope::Exported { part: part.0 });
+            task.store()
+                .each_completed(task.row.id, Phase::Scan, add)
+                .await?;
+            Ok(scopes)
+        }
         Phase::Check => {
             let loose = (0..aggregates.len())
                 .filter(|&output| aggregates[output].first_loose_key.is_some());

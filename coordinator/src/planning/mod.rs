@@ -9,12 +9,15 @@ pub use groups::later_phase;
 use partwise_base::{Context, Error, Result, bail, failpoint};
 use partwise_files::{FileEntry, check_bucket, is_in_a_bucket};
 use partwise_job::{Cut, MOST_PARTITIONS, Process, SetWork, Step};
-use partwise_plan::{FileSlice, Input, Layout, Operation, Phase, Scope, Sessions, StepPlan};
+use partwise_plan::{
+    Catalogue, FileSlice, History, Input, Layout, Operation, Phase, Scope, Sessions, StepPlan,
+};
 use partwise_sql::{Database, Edge, Keyset, Range};
 
 use crate::inbox::Intake;
+use crate::since::{self, Marking};
 use crate::step_task::StepTask;
-use crate::{databases, mended, unlogged};
+use crate::{creation, databases, mended, moves, unlogged};
 
 /// The edges of ranges that follow one another, so that they leave no gap whatever the keys are.
 #[derive(Default)]
@@ -56,10 +59,11 @@ pub async fn plan(task: StepTask) -> Result<()> {
     let planning = async || {
         let mut sessions = Sessions::open(job, task.step(), &task.notice).await?;
         let mut intake = Intake::begin(&task, &mut sessions).await?;
-        let files = intake.as_ref().map(Intake::files);
+        let mut marking = Marking::begin(&task, &mut sessions).await?;
         let (mut plan, catalogue) =
-            StepPlan::compile_for(job, task.position, files, &mut sessions).await?;
-        if let Some(target) = &mut sessions.target {
+            compile(&task, intake.as_ref(), marking.as_ref(), &mut sessions).await?;
+        let has_ledger = task.step().ledger().is_some();
+        if let Some(target) = sessions.target.as_mut().filter(|_| has_ledger) {
             task.ledger(target)
                 .check_not_begun(&task.step_ids, known_until)
                 .await?;
@@ -67,10 +71,15 @@ pub async fn plan(task: StepTask) -> Result<()> {
         databases::note(&task, &mut sessions).await?;
         unlogged::check_no_crash(&task, &plan).await?;
         failpoint::reach("while-planning")?;
-        let (mut layout, scopes) = match &mut intake {
-            Some(intake) => intake.cut(&task, &plan, &mut sessions, slots).await?,
-            None => cut_scan(&plan, &mut sessions, slots).await?,
+        let readiness = moves::prepare(&task, &plan, &mut sessions).await?;
+        let (mut layout, scopes) = match (&mut intake, &mut marking) {
+            (Some(intake), _) => intake.cut(&task, &plan, &mut sessions, slots).await?,
+            (_, Some(marking)) => marking.cut(&plan, &mut sessions, slots).await?,
+            (None, None) => cut_scan(&plan, &mut sessions, slots).await?,
         };
+        readiness.note_in(&mut layout);
+        plan.warnings
+            .extend(marking.into_iter().flat_map(|it| it.warnings));
         let mut files = Vec::new();
         if let Some(intake) = intake {
             files = intake.files_to_move(task.step());
@@ -82,7 +91,7 @@ pub async fn plan(task: StepTask) -> Result<()> {
             layout.values.0.extend(values.0);
             plan.warnings.extend(warnings);
         }
-        if let Some(target) = &mut sessions.target {
+        if let Some(target) = sessions.target.as_mut().filter(|_| has_ledger) {
             task.ledger(target).open().await?;
         }
         sessions.close().await;
@@ -109,6 +118,50 @@ pub async fn plan(task: StepTask) -> Result<()> {
         )
         .await?;
     failpoint::reach("after-plan")
+}
+
+/// It makes the tables of `create = true` on the way.
+async fn compile(
+    task: &StepTask,
+    intake: Option<&Intake>,
+    marking: Option<&Marking<'_>>,
+    sessions: &mut Sessions,
+) -> Result<(StepPlan, Catalogue)> {
+    let history = || History {
+        files: intake.map(Intake::files),
+        ..marking.map(Marking::history).unwrap_or_default()
+    };
+    let job = &task.run.job;
+    let (plan, catalogue) = StepPlan::compile_for(job, task.position, history(), sessions).await?;
+    if plan.new_tables().next().is_none() {
+        return Ok((plan, catalogue));
+    }
+    if let Some(marking) = marking {
+        marking.check_may_create(&plan)?;
+    }
+    // With no file yet, nothing says what the columns are.
+    if plan
+        .file_source()
+        .is_some_and(|source| source.files.is_empty())
+        && plan.new_tables().any(|it| it.columns.is_empty())
+    {
+        bail!(
+            Permanent[MissingFiles],
+            "there is no file to take the columns of the new table from; list them in `columns`"
+        );
+    }
+    creation::create_tables(&plan, sessions).await?;
+    let (mut made, catalogue) =
+        StepPlan::compile_for(job, task.position, history(), sessions).await?;
+    if let Some(table) = made.new_tables().next() {
+        bail!(
+            Permanent,
+            "table {} was made, and cannot be found; check its name",
+            table.name
+        );
+    }
+    made.warnings.extend(plan.warnings);
+    Ok((made, catalogue))
 }
 
 /// A step may run although a `set` before it has not, and then it lacks those parameters.
@@ -141,10 +194,11 @@ pub async fn compile_again(task: StepTask) -> Result<()> {
             layout.check_kinds(&plan)?;
             changed_files = mended::accept(&task, &plan, &mut sessions).await?;
         }
+        let more = since::catch_up(&task, &plan, &mut sessions).await?;
         sessions.close().await;
-        Ok((plan, catalogue, changed_files))
+        Ok((plan, catalogue, changed_files, more))
     };
-    let (plan, catalogue, changed_files) = task
+    let (plan, catalogue, changed_files, more) = task
         .retrying(compiling)
         .await
         .at(|| job.file.place(task.position))?;
@@ -152,7 +206,13 @@ pub async fn compile_again(task: StepTask) -> Result<()> {
         task.store().warn(task.row.id, warning).await?;
     }
     task.store()
-        .save_catalogue(&task.driving, &task.row, &catalogue, &changed_files)
+        .save_catalogue(
+            &task.driving,
+            &task.row,
+            &catalogue,
+            &changed_files,
+            more.as_ref(),
+        )
         .await?;
     failpoint::reach("after-catalogue")
 }
@@ -164,9 +224,7 @@ pub async fn cut_scan(
     slots: usize,
 ) -> Result<(Layout, Vec<Scope>)> {
     let mut layout = Layout::of(plan);
-    let slots = slots.max(2) as u64;
     let scopes = match (plan.keyset(), plan.flow().map(|flow| &flow.input)) {
-        (Some(keyset), _) if keyset.is_one_chunk => vec![Scope::Keys(Range::default())],
         (Some(keyset), _) => {
             by_key(plan, keyset, sessions.partitioned()?, slots, &mut layout).await?
         }
@@ -177,11 +235,11 @@ pub async fn cut_scan(
                 source,
                 source.files.iter().map(whole).collect(),
                 plan,
-                slots,
+                slots.max(2) as u64,
             )
             .await?
         }
-        (_, Some(Input::Paths(pattern))) => files::cut_paths(pattern, plan, slots)?,
+        (_, Some(Input::Paths(pattern))) => files::cut_paths(pattern, plan, slots.max(2) as u64)?,
         _ if matches!(plan.operation, Operation::Set(_)) => Vec::new(),
         _ => vec![Scope::Whole],
     };
@@ -234,13 +292,17 @@ fn usual_count(step: &Step, keyset: &Keyset, rows: u64, slots: u64) -> u64 {
     }
 }
 
-async fn by_key(
+pub async fn by_key(
     plan: &StepPlan,
     keyset: &Keyset,
     database: &mut Database,
-    slots: u64,
+    slots: usize,
     layout: &mut Layout,
 ) -> Result<Vec<Scope>> {
+    if keyset.is_one_chunk {
+        return Ok(vec![Scope::Keys(Range::default())]);
+    }
+    let slots = slots.max(2) as u64;
     let step = plan.step();
     let nulls = Range {
         nulls: true,

@@ -2,29 +2,38 @@
 
 mod aggregates;
 mod file;
+mod moved;
 mod routes;
+pub mod staged;
 mod tables;
 mod tally;
 mod waiting;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 pub use file::FileRows;
+pub use moved::{Moved, key_in_source};
 use partwise_base::Result;
 use partwise_data::{Batch, Cell, Schema};
 use partwise_plan::{Aggregate, Flow, StepPlan};
+use partwise_protocol::Reject;
 use partwise_protocol::store::NewBlob;
-use partwise_sql::{ColumnInfo, Database};
+use partwise_sql::{ColumnInfo, Database, Dialect};
 pub use routes::Routes;
 pub use tables::{lock_tables, tables_to_lock};
 pub use tally::Tally;
 
 use crate::chunk::Dropped;
+use crate::compare::Comparing;
 use crate::verdicts::{Verdicts, all_rows};
 
 /// What a sink may write to. All of it counts when the chunk commits, or none of it does.
 #[async_trait(?Send)]
 pub trait Output {
     async fn target(&mut self) -> Result<&mut Database>;
+    /// The target's, for a writer that only fits values to its columns.
+    fn dialect(&mut self) -> Result<Arc<dyn Dialect>>;
     async fn save_blob(&mut self, blob: NewBlob) -> Result<()>;
     /// The number of the partition that the rows are of.
     fn partition(&self) -> i64;
@@ -62,6 +71,11 @@ pub trait RowWriter {
         _output: &mut dyn Output,
     ) -> Result<Left> {
         Ok(Left::Nothing)
+    }
+
+    /// Hears of the rows that were rejected before they reached it.
+    async fn hear_of(&mut self, _rejects: &[Reject], _output: &mut dyn Output) -> Result<()> {
+        Ok(())
     }
 
     /// Whether it wants each chunk committed. If not, it saves a blob when it does.
@@ -108,9 +122,13 @@ impl Sink {
         let rows: Option<Box<dyn RowWriter>> = match &flow.destinations[..] {
             [] => None,
             all if plan.step().writes_files() => Some(Box::new(file::FilePieces::new(plan, all)?)),
+            _ if plan.step().compares() => Some(Box::new(Comparing::new(plan, flow)?)),
+            all if plan.step().stages_rows() => Some(Box::new(staged::Staging::new(plan, all))),
             all => Some(Box::new(tables::Tables::for_rows(plan, all))),
         };
-        Ok(Self::new(rows, plan, flow, memory))
+        let mut sink = Self::new(rows, plan, flow, memory);
+        sink.tally.moved = flow.moving.as_ref().map(Moved::new);
+        Ok(sink)
     }
 
     pub fn without_totals(rows: Box<dyn RowWriter>) -> Self {
@@ -118,6 +136,14 @@ impl Sink {
             rows: Some(rows),
             tally: Tally::new(None),
         }
+    }
+
+    /// For the rows that a scan has left in blobs.
+    pub fn for_staged(plan: &StepPlan, flow: &Flow) -> Self {
+        Self::without_totals(Box::new(tables::Tables::for_staged(
+            plan,
+            &flow.destinations,
+        )))
     }
 
     /// For the finished groups of an aggregate.
@@ -145,6 +171,19 @@ impl Sink {
             totals.spill_if_full(output).await?;
         }
         Ok(std::mem::take(&mut self.tally.handled))
+    }
+
+    /// See [`RowWriter::hear_of`].
+    pub async fn hear_of(&mut self, rejects: &[Reject], output: &mut dyn Output) -> Result<()> {
+        match &mut self.rows {
+            Some(rows) if !rejects.is_empty() => rows.hear_of(rejects, output).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// In a move: the rows that have been written since this was last asked.
+    pub fn take_moved(&mut self) -> Option<Moved> {
+        self.tally.moved.as_mut().map(Moved::take)
     }
 
     /// Comes after a chunk's rows. `None` makes the chunk go on.

@@ -82,6 +82,15 @@ impl Tables {
         }
     }
 
+    pub fn for_staged(plan: &StepPlan, destinations: &[Destination]) -> Self {
+        Self {
+            // The rows that were deleted may be needed by others until all are written again.
+            checks_deferred: !plan.step().replaces_rows(),
+            writes_block_reads: false,
+            ..Self::for_rows(plan, destinations)
+        }
+    }
+
     pub fn for_groups(plan: &StepPlan, aggregate: &Aggregate) -> Self {
         let to = aggregate.writer_of_groups();
         // Within one publish, a later writer, or a later group, may mend what an earlier one broke.
@@ -182,12 +191,13 @@ impl Tables {
             checks_deferred: self.checks_deferred,
             cuts: cuts.as_deref(),
             has_families: batch.schema.find_origin(Origin::Family).is_some(),
-            names_drops: tally.totals.is_some(),
+            names_drops: tally.totals.is_some() || tally.moved.is_some(),
         };
         let target = output.target().await?;
         let tables = self.routes.tables_to_lock(batch, &*target.dialect());
         lock_tables(target, &tables).await?;
-        let (_, routes) = self.routes.of(batch)?;
+        let dialect = target.dialect();
+        let (writers, routes) = self.routes.of(batch)?;
         let outcome = match pass {
             Pass::Search => Some(Writer::write_all(&routes, target, batch, search).await?),
             Pass::IfSound => Writer::write_if_sound(&routes, target, batch, search).await?,
@@ -206,6 +216,11 @@ impl Tables {
             output.warn(warning).await?;
         }
         tally.count(batch, outcome)?;
+        if let Some(moved) = &mut tally.moved {
+            for (writer, route) in writers.into_iter().zip(&routes) {
+                moved.note_copies(writer, batch, &route.rows, &self.zone, &*dialect)?;
+            }
+        }
         Ok(Left::Nothing)
     }
 }

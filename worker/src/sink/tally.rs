@@ -5,13 +5,14 @@ use partwise_data::{Batch, Origin};
 use partwise_protocol::Reject;
 use partwise_sql::{Fate, Outcome};
 
-use super::Handled;
 use super::aggregates::Aggregates;
+use super::{Handled, Moved};
 
 pub struct Tally {
     pub(super) totals: Option<Aggregates>,
     /// Since the sink last reported.
     pub(super) handled: Handled,
+    pub(super) moved: Option<Moved>,
 }
 
 impl Tally {
@@ -19,6 +20,7 @@ impl Tally {
         Self {
             totals,
             handled: Handled::default(),
+            moved: None,
         }
     }
 
@@ -42,6 +44,9 @@ impl Tally {
 
     pub fn count(&mut self, batch: &Batch, outcome: Outcome) -> Result<()> {
         let Outcome { fates, rejected } = outcome;
+        if let Some(moved) = &mut self.moved {
+            moved.note(batch, &fates);
+        }
         let causes: partwise_expr::Failures = rejected.into_iter().collect();
         let mut to_sum = Vec::new();
         let has_totals = self.totals.is_some();

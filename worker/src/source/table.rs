@@ -1,18 +1,22 @@
 //! Reads a table or a query, by key.
 
+use std::rc::Rc;
+
 use async_trait::async_trait;
 use partwise_base::{Code, Result, bail};
 use partwise_data::pgcopy::Wire;
 use partwise_data::{Batch, Cell, Kind, Origin, Spool, Value};
 use partwise_job::Step;
 use partwise_plan::{Cursor, Scope, TableSource};
-use partwise_sql::{ColumnInfo, Database, Edge, Range, Select};
+use partwise_sql::{ColumnInfo, Database, Edge, Keyset, Range, Select};
 
 use super::{Emit, Source};
 use crate::chunk::Dropped;
 
 pub struct TableReader<'a> {
     source: &'a TableSource,
+    /// The source's, or a narrower one.
+    keyset: Rc<Keyset>,
     database: &'a mut Database,
     items: Vec<(String, ColumnInfo)>,
     batch: Batch,
@@ -50,6 +54,7 @@ impl<'a> TableReader<'a> {
             step.only_aggregates() && !step.has_side_effects() && step.rate.is_none();
         Self {
             source,
+            keyset: Rc::new(source.keyset.clone()),
             database,
             items,
             batch: Batch::new(schema),
@@ -59,8 +64,15 @@ impl<'a> TableReader<'a> {
         }
     }
 
+    pub fn narrowed_to(self, keyset: Keyset) -> Self {
+        Self {
+            keyset: Rc::new(keyset),
+            ..self
+        }
+    }
+
     fn select(&self, range: &Range) -> Select {
-        let keyset = &self.source.keyset;
+        let keyset = self.keyset.clone();
         let mut rest = keyset.rest(range);
         let mut order = keyset.order_of(range).to_vec();
         if self.source.marks_ties && !range.nulls {
@@ -82,7 +94,7 @@ impl<'a> TableReader<'a> {
             let all = Scope::Keys(Range::default());
             return self.read(&all, &Cursor::Start, rows, to).await.map(drop);
         }
-        let keyset = &self.source.keyset;
+        let keyset = self.keyset.clone();
         let select = Select {
             items: self.items.clone(),
             rest: format!(
@@ -113,7 +125,7 @@ impl<'a> TableReader<'a> {
 
     async fn read_range(&mut self, range: &Range, to: &mut dyn Emit) -> Result<()> {
         let select = self.select(range);
-        if self.is_only_summed || !self.source.keyset.dialect.traits().reads_block_writes {
+        if self.is_only_summed || !self.keyset.dialect.traits().reads_block_writes {
             return self.stream(&select, to).await;
         }
         // A read that stayed open would keep the chunk's own writes from going through.
@@ -158,7 +170,7 @@ impl<'a> TableReader<'a> {
     }
 
     async fn spool_with_ranks(&mut self, left: &Range) -> Result<Spooled> {
-        let keyset = &self.source.keyset;
+        let keyset = self.keyset.clone();
         let mut select = self.select(left);
         select.items.extend(keyset.items(&keyset.order));
         let rank = format!(
@@ -194,7 +206,7 @@ impl<'a> TableReader<'a> {
             .find_origin(Origin::SharedKey)
             .filter(|_| self.source.origin_is_the_key());
         let copied = flag.unwrap_or(self.items.len());
-        let key_columns = self.source.keyset.order.len();
+        let key_columns = self.keyset.order.len();
         let mut taken = 0;
         let mut last_key = Vec::new();
         let mut ties_previous = false;
@@ -223,7 +235,7 @@ impl<'a> TableReader<'a> {
     }
 
     async fn find_again(&mut self, origin: &[Value]) -> Result<Option<Vec<Value>>> {
-        let keyset = &self.source.keyset;
+        let keyset = self.keyset.clone();
         let mut terms = Vec::new();
         for (column, value) in self.source.origin.iter().zip(origin) {
             let name = keyset.dialect.quote(&column.name);
@@ -287,7 +299,7 @@ impl Source for TableReader<'_> {
             self.replay(origins, to).await?;
             return Ok(Cursor::Done);
         }
-        let keyset = &self.source.keyset;
+        let keyset = self.keyset.clone();
         let left = scope.keys_left(from)?;
         if keyset.pages(&left) {
             let page = keyset.next_page(self.database, &left, rows).await?;
@@ -308,14 +320,11 @@ impl Source for TableReader<'_> {
     }
 
     async fn middle(&mut self, left: &Range, least_rows: u64) -> Result<Option<Edge>> {
-        self.source
-            .keyset
-            .middle(self.database, left, least_rows)
-            .await
+        self.keyset.middle(self.database, left, least_rows).await
     }
 
     fn has_read_ahead(&self) -> bool {
-        self.spooled.is_some() || self.source.keyset.is_one_chunk
+        self.spooled.is_some() || self.keyset.is_one_chunk
     }
 }
 

@@ -4,6 +4,8 @@ mod check;
 mod clash;
 pub mod groups;
 mod merge;
+mod moves;
+mod piece;
 mod publish;
 mod scan;
 mod single;
@@ -21,6 +23,7 @@ use partwise_sql::{Database, Edge, Range};
 
 use crate::Worker;
 use crate::chunk::Chunk;
+use crate::compare::{LiveSource, Sweep};
 use crate::pipeline::Pipeline;
 use crate::sink::Sink;
 use crate::source::{self, KnownFiles};
@@ -45,7 +48,7 @@ pub struct Advance {
 }
 
 impl Advance {
-    const DONE: Self = Self {
+    pub const DONE: Self = Self {
         cursor: Cursor::Done,
         rows: 0,
     };
@@ -63,6 +66,11 @@ pub trait Task {
 
     /// Comes before each commit. Afterwards nothing of the chunk is left in memory.
     async fn flush(&mut self, _chunk: &mut Chunk<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes after each commit.
+    async fn committed(&mut self) -> Result<()> {
         Ok(())
     }
 
@@ -94,9 +102,9 @@ pub struct Equipment {
     blobs: groups::Blobs,
 }
 
-/// A slot's memory goes in equal parts to each lookup, and to the aggregates.
+/// A slot's memory goes in equal parts to each lookup, and to the aggregates or the comparison.
 pub fn share_of_each(memory: usize, step: &Step) -> usize {
-    let users = step.lookup_databases().count() + usize::from(step.aggregates());
+    let users = step.lookup_databases().count() + usize::from(step.aggregates() || step.compares());
     memory / users.max(1)
 }
 
@@ -142,36 +150,56 @@ impl Equipment {
                 }));
             }
         };
+        let memory = self.worker.options.memory / self.worker.heartbeat.process.slots;
+        let site = Site {
+            plan: self.plan.clone(),
+            run: self.run.uuid.clone(),
+            redone: self.run.redone_at(plan.step()),
+            successes: self.worker.successes.clone(),
+            memory: share_of_each(memory, plan.step()),
+        };
+        let transforms = || transform::open_all(&site, &self.worker.options.processors);
         let blobs = &mut self.blobs;
-        Ok(match self.phase {
-            Phase::Check => Box::new(check::Check { plan, flow, blobs }),
-            Phase::Merge => Box::new(merge::MergeRange::new(plan, flow, blobs)),
-            Phase::Publish => Box::new(publish::Publish { plan, flow, blobs }),
-            Phase::Scan => {
-                let worker = &self.worker;
+        Ok(match (self.phase, &flow.comparison) {
+            (Phase::Check, _) => Box::new(check::Check { plan, flow, blobs }),
+            (Phase::Merge, _) => Box::new(merge::MergeRange::new(plan, flow, blobs)),
+            (Phase::Publish, None) => Box::new(publish::Publish { plan, flow, blobs }),
+            (Phase::Publish, Some(comparison)) => {
+                let source = match flow.table_source().zip(source) {
+                    Some((table, database)) if comparison.looks_again => Some(LiveSource {
+                        table,
+                        database,
+                        transforms: transforms()?,
+                    }),
+                    _ => None,
+                };
+                Box::new(Sweep::new(plan, flow, source, site.memory)?)
+            }
+            (Phase::Delete, _) => {
+                let source = source.ok_or_else(Scope::misfit)?;
+                Box::new(moves::DeleteExported::new(plan, source)?)
+            }
+            (Phase::Scan, _) => {
                 let pipeline = match self.pipeline.take() {
                     Some(pipeline) => pipeline,
-                    None => {
-                        let memory = worker.options.memory / worker.heartbeat.process.slots;
-                        let memory = share_of_each(memory, plan.step());
-                        let site = Site {
-                            plan: self.plan.clone(),
-                            run: self.run.uuid.clone(),
-                            redone: self.run.redone_at(plan.step()),
-                            successes: worker.successes.clone(),
-                            memory,
-                        };
-                        Pipeline {
-                            transforms: transform::open_all(&site, &worker.options.processors)?,
-                            sink: Sink::for_scan(plan, flow, memory)?,
-                        }
-                    }
+                    None => Pipeline {
+                        transforms: transforms()?,
+                        sink: Sink::for_scan(plan, flow, site.memory)?,
+                    },
                 };
-                let source = source::open(plan, flow, scope, source, &self.known_files)?;
-                Box::new(scan::Scan {
-                    source,
-                    pipeline: self.pipeline.insert(pipeline),
-                })
+                let pipeline = self.pipeline.insert(pipeline);
+                match (scope, source) {
+                    (_, Some(source)) if flow.moving.is_some() => {
+                        Box::new(moves::Move::new(plan, flow, source, pipeline)?)
+                    }
+                    (Scope::Piece { .. }, Some(source)) => {
+                        Box::new(piece::PieceScan::new(plan, source, pipeline)?)
+                    }
+                    (_, source) => Box::new(scan::Scan {
+                        source: source::open(plan, flow, scope, source, &self.known_files)?,
+                        pipeline,
+                    }),
+                }
             }
         })
     }

@@ -79,6 +79,10 @@ impl Output for Gathered {
         Ok(())
     }
 
+    fn dialect(&mut self) -> Result<std::sync::Arc<dyn partwise_sql::Dialect>> {
+        Err(partwise_plan::Scope::misfit())
+    }
+
     fn partition(&self) -> i64 {
         1
     }

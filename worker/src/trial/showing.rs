@@ -60,10 +60,16 @@ impl Showing {
             }
             return Ok(taken);
         };
+        let destinations = self.routes.destinations.clone();
         let (places, routes) = self.routes.of(batch)?;
         for (place, route) in places.into_iter().zip(routes) {
             for row in route.rows {
+                let to = &destinations[place];
                 let result = match route.writer {
+                    // Its table is yet to be made, from these very columns.
+                    _ if to.new_table.is_some() => {
+                        Ok(shown(batch, row, to.picks(&columns_of(&batch.schema))?))
+                    }
                     Writer::Sql(sql) => {
                         let names = sql.statements.iter().flat_map(|it| it.names());
                         Ok(shown(

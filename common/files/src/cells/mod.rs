@@ -137,13 +137,15 @@ impl Cells {
                 return Parsed::Filtered;
             }
         }
+        let mut cause = None;
         for (position, (field, column)) in self.fields.iter().zip(&mut into.columns).enumerate() {
             let found = find(position);
             if let Err(why) = self.push(field, &found, column) {
-                return Parsed::Rejected(self.cause(field, &found, &why));
+                cause.get_or_insert_with(|| self.cause(field, &found, &why));
+                column.push(Cell::Null);
             }
         }
-        Parsed::Row
+        cause.map_or(Parsed::Row, Parsed::Rejected)
     }
 
     #[cold]

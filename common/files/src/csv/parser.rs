@@ -62,20 +62,24 @@ impl Parser {
         if !self.keeps.iter().all(is_kept) {
             return Parsed::Filtered;
         }
+        let mut cause = None;
         let fields = self.fields.iter().zip(&header.places);
         for ((field, &place), column) in fields.zip(&mut into.columns) {
             if let Err(why) = self.push(field, records, place, column) {
                 let cell = records.cell(place);
                 let text = self.trimmed(&cell);
-                return Parsed::Rejected(format!(
-                    "column {}: {} {why}{}",
-                    field.name,
-                    Cell::Text(text).brief(),
-                    advice(text, records)
-                ));
+                cause.get_or_insert_with(|| {
+                    format!(
+                        "column {}: {} {why}{}",
+                        field.name,
+                        Cell::Text(text).brief(),
+                        advice(text, records)
+                    )
+                });
+                column.push(Cell::Null);
             }
         }
-        Parsed::Row
+        cause.map_or(Parsed::Row, Parsed::Rejected)
     }
 
     #[inline]

@@ -20,7 +20,7 @@ use crate::keys::{
     listed,
 };
 use crate::model::*;
-use crate::{FileSet, Grouping, OnMissing};
+use crate::{FileSet, Grouping, MaxDeletes, OnMissing};
 
 const DEFAULT_RETRY_FOR: Duration = Duration::from_secs(600);
 
@@ -89,16 +89,18 @@ impl JobKeys {
         Err(stuck)
     }
 
-    /// The database that a part of a step means: its own, the step's, or the job's only one.
-    pub fn database<'a>(&'a self, step: &'a StepKeys, own: &'a Option<String>) -> Option<&'a str> {
-        let only = self
-            .databases
+    pub fn only_database(&self) -> Option<&String> {
+        self.databases
             .keys()
             .next()
-            .filter(|_| self.databases.len() == 1);
+            .filter(|_| self.databases.len() == 1)
+    }
+
+    /// The database that a part of a step means: its own, the step's, or the job's only one.
+    pub fn database<'a>(&'a self, step: &'a StepKeys, own: &'a Option<String>) -> Option<&'a str> {
         own.as_ref()
             .or(step.database.as_ref())
-            .or(only)
+            .or(self.only_database())
             .map(String::as_str)
     }
 
@@ -178,6 +180,7 @@ pub fn job(keys: &JobKeys, path: &Path) -> Result<Job> {
         zone: keys.zone()?,
         timeout: keys.timeout,
         overlap: keys.overlap,
+        at_once: keys.at_once.unwrap_or(1),
         params: keys.params.clone(),
         databases: keys.databases.clone(),
         steps: steps.collect::<Result<_>>()?,
@@ -234,6 +237,11 @@ fn work(job: &JobKeys, step: &StepKeys) -> Result<Work> {
                 .collect::<Result<_>>()?,
             target: job.target(step).map(String::from),
             merge: step.merge.unwrap_or_default(),
+            since: keys.since.clone().map(|column| Since {
+                column,
+                lag: keys.lag,
+            }),
+            is_a_move: keys.delete,
         })));
     }
     let database = required(job.source(step))?;
@@ -323,6 +331,8 @@ fn write(job: &JobKeys, keys: &WriteKeys) -> Result<Write> {
             on_missing: keys.on_missing.clone().unwrap_or(OnMissing::Reject),
             filter: keys.filter.clone(),
             allow_empty: keys.allow_empty,
+            max_deletes: reread(MaxDeletes::of(keys.max_deletes.as_ref()))?,
+            create: keys.create,
         }),
     };
     let grouping = keys.aggregates().then(|| Grouping::of(keys)).transpose();

@@ -132,10 +132,5 @@ fn check_inbox(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &At) -> Chec
         step.merge == Some(MergeMode::Parallel),
         "with `merge = \"parallel\"` a cancelled run may leave half of a file's totals, which no \
          later run could finish; take `merge` out",
-    )?;
-    at.key("once").refuse_if(
-        step.write.iter().any(|it| it.mode == crate::Mode::Replace),
-        "`replace` needs the whole input, and `once` gives only the new files; use mode = \"add\", \
-         or take `once` out",
     )
 }

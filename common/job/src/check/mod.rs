@@ -5,9 +5,11 @@ macro_rules! keys {
     ($table:expr; $($key:ident),+) => { &[$((stringify!($key), $table.$key.is_some())),+] };
 }
 
+mod each;
 mod expressions;
 mod file_read;
 mod file_write;
+mod in_step;
 mod process;
 mod read;
 mod set;
@@ -76,9 +78,13 @@ pub fn check(job: &JobKeys) -> Checked {
         .zone()
         .map_err(|error| top.key("timezone").fault(error))?;
     top.refuse_if(job.steps.is_empty(), "the job has no step; add a [[step]]")?;
+    let is_outside = job.at_once.is_some_and(|runs| !(1..=1024).contains(&runs));
+    top.key("at_once")
+        .refuse_if(is_outside, "`at_once` is 1 to 1024")?;
     for (name, param) in &job.params {
         let at = top.key("params").key(name);
         at.refuse_if(name == "range", "`range` is taken; rename it")?;
+        each::check_each(job, param, &zone, &at.key("each"))?;
         if let Some(default) = param.default.as_ref().map(ToString::to_string) {
             params::parse(
                 param.kind,
@@ -196,7 +202,8 @@ fn check_step(job: &JobKeys, step: &StepKeys, at: &At) -> Checked {
     for (index, process) in step.process.iter().enumerate() {
         process::check_process(job, step, process, &at.key("process").key(index))?;
     }
-    write::check_writes(job, step, at)
+    write::check_writes(job, step, at)?;
+    in_step::check(job, step, at)
 }
 
 fn check_database(job: &JobKeys, name: Option<&str>, at: &At) -> Checked {

@@ -50,6 +50,7 @@ pub(super) fn parameters_of(job: &JobKeys, position: usize) -> IndexMap<String, 
             let unknown = Param {
                 kind: Type::Text,
                 default: None,
+                each: None,
             };
             parameters.insert(name.clone(), unknown);
         }

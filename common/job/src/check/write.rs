@@ -73,7 +73,7 @@ fn check_mode(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> Che
     let only_inserts = matches!(write.mode, Mode::Insert | Mode::Replace);
     let cause = "`key` needs a `mode` that finds rows";
     at.key("key")
-        .refuse_if(write.key.is_some() && only_inserts, cause)?;
+        .refuse_if(write.key.is_some() && only_inserts && !write.create, cause)?;
     let may_miss = match &write.on_missing {
         None => true,
         Some(OnMissing::Table(_)) => write.mode == Mode::Update,
@@ -83,19 +83,26 @@ fn check_mode(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> Che
         !may_miss,
         "`on_missing` needs `mode = \"update\"`; with `sql` it may be \"reject\" or \"ignore\"",
     )?;
-    if write.mode == Mode::Replace {
-        let scopes = [("where", write.filter.is_some()), ("all = true", write.all)];
-        at.one_of("`mode = \"replace\"`", &scopes)?;
-        if let Some(filter) = &write.filter {
-            check_query(job, job.target(step), filter, &at.key("where"))?;
+    let scopes = [("where", write.filter.is_some()), ("all", write.all)];
+    match write.mode {
+        Mode::Replace => {
+            let scopes = [("where", write.filter.is_some()), ("all = true", write.all)];
+            at.one_of("`mode = \"replace\"`", &scopes)?
         }
-    } else {
-        let scopes = [("where", write.filter.is_some()), ("all", write.all)];
-        at.none_of(&scopes, "needs `mode = \"replace\"`")?;
+        Mode::Mirror | Mode::Verify => at.key("all").refuse_if(
+            write.filter.is_some() && write.all,
+            "give `where` or `all`, and not both",
+        )?,
+        _ => at.none_of(
+            &scopes,
+            "needs `mode = \"replace\"`, \"mirror\" or \"verify\"",
+        )?,
     }
-    let needs_groups = matches!(write.mode, Mode::Add | Mode::Replace);
+    if let Some(filter) = &write.filter {
+        check_query(job, job.target(step), filter, &at.key("where"))?;
+    }
     at.key("mode").refuse_if(
-        needs_groups && !write.aggregates(),
+        write.mode == Mode::Add && !write.aggregates(),
         "this mode is for aggregates",
     )
 }

@@ -40,6 +40,8 @@ tables! {
         /// Lets several runs of this job be active at once.
         #[serde(default)]
         pub overlap: bool,
+        /// How many runs of one `each` or `--each` are active at once. Default: 1.
+        pub at_once: Option<u32>,
         #[serde(default)]
         pub params: IndexMap<String, Param>,
         /// URLs by name: postgres://, mysql:// or sqlite://.
@@ -53,6 +55,8 @@ tables! {
         #[serde(default, rename = "type")]
         pub kind: Type,
         pub default: Option<Scalar>,
+        /// Makes a run for each value: a list, a range such as "1..12", or { database, sql }.
+        pub each: Option<Each>,
     }
 
     #[derive(Copy, Default)]
@@ -162,6 +166,13 @@ tables! {
         /// On a table, in the database's SQL; on files, in Partwise's.
         #[serde(rename = "where")]
         pub filter: Option<String>,
+        /// A time or a rising id. Each run takes only the rows beyond the last one's mark.
+        pub since: Option<String>,
+        /// Holds the upper bound of `since` back: by a span, or by a number of ids.
+        pub lag: Option<Lag>,
+        /// Moves the rows: each leaves the table once it is safe in the target.
+        #[serde(default)]
+        pub delete: bool,
         /// A pattern of files, in a folder or under s3://. They may be .gz, .zst or .zip.
         pub files: Option<String>,
         /// Default: by each file's extension, and else "csv".
@@ -306,7 +317,7 @@ tables! {
         /// Figures by column, such as "sum(qty * price) FILTER (WHERE paid)".
         #[serde(default)]
         pub aggregate: IndexMap<String, String>,
-        /// For `replace`: the rows to delete.
+        /// For `replace`, `mirror` and `verify`: the table's rows that the step's stand for.
         #[serde(rename = "where")]
         pub filter: Option<String>,
         /// For `replace`: deletes every row.
@@ -314,6 +325,11 @@ tables! {
         pub all: bool,
         #[serde(default)]
         pub allow_empty: bool,
+        /// For `mirror`: the most rows that it may delete, as a number or a share. Default: "10%".
+        pub max_deletes: Option<MaxDeletesKey>,
+        /// Makes the table if it is missing, from the columns of the rows.
+        #[serde(default)]
+        pub create: bool,
         /// For a file. Default: a comma, or a tab for .tsv.
         pub delimiter: Option<char>,
         /// For a file: keeps spreadsheets from running text as a formula. Default: true.
@@ -334,6 +350,10 @@ tables! {
         Update,
         Add,
         Replace,
+        /// Makes the table equal to the rows, and changes only what differs.
+        Mirror,
+        /// Changes nothing, and sets aside each row that differs.
+        Verify,
     }
 
     pub enum OnMissing {
@@ -365,6 +385,17 @@ either! {
             timeout: Option<Span>,
         },
     }
+
+    "expected a list of values, a range such as \"1..12\", or { database, sql }"
+    pub enum Each { List(Vec<Scalar>), Range(String), Query { database: Option<String>, sql: String } }
+
+    "expected a span such as \"5m\", or a number of ids"
+    #[derive(Copy)]
+    pub enum Lag { Ids(u64), Time(Span) }
+
+    "expected a number of rows, or a share such as \"10%\""
+    #[schemars(rename = "MaxDeletes")]
+    pub enum MaxDeletesKey { Rows(u64), Share(String) }
 
     "expected a table or a list of tables"
     pub enum OneOrMore<T> { One(T), More(Vec<T>) }

@@ -86,6 +86,7 @@ pub(super) fn counts(row: &StoreRow) -> Result<Counts> {
         rejected: row.int("rejected")?,
         written: row.int("written")?,
         aggregated: row.int("aggregated")?,
+        deleted: row.int("deleted")?,
     })
 }
 
@@ -143,7 +144,7 @@ async fn save_checkpoint(
     let sql = format!(
         "UPDATE partwise_partition SET seq = $5, position = $6, rows_read = $7, filtered = $8,
              rejected = $9, written = $10, aggregated = $11, blobs = $12, reject_digests = $13,
-             ahead = 0
+                deleted = $14, ahead = 0
          WHERE {IS_HELD} AND {condition}"
     );
     let cursor = serde_json::to_string(&at.cursor)?;
@@ -153,6 +154,7 @@ async fn save_checkpoint(
         rejected,
         written,
         aggregated,
+        deleted,
     } = at.counts;
     let values = held_args![
         held,
@@ -164,7 +166,8 @@ async fn save_checkpoint(
         written,
         aggregated,
         at.blobs,
-        at.reject_digests
+        at.reject_digests,
+        deleted
     ];
     link.must_change(&sql, values).await
 }
@@ -410,7 +413,7 @@ impl Store {
         let (Some(first), Some(last)) = (parts.first(), parts.last()) else {
             return Ok(Vec::new());
         };
-        const COLUMNS: [&str; 12] = [
+        const COLUMNS: [&str; 13] = [
             "part",
             "splits",
             "seq",
@@ -419,6 +422,7 @@ impl Store {
             "rejected",
             "written",
             "aggregated",
+            "deleted",
             "digests",
             "blobs",
             "began",
@@ -432,6 +436,7 @@ impl Store {
                 rejected,
                 written,
                 aggregated,
+                deleted,
             } = held.checkpoint.counts;
             let sequence = held.checkpoint.sequence;
             [
@@ -443,6 +448,7 @@ impl Store {
                 rejected,
                 written,
                 aggregated,
+                deleted,
                 held.checkpoint.reject_digests,
                 held.checkpoint.blobs,
                 ago(began),
@@ -456,7 +462,7 @@ impl Store {
             &format!(
                 "position = $6, seq = its_seq, rows_read = its_read, filtered = its_filtered,
                  rejected = its_rejected, written = its_written, aggregated = its_aggregated,
-                 reject_digests = its_digests,
+                 deleted = its_deleted, reject_digests = its_digests,
                  started = {{now}} - its_began, ended = {{now}} - its_ended, ahead = 0
                  FROM (SELECT {} FROM {{each}}($1)) AS finished",
                 items.join(", ")

@@ -11,7 +11,7 @@ use sqlx::{AssertSqlSafe, Decode, Either, Executor, Postgres, Row, Sqlite, Type}
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::pool::{Connection, Pool};
-use crate::{PartitionId, ProcessId, RunId, StepId, Token};
+use crate::{PartitionId, ProcessId, RunId, SetId, StepId, Token};
 
 #[derive(Clone, Copy)]
 pub enum Arg<'a> {
@@ -39,7 +39,8 @@ arg_from! {
     text: Option<&'a str> => Arg::Text(text),
     bytes: &'a [u8] => Arg::Bytes(bytes),
     id: RunId => id.0.into(),
-    id: StepId => id.0.into(),
+    id: SetId => id.0.into(),
+id: StepId => id.0.into(),
     id: PartitionId => id.0.into(),
     id: &'a ProcessId => (&id.0).into(),
     token: &'a Token => (&token.0).into(),
@@ -218,6 +219,12 @@ impl Link {
             "BEGIN IMMEDIATE"
         };
         self.execute(sql, &[]).await.map(drop)
+    }
+
+    pub async fn roll_back(mut self) -> Result<()> {
+        self.execute("ROLLBACK", &[]).await?;
+        self.in_transaction = false;
+        Ok(())
     }
 
     pub async fn commit(mut self) -> Result<()> {

@@ -19,6 +19,7 @@ mod reopen;
 mod runs;
 mod schedules;
 mod scratch;
+mod sets;
 pub mod status;
 mod steps;
 
@@ -39,7 +40,8 @@ pub use rejects::{Replayable, Seal, WholeReject};
 pub use reopen::{Reopening, Replay};
 pub use runs::{Driving, NewRun, Run, RunRow};
 pub use schedules::Schedule;
-pub use steps::StepRow;
+pub use sets::{Entry, Member, NewSet, SetRow, SetStatus};
+pub use steps::{MorePartitions, StepRow};
 
 use crate::ProcessId;
 use crate::env::Env;

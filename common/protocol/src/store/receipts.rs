@@ -1,4 +1,4 @@
-//! The receipts of steps that have no target database.
+//! The receipts and notes of steps that have no target database.
 
 use partwise_base::Result;
 
@@ -9,7 +9,7 @@ use crate::receipts::{
 };
 
 async fn select(link: &mut Link, inbox: &Inbox, wanted: Wanted<'_>) -> Result<Vec<ReceiptRow>> {
-    let condition = wanted.condition(["name_key", "content_key", "state"]);
+    let condition = wanted.condition(["name_key", "content_key", "state", "number"]);
     let sql = format!("SELECT * FROM partwise_receipt WHERE inbox = $1 AND {condition}");
     let receipt = |row: &StoreRow| {
         Ok(ReceiptRow {
@@ -76,6 +76,20 @@ impl Store {
         wanted: Wanted<'_>,
     ) -> Result<Vec<ReceiptRow>> {
         select(&mut self.link().await?, inbox, wanted).await
+    }
+
+    pub(crate) async fn apply_changes(&self, changes: &Changes) -> Result<()> {
+        let mut link = self.begin().await?;
+        change_receipts(&mut link, changes).await?;
+        link.commit().await
+    }
+
+    /// Forgets the notes that were made before a generation.
+    pub(crate) async fn forget_notes(&self, inbox: &Inbox, generation: i64) -> Result<()> {
+        let sql = "DELETE FROM partwise_receipt WHERE inbox = $1 AND content_key < $2";
+        self.execute(sql, args![&inbox.0, generation])
+            .await
+            .map(drop)
     }
 
     /// See `Book::commit`.

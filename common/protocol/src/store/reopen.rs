@@ -116,7 +116,8 @@ impl Store {
         let mut link = self.begin().await?;
         let sql = "UPDATE partwise_run SET state = 'running', ended = NULL, started = NULL,
                        cleared = 0, revision = revision + 1, definition = $4, skip = $5,
-                       solitary = $6, admitted = admitted * solitary
+                       solitary = CASE parent WHEN 0 THEN $6 ELSE 0 END,
+                          admitted = admitted * solitary
                    WHERE id = $1 AND revision = $2 AND state = $3 RETURNING pruning";
         let values = args![
             seen.id,

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use partwise_base::{Class, Error, Result, error};
+use partwise_base::{Error, Result, error};
 use partwise_job::{JobFile, Params, Step};
 use partwise_plan::{BoundJob, load_job};
 use partwise_sql::ledger::Ledger;
 
 use super::link::{Arg, Link, StoreRow, args};
 use super::processes::alive;
+use super::sets::join_set;
 use super::{StepRow, Store};
-use crate::{ProcessId, RunId, RunState};
+use crate::{ProcessId, RunId, RunState, SetId};
 
 /// What a run does. It is fixed for one revision.
 #[derive(Clone, Debug)]
@@ -60,6 +61,7 @@ pub struct NewRun<'a> {
     pub identity: &'a str,
     pub generation: i64,
     pub skip: &'a [String],
+    pub set: Option<SetId>,
 }
 
 /// A coordinator's right to change a run.
@@ -208,7 +210,7 @@ impl Store {
         Ok(row.int("pruned")?.max(row.int("kept")?))
     }
 
-    async fn run_ids(&self, condition: &str, args: &[Arg<'_>]) -> Result<Vec<RunId>> {
+    pub(super) async fn run_ids(&self, condition: &str, args: &[Arg<'_>]) -> Result<Vec<RunId>> {
         let sql = format!("SELECT id FROM partwise_run WHERE {condition} ORDER BY id");
         self.rows(&sql, args)
             .await?
@@ -239,7 +241,23 @@ impl Store {
             "ended IS NULL AND state <> 'paused' AND (owner = $1 OR NOT {})",
             alive("owner")
         );
-        self.run_ids(&condition, args![process]).await
+        let mut runs = self
+            .run_ids(&format!("parent = 0 AND {condition}"), args![process])
+            .await?;
+        // The others of a set would each have a driver that only waits.
+        for set in self.open_sets().await? {
+            let due: Vec<String> = self
+                .due_members(set)
+                .await?
+                .iter()
+                .map(RunId::to_string)
+                .collect();
+            if !due.is_empty() {
+                let of_due = format!("id IN ({}) AND {condition}", due.join(", "));
+                runs.extend(self.run_ids(&of_due, args![process]).await?);
+            }
+        }
+        Ok(runs)
     }
 
     pub async fn is_driven(&self, run: RunId) -> Result<bool> {
@@ -288,6 +306,9 @@ impl Store {
         };
         let id = RunId(row.int("id")?);
         save_steps(link, id, new.file).await?;
+        if let Some(set) = new.set {
+            join_set(link, set, id).await?;
+        }
         Ok(Some(id))
     }
 
@@ -339,16 +360,35 @@ impl Store {
 
     /// Makes the run its job's active one. False if its turn has not come.
     pub async fn admit(&self, run: RunId) -> Result<bool> {
-        let sql = "UPDATE partwise_run SET admitted = 1, started = NULL
-                   WHERE id = $1 AND (solitary = 0 OR NOT EXISTS (
-                       SELECT 1 FROM partwise_run o
-                       WHERE o.job = partwise_run.job AND o.ended IS NULL AND o.id <> $1
-                         AND (o.id < $1 OR o.admitted = 1)))";
-        match self.execute(sql, args![run]).await {
-            // A unique index settles a race between two runs.
-            Err(cause) if cause.class == Class::BadRow => Ok(false),
-            changed => Ok(changed? == 1),
+        let none_ahead = |others: &str| {
+            format!(
+                "NOT EXISTS (SELECT 1 FROM partwise_run o
+                             WHERE o.job = r.job AND o.ended IS NULL AND {others}
+                               AND (o.id < r.id OR o.admitted = 1))"
+            )
+        };
+        // Two ranges of an index, so that the open runs of its own set cost nothing.
+        let sql = format!(
+            "UPDATE partwise_run SET admitted = 1, started = NULL WHERE id = (
+                 SELECT r.id FROM partwise_run r LEFT JOIN partwise_set s ON s.id = r.parent
+                 WHERE r.id = $1 AND CASE WHEN s.id IS NULL THEN r.solitary = 0 OR {}
+                     ELSE (s.solitary = 0 OR {} AND {}) AND s.at_once > (
+                         SELECT count(*) FROM partwise_run o
+                         WHERE o.parent = r.parent AND o.admitted = 1 AND o.state <> 'paused') END)",
+            none_ahead("o.id <> r.id"),
+            none_ahead("o.parent < r.parent"),
+            none_ahead("o.parent > r.parent"),
+        );
+        let mut link = self.begin().await?;
+        // Two runs that ask at once take turns on the store's one row.
+        link.execute("UPDATE partwise_store SET pruned = pruned", &[])
+            .await?;
+        if link.execute(&sql, args![run]).await? == 1 {
+            link.commit().await?;
+            return Ok(true);
         }
+        link.roll_back().await?;
+        Ok(false)
     }
 
     pub async fn note_cleared(&self, driving: &Driving) -> Result<()> {
@@ -376,6 +416,7 @@ impl Store {
         let sql = "UPDATE partwise_store SET pruned = $1 WHERE pruned < $1";
         self.execute(sql, args![run.created]).await?;
         let sql = "DELETE FROM partwise_run WHERE id = $1 AND ended IS NOT NULL";
-        self.execute(sql, args![run.id]).await.map(drop)
+        self.execute(sql, args![run.id]).await?;
+        self.delete_empty_sets(&run.job.job().name).await
     }
 }

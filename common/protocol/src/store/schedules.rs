@@ -4,7 +4,8 @@ use partwise_base::{Result, error};
 use partwise_job::JobFile;
 
 use super::link::args;
-use super::{NewRun, Store};
+use super::sets::{insert_set, mark_filled};
+use super::{NewRun, NewSet, Store};
 use crate::RunId;
 
 #[derive(Clone, Debug)]
@@ -85,13 +86,15 @@ impl Store {
         .await
     }
 
-    /// Makes a firing's run and moves the schedule on, both or neither.
+    /// Makes a firing's runs and moves the schedule on, both or neither. It leaves out those that are
+    /// there already.
     pub async fn fire(
         &self,
         schedule: &Schedule,
         next: jiff::Timestamp,
-        run: NewRun<'_>,
-    ) -> Result<Option<RunId>> {
+        set: Option<NewSet<'_>>,
+        runs: Vec<NewRun<'_>>,
+    ) -> Result<Vec<RunId>> {
         let mut link = self.begin().await?;
         let sql = "UPDATE partwise_schedule SET due = $3, error = NULL WHERE id = $1 AND due = $2";
         link.must_change(
@@ -103,9 +106,21 @@ impl Store {
             ],
         )
         .await?;
-        let id = self.insert_run(&mut link, run).await?;
+        let mut parent = None;
+        if let Some(set) = set {
+            let id = insert_set(&mut link, &set).await?;
+            mark_filled(&mut link, id).await?;
+            parent = Some(id);
+        }
+        let mut made = Vec::new();
+        for run in runs {
+            made.extend(
+                self.insert_run(&mut link, NewRun { set: parent, ..run })
+                    .await?,
+            );
+        }
         link.commit().await?;
-        Ok(id)
+        Ok(made)
     }
 
     pub async fn note_schedule_error(&self, schedule: i64, cause: &str) -> Result<()> {

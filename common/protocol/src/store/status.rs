@@ -13,7 +13,7 @@ use super::claims::counts;
 use super::link::{StoreRow, args};
 pub use super::listings::{Gauge, PartitionFilter, PartitionStatus, RejectStatus, WorkerStatus};
 use super::processes::alive;
-use crate::{Counts, PartitionState, ProcessId, RunId, RunState, StepState};
+use crate::{Counts, PartitionState, ProcessId, RunId, RunState, SetId, StepState};
 
 /// So many steps are named as holders of the slots.
 const HOLDERS_NAMED: usize = 5;
@@ -24,6 +24,8 @@ pub struct RunStatus {
     pub job: String,
     pub params: serde_json::Value,
     pub key: Option<String>,
+    /// The set that it was last started in.
+    pub set: Option<SetId>,
     pub state: RunState,
     pub created: String,
     pub seconds: f64,
@@ -115,6 +117,7 @@ impl Sums {
         self.counts.rejected += counts.rejected;
         self.counts.written += counts.written;
         self.counts.aggregated += counts.aggregated;
+        self.counts.deleted += counts.deleted;
         self.waiting = self.waiting.take().or(group.get("waiting")?);
         self.backoff = self.backoff.take().or(group.get("backoff")?);
         Ok(())
@@ -206,7 +209,7 @@ fn step_status(row: &StoreRow, sums: &Sums, pool: Option<&Pool>) -> Result<StepS
 
 impl Store {
     pub async fn status(&self, run: RunId) -> Result<RunStatus> {
-        let sql = "SELECT r.job, r.params, r.run_key, r.state, r.created, r.owner,
+        let sql = "SELECT r.job, r.params, r.run_key, r.state, r.created, r.owner, r.parent,
                           coalesce(r.ended, {now}) - r.created AS took, {now} AS now,
                           q.slots AS driver_slots, q.trouble
                    FROM partwise_run r
@@ -219,6 +222,9 @@ impl Store {
         let mut waiting = None;
         if state == RunState::Running {
             waiting = self.earlier_run(run).await?;
+            if waiting.is_none() {
+                waiting = self.turn_in_set(run).await?;
+            }
             if let Some(slots) = row.get::<Option<i64>>("driver_slots")? {
                 let driver = ProcessId(row.text("owner")?);
                 pool = Some(self.pool_of((slots > 0).then_some(&driver)).await?);
@@ -238,6 +244,7 @@ impl Store {
             job: row.text("job")?,
             params: row.json::<Params>("params")?.to_json(),
             key: row.get("run_key")?,
+            set: Some(SetId(row.int("parent")?)).filter(|set| set.0 > 0),
             state,
             created: created.to_string(),
             seconds: seconds(row.int("took")?),
@@ -272,6 +279,7 @@ impl Store {
                           CAST(sum(bytes) AS BIGINT) AS bytes,
                           CAST(sum(bytes_read) AS BIGINT) AS bytes_read,
                           CAST(sum(written) AS BIGINT) AS written,
+                          CAST(sum(deleted) AS BIGINT) AS deleted,
                           CAST(sum(aggregated) AS BIGINT) AS aggregated, max(waiting) AS waiting,
                           max(CASE WHEN not_before > $2 THEN error END) AS backoff
                    FROM partwise_partition
@@ -291,9 +299,11 @@ impl Store {
     /// The run of the same job that this one waits behind.
     async fn earlier_run(&self, run: RunId) -> Result<Option<String>> {
         let sql = format!(
-            "SELECT o.id, o.state, CAST(CASE WHEN {} THEN 1 ELSE 0 END AS BIGINT) AS driven
+            "SELECT o.id, o.state, o.parent, CAST(CASE WHEN {} THEN 1 ELSE 0 END AS BIGINT) AS driven
              FROM partwise_run r JOIN partwise_run o ON o.job = r.job AND o.id <> r.id
-             WHERE r.id = $1 AND r.admitted = 0 AND r.solitary = 1 AND o.ended IS NULL
+             LEFT JOIN partwise_set s ON s.id = r.parent
+             WHERE r.id = $1 AND r.admitted = 0 AND coalesce(s.solitary, r.solitary) = 1
+               AND o.ended IS NULL AND (r.parent = 0 OR o.parent <> r.parent)
                AND (o.id < r.id OR o.admitted = 1)
              ORDER BY o.admitted DESC, o.id LIMIT 1",
             alive("o.owner")
@@ -306,7 +316,12 @@ impl Store {
             _ if !row.flag("driven")? => ", which no process drives; resume or cancel it",
             _ => "",
         };
-        Ok(Some(format!("run {} of this job{advice}", row.int("id")?)))
+        let set = Some(row.int("parent")?).filter(|set| *set > 0);
+        let set = set.map(|set| format!(", in set {set}")).unwrap_or_default();
+        Ok(Some(format!(
+            "run {} of this job{set}{advice}",
+            row.int("id")?
+        )))
     }
 
     async fn why_undriven(&self, run: RunId) -> Result<String> {
@@ -346,7 +361,7 @@ impl Store {
                 Phase::Scan => step
                     .json::<Option<Layout>>("layout")?
                     .is_some_and(|it| it.keeps_slot),
-                Phase::Merge => false,
+                Phase::Merge | Phase::Delete => false,
                 Phase::Check | Phase::Publish => true,
             };
             let note = if keeps_slot {

@@ -36,6 +36,13 @@ pub struct StepRow {
     pub age: Duration,
 }
 
+/// What a resume adds to the scan of a step with `since`: the rows that have come meanwhile.
+pub struct MorePartitions {
+    /// The step's layout with them.
+    pub layout: Layout,
+    pub scopes: Vec<Scope>,
+}
+
 /// Matches the step `$1` only as its caller saw it: with the state `$2`, the phase `$3` and the
 /// plan `$4`. A commit that its sender had given up on may have changed any of them since.
 const IS_AS_SEEN: &str =
@@ -194,6 +201,7 @@ impl Store {
         step: &StepRow,
         catalogue: &Catalogue,
         changed_files: &[StepFile],
+        more: Option<&MorePartitions>,
     ) -> Result<()> {
         let sql = format!(
             "UPDATE partwise_step SET catalogue = $5, waiting = NULL
@@ -203,6 +211,13 @@ impl Store {
         let mut link = self.drive(driving).await?;
         link.must_change(&sql, seen_args![step, &catalogue]).await?;
         save_files(&mut link, step.id, changed_files).await?;
+        if let Some(MorePartitions { layout, scopes }) = more {
+            let sql = "UPDATE partwise_step SET layout = $2 WHERE id = $1";
+            link.execute(sql, args![step.id, &serde_json::to_string(layout)?])
+                .await?;
+            let first = highest_part(&mut link, step.id).await?.next();
+            insert_partitions(&mut link, step.id, Phase::Scan, first, scopes).await?;
+        }
         link.commit().await
     }
 

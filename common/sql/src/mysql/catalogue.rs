@@ -52,8 +52,8 @@ pub async fn table(database: &mut MySql, name: &str) -> Result<Option<Table>> {
 async fn table_within(database: &mut MySql, name: &str, views: &[String]) -> Result<Option<Table>> {
     let dialect = database.dialect();
     let (schema, bare) = split_name(name);
-    let schema = schema.map_or("DATABASE()".into(), |schema| dialect.text(schema));
-    let own_name = dialect.text(bare);
+    let schema = schema.map_or("DATABASE()".into(), |schema| dialect.text(&schema));
+    let own_name = dialect.text(&bare);
     let this = format!("table_schema = {schema} AND table_name = {own_name}");
     let sql = format!(
         "SELECT table_schema, table_name, t.engine, transactions, table_type \
@@ -101,7 +101,7 @@ async fn table_within(database: &mut MySql, name: &str, views: &[String]) -> Res
         table.note_trigger(
             &row[0].to_string(),
             &row[1].to_string(),
-            bare,
+            &bare,
             row[2].to_string() == "UPDATE",
             Engine::MySql,
         );
@@ -137,6 +137,7 @@ async fn add_columns(database: &mut MySql, table: &mut Table, this: &str) -> Res
         info.has_default = row[3] != Value::Null || info.counts_up;
         info.generated = extra.contains("virtual") || extra.contains("stored");
         if row[6] != Value::Null {
+            info.collation = Some(row[6].to_string());
             info.fold = Some(fold(&row[5].to_string(), &row[6].to_string()));
         } else if matches!(info.kind, Kind::Address { .. } | Kind::Json) {
             info.fold = Some(format!("CAST(CAST({{}} AS {}) AS CHAR)", info.base_type));

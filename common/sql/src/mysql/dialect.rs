@@ -54,8 +54,10 @@ impl Dialect for MySqlDialect {
             upserts_on_any_index: true,
             has_zero_dates: true,
             counts_nothing_in_views: false,
+            has_sequences: false,
             has_values_tables: false,
             begin: "BEGIN",
+            for_update: " FOR UPDATE",
             read_only: "SET SESSION TRANSACTION READ ONLY",
             update_alias: "",
             overriding: "",
@@ -167,6 +169,16 @@ impl Dialect for MySqlDialect {
 
     fn add(&self, left: &str, right: &str, _: Kind) -> String {
         format!("{left} + {right}")
+    }
+
+    fn respelled(&self, literal: &str, column: &ColumnInfo) -> Option<String> {
+        let type_name = match column.kind {
+            Kind::Duration(digits) => format!("TIME({digits})"),
+            Kind::Address { .. } => column.base_type.clone(),
+            Kind::Json if column.base_type == "json" => "JSON".into(),
+            _ => return None,
+        };
+        Some(format!("CAST(CAST({literal} AS {type_name}) AS CHAR)"))
     }
 
     fn would_change(&self, cell: Cell<'_>, column: &ColumnInfo) -> Option<&'static str> {

@@ -2,9 +2,11 @@
 
 mod catalogue;
 mod codec;
+mod creation;
 mod dialect;
 mod errors;
 mod insert;
+mod neighbours;
 mod session;
 mod storable;
 mod types;
@@ -20,8 +22,10 @@ use sqlx::{AssertSqlSafe, Either, Executor, Row};
 
 pub(crate) use self::dialect::MySqlDialect;
 use self::errors::classify;
-use super::connection::{Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, first_of, hand_on};
-use super::{ColumnInfo, Consumer, Dialect, Select, Table};
+use super::connection::{
+    Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, first_of, hand_on, query_instant,
+};
+use super::{Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions};
 use partwise_base::{Result, bail, error};
 
 pub struct MySql {
@@ -128,6 +132,28 @@ impl Connection for MySql {
         let grants = self.query("SHOW GRANTS").await?;
         let mut grants = grants.iter().map(|row| row[0].to_string());
         Ok(grants.any(|grant| grant.contains("ALL PRIVILEGES") || grant.contains("CREATE")))
+    }
+
+    fn definition(&self, table: &NewTable) -> Result<Vec<String>> {
+        Ok(vec![self.table_definition(table)])
+    }
+
+    async fn children(&mut self, table: &Table) -> Result<Children> {
+        neighbours::children(self, table).await
+    }
+
+    /// The table does that by itself.
+    async fn count_on(&mut self, _: &Table, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn now(&mut self) -> Result<i64> {
+        let sql = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+        query_instant(self, sql).await
+    }
+
+    async fn open_transactions(&mut self, _: &Table) -> Result<Transactions> {
+        neighbours::open_transactions(self).await
     }
 
     async fn scan(

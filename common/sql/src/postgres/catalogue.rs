@@ -7,25 +7,29 @@ use partwise_syntax::{Engine, Sources};
 use super::types::{self, BaseType};
 use super::{Postgres, SQL};
 use crate::connection::Connection;
-use crate::schema::split_name;
+use crate::schema::{name_parts, unquoted};
 use crate::{ColumnInfo, Table};
 
 const YES: Value = Value::Bool(true);
 
 pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>> {
-    let (schema, bare) = split_name(name);
-    let parts = schema.into_iter().chain([bare]);
-    let exact = parts
-        .map(|part| SQL.quote(part))
-        .collect::<Vec<_>>()
-        .join(".");
+    let (schema, bare) = name_parts(name);
+    let parts = || schema.into_iter().chain([bare]);
+    let quoted = |part: &str| SQL.quote(&unquoted(part));
+    // A parameter's value comes in backticks, and must not find another tenant's table.
+    let folded = |part: &str| match part.starts_with('`') {
+        true => quoted(part),
+        false => quoted(part).to_lowercase(),
+    };
+    let exact = parts().map(quoted).collect::<Vec<_>>().join(".");
+    let folded = parts().map(folded).collect::<Vec<_>>().join(".");
     let sql = format!(
         "SELECT oid, oid::regclass::text,
                 relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules, relkind = 'v'
          FROM pg_class WHERE oid = coalesce(to_regclass({}), to_regclass({}))
            AND relkind IN ('r', 'p', 'v', 'm', 'f')",
         SQL.text(&exact),
-        SQL.text(&exact.to_lowercase())
+        SQL.text(&folded)
     );
     let Some(found) = database.query(&sql).await?.pop() else {
         return Ok(None);

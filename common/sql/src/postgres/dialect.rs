@@ -32,8 +32,10 @@ impl Dialect for PostgresDialect {
             upserts_on_any_index: false,
             has_zero_dates: false,
             counts_nothing_in_views: false,
+            has_sequences: true,
             has_values_tables: true,
             begin: "BEGIN",
+            for_update: " FOR UPDATE",
             read_only: "SET default_transaction_read_only = on",
             update_alias: " AS old",
             overriding: "OVERRIDING SYSTEM VALUE",
@@ -110,6 +112,14 @@ impl Dialect for PostgresDialect {
 
     fn add(&self, left: &str, right: &str, _: Kind) -> String {
         format!("{left} + {right}")
+    }
+
+    fn respelled(&self, literal: &str, column: &ColumnInfo) -> Option<String> {
+        let is_kept = column.kind.is_text() || matches!(column.kind, Kind::Enum | Kind::Uuid);
+        let sized = column.narrowing.as_ref().map(|(sized, _)| sized);
+        let type_name = sized.unwrap_or(&column.type_name);
+        (column.kind.travels_as_text() && !is_kept)
+            .then(|| format!("CAST({literal} AS {type_name})::text"))
     }
 
     fn would_change(&self, cell: Cell<'_>, column: &ColumnInfo) -> Option<&'static str> {

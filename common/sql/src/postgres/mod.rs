@@ -1,8 +1,10 @@
 //! PostgreSQL: binary COPY both ways.
 
 mod catalogue;
+mod creation;
 mod dialect;
 mod errors;
+mod neighbours;
 mod rows;
 mod types;
 
@@ -15,11 +17,16 @@ use partwise_data::{Batch, Value};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
 
+pub use self::creation::LONGEST_NAME;
 pub(crate) use self::dialect::PostgresDialect;
 pub use self::errors::classify;
 use self::rows::{as_table, check_sizes};
-use super::connection::{Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, first_of, hand_on};
-use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
+use super::connection::{
+    Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, first_of, hand_on, query_instant,
+};
+use super::{
+    Address, Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions,
+};
 use partwise_base::{Result, error};
 
 const SQL: &dyn Dialect = &PostgresDialect;
@@ -184,6 +191,27 @@ impl Connection for Postgres {
             .query("SELECT has_schema_privilege(current_schema(), 'CREATE')")
             .await?;
         Ok(rows == [[Value::Bool(true)]])
+    }
+
+    fn definition(&self, table: &NewTable) -> Result<Vec<String>> {
+        creation::definition(table)
+    }
+
+    async fn children(&mut self, table: &Table) -> Result<Children> {
+        neighbours::children(self, table).await
+    }
+
+    async fn count_on(&mut self, table: &Table, column: &str) -> Result<()> {
+        creation::count_on(self, table, column).await
+    }
+
+    async fn now(&mut self) -> Result<i64> {
+        let sql = "SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint";
+        query_instant(self, sql).await
+    }
+
+    async fn open_transactions(&mut self, table: &Table) -> Result<Transactions> {
+        neighbours::open_transactions(self, table).await
     }
 
     async fn scan(

@@ -7,7 +7,7 @@ use sqlx::{AssertSqlSafe, Column, Executor, SqlSafeStr, Statement};
 use super::{SQL, Sqlite, classify};
 use crate::connection::Connection;
 use crate::schema::{split_name, type_size};
-use crate::{ColumnInfo, Index, Table};
+use crate::{Children, ColumnInfo, Index, Table};
 use partwise_base::Result;
 
 /// SQLite's own rules for affinity, in its order.
@@ -67,7 +67,7 @@ async fn table_within(
     name: &str,
     views: &[String],
 ) -> Result<Option<Table>> {
-    let bare = SQL.text(split_name(name).1);
+    let bare = SQL.text(&split_name(name).1);
     let sql = format!(
         "SELECT name, sql, type FROM sqlite_schema \
          WHERE type IN ('table', 'view') AND name = {bare} COLLATE NOCASE"
@@ -142,7 +142,7 @@ async fn table_within(
         table.note_trigger(
             &row[0].to_string(),
             &body,
-            split_name(name).1,
+            &split_name(name).1,
             is_on_update,
             Engine::Sqlite,
         );
@@ -204,4 +204,23 @@ async fn look_through_view(
         view.name
     ));
     Ok(())
+}
+
+pub async fn children(database: &mut Sqlite, table: &Table) -> Result<Children> {
+    let sql = format!(
+        "SELECT f.id, t.name, f.\"from\", f.\"to\", f.on_delete NOT IN ('NO ACTION', 'RESTRICT'), f.seq \
+         FROM sqlite_schema t, pragma_foreign_key_list(t.name) f \
+         WHERE t.type = 'table' AND f.\"table\" = {} COLLATE NOCASE ORDER BY t.name, f.id, f.seq",
+        SQL.text(&table.identity)
+    );
+    let mut rows = database.query(&sql).await?;
+    for row in &mut rows {
+        row[1] = Value::Text(SQL.quote(&row[1].to_string()));
+        // A foreign key may leave its parent's columns to the primary key.
+        let place = row[5].cell().as_integer().unwrap_or_default() as usize;
+        if let (Value::Null, Some(name)) = (&row[3], table.primary_key().get(place)) {
+            row[3] = Value::Text(name.clone());
+        }
+    }
+    Ok(Children::of(&rows))
 }

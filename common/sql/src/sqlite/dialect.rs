@@ -34,8 +34,10 @@ impl Dialect for SqliteDialect {
             upserts_on_any_index: false,
             has_zero_dates: false,
             counts_nothing_in_views: true,
+            has_sequences: false,
             has_values_tables: true,
             begin: "BEGIN IMMEDIATE",
+            for_update: "",
             read_only: "PRAGMA query_only = ON",
             update_alias: "",
             overriding: "",
@@ -109,6 +111,10 @@ impl Dialect for SqliteDialect {
              WHEN abs({sum}) < 1e{digits} THEN CAST(printf('%.15g', {sum}) AS REAL) \
              ELSE json_extract('0', 'a sum has more digits than SQLite can add exactly') END"
         )
+    }
+
+    fn respelled(&self, _: &str, _: &ColumnInfo) -> Option<String> {
+        None
     }
 
     fn would_change(&self, cell: Cell<'_>, column: &ColumnInfo) -> Option<&'static str> {

@@ -1,6 +1,7 @@
 //! SQLite, where types belong to values and one connection writes at a time.
 
 mod catalogue;
+mod creation;
 mod dialect;
 mod errors;
 mod transaction;
@@ -21,9 +22,11 @@ pub use self::errors::classify;
 use self::transaction::Journal;
 use super::connection::{
     Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, SAVEPOINT, first_of, hand_on,
-    insert_literals,
+    insert_literals, query_instant,
 };
-use super::{Address, ColumnInfo, Consumer, Dialect, Select, Table};
+use super::{
+    Address, Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions,
+};
 use partwise_base::{Class, Result, bail, error};
 
 const SQL: &dyn Dialect = &SqliteDialect;
@@ -47,7 +50,8 @@ impl Sqlite {
                 "a database in memory is not shared between connections; name a file"
             );
         }
-        if !address.create && !file.exists() {
+        let stands_in = address.may_stand_in && !file.exists();
+        if !address.create && !stands_in && !file.exists() {
             bail!(
                 Permanent[MissingObject],
                 "there is no file {}",
@@ -55,7 +59,11 @@ impl Sqlite {
             );
         }
         let options = options
-            .filename(&file)
+            .filename(if stands_in {
+                ":memory:".as_ref()
+            } else {
+                file.as_path()
+            })
             .create_if_missing(address.create)
             .row_buffer_size(1024);
         let options = options
@@ -147,6 +155,9 @@ impl Connection for Sqlite {
 
     /// A file that is moved stays the same, and a copy is another.
     async fn fingerprint(&mut self) -> Result<String> {
+        if self.address.may_stand_in && !self.file.exists() {
+            return Ok(String::new());
+        }
         let file = std::fs::metadata(&self.file)?;
         Ok(format!("{} {:?}", file.ino(), file.created().ok()))
     }
@@ -208,6 +219,29 @@ impl Connection for Sqlite {
 
     async fn may_create_tables(&mut self) -> Result<bool> {
         Ok(true)
+    }
+
+    fn definition(&self, table: &NewTable) -> Result<Vec<String>> {
+        Ok(vec![creation::definition(table)])
+    }
+
+    async fn children(&mut self, table: &Table) -> Result<Children> {
+        catalogue::children(self, table).await
+    }
+
+    /// The table does that by itself.
+    async fn count_on(&mut self, _: &Table, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn now(&mut self) -> Result<i64> {
+        let sql = "SELECT CAST(unixepoch('subsec') * 1e6 AS INTEGER)";
+        query_instant(self, sql).await
+    }
+
+    /// With one writer at a time, no row commits after a later one.
+    async fn open_transactions(&mut self, _: &Table) -> Result<Transactions> {
+        Ok(Transactions::Open(Vec::new()))
     }
 
     async fn scan(

@@ -201,7 +201,10 @@ impl<'a> FileReader<'a> {
                 file.pass.reader.push_raw(&mut self.raw);
                 file.end_row(name, &mut self.raw);
                 rejected_bytes = self.raw.bytes();
-                self.dropped.rejected.push(Reject::of(&self.raw, 0, &cause));
+                self.dropped.rejected.push(Reject {
+                    cells: self.batch.unended_row(),
+                    ..Reject::of(&self.raw, 0, &cause)
+                });
             }
         }
         self.batch.discard_row();

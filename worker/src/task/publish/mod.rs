@@ -3,20 +3,25 @@
 mod files;
 mod placing;
 mod receipts;
+mod staged;
+mod turn;
 
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use partwise_base::{Context, Result, bail, failpoint};
+use partwise_base::{Result, bail, failpoint};
 use partwise_data::aggregate::KeyRange;
 use partwise_job::Mode;
-use partwise_plan::{Aggregate, Flow, StepPlan, fragment};
+use partwise_plan::{Aggregate, Destination, Flow, Scope, StepPlan, fragment};
+use partwise_sql::Deletion;
 use receipts::Receipts;
+use turn::Turn;
 
 use super::clash::Clashes;
 use super::groups::{Blobs, MergedAhead};
 use super::{Advance, Request, Task};
 use crate::chunk::Chunk;
+use crate::sink::staged::STAGED_ROWS;
 use crate::sink::{Output, Sink, lock_tables, tables_to_lock};
 
 pub struct Publish<'a> {
@@ -29,15 +34,20 @@ pub struct Publish<'a> {
 impl Task for Publish<'_> {
     async fn run_chunk(&mut self, _: Request<'_>, chunk: &mut Chunk<'_>) -> Result<Advance> {
         let receipts = Receipts::of_step(chunk).await?;
+        let mut turn = Turn::of_step(self.plan, chunk).await?;
+        if turn.is_over(chunk) {
+            return Ok(Advance::DONE);
+        }
         if self.plan.step().writes_files() {
             let drafts = self.draft_files(chunk).await?;
             failpoint::reach("while-merging")?;
-            placing::place(self.plan, drafts, &receipts, chunk).await?;
+            placing::place(self.plan, drafts, &receipts, &mut turn, chunk).await?;
         } else {
             self.write_tables(chunk).await?;
             failpoint::reach("while-merging")?;
         }
         receipts.settle(None, chunk);
+        turn.finish(chunk)?;
         Ok(Advance::DONE)
     }
 }
@@ -57,6 +67,12 @@ impl Publish<'_> {
         let blobs = self.blobs.list(chunk).await?.iter();
         let streams_with_input: BTreeSet<usize> = blobs.map(|blob| blob.stream).collect();
         let outputs = || flow.aggregates.iter().map(|it| (&it.to, it));
+        let has_staged_rows = plan.step().stages_rows();
+        let of_rows = flow.destinations.iter().filter(|_| has_staged_rows);
+        let streams = of_rows.map(|to| (to, STAGED_ROWS));
+        let streams: Vec<_> = streams
+            .chain(outputs().map(|(to, it)| (to, it.stream)))
+            .collect();
 
         let target = chunk.target().await?;
         let mut tables = BTreeSet::new();
@@ -64,29 +80,31 @@ impl Publish<'_> {
             let writer = to.bind(&aggregate.columns, &plan.job.params)?;
             tables.extend(tables_to_lock(to, &writer, &*target.dialect()));
         }
+        // With a program, only the rows show which of their tables need it.
+        let staged = flow.destinations.iter().filter(|_| has_staged_rows);
+        tables.extend(
+            staged
+                .flat_map(|to| &to.table)
+                .map(|it| format!("table {}", it.identity)),
+        );
         lock_tables(target, &tables).await?;
-        // Every deletion comes first, since two outputs may share a table.
-        for (to, aggregate) in outputs() {
-            let Some((write, table)) = to.table_write().zip(to.table.as_ref()) else {
-                continue;
-            };
-            if write.mode != Mode::Replace {
-                continue;
-            }
-            if !streams_with_input.contains(&aggregate.stream) && !write.allow_empty {
-                bail!(
-                    Permanent,
-                    "there is no input, so `replace` would only empty {}; if that is right, set \
-                     allow_empty = true",
-                    table.name
-                );
-            }
-            let filter = write.filter.as_deref().unwrap_or("1 = 1");
-            let filter = fragment(filter, &*target.dialect(), &plan.job)?;
-            let deleted = target
-                .transact(&format!("DELETE FROM {} WHERE {filter}", table.sql))
-                .await;
-            deleted.at(|| format!("table {}", table.name))?;
+
+        // Every deletion comes first, since two writers may share a table. Parents are written
+        // before their children, and so deleted after them.
+        let mut replacing: Vec<_> = streams
+            .iter()
+            .filter(|(to, _)| to.mode() == Mode::Replace)
+            .collect();
+        if has_staged_rows {
+            replacing.reverse();
+        }
+        for (to, stream) in replacing {
+            let deleted =
+                delete_old_rows(plan, to, streams_with_input.contains(stream), chunk).await?;
+            chunk.count_deleted(deleted);
+        }
+        if has_staged_rows {
+            self.write_staged(chunk).await?;
         }
 
         for (to, aggregate) in outputs() {
@@ -100,10 +118,43 @@ impl Publish<'_> {
                         .await?;
                 }
                 let handled = sink.write(&batch, chunk).await?;
+                if plan.step().replaces_rows() {
+                    staged::check_none_rejected(&handled)?;
+                }
                 chunk.record_handled(handled).await?;
             }
             sink.flush(chunk).await?;
         }
         Ok(())
     }
+}
+
+async fn delete_old_rows(
+    plan: &StepPlan,
+    to: &Destination,
+    has_input: bool,
+    chunk: &mut Chunk<'_>,
+) -> Result<u64> {
+    let (write, table) = to
+        .table_write()
+        .zip(to.table.as_ref())
+        .ok_or_else(Scope::misfit)?;
+    if !has_input && !write.allow_empty {
+        bail!(
+            Permanent,
+            "there is no input, so `replace` would only empty {}; if that is right, set \
+             allow_empty = true",
+            table.name
+        );
+    }
+    let target = chunk.target().await?;
+    let filter = write.filter.as_deref().unwrap_or("1 = 1");
+    let filter = fragment(filter, &*target.dialect(), &plan.job)?;
+    let deletion = Deletion {
+        table,
+        key: &[],
+        filter: None,
+        referrers: &to.referrers,
+    };
+    deletion.delete_where(target, &filter).await
 }

@@ -10,6 +10,7 @@ use partwise_protocol::receipts::Owed;
 
 use super::files::Drafts;
 use super::receipts::Receipts;
+use super::turn::Turn;
 use crate::chunk::Chunk;
 
 /// What a step has published under its writers' patterns: each file's sizes and plans.
@@ -41,7 +42,7 @@ fn look_around(
             );
         }
     }
-    let keeps_all = plan.step().has_an_inbox();
+    let keeps_all = plan.step().takes_rows_once();
     let mut old = Vec::new();
     for drafts in all.iter().filter(|it| keeps_all || it.write.makes_many()) {
         let pattern = drafts.naming.pattern()?;
@@ -52,7 +53,7 @@ fn look_around(
                 if new.contains(&path) && !published.has(&path, &found, Some(plan_id)) {
                     bail!(
                         Permanent,
-                        "{} is there already. No later run writes an inbox's rows again, so it is \
+                        "{} is there already. No later run writes its rows again, so it is \
                          never replaced; move it away, or put {{run}} in `file`",
                         path.display()
                     );
@@ -83,13 +84,14 @@ pub async fn place(
     plan: &StepPlan,
     all: Vec<Drafts>,
     receipts: &Receipts,
+    turn: &mut Turn,
     chunk: &mut Chunk<'_>,
 ) -> Result<()> {
     let step = plan.step();
     let store = chunk.claim().store().clone();
     let plan_id = chunk.claim().plan_id().to_owned();
     // One file that is simply replaced needs no record.
-    let is_recorded = step.has_an_inbox() || step.file_writes().any(|it| it.makes_many());
+    let is_recorded = step.takes_rows_once() || step.file_writes().any(|it| it.makes_many());
     let mut writers = Vec::new();
     let mut published = Published::default();
     for drafts in all.iter().filter(|_| is_recorded) {
@@ -111,6 +113,7 @@ pub async fn place(
             records.extend(files.map(|(name, file)| (writer.as_str(), name.clone(), file.bytes)));
         }
         receipts.settle(Some(Owed::Files), chunk);
+        turn.save(chunk)?;
         chunk.claim().note_publishing(&records).await?;
     }
     failpoint::reach("before-rename")?;

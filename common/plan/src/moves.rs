@@ -1,0 +1,144 @@
+//! `delete = true`: what a move needs of its tables, so that no row can end in none of them.
+
+use partwise_base::{Result, bail};
+use partwise_job::Read;
+use partwise_sql::{ColumnInfo, Deletion, Index, Keyset, Referrer, Table};
+use partwise_syntax::Engine;
+
+use crate::catalogue::Side;
+use crate::{Compiler, Destination, Flow};
+
+pub struct MovePlan {
+    pub table: Table,
+    /// The table itself, with no `select` around it. Its `primary` finds the rows to delete.
+    pub keyset: Keyset,
+    pub referrers: Vec<Referrer>,
+    /// Whether the rows leave and arrive in one transaction.
+    pub is_within_one_database: bool,
+    /// Between two databases: for each writer, the key by which the move finds its own copies.
+    pub copy_keys: Vec<Vec<ColumnInfo>>,
+}
+
+impl MovePlan {
+    pub fn deletion(&self) -> Deletion<'_> {
+        Deletion {
+            table: &self.table,
+            key: &self.keyset.primary,
+            filter: None,
+            referrers: &self.referrers,
+        }
+    }
+}
+
+/// With a unique key, a row that has it can only be the one that the move wrote.
+fn copy_key(
+    to: &Destination,
+    table: &Table,
+    is_given: impl Fn(&str) -> bool,
+) -> Result<Vec<ColumnInfo>> {
+    let columns_of = |index: &Index| -> Option<Vec<ColumnInfo>> {
+        let is_sure = |it: &&ColumnInfo| {
+            !it.nullable && !it.generated && to.writes(&it.name) && is_given(&it.name)
+        };
+        index
+            .columns
+            .iter()
+            .map(|name| table.find(name).filter(is_sure).cloned())
+            .collect()
+    };
+    let mut unique: Vec<&Index> = table.indexes.iter().filter(|index| index.unique).collect();
+    unique.sort_by_key(|index| !index.primary);
+    match unique.into_iter().find_map(columns_of) {
+        Some(key) => Ok(key),
+        None => bail!(
+            Permanent,
+            "table {} needs the key of the rows, as its primary key or as a unique index on NOT \
+             NULL columns, so that after a crash the move can find its own copy",
+            table.name
+        ),
+    }
+}
+
+impl Compiler<'_> {
+    pub(crate) async fn move_plan(&mut self, flow: &Flow) -> Result<Option<MovePlan>> {
+        let Some(source) = flow.table_source().filter(|_| self.step.is_a_move()) else {
+            return Ok(None);
+        };
+        let table = &source.table;
+        self.check_written(table)?;
+        self.check_targets_of_move(flow, table)?;
+        let filter = match self.step.rows().map(|rows| &rows.read) {
+            Some(Read::Table(read)) => read.filter.as_deref(),
+            _ => None,
+        };
+        let keyset = self.keyset(Side::Source, table, filter, &[]).await?;
+        if keyset.primary.is_empty() || source.keyset.primary.is_empty() {
+            bail!(
+                Permanent,
+                "a move deletes by the primary key, and table {} has none that is NOT NULL and \
+                 sorts as it compares",
+                table.name
+            );
+        }
+        if !keyset.indexed || source.keyset.is_one_chunk {
+            bail!(
+                Permanent,
+                "a move locks one chunk at a time, so its key needs an index and must stay as it \
+                 is; leave `partition.by` out"
+            );
+        }
+        let lost = self.unwritten_columns(flow);
+        if !lost.is_empty() {
+            self.warn(format!(
+                "the move does not carry {} of table {}; those values are deleted with their rows",
+                lost.join(", "),
+                table.name
+            ));
+        }
+        // SQLite would let neither of two transactions on one file commit.
+        let is_one_file =
+            self.inquiry.has_one_database() && self.inquiry.engine(Side::Source)? == Engine::Sqlite;
+        let is_within_one_database = is_one_file || self.step.source() == self.step.target();
+        let is_given = |name: &str| {
+            self.step.has_free_columns()
+                || partwise_sql::schema::position(&flow.columns, name).is_some()
+        };
+        let mut copy_keys = Vec::new();
+        for to in flow.destinations.iter().filter(|_| !is_within_one_database) {
+            copy_keys.extend(
+                to.table
+                    .as_ref()
+                    .map(|it| copy_key(to, it, is_given))
+                    .transpose()?,
+            );
+        }
+        Ok(Some(MovePlan {
+            referrers: self.referrers(Side::Source, table).await?,
+            table: table.clone(),
+            keyset,
+            is_within_one_database,
+            copy_keys,
+        }))
+    }
+
+    fn check_targets_of_move(&self, flow: &Flow, source: &Table) -> Result<()> {
+        for target in flow.destinations.iter().flat_map(Destination::tables) {
+            if self.inquiry.has_one_database() && target.shares_rows_with(source) {
+                bail!(
+                    Permanent,
+                    "the move writes to {}, which it deletes from, so its rows would end nowhere",
+                    target.name
+                );
+            }
+            if target.is_unlogged {
+                bail!(
+                    Permanent,
+                    "table {} is unlogged, so a crash would lose the rows that were moved there; \
+                     use ALTER TABLE … SET LOGGED",
+                    target.name
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+//! The mark of `since`, and how it moves without losing or repeating a row.
+//!
+//! **A step that commits by chunks** moves its mark when it is planned. In the same transaction, the
+//! rows up to the new mark become *pieces*: ranges of keys that are yet to be written. Each chunk
+//! shortens its piece as it commits, and the last removes it. So whatever becomes of the run, the
+//! pieces that are left are just the rows that are missing, and the next run takes them along.
+//!
+//! **A step that publishes at once**, as totals and files do, moves its mark as it publishes. It may
+//! do so only if no other plan has published since it was made. A move into files takes its turn in
+//! the same way, with no mark.
+
+use partwise_base::{Error, Result, error};
+use partwise_plan::Turn;
+use partwise_sql::{Bound, Range, Window};
+use serde::{Deserialize, Serialize};
+
+use crate::RunId;
+use crate::notes::{Note, Notebook, Noted, SourceId};
+use crate::receipts::{Book, Wanted};
+
+const OPEN: &str = "open";
+/// No piece has this key.
+const HEAD_KEY: i64 = 0;
+
+/// A step's own note.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Head {
+    pub mark: Option<Bound>,
+    /// What the mark is a place in. `None` after it was set by hand.
+    pub source: Option<MarkSource>,
+    /// Rises whenever a plan publishes, and whenever the mark moves in another way.
+    pub generation: i64,
+    /// A plan whose files are getting their names, which no transaction covers.
+    pub publishing: Option<Publishing>,
+    /// The plan that published last.
+    pub published: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MarkSource {
+    pub database: SourceId,
+    /// The table, the column, and those that tell a tie's rows apart.
+    pub names: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Publishing {
+    pub run: RunId,
+    pub plan: String,
+    /// Where the mark is once they all have them.
+    pub mark: Option<Bound>,
+}
+
+/// Rows that are behind the mark, and have not been written yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Piece {
+    pub window: Window,
+    /// A mark that was set back by hand. The rows beyond it are taken anew, and so not here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Bound>,
+    /// See `Layout::columns`.
+    pub columns: [Vec<String>; 3],
+    pub left: Range,
+}
+
+impl Noted for Head {
+    fn state(&self) -> &str {
+        "head"
+    }
+}
+
+impl Noted for Piece {
+    fn state(&self) -> &str {
+        OPEN
+    }
+}
+
+impl Head {
+    /// Fails while a plan other than this one has files that may or may not have been delivered.
+    pub fn check_not_publishing(&self, own_plan: Option<&str>, step: &str) -> Result<()> {
+        match &self.publishing {
+            Some(Publishing { run, plan, .. }) if Some(plan.as_str()) != own_plan => Err(error!(
+                Permanent,
+                "run {run} is giving its files their names, or was stopped while it did. Let it \
+                 end, or resume it. If it cannot go on, say whether its files count: `partwise \
+                 marks JOB --published {step}`, or remove them and use `--unpublished {step}`"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// A plan is about to publish.
+    pub fn begin(&mut self, turn: &Turn, run: RunId, plan: &str) -> Result<()> {
+        if self.generation != turn.generation {
+            return Err(overtaken());
+        }
+        self.publishing = Some(Publishing {
+            run,
+            plan: plan.into(),
+            mark: turn.window.as_ref().map(|window| window.until.clone()),
+        });
+        Ok(())
+    }
+
+    /// It has published.
+    pub fn finish(&mut self) {
+        if let Some(Publishing { plan, mark, .. }) = self.publishing.take() {
+            self.mark = mark.or(self.mark.take());
+            self.generation += 1;
+            self.published = Some(plan);
+        }
+    }
+}
+
+pub fn overtaken() -> Error {
+    error!(
+        Permanent[LoadedElsewhere],
+        "another run has published rows of this step meanwhile, or its mark was set; run again to \
+         go on from there"
+    )
+}
+
+impl Notebook {
+    pub async fn head(&self, book: &mut Book<'_>) -> Result<Option<Note<Head>>> {
+        Ok(self.find(book, Wanted::Names(&[HEAD_KEY])).await?.pop())
+    }
+
+    pub async fn head_or_new(&self, book: &mut Book<'_>) -> Result<Note<Head>> {
+        if let Some(head) = self.head(book).await? {
+            return Ok(head);
+        }
+        let head = Note::new(HEAD_KEY, 0, Head::default());
+        self.commit(book, vec![head.insert()?]).await?;
+        Ok(head)
+    }
+
+    pub async fn pieces(&self, book: &mut Book<'_>) -> Result<Vec<Note<Piece>>> {
+        self.find(book, Wanted::State(OPEN)).await
+    }
+
+    /// `None` once it is done.
+    pub async fn piece(&self, book: &mut Book<'_>, id: i64) -> Result<Option<Note<Piece>>> {
+        Ok(self.find(book, Wanted::Names(&[id])).await?.pop())
+    }
+}
