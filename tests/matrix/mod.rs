@@ -2,6 +2,7 @@
 //! and back. A value must arrive as the same value, or its row be rejected; and a pair must be
 //! refused at planning just where the manual's table has no entry.
 
+mod in_step;
 mod oracle;
 mod types;
 
@@ -234,6 +235,9 @@ fn convert(from: Kind, to: Kind) {
         let steps: String = by_source.iter().map(step).collect();
         site.write("job.toml", format!("{DATABASES}{steps}"));
         let run = site.partwise("run job.toml --json").exits(0).json();
+        if mode == "upsert" {
+            faults.extend(in_step::false_alarms(&site, &run));
+        }
         let mut checker = Checker::new(&old, &new);
         for (pairs, step) in by_source.iter().zip(run["steps"].as_array().unwrap()) {
             let table = table(pairs);

@@ -307,7 +307,8 @@ impl Destination {
         };
         let picks = self.picks(rows)?;
         let key = &self.key();
-        if key.is_empty() && self.grouping().is_none() && write.mode != Mode::Insert {
+        let needs_key = !matches!(write.mode, Mode::Insert | Mode::Replace);
+        if needs_key && key.is_empty() && self.grouping().is_none() {
             return Err(Self::lacks_key(table));
         }
         let matching = match write.mode {
