@@ -7,6 +7,7 @@ from pathlib import Path
 
 import files
 import full_size
+import in_step
 import logic
 import store_costs
 import versus
@@ -24,6 +25,11 @@ USUAL: dict[str, Callable[[int], float | None]] = {
     "formats": files.formats,
     "export": files.export,
     "bucket": files.bucket,
+    "create": in_step.create,
+    "verify": in_step.verify,
+    "move": in_step.move,
+    "since": in_step.since,
+    "tenants": in_step.tenants,
     "http": waiting.http,
     "scaling": waiting.scaling,
     "straggler": waiting.straggler,

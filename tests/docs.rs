@@ -51,7 +51,12 @@ fn every_job_file_passes_the_checks() {
             ]
             .concat(),
         );
-        site.partwise("run job.toml --detach").exits(0);
+        // The values of `each` may come from a database.
+        let command = match job.contains("each = {") {
+            true => "plan job.toml --offline",
+            false => "run job.toml --detach",
+        };
+        site.partwise(command).exits(0);
     }
 }
 
@@ -80,7 +85,7 @@ fn the_tutorial_goes_as_it_says() {
 fn the_recipes_go_as_they_say() {
     let recipes = include_str!("../docs/recipes.md").split("\n## ");
     let with_commands: Vec<_> = recipes.filter(|it| it.contains("```console")).collect();
-    assert_eq!(with_commands.len(), 4);
+    assert_eq!(with_commands.len(), 9);
     with_commands.into_iter().for_each(follow);
 }
 

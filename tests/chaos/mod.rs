@@ -1,5 +1,7 @@
 //! Random faults beside work that is not idempotent. `scripts/chaos` is the long run.
 
+mod application;
+mod in_step;
 mod inbox;
 
 use std::collections::BTreeMap;
@@ -8,6 +10,7 @@ use std::time::Instant;
 use rustix::process::Signal;
 
 use crate::support::*;
+use in_step::InStep;
 use inbox::Inbox;
 
 const ROWS: i64 = 1500;
@@ -82,6 +85,7 @@ write = [
 struct Cluster {
     site: Site,
     inbox: Inbox,
+    in_step: InStep,
     proxies: Vec<Proxy>,
     /// Three workers, then two coordinators.
     processes: Vec<Process>,
@@ -96,12 +100,14 @@ impl Cluster {
             "SLEEP(0.01 + id * 0) = 0",
             "1 = 1",
         );
+        let in_step = InStep::new(db);
         let mut site = Site::new(db, &JOB.replace("SLOWLY", slowly))
             .clustered()
+            .with("OTHER_URL", &in_step.other.url)
             .with("PARTWISE_LEASE", "1s");
         let mut proxies = Vec::new();
         let direct = site.env.clone();
-        for variable in ["PARTWISE_STATE", "PARTWISE_BROKER", "APP_URL"]
+        for variable in ["PARTWISE_STATE", "PARTWISE_BROKER", "APP_URL", "OTHER_URL"]
             .into_iter()
             .filter(|name| direct[*name].contains('@'))
         {
@@ -116,6 +122,7 @@ impl Cluster {
         Self {
             site,
             inbox,
+            in_step,
             proxies,
             processes,
             frozen: Vec::new(),
@@ -161,11 +168,18 @@ impl Cluster {
                 leaver.wait();
                 "SIGTERM"
             }
-            84..88 => {
-                self.cancel_inbox();
+            // A new run has to finish what the cancelled one has left.
+            80..84 => {
+                self.cancel(self.inbox.run);
+                self.inbox.start(&self.site);
                 "inbox cancelled"
             }
-            65..84 => {
+            84..88 => {
+                self.cancel(self.in_step.run);
+                self.in_step.start(&self.site);
+                "sync cancelled"
+            }
+            65..80 => {
                 self.proxies[proxy].cut();
                 "connections cut"
             }
@@ -193,16 +207,14 @@ impl Cluster {
         *self.faults.entry(fault).or_default() += 1;
     }
 
-    /// A new run has to finish what the cancelled one has left.
-    fn cancel_inbox(&mut self) {
+    fn cancel(&mut self, run: i64) {
         // It is refused if the run has just completed.
-        let mut cancel = self.site.start(&format!("cancel {}", self.inbox.run));
+        let mut cancel = self.site.start(&format!("cancel {run}"));
         until("the end of `cancel`", || {
             // It waits for a frozen worker that holds SQLite's lock.
             self.thaw(false);
             !cancel.is_alive()
         });
-        self.inbox.start(&self.site);
     }
 
     fn thaw(&mut self, all: bool) {
@@ -244,6 +256,7 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
             .as_i64()
             .unwrap();
         cluster.inbox.deliver(&cluster.site);
+        cluster.in_step.begin_round(&cluster.site, db);
         // Only faults that meet a run under way are counted.
         for _ in 0..40 {
             pause(random.u64(100..600));
@@ -255,9 +268,14 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
         }
         cluster.thaw(true);
         until("the run's end", || cluster.state(run) != "running");
-        until("the inbox's end", || {
-            cluster.state(cluster.inbox.run) != "running"
+        until("the end of the other runs", || {
+            cluster
+                .site
+                .store()
+                .count("partwise_run WHERE state = 'running'")
+                == 0
         });
+        cluster.in_step.check(&cluster.site, db);
         cluster.inbox.check(&cluster.site, db);
         let status = cluster
             .site
@@ -318,11 +336,13 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
         .count("partwise_partition p JOIN partwise_step s ON s.id = p.step WHERE s.name = 'add'");
     cluster.site.partwise("prune --older-than 0s").exits(0);
     cluster.inbox.check_nothing_is_left();
+    assert!(cluster.in_step.application_turns > 0);
     println!(
-        "{:?}: {} faults in {runs} runs, {} splits: {:?}",
+        "{:?}: {} faults in {runs} runs, {} splits, {} turns of the application: {:?}",
         db.kind,
         struck(&cluster),
         parts - runs,
+        cluster.in_step.application_turns,
         cluster.faults
     );
 }

@@ -207,3 +207,15 @@ fn its_memory_does_not_grow_with_its_keys() {
     let (small, large) = (peak(20_000), peak(120_000));
     assert!(large < small + 13_000_000, "{small} and {large}");
 }
+
+fn a_mirror_of_the_keys_alone_only_deletes(db: &Db) {
+    with_twin(db, 4).run("UPDATE twin SET n = 7; UPDATE twin SET id = 9 WHERE id = 2");
+    let job = mirror("", ", max_deletes = 1, on_missing = 'ignore'");
+    let done = Site::new(db, &job.replace("'source'", "'source', select = 'id'")).run();
+    assert_eq!(
+        db.rows("SELECT * FROM twin ORDER BY id"),
+        ["1|7", "3|7", "4|7"]
+    );
+    assert_eq!((counts(&done), &done["deleted"]), ([4, 4, 0, 0], &1.into()));
+}
+on_each_database!(a_mirror_of_the_keys_alone_only_deletes);

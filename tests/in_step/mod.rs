@@ -1,6 +1,7 @@
 //! Tables kept in step: `since`, `replace`, `mirror`, `verify`, `delete` and `create`.
 
 mod creation;
+mod lost_replies;
 mod mirror;
 mod moves;
 mod moves_to_files;

@@ -33,7 +33,7 @@ enum Link {
 }
 
 impl Session {
-    fn open(kind: Kind, url: &str) -> sqlx::Result<Self> {
+    pub fn open(kind: Kind, url: &str) -> sqlx::Result<Self> {
         partwise_sql::install_tls();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

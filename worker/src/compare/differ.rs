@@ -3,6 +3,7 @@
 use jiff::tz::TimeZone;
 use partwise_base::{Result, bail};
 use partwise_data::{Batch, Origin};
+use partwise_job::OnMissing;
 use partwise_plan::{Flow, Scope, StepPlan};
 use partwise_protocol::Reject;
 use partwise_sql::{
@@ -31,18 +32,24 @@ pub struct Differ {
     zone: TimeZone,
     key_is_read: bool,
     has_programs: bool,
+    /// Whether `mirror` leaves out the rows that the table lacks.
+    ignores_missing: bool,
 }
 
 impl Differ {
     pub fn new(plan: &StepPlan, flow: &Flow) -> Result<Self> {
         let comparison = flow.comparison.as_ref().ok_or_else(Scope::misfit)?;
         let has_programs = plan.step().has_free_columns();
+        let write = flow.destinations[0]
+            .table_write()
+            .ok_or_else(Scope::misfit)?;
         Ok(Self {
             routes: Routes::new(&plan.job, &flow.destinations, has_programs),
             key: comparison.key.clone(),
             zone: plan.job.job().zone.clone(),
             key_is_read: comparison.key_is_read,
             has_programs,
+            ignores_missing: write.on_missing == OnMissing::Ignore,
         })
     }
 
@@ -198,7 +205,9 @@ impl Differ {
                 rows.partition(|&row| findings[row] == Finding::Missing);
             // Updates first, since they may free a unique value.
             writes.push((Writer::Table(Box::new(update)), different));
-            writes.push((Writer::Table(Box::new(insert)), missing));
+            if !self.ignores_missing {
+                writes.push((Writer::Table(Box::new(insert)), missing));
+            }
         }
         writes.retain(|(_, rows)| !rows.is_empty());
         if writes.is_empty() {

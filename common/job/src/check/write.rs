@@ -77,11 +77,13 @@ fn check_mode(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> Che
     let may_miss = match &write.on_missing {
         None => true,
         Some(OnMissing::Table(_)) => write.mode == Mode::Update,
+        Some(OnMissing::Ignore) if write.mode == Mode::Mirror => true,
         Some(_) => write.mode == Mode::Update || write.sql.is_some(),
     };
     at.key("on_missing").refuse_if(
         !may_miss,
-        "`on_missing` needs `mode = \"update\"`; with `sql` it may be \"reject\" or \"ignore\"",
+        "`on_missing` needs `mode = \"update\"`; with `sql` it may be \"reject\" or \"ignore\", \
+         and with `mirror` \"ignore\"",
     )?;
     let scopes = [("where", write.filter.is_some()), ("all", write.all)];
     match write.mode {
