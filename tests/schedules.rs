@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use partwise_coordinator::schedule;
 use partwise_data::{Value, calendar};
 use partwise_protocol::RunId;
-use partwise_protocol::env::{Env, LocalWork};
+use partwise_protocol::env::{Env, LocalWork, System};
 use partwise_protocol::store::Store;
 
 use crate::support::*;
@@ -29,8 +29,8 @@ impl Env for SetClock {
         "set clock".into()
     }
 
-    fn spawn(&self, _: &str, _: LocalWork) -> partwise_base::Result<()> {
-        unreachable!("a firing only makes its run")
+    fn spawn(&self, name: &str, work: LocalWork) -> partwise_base::Result<()> {
+        System.spawn(name, work)
     }
 }
 

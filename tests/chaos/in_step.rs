@@ -179,7 +179,8 @@ impl InStep {
             assert_eq!(self.other.rows(&quiet(table)), db.rows(&quiet("stock")));
         }
         // `verify` does not read row 7, so it must report that one and no other.
-        let report = site.list(&format!("rejects {} --step verify", self.run));
+        let mut report = site.list(&format!("rejects {}", self.run));
+        report.retain(|it| it["step"] == "verify");
         assert_eq!(report.len(), 1, "{report:?}");
         assert!(report[0]["cause"].as_str().unwrap().contains("id = 7"));
         for tenant in TENANTS {

@@ -38,22 +38,18 @@ impl Params {
 
     /// Checks the values that are given, and does not ask for the others.
     pub fn check_given(job: &Job, given: &[(String, String)], now: jiff::Timestamp) -> Result<()> {
+        check_names(job, given)?;
         Self::of_command_line(&with_values_only(job, given), given, now).map(drop)
     }
 
     /// Those that are given or have a default.
     pub fn resolve_some(job: &Job, given: &[(String, String)], now: Now<'_>) -> Result<Self> {
+        check_names(job, given)?;
         Self::resolve(&with_values_only(job, given), given, now)
     }
 
     pub fn resolve(job: &Job, given: &[(String, String)], now: Now<'_>) -> Result<Self> {
-        if let Some((name, _)) = given
-            .iter()
-            .find(|(name, _)| !job.params.contains_key(name))
-        {
-            let advice = suggest(name, job.params.keys());
-            bail!(Usage, "the job has no parameter `{name}`; {advice}");
-        }
+        check_names(job, given)?;
         let mut values = BTreeMap::new();
         for (name, param) in &job.params {
             let text = match (given.iter().rfind(|(key, _)| key == name), &param.default) {
@@ -132,6 +128,17 @@ impl Params {
             .map(|(name, value)| (name.clone(), plain(value)))
             .collect()
     }
+}
+
+fn check_names(job: &Job, given: &[(String, String)]) -> Result<()> {
+    if let Some((name, _)) = given
+        .iter()
+        .find(|(name, _)| !job.params.contains_key(name))
+    {
+        let advice = suggest(name, job.params.keys());
+        bail!(Usage, "the job has no parameter `{name}`; {advice}");
+    }
+    Ok(())
 }
 
 /// The job without the parameters that lack a value.

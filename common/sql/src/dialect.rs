@@ -53,6 +53,8 @@ pub trait Dialect: Debug + Send + Sync {
     fn push_literal(&self, cell: Cell<'_>, sql: &mut String);
     /// A literal to compare with a column.
     fn comparand(&self, cell: Cell<'_>) -> String;
+    /// The type that a comparand must be cast to, where the database would not take the column's.
+    fn comparand_type<'c>(&self, column: &'c ColumnInfo) -> Option<&'c str>;
     /// Compares a column with a value that was read from it. `None` if a comparand does that.
     fn compare(&self, column: &str, operator: &str, cell: Cell<'_>) -> Option<String>;
     /// For a session whose zone makes some times mean two instants: the statement that puts it at

@@ -23,7 +23,12 @@ fn encode_untyped(cell: Cell<'_>, column: &ColumnInfo, bytes: &mut Vec<u8>) {
         Cell::Bytes(_) => sortkey::encode(cell, bytes),
         Cell::Int(_) | Cell::Float(_) if !converts => encode_number(&cell.to_string(), bytes),
         Cell::Decimal(digits) if converts => {
-            sortkey::encode(Cell::Text(decimal::normalize(digits)), bytes)
+            let digits = decimal::normalize(digits);
+            match (digits.parse(), digits.parse()) {
+                (Ok(whole), _) => encode_untyped(Cell::Int(whole), column, bytes),
+                (_, Ok(float)) => encode_untyped(Cell::Float(float), column, bytes),
+                _ => sortkey::encode(Cell::Text(digits), bytes),
+            }
         }
         _ => sortkey::encode(Cell::Text(&cell.to_string()), bytes),
     }

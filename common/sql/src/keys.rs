@@ -34,9 +34,12 @@ fn any_of(terms: &[String]) -> String {
 fn equality(dialect: &dyn Dialect, columns: &[ColumnInfo], key: &[Value]) -> String {
     let term = |(column, value): (&ColumnInfo, &Value)| {
         let name = dialect.quote(&column.name);
-        match value {
-            Value::Null => format!("{name} IS NULL"),
-            _ => dialect.comparison(&name, "=", value.cell()),
+        match (value.cell(), dialect.comparand_type(column)) {
+            (Cell::Null, _) => format!("{name} IS NULL"),
+            (cell, Some(type_name)) => {
+                format!("{name} = CAST({} AS {type_name})", dialect.comparand(cell))
+            }
+            (cell, None) => dialect.comparison(&name, "=", cell),
         }
     };
     let terms: Vec<String> = columns.iter().zip(key).map(term).collect();
@@ -45,9 +48,12 @@ fn equality(dialect: &dyn Dialect, columns: &[ColumnInfo], key: &[Value]) -> Str
 
 /// SQL that is true for the rows with one of these keys. Here a NULL finds a NULL.
 pub fn condition(dialect: &dyn Dialect, columns: &[ColumnInfo], keys: &[Key]) -> String {
-    let [column] = columns else {
-        let terms = keys.iter().map(|key| equality(dialect, columns, key));
-        return any_of(&terms.collect::<Vec<_>>());
+    let column = match columns {
+        [only] if dialect.comparand_type(only).is_none() => only,
+        _ => {
+            let terms = keys.iter().map(|key| equality(dialect, columns, key));
+            return any_of(&terms.collect::<Vec<_>>());
+        }
     };
     let name = dialect.quote(&column.name);
     // In SQLite any column may hold a fraction between two integers.

@@ -91,6 +91,10 @@ impl Dialect for MySqlDialect {
         }
     }
 
+    fn comparand_type<'c>(&self, _: &'c ColumnInfo) -> Option<&'c str> {
+        None
+    }
+
     fn comparand(&self, cell: Cell<'_>) -> String {
         <dyn Dialect>::literal(self, cell)
     }

@@ -45,6 +45,7 @@ fn keeps_numbers(json: &Json) -> bool {
 #[inline]
 pub fn would_change(cell: Cell<'_>, column: &ColumnInfo) -> Option<&'static str> {
     const YEARS: &str = "is outside MySQL's years, 1 to 9999";
+    const NOT_FINITE: &str = "is not a number that MySQL can store";
     Some(match (cell, column.kind) {
         (Cell::Null, Kind::Instant(_)) if !column.nullable => {
             "would become the present time in a TIMESTAMP that is NOT NULL"
@@ -52,7 +53,8 @@ pub fn would_change(cell: Cell<'_>, column: &ColumnInfo) -> Option<&'static str>
         (Cell::Int(1..100), _) if column.base_type == "year" => {
             "would be given a century in a YEAR column"
         }
-        (Cell::Float(value), _) if !value.is_finite() => "is not a number that MySQL can store",
+        (Cell::Float(value), _) if !value.is_finite() => NOT_FINITE,
+        (Cell::Decimal("NaN" | "Infinity" | "-Infinity"), Kind::Decimal(_)) => NOT_FINITE,
         (Cell::Float(value), kind)
             if column
                 .places

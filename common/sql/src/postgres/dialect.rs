@@ -70,6 +70,11 @@ impl Dialect for PostgresDialect {
     }
 
     /// Without a type of its own, a literal takes the column's.
+    /// Beside a composite type, a literal is a record of no type.
+    fn comparand_type<'c>(&self, column: &'c ColumnInfo) -> Option<&'c str> {
+        (column.kind == Kind::Other).then_some(&column.type_name)
+    }
+
     fn comparand(&self, cell: Cell<'_>) -> String {
         if cell.is_null() {
             "NULL".into()

@@ -64,6 +64,10 @@ impl Dialect for SqliteDialect {
         }
     }
 
+    fn comparand_type<'c>(&self, _: &'c ColumnInfo) -> Option<&'c str> {
+        None
+    }
+
     fn comparand(&self, cell: Cell<'_>) -> String {
         super::SQL.literal(cell)
     }
