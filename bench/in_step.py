@@ -101,8 +101,8 @@ def verify(rounds: int) -> float:
     def reladiff(old: Database, new: Database) -> Sample:
         command = [str(Path(sys.executable).with_name("reladiff")), old.url, "member", new.url, "member"]
         columns = [flag for name in COLUMNS for flag in ("--columns", name)]
-        sample, output = measure([*command, *columns, "--threads", "2", "--assume-unique-key", "--json"], {})
-        expect({int(json.loads(line)[1][0]) for line in output.splitlines()}, planted, "reladiff")
+        sample, output = measure([*command, *columns, "--threads", "2", "--assume-unique-key"], {})
+        expect({int(line.split()[1].rstrip(",")) for line in output.splitlines() if line[:2] in ("+ ", "- ")}, planted, "reladiff")
         return sample
 
     with scratch("old", mysql=True) as old, scratch("new") as new:

@@ -186,3 +186,24 @@ fn a_value_cannot_stand_in_a_host_or_an_option() {
             .says("only in the URL's path");
     }
 }
+
+#[test]
+fn a_run_that_was_replaced_by_hand_does_not_keep_its_set_open() {
+    let db = Db::new(Kind::Sqlite);
+    let site = logging(&db, "[params]\nv = { each = ['a', 'bad'] }");
+    site.refuses(1, "v=bad");
+    db.run("DROP TABLE log; CREATE TABLE log (v TEXT)");
+    site.partwise("run job.toml -p v=bad --fresh").exits(0);
+    site.partwise("run job.toml").exits(0);
+    assert_eq!(log(&db), "a bad bad");
+}
+
+#[test]
+fn a_run_says_so_when_nobody_drives_the_one_in_its_way() {
+    let db = Db::new(Kind::Sqlite);
+    let site = logging(&db, "[params]\nv = { each = ['bad', 'b'] }");
+    site.killed_at("before-commit", 0);
+    let _resumed = site
+        .start("resume 1")
+        .once_it_says("no process drives its run 2");
+}

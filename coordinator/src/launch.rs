@@ -85,8 +85,8 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
     } = *request;
     check_skipped(request)?;
     let identity = identity(&file.job.name, params, key);
-    // With nothing to tell two runs apart, each launch means a new one.
-    let always_repeats = key.is_none() && params.0.is_empty();
+    // With nothing to tell two runs apart, each launch means a new one. A sync is never complete.
+    let always_repeats = key.is_none() && (params.0.is_empty() || file.job.is_a_sync());
     // A launch that loses a race to another looks again, and joins the winner's run.
     let mut has_lost_a_race = false;
     loop {

@@ -26,8 +26,8 @@ pub mod schedule;
 pub mod sets;
 pub mod since;
 mod step_task;
+mod stopped_publishing;
 mod stopping;
-mod turn;
 mod unlogged;
 pub mod web;
 

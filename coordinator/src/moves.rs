@@ -1,7 +1,7 @@
 //! Before a move begins and after it stops: finishes what a crash has left between its two sides.
 
 use partwise_base::{Class, Code, Result};
-use partwise_plan::{Layout, Scope, Sessions, StepPlan, Turn};
+use partwise_plan::{Baseline, Layout, Scope, Sessions, StepPlan};
 use partwise_protocol::moves::{Copies, Exported, Settled};
 use partwise_protocol::notes::{Note, Notebook};
 use partwise_protocol::receipts::{Book, Wanted};
@@ -17,13 +17,13 @@ const NAMED: usize = 5;
 /// What planning has found out.
 #[derive(Default)]
 pub struct Readiness {
-    turn: Option<Turn>,
+    baseline: Option<Baseline>,
     has_source_ledger: bool,
 }
 
 impl Readiness {
     pub fn note_in(self, layout: &mut Layout) {
-        layout.turn = layout.turn.take().or(self.turn);
+        layout.baseline = layout.baseline.take().or(self.baseline);
         layout.has_source_ledger = self.has_source_ledger;
     }
 }
@@ -51,7 +51,7 @@ pub async fn prepare(
         _ => cause,
     })?;
     let Some(target) = &mut sessions.target else {
-        readiness.turn = Some(finish_exports(task, &notebook, source).await?);
+        readiness.baseline = Some(finish_exports(task, &notebook, source).await?);
         return Ok(readiness);
     };
     for note in notebook.copies(target, None).await? {
@@ -108,9 +108,12 @@ async fn settle(
             note.update()?
         }
         Settled::Withdrawn(_) => note.delete(),
+        // Its owner may be alive, and forget it first.
         Settled::Moved => {
             notebook.remove_marker(&note, source).await?;
-            note.delete()
+            notebook.forget(&note, target).await?;
+            target.commit().await?;
+            return source.commit_if_open().await;
         }
     };
     notebook
@@ -168,7 +171,7 @@ async fn finish_exports(
     task: &StepTask,
     notebook: &Notebook,
     source: &mut Database,
-) -> Result<Turn> {
+) -> Result<Baseline> {
     let book = &mut Book::Store(task.store());
     let head = notebook.head_or_new(book).await?.value;
     head.check_not_publishing(None, &task.step().name)?;
@@ -196,7 +199,7 @@ async fn finish_exports(
     notebook
         .forget_exports(task.store(), head.generation)
         .await?;
-    Ok(Turn {
+    Ok(Baseline {
         generation: head.generation,
         window: None,
     })

@@ -50,7 +50,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
         let name = &step.name;
         let definition = run.job.step(position);
         if definition.compares() {
-            // Its rejects do not say which rows are extra now, and comparing again repeats nothing.
+            // Its rejects do not say which rows are extra now, and comparing again repeats no write.
             compared_anew.push((step.id, store.possible_commits(step.id).await?));
             replaying.rows += shown.counts.rejected;
             skip.retain(|skipped| skipped != name);

@@ -10,7 +10,7 @@ use partwise_protocol::{Keeper, StepState};
 use tokio::time::Instant;
 
 use crate::step_task::StepTask;
-use crate::{inbox, moves, turn};
+use crate::{inbox, moves, stopped_publishing};
 
 /// How long the owners of a stopping step's partitions get to end their chunks by themselves.
 const GRACE: Duration = Duration::from_secs(1);
@@ -65,11 +65,13 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
                 .run
                 .job
                 .discard_output_drafts(task.step(), &task.run.uuid)?;
-            turn::settle(&task, drafts).await?;
+            stopped_publishing::settle(&task, drafts).await?;
             inbox::settle_if_published(&task).await
         };
         if let Err(cause) = stopping.await {
-            let warning = format!("a worker that was frozen might still publish its file: {cause}");
+            let warning = format!(
+                "its files could not be seen to, so a frozen worker might still publish one: {cause}"
+            );
             store.warn(step, &warning).await?;
         }
     }

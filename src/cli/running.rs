@@ -43,7 +43,7 @@ pub struct Follower<'a> {
     pub store: Store,
     pub following: Following,
     pub format: Format,
-    stop: CancellationToken,
+    pub stop: CancellationToken,
 }
 
 pub fn check_databases(file: &JobFile) -> Result<()> {

@@ -81,7 +81,9 @@ pub async fn cancel(settings: &Settings, options: Options, store: Store, set: Se
     let mut cancelled = Vec::new();
     // The last first, so that none is admitted in the place of one that has just been cancelled.
     for member in store.members(set).await?.iter().rev() {
-        if store.halt(member.run, RunState::Cancelled).await? {
+        // An earlier `cancel` may have been interrupted before it had stopped them all.
+        if store.halt(member.run, RunState::Cancelled).await? || member.state == RunState::Cancelled
+        {
             cancelled.push(member.run);
         }
     }
@@ -144,12 +146,16 @@ impl Follower<'_> {
         let mut runs = Vec::new();
         let mut refusals = Vec::new();
         for params in &fan.combinations {
+            if self.stop.is_cancelled() {
+                say("interrupted before all runs were made; run it again to go on");
+                return Ok(Exit::Stopped);
+            }
             let key = fan.key_of(request.key, params);
             let own = identity(&request.file.job.name, params, key.as_deref());
             let request = Request {
                 params,
                 key: key.as_deref(),
-                repeat: set.repeat_for(&own),
+                repeat: set.repeat_for(&self.store, &own).await?,
                 set: Some(set.id),
                 ..request
             };

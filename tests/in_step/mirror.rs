@@ -204,7 +204,7 @@ fn its_memory_does_not_grow_with_its_keys() {
         memory
     };
     // The larger one's keys alone are 26 MB more.
-    let (small, large) = (peak(20_000), peak(120_000));
+    let (small, large) = (peak(60_000), peak(160_000));
     assert!(large < small + 13_000_000, "{small} and {large}");
 }
 
@@ -219,3 +219,44 @@ fn a_mirror_of_the_keys_alone_only_deletes(db: &Db) {
     assert_eq!((counts(&done), &done["deleted"]), ([4, 4, 0, 0], &1.into()));
 }
 on_each_database!(a_mirror_of_the_keys_alone_only_deletes);
+
+#[test]
+fn a_delete_that_a_trigger_drops_fails_the_step() {
+    for mode in ["'mirror', max_deletes = 1", "'replace', all = true"] {
+        let db = Db::new(Kind::Sqlite);
+        db.with_source(2).run(
+            "CREATE TABLE twin (id INTEGER PRIMARY KEY, n INTEGER); INSERT INTO twin VALUES (9, 0);
+             CREATE TRIGGER keep BEFORE DELETE ON twin BEGIN SELECT RAISE(IGNORE); END",
+        );
+        Site::new(&db, &mirror("", "").replace("'mirror'", mode)).refuses(1, "still has rows");
+    }
+}
+
+#[test]
+fn a_key_in_another_spelling_is_not_only_deleted() {
+    let [old, new] = [Kind::Postgres, Kind::Sqlite].map(Db::new);
+    let table = |time| {
+        format!(
+            "CREATE TABLE t (at {time} NOT NULL PRIMARY KEY); INSERT INTO t VALUES ('2024-01-01T10:00:00')"
+        )
+    };
+    let write = "table = 't', mode = 'mirror', on_missing = 'ignore', max_deletes = 1";
+    across(
+        old.run(&table("timestamp")),
+        new.run(&table("DATETIME")),
+        "",
+        "table = 't'",
+        write,
+    )
+    .refuses(1, "in another way");
+    assert_eq!(new.count("t"), 1);
+}
+
+#[test]
+fn two_rows_of_one_key_that_were_put_off_fail_the_step() {
+    let db = Db::new(Kind::Sqlite);
+    with_twin(&db, 1)
+        .run("CREATE UNIQUE INDEX one ON twin (n); INSERT INTO twin VALUES (8, 8), (9, 9)");
+    of_file(&db, "", "0,1\n8,5\n9,5\n").refuses(1, "several rows id = 5");
+    assert_eq!(ids(&db), "1 8 9");
+}

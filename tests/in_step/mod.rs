@@ -77,6 +77,11 @@ fn keys_that_would_lose_rows_are_refused() {
             "needs no mark",
         ),
         ("table = 't', delete = true", totals, "in a later step"),
+        (
+            "table = 't', since = 'id'",
+            &format!("{totals}, mode = 'upsert'"),
+            "would overwrite",
+        ),
         ("table = 't'", "mode = 'replace'", "exactly one of"),
         ("table = 't'", "max_deletes = 5", "needs `mode"),
         (

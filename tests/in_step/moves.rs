@@ -156,7 +156,7 @@ fn a_move_that_could_lose_rows_is_refused() {
         "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
          CREATE TRIGGER keep BEFORE DELETE ON source FOR EACH ROW EXECUTE FUNCTION keep()",
     );
-    site.refuses(1, "has deleted 0 rows");
+    site.refuses(1, "still has rows");
     assert_eq!(to.count("archive"), 0);
     let onto_itself = across(&from, &from, "", READ, "table = 'source', mode = 'upsert'");
     onto_itself.refuses(1, "would end nowhere");
@@ -178,4 +178,25 @@ fn a_source_that_may_keep_no_ledger_is_moved_with_a_warning() {
         .says("keeps no ledger");
     assert_eq!(to.one("SELECT count(*), sum(n) FROM archive"), "12|8");
     assert_eq!(from.count("source"), 0);
+}
+
+#[test]
+fn an_upsert_that_could_fold_two_rows_into_one_is_refused() {
+    let [from, to] = [Kind::Postgres, Kind::MySql].map(Db::new);
+    let table = "CREATE TABLE t (id VARCHAR(9) PRIMARY KEY, n INTEGER)";
+    from.run(table)
+        .run("INSERT INTO t VALUES ('a', 1), ('A', 2)");
+    let site = across(
+        &from,
+        to.run(table),
+        "skip_limit = 1",
+        "table = 't', delete = true",
+        "table = 't', mode = 'upsert'",
+    );
+    site.refuses(1, "may take two rows of the source for one");
+    site.edit("upsert", "insert");
+    assert_eq!(counts(&site.run()), [2, 0, 1, 1]);
+    to.run("DELETE FROM t; ALTER TABLE t MODIFY id VARCHAR(9) COLLATE utf8mb4_nopad_bin");
+    site.edit("insert", "upsert");
+    assert_eq!(site.run()["deleted"], 1);
 }

@@ -46,3 +46,19 @@ fn a_new_run_deletes_what_a_pruned_one_has_published() {
     );
     assert_eq!(db.count("source"), 0);
 }
+
+#[test]
+fn files_that_never_got_their_names_cannot_be_called_published() {
+    let db = Db::new(Kind::Sqlite);
+    let writers = "write = [{ file = 'out/{run}.csv' }, { file = 'out/{run}.jsonl' }]";
+    let job = JOB.replace("write = { file = 'out/{run}.csv' }", writers);
+    let site = Site::new(db.with_source(3), &step(&job));
+    site.killed_at("after-rename", 0);
+    let published = || site.partwise("marks job.toml --published work").exits(2);
+    published().says("may still publish");
+    site.partwise("cancel 1").exits(0);
+    published().says("never got their names");
+    site.partwise("marks job.toml --unpublished work").exits(0);
+    assert_eq!(site.run()["deleted"], 3);
+    assert_eq!(site.read("out/2.csv"), "id,n\n1,0\n2,0\n3,0\n");
+}

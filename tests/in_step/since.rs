@@ -311,3 +311,80 @@ fn a_mark_that_is_set_back_keeps_the_unfinished_rows_behind_it() {
     site.run();
     db.assert_copied_once();
 }
+
+#[test]
+fn times_that_sqlite_would_not_sort_are_refused() {
+    for (first, second) in [
+        ("'2024-05-01T09:00:00'", "'2024-05-01 11:00:00'"),
+        ("'2024-10-27 02:50:00+02:00'", "'2024-10-27 02:10:00+01:00'"),
+        ("'2024-05-01 09:00:00'", "1714561200"),
+    ] {
+        let db = Db::new(Kind::Sqlite);
+        let site = with_events(&db);
+        db.run(&format!("INSERT INTO event VALUES (1, 0, {first})"));
+        site.run();
+        db.run(&format!("INSERT INTO event VALUES (2, 0, {second})"));
+        site.refuses(1, "spelled in two ways");
+        site.edit(
+            "since =",
+            "select = ['*', \"datetime(at, 'auto') AS at\"], since =",
+        );
+        site.partwise("marks job.toml --set work=").exits(0);
+        db.run("DELETE FROM history");
+        site.run();
+        assert_eq!(history(&db), "1|0 2|0");
+    }
+}
+
+#[test]
+fn an_id_from_a_sequence_of_its_own_is_waited_for() {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(
+        db.with_source(1).run("CREATE SEQUENCE shared START 2"),
+        &by_id(""),
+    );
+    let mut late = db.session();
+    late.try_rows("BEGIN; SELECT nextval('shared')").unwrap();
+    add(&db, 3..=3);
+    let run = site.start("run job.toml");
+    site.until_waiting_for("an open writer");
+    late.try_rows("INSERT INTO source VALUES (2, 0); COMMIT")
+        .unwrap();
+    run.wait().exits(0);
+    db.assert_copied_once();
+}
+
+#[test]
+fn a_mark_is_not_taken_for_other_tables_or_values() {
+    let db = Db::new(Kind::Sqlite);
+    db.with_source(2)
+        .run("CREATE TABLE other AS SELECT * FROM source");
+    let keys = "read = { query = 'SELECT * FROM source WHERE n = :n', since = 'id' }
+        partition = { by = 'id' }\nwrite = { table = 'copy' }";
+    let job = format!(
+        "params.n = {{ type = 'integer', default = 0 }}\n{}",
+        step(keys)
+    );
+    let site = Site::new(&db, &job);
+    site.run();
+    // The same parameters, and yet a new run.
+    add(&db, 3..=3);
+    site.run();
+    db.assert_copied_once();
+    let of_clock = job.replace("'integer', default = 0", "'date', default = 'today'");
+    let shared = job
+        .replace("default = 0", "each = [0]")
+        .replace(" WHERE n = :n", "");
+    for (changed, words) in [
+        (job.replace("FROM source", "FROM other"), "in another table"),
+        (job.replace("'copy'", "'other'"), "other target tables"),
+        (of_clock, "moves with the clock"),
+        (
+            shared + "\nprocess = { where = 'n = :n' }",
+            "share one mark",
+        ),
+    ] {
+        site.write("job.toml", changed);
+        site.partwise("run job.toml --fresh").exits(1).says(words);
+    }
+}

@@ -69,6 +69,16 @@ struct StoredJob {
 }
 
 impl JobFile {
+    /// Whether a step's keys have `{name}` or `:name` anywhere.
+    pub fn mentions(&self, step: &Step, name: &str) -> bool {
+        let keys = self.job.position(&step.name).map(|at| &self.keys.steps[at]);
+        let text = serde_json::to_string(&keys).unwrap_or_default();
+        let ends_there =
+            |rest: &str| !rest.starts_with(|it: char| it.is_alphanumeric() || it == '_');
+        text.contains(&format!("{{{name}}}"))
+            || text.split(&format!(":{name}")).skip(1).any(ends_there)
+    }
+
     fn new(keys: JobKeys, path: PathBuf, lines: Vec<usize>) -> Result<Self> {
         secrets::hide(&keys);
         let job = build::job(&keys, &path)?;

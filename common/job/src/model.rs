@@ -182,6 +182,16 @@ pub struct TableWrite {
 }
 
 impl Job {
+    /// Whether it takes what is new with `since`, and no step would repeat a write in a second run.
+    pub fn is_a_sync(&self) -> bool {
+        let repeats_nothing = |step: &Step| {
+            let only_asks = matches!(step.work, Work::Assert(_) | Work::Set(_));
+            only_asks || step.outlives_its_run() || step.compares()
+        };
+        self.steps.iter().any(|step| step.since().is_some())
+            && self.steps.iter().all(repeats_nothing)
+    }
+
     pub fn position(&self, step: &str) -> Option<usize> {
         self.steps.iter().position(|other| other.name == step)
     }

@@ -54,8 +54,20 @@ impl Compiler<'_> {
                 unwritten.join(", ")
             ));
         }
+        let in_source = flow
+            .table_source()
+            .map_or(&flow.columns, |it| &it.table.columns);
+        for column in table.columns.iter().filter(|it| it.generated) {
+            if self.step.verifies() && schema::position(in_source, &column.name).is_some() {
+                self.warn(format!(
+                    "table {} computes {} by itself, so that is not compared",
+                    table.name, column.name
+                ));
+            }
+        }
         let is_made = |name: &String| added_columns(self.step).any(|it| same_name(it, name));
-        let key_is_read = !names.iter().any(is_made);
+        // A program may change any column.
+        let key_is_read = !names.iter().any(is_made) && !self.step.has_free_columns();
         let source = flow
             .table_source()
             .filter(|_| !self.step.has_side_effects());

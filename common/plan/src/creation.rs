@@ -80,8 +80,7 @@ impl Compiler<'_> {
             self.settle_type(column, table.source)?;
         }
         for name in own_key.iter().flatten() {
-            let column = schema::find(&columns, name, "`key`: what is written")?;
-            columns[column].nullable &= !is_of_rows;
+            schema::find(&columns, name, "`key`: what is written")?;
         }
         let key = own_key.as_deref().unwrap_or(usual_key).iter();
         let key = key.map(|name| Some(columns[schema::position(&columns, name)?].name.clone()));
@@ -92,6 +91,10 @@ impl Compiler<'_> {
                 "the rows bring no primary key for the new table {}; name one with `key`",
                 table.name
             );
+        }
+        // SQLite lets a primary key hold NULL, and a file says nothing of it.
+        for column in columns.iter_mut().filter(|it| table.key.contains(&it.name)) {
+            column.nullable &= !is_of_rows;
         }
         table.columns = columns;
         Ok(())

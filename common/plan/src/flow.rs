@@ -171,9 +171,29 @@ impl Compiler<'_> {
         }
         self.check_file_writers(&flow)?;
         self.define_new_tables(&mut flow)?;
+        self.warn_of_replacing_in_place(&flow);
         flow.comparison = self.comparison(&flow)?;
         flow.moving = self.move_plan(&flow).await?;
         Ok(flow)
+    }
+
+    fn warn_of_replacing_in_place(&mut self, flow: &Flow) {
+        let Some(source) = flow
+            .table_source()
+            .filter(|_| self.inquiry.has_one_database())
+        else {
+            return;
+        };
+        let replacing = flow
+            .destinations
+            .iter()
+            .filter(|to| to.mode() == partwise_job::Mode::Replace);
+        for table in replacing.flat_map(|to| &to.table) {
+            if table.shares_rows_with(&source.table) {
+                self.warn(format!("the step replaces rows of {}, which it reads; what others write there during its scan is \
+                     lost. To change rows in place, use mode = \"update\"", table.name));
+            }
+        }
     }
 
     /// The place of a writer's `if` among the derived columns.
@@ -333,7 +353,13 @@ fn check_all_used(
     destinations: &[Destination],
 ) -> Result<()> {
     for name in columns.iter().map(|column| &column.name) {
-        let is_key = work.partitioning.by.iter().any(|key| same_name(key, name));
+        let since = work.since.iter().map(|since| &since.column);
+        let is_key = work
+            .partitioning
+            .by
+            .iter()
+            .chain(since)
+            .any(|key| same_name(key, name));
         let filters = match &work.read {
             Read::Files(files) => files
                 .fields

@@ -44,7 +44,7 @@ pub struct Layout {
     pub values: Params,
     /// For a step with `since` or `delete` that publishes all its rows at once.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub turn: Option<Turn>,
+    pub baseline: Option<Baseline>,
     /// For a move between two databases: whether the source has a ledger, which shows its commits.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_source_ledger: bool,
@@ -52,7 +52,7 @@ pub struct Layout {
 
 /// A plan's place among all that have published for its step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Turn {
+pub struct Baseline {
     /// How many had published when it was made. It may publish only if that is still so.
     pub generation: i64,
     /// With `since`: the rows that it reads.

@@ -44,7 +44,7 @@ pub use comparison::{ComparisonPlan, SourceKey};
 pub use destination::Destination;
 pub use file_source::FileSource;
 pub use flow::{Flow, Input};
-pub use layout::{Layout, Turn};
+pub use layout::{Baseline, Layout};
 pub use lookup::LookupPlan;
 pub use moves::MovePlan;
 use partwise_base::Result;

@@ -1,7 +1,10 @@
 //! `delete = true`: what a move needs of its tables, so that no row can end in none of them.
 
+use jiff::tz::TimeZone;
 use partwise_base::{Result, bail};
-use partwise_job::Read;
+use partwise_data::spelling::same_name;
+use partwise_data::{Kind, calendar};
+use partwise_job::{Mode, Read};
 use partwise_sql::{ColumnInfo, Deletion, Index, Keyset, Referrer, Table};
 use partwise_syntax::Engine;
 
@@ -59,6 +62,22 @@ fn copy_key(
     }
 }
 
+/// Whether two values that differ in the one column are sure to differ in the other.
+fn tells_apart(own: &ColumnInfo, theirs: &ColumnInfo, zone: &TimeZone) -> bool {
+    let collation = theirs.collation.as_deref().unwrap_or_default();
+    let is_exact = collation.ends_with("_nopad_bin") || collation.ends_with("_0900_bin");
+    match (own.kind, theirs.kind) {
+        (Kind::Int { .. }, _) => true,
+        _ if theirs.fold.is_some() && !is_exact => {
+            own.fold == theirs.fold && own.collation == theirs.collation
+        }
+        (Kind::Instant(_), Kind::Timestamp(_)) => calendar::steady_offset(zone).is_some(),
+        (Kind::Text(_), Kind::Padded(_) | Kind::Any) => false,
+        (_, Kind::Text(_) | Kind::Any) => true,
+        (own, theirs) => own.family() == theirs.family(),
+    }
+}
+
 impl Compiler<'_> {
     pub(crate) async fn move_plan(&mut self, flow: &Flow) -> Result<Option<MovePlan>> {
         let Some(source) = flow.table_source().filter(|_| self.step.is_a_move()) else {
@@ -86,6 +105,9 @@ impl Compiler<'_> {
                 "a move locks one chunk at a time, so its key needs an index and must stay as it \
                  is; leave `partition.by` out"
             );
+        }
+        for to in &flow.destinations {
+            self.check_keeps_rows_apart(to, &keyset.primary)?;
         }
         let lost = self.unwritten_columns(flow);
         if !lost.is_empty() {
@@ -119,6 +141,43 @@ impl Compiler<'_> {
             is_within_one_database,
             copy_keys,
         }))
+    }
+
+    /// An insert refuses a second row with one key. An upsert would let it overwrite the first, which
+    /// has been deleted by then.
+    fn check_keeps_rows_apart(&mut self, to: &Destination, primary: &[ColumnInfo]) -> Result<()> {
+        let Some((write, table)) = to.table_write().zip(to.table.as_ref()) else {
+            return Ok(());
+        };
+        let key = to.key();
+        let zone = &self.job.job().zone;
+        let is_kept = |own: &ColumnInfo| {
+            let is_in_key = key.iter().any(|name| same_name(name, &own.name));
+            let is_unchanged = self.is_as_it_was_read(&own.name, self.select_of_table())
+                && !self.step.has_free_columns();
+            is_in_key
+                && is_unchanged
+                && table
+                    .find(&own.name)
+                    .is_some_and(|theirs| tells_apart(own, theirs, zone))
+        };
+        if write.mode == Mode::Insert || primary.iter().all(is_kept) {
+            return Ok(());
+        }
+        let risk = format!(
+            "table {} may take two rows of the source for one, by its key ({}), and the later would \
+             overwrite the other",
+            table.name,
+            key.join(", ")
+        );
+        if write.key.is_none() {
+            bail!(
+                Permanent,
+                "{risk}. Take `mode` out, so that such a row is rejected and stays; or name `key`, if that is meant"
+            );
+        }
+        self.warn(risk);
+        Ok(())
     }
 
     fn check_targets_of_move(&self, flow: &Flow, source: &Table) -> Result<()> {

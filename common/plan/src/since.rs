@@ -2,7 +2,7 @@
 
 use partwise_base::{Context, Result, bail};
 use partwise_data::{Family, Kind};
-use partwise_job::{Lag, Params, Read, Step, Template};
+use partwise_job::{Lag, Mode, Params, Read, Step, Template, Type, Write};
 use partwise_sql::{ColumnInfo, MarkColumn, Table, schema};
 use partwise_syntax::Statement;
 
@@ -97,7 +97,7 @@ impl Compiler<'_> {
                 column.name
             );
         }
-        self.warn_of_shared_marks()?;
+        self.check_whose_mark()?;
         let mut tie_key = origin.clone();
         tie_key.retain(|it| it.name != column.name);
         if tie_key.len() == origin.len() {
@@ -121,7 +121,7 @@ impl Compiler<'_> {
         }))
     }
 
-    fn warn_of_shared_marks(&mut self) -> Result<()> {
+    fn check_whose_mark(&mut self) -> Result<()> {
         let job = self.job.job();
         let of_source = self.job.names_in_source(self.step)?;
         let is_set =
@@ -132,23 +132,60 @@ impl Compiler<'_> {
                  takes them"
             ));
         }
-        let tables = self.step.writes().iter().filter_map(|write| write.table());
-        for table in tables {
-            for name in Template::parse(&table.table).names() {
-                if job.params.contains_key(name) && !of_source.iter().any(|it| it == name) {
-                    self.warn(format!(
-                        "all values of {{{name}}} share one mark, since the source does not use it; \
-                         each row goes to only one of their tables"
-                    ));
+        // Each target keeps marks of its own.
+        let url = self.step.target().and_then(|name| job.databases.get(name));
+        let url = Template::parse(url.map_or("", String::as_str));
+        for (name, param) in &job.params {
+            let is_a_time = matches!(param.kind, Type::Date | Type::Timestamp);
+            if of_source.contains(name) {
+                let default = param.default.as_ref().map(ToString::to_string);
+                if is_a_time && default.is_some_and(|it| it.starts_with(char::is_alphabetic)) {
+                    self.check_may_take_again(name)?;
                 }
+                continue;
+            }
+            let is_shared =
+                self.job.file.mentions(self.step, name) && !url.names().any(|it| it == name);
+            let sharing = format!(
+                "all values of `{name}` share one mark, since the source does not use it, so a row \
+                 goes to only one of their runs; use it in the `where` of `read`"
+            );
+            let mut tables = self.step.writes().iter().filter_map(|write| write.table());
+            let names_a_table = tables.any(|it| it.table.contains(&format!("{{{name}}}")));
+            if is_shared && param.each.is_some() {
+                bail!(Permanent, "{sharing}");
+            }
+            // A day in a file's name is the usual way to keep each night's rows apart.
+            if is_shared && (!is_a_time || names_a_table) {
+                self.warn(sharing);
             }
         }
         Ok(())
     }
 
+    /// For a parameter of the source whose default moves with the clock.
+    fn check_may_take_again(&mut self, name: &str) -> Result<()> {
+        let risk = format!(
+            "each value of `{name}` has a mark of its own, and its default moves with the clock, so \
+             a later run takes the same rows again; to hold the newest back, use `lag` in its place"
+        );
+        let overwrites = |write: &Write| {
+            write
+                .table()
+                .is_some_and(|it| matches!(it.mode, Mode::Upsert | Mode::Update))
+        };
+        if !self.step.writes().iter().all(overwrites) {
+            bail!(Permanent, "{risk}");
+        }
+        self.warn(risk);
+        Ok(())
+    }
+
     /// A step that commits by chunks has a window for each partition instead.
     pub(crate) fn narrow_to_window(&self, source: &mut TableSource) {
-        let window = self.layout.and_then(|it| it.turn.as_ref()?.window.as_ref());
+        let window = self
+            .layout
+            .and_then(|it| it.baseline.as_ref()?.window.as_ref());
         if let Some((mark, window)) = source.mark.as_ref().zip(window) {
             source.keyset = mark.narrow(&source.keyset, window);
         }

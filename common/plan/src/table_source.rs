@@ -1,5 +1,7 @@
 //! A table or a query as a source of rows, and the key that it is read by.
 
+use std::collections::BTreeSet;
+
 use partwise_base::{Context, Result, bail};
 use partwise_data::pgcopy::Wire;
 use partwise_data::{Field, Kind, Origin, Schema};
@@ -262,8 +264,8 @@ impl Compiler<'_> {
         // To the guards, a query is a view with no name.
         let mut view = Table::default();
         view.beneath.is_view = true;
-        view.beneath
-            .note_query(&Sources::of(&sql, dialect.engine())?);
+        let sources = Sources::of(&sql, dialect.engine())?;
+        view.beneath.note_query(&sources);
         for table in self.tables_read_by(Side::Source, &sql).await? {
             view.rest_on(&table);
         }
@@ -283,8 +285,13 @@ impl Compiler<'_> {
             .await?;
         self.check_key(&keyset)?;
         let mut origin = key;
+        let mut mark = self.mark_column(&view, &columns, &mut origin)?;
+        // A mark means nothing in a query of other tables.
+        if let Some(mark) = &mut mark {
+            mark.names.extend(BTreeSet::from_iter(sources.tables));
+        }
         let mut source = TableSource {
-            mark: self.mark_column(&view, &columns, &mut origin)?,
+            mark,
             table: view,
             marks_ties: self.step.keeps_ties_together(),
             key_names: key_names(&keyset),

@@ -301,13 +301,14 @@ impl Claim {
         self.notes.take().or(self.receipts.take_changes())
     }
 
-    /// Before files get their names: see `Store::note_publishing`. The receipts' changes so far
-    /// commit with it.
+    /// Before files get their names: see `Store::note_publishing`. The changes to receipts or notes so
+    /// far commit with it.
+
     pub async fn note_publishing(&mut self, files: &[(&str, String, u64)]) -> Result<()> {
-        let receipts = self.take_changes();
+        let changes = self.take_changes();
         let store = self.store();
         store
-            .note_publishing(&self.held, &self.plan_id, files, receipts.as_ref())
+            .note_publishing(&self.held, &self.plan_id, files, changes.as_ref())
             .await
     }
 
@@ -335,10 +336,10 @@ impl Claim {
     pub async fn commit(&mut self, cursor: Cursor) -> Result<()> {
         let next = self.next_checkpoint(cursor);
         failpoint::reach("before-checkpoint")?;
-        let receipts = self.take_changes();
+        let changes = self.take_changes();
         match self.held.keeper {
             Keeper::Ledger => {
-                if let Some(changes) = &receipts {
+                if let Some(changes) = &changes {
                     changes.join(self.target()?).await?;
                 }
                 self.commit_to_ledger(&next).await?
@@ -346,7 +347,7 @@ impl Claim {
             Keeper::Store => {
                 let store = self.store();
                 store
-                    .commit_checkpoint(&self.held, &next, receipts.as_ref())
+                    .commit_checkpoint(&self.held, &next, changes.as_ref())
                     .await?
             }
         }

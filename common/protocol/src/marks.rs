@@ -6,11 +6,11 @@
 //! pieces that are left are just the rows that are missing, and the next run takes them along.
 //!
 //! **A step that publishes at once**, as totals and files do, moves its mark as it publishes. It may
-//! do so only if no other plan has published since it was made. A move into files takes its turn in
-//! the same way, with no mark.
+//! do so only if no other plan has published since it was made. A move into files publishes under
+//! the same rule, with no mark.
 
 use partwise_base::{Error, Result, error};
-use partwise_plan::Turn;
+use partwise_plan::Baseline;
 use partwise_sql::{Bound, Range, Window};
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +39,7 @@ pub struct Head {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MarkSource {
     pub database: SourceId,
-    /// The table, the column, and those that tell a tie's rows apart.
+    /// The table, the column, those that tell a tie's rows apart, and the target tables.
     pub names: Vec<String>,
 }
 
@@ -49,6 +49,10 @@ pub struct Publishing {
     pub plan: String,
     /// Where the mark is once they all have them.
     pub mark: Option<Bound>,
+    /// Whether an earlier try may have given some of them their names too.
+    pub is_a_retry: bool,
+    /// Whether it was stopped before some had one. Their rows are then in no file.
+    pub lacks_files: bool,
 }
 
 /// Rows that are behind the mark, and have not been written yet.
@@ -82,22 +86,24 @@ impl Head {
             Some(Publishing { run, plan, .. }) if Some(plan.as_str()) != own_plan => Err(error!(
                 Permanent,
                 "run {run} is giving its files their names, or was stopped while it did. Let it \
-                 end, or resume it. If it cannot go on, say whether its files count: `partwise \
-                 marks JOB --published {step}`, or remove them and use `--unpublished {step}`"
+                 end, or resume it. If it cannot go on, use `partwise marks JOB --published {step}` \
+                 if every one of its files was delivered, or remove them and use `--unpublished {step}`"
             )),
             _ => Ok(()),
         }
     }
 
     /// A plan is about to publish.
-    pub fn begin(&mut self, turn: &Turn, run: RunId, plan: &str) -> Result<()> {
-        if self.generation != turn.generation {
+    pub fn begin(&mut self, baseline: &Baseline, run: RunId, plan: &str) -> Result<()> {
+        if self.generation != baseline.generation {
             return Err(overtaken());
         }
         self.publishing = Some(Publishing {
+            is_a_retry: self.publishing.is_some(),
+            lacks_files: false,
             run,
             plan: plan.into(),
-            mark: turn.window.as_ref().map(|window| window.until.clone()),
+            mark: baseline.window.as_ref().map(|window| window.until.clone()),
         });
         Ok(())
     }

@@ -2,7 +2,7 @@
 //!
 //! Like the receipts of `once`, and in the same rows, they are kept where the step's rows commit,
 //! and belong to no run. Each has a version, and a change holds only if that is still the one which
-//! was read. `marks.rs` and `moves.rs` say what they mean.
+//! was read. `marks.rs` and `moves/` say what they mean.
 
 use partwise_base::{Class, Result};
 use partwise_job::Step;
@@ -146,4 +146,11 @@ impl SourceId {
         Ok(self.address == source.address().digest()
             || self.fingerprint == source.fingerprint().await?)
     }
+}
+
+/// A positive number that no other note has.
+pub fn random_key(env: &dyn crate::env::Env) -> i64 {
+    // Small enough for a signed column.
+    let bits = env.random_id().as_u64_pair().1 >> 2;
+    bits as i64 + 1
 }

@@ -39,12 +39,14 @@ pub struct Select {
 /// A transaction of another session.
 #[derive(Clone, Debug)]
 pub struct OpenTransaction {
-    /// Stays the same until it ends.
-    pub id: String,
+    /// It changes when a transaction of MySQL begins to write. A prepared one of PostgreSQL has none.
+    pub id: Option<String>,
     /// For a message.
     pub session: String,
     /// Whether it has begun to write to the table, as far as the server tells tables apart.
     pub is_writer: bool,
+    /// Whether it has drawn a number from any sequence, which may become an id in the table.
+    pub has_drawn_id: bool,
     /// The instant that its rows would be stamped with, if this account may see that.
     pub began: Option<i64>,
 }

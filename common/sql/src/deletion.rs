@@ -138,8 +138,9 @@ impl Deletion<'_> {
 
     /// For rows that are locked, and have no children. Returns how many went.
     pub async fn delete(&self, database: &mut Database, keys: &[Key]) -> Result<u64> {
+        let conditions = self.conditions(keys, &*database.dialect());
         let mut deleted = 0;
-        for condition in self.conditions(keys, &*database.dialect()) {
+        for condition in &conditions {
             let sql = format!("DELETE FROM {} WHERE {condition}", self.table.sql);
             let counts = database
                 .transact(&sql)
@@ -147,7 +148,25 @@ impl Deletion<'_> {
                 .map_err(|it| self.failure(it))?;
             deleted += counts.iter().sum::<u64>();
         }
+        if deleted < keys.len() as u64 {
+            for condition in &conditions {
+                self.check_none_left(database, condition).await?;
+            }
+        }
         Ok(deleted)
+    }
+
+    /// A delete may pass rows over with no error.
+    async fn check_none_left(&self, database: &mut Database, condition: &str) -> Result<()> {
+        let sql = format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", self.table.sql);
+        if !database.query(&sql).await?.is_empty() {
+            bail!(
+                Permanent,
+                "table {} still has rows that were to be deleted; does a trigger, a rule or a policy keep them?",
+                self.table.name
+            );
+        }
+        Ok(())
     }
 
     /// The same, for rows that must all go, and with no constraint left for the commit to fail on.
@@ -235,8 +254,14 @@ impl Deletion<'_> {
                 );
             }
         }
+        let before = database.integer(&format!("SELECT count(*) {rows}")).await?;
         let counts = database.transact(&format!("DELETE {rows}")).await;
-        Ok(counts.map_err(|it| self.failure(it))?.iter().sum())
+        let deleted: u64 = counts.map_err(|it| self.failure(it))?.iter().sum();
+        if deleted < before as u64 {
+            self.check_none_left(database, &format!("({filter})"))
+                .await?;
+        }
+        Ok(deleted)
     }
 
     fn failure(&self, cause: Error) -> Error {

@@ -12,6 +12,9 @@ use values::Source;
 
 use crate::launch::{Repeat, identity};
 
+/// In a title.
+const LONGEST_LIST: usize = 80;
+
 /// What a command or a schedule asks for.
 pub struct Fan {
     /// The parameters that all its runs share.
@@ -26,17 +29,16 @@ pub struct OpenSet {
     /// Whether an earlier command has begun it.
     pub is_old: bool,
     repeat: Repeat,
-    /// The identities of the runs that it has.
-    members: HashSet<String>,
 }
 
 impl OpenSet {
     /// A run that the set has is gone on with. One from outside it may have to be done again.
-    pub fn repeat_for(&self, identity: &str) -> Repeat {
-        match self.members.contains(identity) {
+    pub async fn repeat_for(&self, store: &Store, identity: &str) -> Result<Repeat> {
+        // Asked each time, since another command may be filling the set too.
+        Ok(match store.has_member(self.id, identity).await? {
             true => Repeat::No,
             false => self.repeat,
-        }
+        })
     }
 }
 
@@ -89,7 +91,11 @@ impl Fan {
             .iter()
             .map(|(name, value)| format!("{name}={value}"));
         let varied = self.varied.iter().map(|(name, source)| match source {
-            Source::Flag(list) => format!("{name}={}", partwise_data::Cell::Decimal(list).brief()),
+            Source::Flag(list) if list.len() > LONGEST_LIST => format!(
+                "{name}={}…",
+                &list[..list.floor_char_boundary(LONGEST_LIST)]
+            ),
+            Source::Flag(list) => format!("{name}={list}"),
             Source::Job(_) => format!("each {name}"),
         });
         fixed.chain(varied).collect::<Vec<_>>().join(" ")
@@ -105,7 +111,13 @@ impl Fan {
         identity(&name.to_string(), &self.fixed, key)
     }
 
-    /// The unfinished set of the same command, or else a new one.
+    /// The last set of the same command, or a new one:
+    ///
+    /// | The command | The last set has work left | It is over |
+    /// |---|---|---|
+    /// | is plain | goes on with it | goes on with it, which does only cancelled runs and new values |
+    /// | has `--again`, or is routine | goes on with it | starts anew |
+    /// | has `--fresh` | starts anew | starts anew |
     pub async fn open(
         &self,
         store: &Store,
@@ -124,7 +136,8 @@ impl Fan {
         let wanted: HashSet<String> = self.combinations.iter().map(of_run).collect();
         // A tenant that has failed and is gone holds up no other.
         let mut still_wanted = members.iter().filter(|it| wanted.contains(&it.identity));
-        let has_completed = still_wanted.all(|it| it.state == RunState::Completed);
+        let is_over =
+            still_wanted.all(|it| matches!(it.state, RunState::Completed | RunState::Cancelled));
         // As for a job with no parameters: nothing tells tonight's set from last night's.
         let is_routine = key.is_none()
             && self.fixed.is_empty()
@@ -133,8 +146,8 @@ impl Fan {
                 .iter()
                 .all(|(_, source)| matches!(source, Source::Job(_)));
         let repeats = is_routine && !redoes || asked != Repeat::No;
-        let old = latest
-            .filter(|set| asked != Repeat::Fresh && !(repeats && set.is_filled && has_completed));
+        let old =
+            latest.filter(|set| asked != Repeat::Fresh && !(repeats && set.is_filled && is_over));
         let new = NewSet {
             job: &file.job,
             identity: &own,
@@ -142,7 +155,7 @@ impl Fan {
             title: &self.title(),
             repeats: old.map_or(repeats, |set| set.repeats),
         };
-        let members = members.into_iter().filter(|_| old.is_some());
+
         Ok(OpenSet {
             id: store.save_set(&new).await?,
             is_old: old.is_some(),
@@ -150,7 +163,6 @@ impl Fan {
                 Repeat::No if new.repeats => Repeat::Again,
                 _ => asked,
             },
-            members: members.map(|member| member.identity).collect(),
         })
     }
 }

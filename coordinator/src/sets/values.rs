@@ -1,11 +1,15 @@
 //! The combinations of values that `each` and `--each` stand for.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use partwise_base::{Context, Notice, Result, bail, error, suggest};
 use partwise_job::{Each, JobFile, MOST_RUNS, Now, Params, each_value};
 use partwise_plan::{BoundJob, fragment};
 use partwise_sql::Database;
+
+/// There is no run yet whose status could say what it waits for, and other schedules wait too.
+const LONGEST_QUERY: Duration = Duration::from_secs(30);
 
 /// Names with their values, as they were typed.
 pub type Given = Vec<(String, String)>;
@@ -74,10 +78,20 @@ async fn query(
         run: 0,
     };
     let address = job.address(database.or(only).unwrap_or_default())?;
-    let mut database = Database::open(&address, &Notice::default()).await?;
+    let notice = Notice::default();
+    let mut database = Database::open(&address, &notice).await?;
     let dialect = database.dialect();
     database.execute(dialect.traits().read_only).await?;
-    let rows = database.query(&fragment(sql, &*dialect, &job)?).await?;
+    let sql = fragment(sql, &*dialect, &job)?;
+    let Ok(rows) = tokio::time::timeout(LONGEST_QUERY, database.query(&sql)).await else {
+        let waiting = notice.get().map(|it| format!(", waiting for {it}"));
+        bail!(
+            Transient,
+            "its query has taken more than {LONGEST_QUERY:?}{}",
+            waiting.unwrap_or_default()
+        );
+    };
+    let rows = rows?;
     database.close().await;
     let value = |row: &Vec<partwise_data::Value>| match &row[..] {
         [value] if value.cell().is_null() => Err(error!(Permanent, "its query gives a NULL")),

@@ -13,6 +13,7 @@ use partwise_job::Lag;
 use partwise_plan::TableSource;
 use partwise_sql::{Bound, Database, Keyset, MarkColumn};
 
+use super::spellings;
 use super::writers::{self, Waited};
 
 pub struct Search<'a> {
@@ -51,6 +52,12 @@ impl<'a> Search<'a> {
         for _ in 0..2 {
             let top = self.mark.greatest(self.keyset(), "1 = 1", database).await?;
             let tick = self.tick(top.as_ref())?;
+            if let Some(Value::Text(top)) = top
+                .as_ref()
+                .filter(|_| self.keyset().dialect.traits().has_loose_types)
+            {
+                spellings::check(self.mark, self.keyset(), self.old, top, database).await?;
+            }
             let candidate = match tick {
                 Some(tick) => self.latest_time(tick, top, database).await?,
                 None => self.highest_id(top, database).await?,
@@ -84,7 +91,8 @@ impl<'a> Search<'a> {
                     ));
                 }
             }
-            if !for_writers {
+            let would_sleep_again = tick.is_none() && matches!(self.lag, Some(Lag::Time(_)));
+            if !for_writers || would_sleep_again {
                 break;
             }
         }
@@ -177,6 +185,7 @@ impl<'a> Search<'a> {
     ) -> Result<Candidate> {
         let lag = match self.lag {
             Some(Lag::Time(span)) => span.0.as_micros() as i64,
+            // Only SQLite's columns come this far, since their type does not say that they are times.
             Some(Lag::Ids(1..)) => bail!(
                 Permanent,
                 "{} is a time, so `lag` is a span, such as \"5m\"",

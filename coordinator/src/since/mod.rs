@@ -2,15 +2,16 @@
 
 mod bound;
 mod register;
+mod spellings;
 mod writers;
 
 use std::collections::BTreeSet;
 
 use partwise_base::{Result, bail, failpoint};
 use partwise_job::Template;
-use partwise_plan::{History, Layout, Scope, Sessions, StepPlan, TableSource, Turn};
+use partwise_plan::{Baseline, History, Layout, Scope, Sessions, StepPlan, TableSource};
 use partwise_protocol::marks::{Head, MarkSource, Piece};
-use partwise_protocol::notes::{Note, Notebook, SourceId};
+use partwise_protocol::notes::{self, Note, Notebook, SourceId};
 use partwise_protocol::receipts::Book;
 use partwise_protocol::store::MorePartitions;
 use partwise_sql::{MarkColumn, Window, ledger};
@@ -93,11 +94,19 @@ impl<'a> Marking<'a> {
         Ok(())
     }
 
-    /// A mark means nothing in another table. Returns what it is a place in.
+    /// A mark means nothing in another table, or for a target that lacks the rows behind it.
+    /// Returns what it is a place in.
     async fn check_source(&self, plan: &StepPlan, sessions: &mut Sessions) -> Result<MarkSource> {
         let (table, mark) = marked(plan)?;
         let database = sessions.partitioned()?;
-        let names = [std::slice::from_ref(&table.table.name), &mark.names].concat();
+        let mut names = [std::slice::from_ref(&table.table.name), &mark.names].concat();
+        // As the job spells them, since a parameter may give each night a table of its own.
+        let written = plan
+            .step()
+            .writes()
+            .iter()
+            .filter_map(|write| write.table());
+        names.extend(BTreeSet::from_iter(written.map(|it| it.table.clone())));
         if let Some((known, mark)) = self
             .head
             .value
@@ -109,14 +118,14 @@ impl<'a> Marking<'a> {
             if !is_same_database || known.names != names {
                 bail!(
                     Permanent,
-                    "the step's mark, {0}, was taken in another {1}. If it holds here too, confirm \
+                    "the step's mark, {0}, was taken {1}. If it holds here too, confirm \
                      it with `partwise marks JOB --set '{2}={0}'`, and otherwise set it anew. For \
                      several sources, put a parameter in the URL or the table's name",
                     mark.value,
                     if is_same_database {
-                        "table, or on other columns"
+                        "in another table, on other columns, or for other target tables"
                     } else {
-                        "database"
+                        "in another database"
                     },
                     plan.step().name
                 );
@@ -189,8 +198,7 @@ impl<'a> Marking<'a> {
                     columns: marked(plan)?.0.key_names.clone(),
                     left: scope.keys_left(&Default::default())?,
                 };
-                let id = self.task.store().env().random_id().as_u64_pair().1 >> 2;
-                let piece = Note::new(id as i64 + 1, 0, piece);
+                let piece = Note::new(notes::random_key(self.task.store().env()), 0, piece);
                 changes.push(piece.insert()?);
                 pieces.push(piece);
             }
@@ -223,7 +231,8 @@ impl<'a> Marking<'a> {
     ) -> Result<(Layout, Vec<Scope>)> {
         let mut layout = Layout::of(plan);
         let scopes = if plan.step().scans_to_blobs() {
-            self.take_turn(plan, sessions, slots, &mut layout).await?
+            self.fix_baseline(plan, sessions, slots, &mut layout)
+                .await?
         } else {
             self.open_pieces(plan, sessions, slots, &mut layout).await?
         };
@@ -232,7 +241,7 @@ impl<'a> Marking<'a> {
     }
 
     /// For a step that moves its mark only as it publishes.
-    async fn take_turn(
+    async fn fix_baseline(
         &mut self,
         plan: &StepPlan,
         sessions: &mut Sessions,
@@ -250,7 +259,7 @@ impl<'a> Marking<'a> {
         let Some((window, scopes)) = self.next_window(plan, sessions, slots, layout).await? else {
             return Ok(Vec::new());
         };
-        layout.turn = Some(Turn {
+        layout.baseline = Some(Baseline {
             generation: self.head.value.generation,
             window: Some(window),
         });

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use partwise_base::{Notice, Result, bail, error};
+use partwise_base::{Code, Notice, Result, bail, error};
 use partwise_data::{Cell, Column, Kind, Value};
 use partwise_job::Step;
 use partwise_plan::{BoundJob, Sessions, StepPlan};
+use partwise_protocol::marks::Publishing;
 use partwise_protocol::notes::Notebook;
 use partwise_protocol::receipts::Book;
 use partwise_protocol::store::Store;
@@ -165,12 +166,36 @@ impl Register<'_> {
         let notebook = Notebook::of(&self.job, self.step())?;
         let book = &mut Book::Store(self.store);
         let head = notebook.head(book).await?;
-        let Some(mut head) = head.filter(|head| head.value.publishing.is_some()) else {
+        let publishing = head.as_ref().and_then(|it| it.value.publishing.clone());
+        let Some((
+            mut head,
+            Publishing {
+                run, lacks_files, ..
+            },
+        )) = head.zip(publishing)
+        else {
             bail!(
                 Usage,
                 "no run of step {name} was stopped while it published its files"
             );
         };
+        let has_ended = match self.store.run_row(run).await {
+            Err(cause) if cause.code == Code::MissingObject => true,
+            row => row?.has_ended,
+        };
+        if !has_ended {
+            bail!(
+                Usage,
+                "run {run} may still publish its files; resume it, or cancel it first"
+            );
+        }
+        if lacks_files && verdict == Verdict::Published {
+            bail!(
+                Usage,
+                "some of the files of run {run} never got their names, so their rows would be lost; \
+                 remove the others, and use `--unpublished {name}`"
+            );
+        }
         match verdict {
             Verdict::Published => head.value.finish(),
             Verdict::Unpublished => head.value.publishing = None,

@@ -1,5 +1,6 @@
 //! Waits for the transactions that could still add a row below a bound.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use partwise_base::{Notice, Result};
@@ -21,8 +22,15 @@ pub enum Waited {
     Blind(&'static str),
 }
 
+fn ids<'a>(transactions: impl IntoIterator<Item = &'a OpenTransaction>) -> HashSet<String> {
+    transactions
+        .into_iter()
+        .filter_map(|it| it.id.clone())
+        .collect()
+}
+
 /// Waits for those that are open now, and for none that begins later. Of those that do not write,
-/// only the ones matter that began before `stamped_until`, an instant.
+/// only the ones matter that began before `stamped_until`, an instant; for ids it is `None`.
 pub async fn wait(
     table: &Table,
     stamped_until: Option<i64>,
@@ -30,19 +38,28 @@ pub async fn wait(
     notice: &Notice,
 ) -> Result<Waited> {
     let began = Instant::now();
-    let mut first: Option<Vec<String>> = None;
+    let mut awaited: Option<HashSet<String>> = None;
+    let mut last_others = HashSet::new();
     let mut for_writers = false;
     loop {
         let mut open = match database.open_transactions(table).await? {
             Transactions::Open(open) => open,
             Transactions::Hidden(why) => return Ok(Waited::Blind(why)),
         };
-        let first = first.get_or_insert_with(|| open.iter().map(|it| it.id.clone()).collect());
-        open.retain(|it| first.contains(&it.id));
-        let (writers, mut others): (Vec<_>, Vec<_>) = open.into_iter().partition(|it| it.is_writer);
+        let present = ids(&open);
+        let awaited = awaited.get_or_insert_with(|| present.clone());
+        // One that has gone may have become a writer, under another id.
+        if !last_others.is_subset(&present) {
+            awaited.extend(ids(open.iter().filter(|it| it.is_writer)));
+        }
+        open.retain(|it| it.id.as_ref().is_none_or(|id| awaited.contains(id)));
+        let writes =
+            |it: &OpenTransaction| it.is_writer || it.has_drawn_id && stamped_until.is_none();
+        let (writers, mut others): (Vec<_>, Vec<_>) = open.into_iter().partition(writes);
         others.retain(|it| {
             stamped_until.is_some_and(|until| it.began.is_none_or(|began| began < until))
         });
+        last_others = ids(&others);
         if writers.is_empty() && (others.is_empty() || began.elapsed() >= PATIENCE_WITH_OTHERS) {
             notice.clear();
             return Ok(Waited::Seen {

@@ -31,9 +31,9 @@ pub struct Differ {
     pub key: TargetKey,
     zone: TimeZone,
     key_is_read: bool,
-    has_programs: bool,
+
     /// Whether `mirror` leaves out the rows that the table lacks.
-    ignores_missing: bool,
+    pub ignores_missing: bool,
 }
 
 impl Differ {
@@ -48,7 +48,6 @@ impl Differ {
             key: comparison.key.clone(),
             zone: plan.job.job().zone.clone(),
             key_is_read: comparison.key_is_read,
-            has_programs,
             ignores_missing: write.on_missing == OnMissing::Ignore,
         })
     }
@@ -165,24 +164,19 @@ impl Differ {
         }
         for batch in batches {
             let rows: Vec<usize> = (0..batch.len()).collect();
-            let unmet = self
-                .meet(&batch, &rows, Meeting::Spared, target, met)
+            self.meet(&batch, &rows, Meeting::Spared, target, met)
                 .await?;
-            // A program might have made it the key of a row that is there.
-            if self.has_programs && !unmet.is_empty() {
-                met.push_unreadable();
-            }
         }
         Ok(())
     }
 
     /// Updates the rows that differ, and inserts those that are missing. Returns what became of each,
-    /// and the rows that the table has refused, of which it looks for `spare` and one more.
+    /// and the rows that the table has refused, of which it looks for `allowed_rejects` and one more.
     pub async fn mend(
         &mut self,
         batch: &Batch,
         findings: &[Finding],
-        spare: usize,
+        allowed_rejects: usize,
         target: &mut Database,
         met: &mut Met,
     ) -> Result<(Outcome, Vec<(usize, String)>)> {
@@ -221,7 +215,7 @@ impl Differ {
         let cuts: Vec<usize> = batch.runs_of(Origin::Family).map(|it| it.start).collect();
         let search = Search {
             zone: &self.zone,
-            spare,
+            spare: allowed_rejects,
             checks_deferred: true,
             cuts: has_families.then_some(&cuts),
             has_families,

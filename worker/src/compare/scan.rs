@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use partwise_base::{Result, failpoint};
 use partwise_data::{Batch, Origin};
 use partwise_plan::{Flow, StepPlan};
-use partwise_protocol::Reject;
+use partwise_protocol::{MOST_DIFFERENCES, Reject};
 use partwise_sql::{Fate, Outcome};
 
 use super::DOUBTFUL_ROWS;
@@ -21,7 +21,9 @@ pub struct Comparing {
     differ: Differ,
     mirrors: bool,
     met: Met,
+    /// How many rows it has left for the sweep.
     put_off: usize,
+    most_reported: usize,
 }
 
 /// The rows of the families that have one for which the test holds.
@@ -40,6 +42,7 @@ impl Comparing {
             mirrors: plan.step().mirrors(),
             met: Met::default(),
             put_off: 0,
+            most_reported: plan.step().skip_limit as usize + MOST_DIFFERENCES as usize,
         })
     }
 
@@ -73,6 +76,26 @@ impl Comparing {
         Ok((outcome, later))
     }
 
+    /// Returns the rows that need a second look too.
+    fn verify(&mut self, batch: &Batch, mut findings: Vec<Finding>) -> (Outcome, Vec<usize>) {
+        // So many fill the report by themselves, and more would only fill the store.
+        if self.put_off > self.most_reported {
+            for (row, finding) in findings.iter_mut().enumerate() {
+                if let Some(cause) = self.differ.cause(finding, batch, row) {
+                    *finding = Finding::Unfit(cause);
+                }
+            }
+        }
+        let outcome = unfit_among(batch, &findings);
+        let differs = |row: usize| {
+            matches!(findings[row], Finding::Missing | Finding::Different(_))
+                && outcome.fates[row] != Fate::Rejected
+        };
+        let doubtful = families_with(batch, differs);
+        self.put_off += doubtful.len();
+        (outcome, doubtful)
+    }
+
     async fn save_met(&mut self, output: &mut dyn Output) -> Result<()> {
         match self.met.take_blob() {
             Some(blob) => output.save_blob(blob).await,
@@ -91,17 +114,18 @@ impl RowWriter for Comparing {
         output: &mut dyn Output,
     ) -> Result<()> {
         let target = output.target().await?;
+        let key = &self.differ.key;
+        // Two chunks could otherwise each find a key missing, and both insert it.
+        if self.mirrors && !key.table.is_unique_by(&key.names()) {
+            target
+                .lock(&format!("table {}", key.table.identity))
+                .await?;
+        }
         let findings = self.differ.examine(batch, target, &mut self.met).await?;
         let (outcome, doubtful) = if self.mirrors {
             self.mirror(batch, &findings, output).await?
         } else {
-            let outcome = unfit_among(batch, &findings);
-            let differs = |row: usize| {
-                matches!(findings[row], Finding::Missing | Finding::Different(_))
-                    && outcome.fates[row] != Fate::Rejected
-            };
-            let doubtful = families_with(batch, differs);
-            (outcome, doubtful)
+            self.verify(batch, findings)
         };
         if !doubtful.is_empty() {
             output

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::tz::TimeZone;
-use partwise_base::Result;
+use partwise_base::{Result, bail};
 use partwise_data::{Batch, Schema};
 use partwise_plan::{ComparisonPlan, TableSource};
 use partwise_protocol::Reject;
@@ -43,12 +43,13 @@ struct Reread {
 }
 
 impl LiveSource<'_> {
+    /// `None` if the source refuses a value on the way, which says nothing of the other rows.
     async fn read(
         &mut self,
         columns: &[ColumnInfo],
         wanted: &[Key],
         chunk: &Chunk<'_>,
-    ) -> Result<Reread> {
+    ) -> Result<Option<Reread>> {
         let (items, schema) = self.table.select_list();
         let keyset = &self.table.keyset;
         let mut rows = Batch::new(schema);
@@ -57,7 +58,9 @@ impl LiveSource<'_> {
                 items: items.clone(),
                 rest: keyset.rest_where(&condition),
             };
-            self.database.try_gather(&select, &mut rows).await?;
+            if !self.database.try_gather(&select, &mut rows).await? {
+                return Ok(None);
+            }
         }
         let mut rejects = Vec::new();
         for transform in &mut self.transforms {
@@ -65,7 +68,7 @@ impl LiveSource<'_> {
                 rejects.extend(transform.apply(&mut rows, chunk.attempt()).await?.rejected);
             }
         }
-        Ok(Reread { rows, rejects })
+        Ok(Some(Reread { rows, rejects }))
     }
 }
 
@@ -103,7 +106,7 @@ impl<'a> SecondLook<'a> {
         if !key.is_indexed && self.scans > MOST_SCANS {
             return Ok(None);
         }
-        source.read(&key.columns, wanted, chunk).await.map(Some)
+        source.read(&key.columns, wanted, chunk).await
     }
 
     /// The source's rows as they are now, for some that it gave before.
@@ -114,10 +117,7 @@ impl<'a> SecondLook<'a> {
             .filter(|it| it.table.origin_is_unique())
         {
             let origins: Vec<Key> = (0..old.len()).map(|row| key_in_source(old, row)).collect();
-            return source
-                .read(&source.table.origin, &origins, chunk)
-                .await
-                .map(Some);
+            return source.read(&source.table.origin, &origins, chunk).await;
         }
         let wanted: Vec<Key> = (0..old.len()).map(|row| self.key_of(old, row)).collect();
         self.read_by_key(&wanted, chunk).await
@@ -183,7 +183,18 @@ impl<'a> SecondLook<'a> {
             let target = chunk.target().await?;
             self.differ.spare(&rejects, target, &mut met).await?;
             if !rows.is_empty() {
-                self.differ.examine(&rows, target, &mut met).await?;
+                let findings = self.differ.examine(&rows, target, &mut met).await?;
+                let missing = findings.iter().position(|it| *it == Finding::Missing);
+                // A plain mirror has inserted it in its own spelling, and this one would only delete it.
+                if let Some(row) = missing.filter(|_| self.differ.ignores_missing) {
+                    bail!(
+                        Permanent,
+                        "table {} spells the key {} in another way than Partwise would write it. Nothing was \
+                         deleted; mirror whole rows once, without `on_missing`",
+                        key.table.name,
+                        self.differ.describe_key(&rows, row)
+                    );
+                }
             }
         }
         let in_source: HashSet<&[u8]> = met.identities().collect();

@@ -1,6 +1,7 @@
 //! The last task of a comparison: it deletes or reports the target's extra rows, and decides about
 //! the rows that the scan has left in doubt.
 
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,7 +14,7 @@ use partwise_protocol::{MOST_DIFFERENCES, Reject};
 use partwise_sql::keys::{self, Key};
 use partwise_sql::{Deletion, Fate, TargetKey};
 
-use super::differ::Differ;
+use super::differ::{Differ, Finding};
 use super::extras::{Join, KeyList, Leftovers};
 use super::met::Met;
 use super::scan::families_with;
@@ -135,7 +136,7 @@ impl<'a> Sweep<'a> {
         (0..page.len()).map(key).collect()
     }
 
-    fn shared(&self, key: &Key) -> String {
+    fn describe_duplicate(&self, key: &Key) -> String {
         format!(
             "duplicate: the source has several rows that table {} takes for {}",
             self.key.table.name,
@@ -162,7 +163,7 @@ impl<'a> Sweep<'a> {
                 Permanent,
                 "{}, and only one of them can be there. Nothing was deleted; make the source's \
                  keys unique, and run again",
-                self.shared(&self.keys_of(&page)[0])
+                self.describe_duplicate(&self.keys_of(&page)[0])
             );
         }
         let mut confirmed = KeyList::new(self.key);
@@ -235,6 +236,24 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
+    /// The scan has met no such key in the target, and so has not seen whether two rows share it.
+    async fn missing_keys(
+        &mut self,
+        batches: &[Batch],
+        chunk: &mut Chunk<'_>,
+    ) -> Result<HashSet<String>> {
+        let differ = &mut self.second_look.differ;
+        let mut keys = HashSet::new();
+        for rows in batches {
+            let findings = differ
+                .examine(rows, chunk.target().await?, &mut Met::default())
+                .await?;
+            let missing = (0..rows.len()).filter(|&row| findings[row] == Finding::Missing);
+            keys.extend(missing.map(|row| differ.describe_key(rows, row)));
+        }
+        Ok(keys)
+    }
+
     /// Tries them for as long as one that is written may have made room for another.
     async fn write_refused(
         &mut self,
@@ -245,6 +264,7 @@ impl<'a> Sweep<'a> {
         while let Some(rows) = doubtful.next(chunk).await? {
             left.push(rows);
         }
+        let were_missing = self.missing_keys(&left, chunk).await?;
         loop {
             let mut rejects = Vec::new();
             let mut written = 0;
@@ -253,12 +273,22 @@ impl<'a> Sweep<'a> {
                 let target = chunk.target().await?;
                 let met = &mut Met::default();
                 let findings = differ.examine(rows, target, met).await?;
+                let has_a_twin = |row: &usize| {
+                    matches!(findings[*row], Finding::Same | Finding::Different(_))
+                        && were_missing.contains(&differ.describe_key(rows, *row))
+                };
+                if let Some(row) = (0..rows.len()).find(has_a_twin) {
+                    bail!(
+                        Permanent,
+                        "duplicate: the source has several rows {}. Nothing was deleted; make its keys unique, and run again",
+                        differ.describe_key(rows, row)
+                    );
+                }
                 let (outcome, refused) = differ
                     .mend(rows, &findings, usize::MAX, target, met)
                     .await?;
                 let fates = outcome.fates;
-                let causes: std::collections::BTreeMap<_, _> =
-                    outcome.rejected.into_iter().chain(refused).collect();
+                let causes: BTreeMap<_, _> = outcome.rejected.into_iter().chain(refused).collect();
                 for family in rows.runs_of(Origin::Family) {
                     written += i64::from(fates[family.clone()].contains(&Fate::Written));
                     let cause = causes.range(family).next();
@@ -307,7 +337,7 @@ impl<'a> Sweep<'a> {
             let keys = self.keys_of(&page);
             let rejects = keys
                 .iter()
-                .map(|key| Reject::of_key(columns, key, &self.shared(key)));
+                .map(|key| Reject::of_key(columns, key, &self.describe_duplicate(key)));
             self.add_to_report(rejects.collect(), chunk).await?;
         }
         while self.room > 0

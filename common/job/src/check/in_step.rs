@@ -15,6 +15,9 @@ pub(super) fn check(job: &JobKeys, step: &StepKeys, step_at: &At) -> Checked {
         let at = step_at.key("write").key(index);
         check_whole_input(step, read, write, &at.key("mode"))?;
         check_create(job, write, &at.key("create"))?;
+        let overwrites = matches!(write.mode, Mode::Upsert | Mode::Update);
+        at.key("mode").refuse_if(read.since.is_some() && write.aggregates() && overwrites,
+"with `since`, the totals of the new rows alone would overwrite those of all; use mode = \"add\"")?;
         let at_limit = at.key("max_deletes");
         at_limit.refuse_if(
             write.max_deletes.is_some() && write.mode != Mode::Mirror,
@@ -97,7 +100,7 @@ fn check_whole_input(step: &StepKeys, read: &ReadKeys, write: &WriteKeys, at: &A
             is_given,
             format!(
                 "`{mode}` needs the whole input, and with `{key}` a run has only what is new; take \
-                 `{key}` out, or use mode = \"upsert\" or \"add\""
+                 `{key}` out, or use mode = \"upsert\" for rows and \"add\" for totals"
             ),
         )?;
     }

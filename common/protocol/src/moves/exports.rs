@@ -19,7 +19,7 @@ use crate::store::Store;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exported {
     pub plan: String,
-    /// That of the plan's `Turn`.
+    /// That of the plan's `Baseline`.
     pub generation: i64,
     pub source: SourceId,
     pub table: String,

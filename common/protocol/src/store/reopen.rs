@@ -114,10 +114,11 @@ impl Store {
         let skip = serde_json::to_string(with.skip)?;
         let is_solitary = !with.file.job.overlap;
         let mut link = self.begin().await?;
+        // A run of a set is not `solitary`, and so has to be admitted anew.
         let sql = "UPDATE partwise_run SET state = 'running', ended = NULL, started = NULL,
                        cleared = 0, revision = revision + 1, definition = $4, skip = $5,
                        solitary = CASE parent WHEN 0 THEN $6 ELSE 0 END,
-                          admitted = admitted * solitary
+                       admitted = admitted * solitary
                    WHERE id = $1 AND revision = $2 AND state = $3 RETURNING pruning";
         let values = args![
             seen.id,

@@ -358,7 +358,7 @@ impl Store {
         self.link().await?.must_change(sql, args![run]).await
     }
 
-    /// Makes the run its job's active one. False if its turn has not come.
+    /// Makes the run active: the only one of its job, or one of its set's `at_once`. False if its turn has not come.
     pub async fn admit(&self, run: RunId) -> Result<bool> {
         let none_ahead = |others: &str| {
             format!(

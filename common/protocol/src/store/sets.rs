@@ -8,6 +8,7 @@ use partwise_job::Job;
 
 use super::Store;
 use super::link::{Link, args};
+use super::processes::alive;
 use super::status::seconds;
 use crate::{RunId, RunState, SetId};
 
@@ -125,6 +126,11 @@ impl Store {
         link.commit().await
     }
 
+    pub async fn has_member(&self, set: SetId, identity: &str) -> Result<bool> {
+        let sql = "SELECT run FROM partwise_member WHERE parent = $1 AND identity = $2";
+        Ok(!self.rows(sql, args![set, identity]).await?.is_empty())
+    }
+
     /// Oldest first.
     pub async fn members(&self, set: SetId) -> Result<Vec<Member>> {
         let sql = "SELECT r.id, r.identity, r.state FROM partwise_member m
@@ -152,11 +158,10 @@ impl Store {
     }
 
     pub(super) async fn open_sets(&self) -> Result<Vec<SetId>> {
-        let sql = "SELECT DISTINCT parent FROM partwise_run WHERE parent > 0 AND ended IS NULL";
+        let sql = "SELECT id FROM partwise_set s WHERE (
+                       SELECT min(id) FROM partwise_run WHERE parent = s.id AND ended IS NULL) > 0";
         let rows = self.rows(sql, &[]).await?;
-        rows.iter()
-            .map(|row| row.int("parent").map(SetId))
-            .collect()
+        rows.iter().map(|row| row.int("id").map(SetId)).collect()
     }
 
     /// What a run waits for, if others of its set come first.
@@ -168,8 +173,22 @@ impl Store {
             return Ok(None);
         };
         let (set, at_once) = (SetId(row.int("id")?), row.int("at_once")?);
-        let is_next = self.due_members(set).await?.contains(&run);
-        Ok((!is_next).then(|| format!("its turn in set {set}, which has at_once = {at_once}")))
+        let turn = format!("its turn in set {set}, which has at_once = {at_once}");
+        let condition = "parent = $1 AND admitted = 1 AND state <> 'paused'";
+        let active = self.run_ids(condition, args![set]).await?;
+        if (active.len() as i64) < at_once {
+            let is_next = self.due_members(set).await?.contains(&run);
+            return Ok((!is_next).then_some(turn));
+        }
+        let undriven = format!("{condition} AND NOT {}", alive("owner"));
+        Ok(Some(
+            match self.run_ids(&undriven, args![set]).await?.first() {
+                Some(holder) => {
+                    format!("{turn}; no process drives its run {holder}, so resume or cancel that")
+                }
+                None => turn,
+            },
+        ))
     }
 
     pub(super) async fn delete_empty_sets(&self, job: &str) -> Result<()> {

@@ -298,15 +298,25 @@ impl Store {
 
     /// The run of the same job that this one waits behind.
     async fn earlier_run(&self, run: RunId) -> Result<Option<String>> {
+        // Ranges of an index, so that the open runs of its own set cost nothing.
+        let ahead = |others: &str| {
+            format!(
+                "SELECT o.id, o.state, o.parent, o.owner, o.admitted
+                 FROM partwise_run r JOIN partwise_run o ON o.job = r.job AND {others}
+                 LEFT JOIN partwise_set s ON s.id = r.parent
+                 WHERE r.id = $1 AND r.admitted = 0 AND coalesce(s.solitary, r.solitary) = 1
+                   AND o.ended IS NULL AND (o.id < r.id OR o.admitted = 1)"
+            )
+        };
+        let ranges = [
+            "o.parent < r.parent",
+            "o.parent > r.parent",
+            "o.parent = 0 AND r.parent = 0",
+        ];
         let sql = format!(
             "SELECT o.id, o.state, o.parent, CAST(CASE WHEN {} THEN 1 ELSE 0 END AS BIGINT) AS driven
-             FROM partwise_run r JOIN partwise_run o ON o.job = r.job AND o.id <> r.id
-             LEFT JOIN partwise_set s ON s.id = r.parent
-             WHERE r.id = $1 AND r.admitted = 0 AND coalesce(s.solitary, r.solitary) = 1
-               AND o.ended IS NULL AND (r.parent = 0 OR o.parent <> r.parent)
-               AND (o.id < r.id OR o.admitted = 1)
-             ORDER BY o.admitted DESC, o.id LIMIT 1",
-            alive("o.owner")
+             FROM ({}) AS o ORDER BY o.admitted DESC, o.id LIMIT 1",
+            alive("o.owner"), ranges.map(ahead).join(" UNION ALL ")
         );
         let Some(row) = self.rows(&sql, args![run]).await?.pop() else {
             return Ok(None);

@@ -92,7 +92,8 @@ async fn fresh_writers(database: &mut MySql) -> Result<Option<Vec<OpenTransactio
     let rows = listed?;
     let is_true = |value: &Value| value.cell().as_integer() == Some(1);
     let writer = |row: &Vec<Value>| OpenTransaction {
-        id: format!("{} {}", row[1], row[2]),
+        id: Some(format!("{} {}", row[1], row[2])),
+        has_drawn_id: false,
         session: format!("session {}", row[1]),
         is_writer: true,
         began: None,
@@ -104,13 +105,15 @@ async fn fresh_writers(database: &mut MySql) -> Result<Option<Vec<OpenTransactio
         .then(|| writers.collect()))
 }
 
-/// A statement has its time from its start, also while it waits to open its table.
-async fn waiting_statements(database: &mut MySql) -> Result<Vec<OpenTransaction>> {
+/// A statement has its time from its start, also while it waits for its table, or reads.
+async fn running_statements(database: &mut MySql) -> Result<Vec<OpenTransaction>> {
     let now = database.now().await?;
     let sql = "SELECT id, time FROM information_schema.processlist \
-               WHERE state LIKE 'Waiting for%lock' AND info NOT LIKE 'SELECT%'";
+               WHERE id <> CONNECTION_ID() AND (state LIKE 'Waiting for%lock' AND info NOT LIKE 'SELECT%' \
+               OR LOWER(info) REGEXP '^[[:space:]]*(/[*].*[*]/[[:space:]]*)?(insert|replace|update|load|call)')";
     let statement = |row: &Vec<Value>| OpenTransaction {
-        id: row[0].to_string(),
+        id: Some(row[0].to_string()),
+        has_drawn_id: false,
         session: format!("session {}", row[0]),
         is_writer: false,
         began: row[1]
@@ -129,7 +132,7 @@ pub async fn open_transactions(database: &mut MySql) -> Result<Transactions> {
             "it is read-only, as a replica is, which does not know the transactions of its primary",
         ));
     }
-    let mut open = waiting_statements(database).await?;
+    let mut open = running_statements(database).await?;
     for tries in 1..=MOST_TRIES {
         match fresh_writers(database).await {
             Err(cause) if cause.class == Class::Permanent => {

@@ -59,7 +59,10 @@ pub async fn open_transactions(database: &mut Postgres, table: &Table) -> Result
                     AND locktype = 'relation' AND (relation IN ({0}) OR relation IN (
                         SELECT objid FROM pg_depend JOIN pg_sequence ON seqrelid = objid
                         WHERE classid = 'pg_class'::regclass AND refobjid IN ({0})))), false),
-                (extract(epoch FROM xact_start) * 1e6)::bigint, l.pid IS NULL
+                (extract(epoch FROM xact_start) * 1e6)::bigint, l.pid IS NULL,
+                coalesce(bool_or(mode = 'RowExclusiveLock'
+                    AND relation IN (SELECT seqrelid FROM pg_sequence)), false)
+
          FROM pg_locks l LEFT JOIN pg_stat_activity a ON a.pid = l.pid
          JOIN pg_database d ON d.oid = coalesce(a.datid, l.database)
          WHERE d.datname = current_database() AND virtualtransaction NOT LIKE '%/0'
@@ -73,7 +76,8 @@ pub async fn open_transactions(database: &mut Postgres, table: &Table) -> Result
         // A prepared transaction can write nothing more.
         if is_writer || row[4] != YES {
             open.push(OpenTransaction {
-                id: row[0].to_string(),
+                id: (row[4] != YES).then(|| row[0].to_string()),
+                has_drawn_id: row[5] == YES,
                 session: row[1].to_string(),
                 is_writer,
                 began: instant_of(&row[3]),

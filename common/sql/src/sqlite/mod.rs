@@ -239,9 +239,13 @@ impl Connection for Sqlite {
         query_instant(self, sql).await
     }
 
-    /// With one writer at a time, no row commits after a later one.
+    /// With one writer at a time, no row commits after a later one. But that writer may be changing a
+    /// row within the second of the mark, so it is waited for here, where the file may be locked.
     async fn open_transactions(&mut self, _: &Table) -> Result<Transactions> {
-        Ok(Transactions::Open(Vec::new()))
+        match self.execute("BEGIN IMMEDIATE; ROLLBACK").await {
+            Err(cause) if cause.class != Class::Permanent => Err(cause),
+            _ => Ok(Transactions::Open(Vec::new())),
+        }
     }
 
     async fn scan(

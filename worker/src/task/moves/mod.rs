@@ -10,10 +10,10 @@ pub use exported::DeleteExported;
 use partwise_base::{Error, Result, failpoint};
 use partwise_plan::{Cursor, Flow, MovePlan, Scope, StepPlan, TableSource};
 use partwise_protocol::moves::{self, Copies, CopiesIn, Exported, Settled};
-use partwise_protocol::notes::{Note, Notebook, SourceId};
+use partwise_protocol::notes::{self, Note, Notebook, SourceId};
 use partwise_sql::keys::{self, Key};
 use partwise_sql::{ColumnInfo, Database, Edge, Range};
-use reading::{ChunkRows, Wanted};
+use reading::{ChunkRows, Selection};
 
 use super::{Advance, Request, Task};
 use crate::chunk::{Chunk, Dropped};
@@ -35,8 +35,8 @@ pub struct Move<'a> {
     source_id: Option<SourceId>,
     /// Whether it has looked for a note that an earlier owner of the partition left.
     has_looked: bool,
-    /// The note of the last chunk, whose rows have left the source.
-    settled: Option<Note<Copies>>,
+    /// The note of the last chunk. By the time that the next begins, its rows have left the source.
+    last_note: Option<Note<Copies>>,
 }
 
 fn names(columns: &[ColumnInfo]) -> Vec<String> {
@@ -65,7 +65,7 @@ impl<'a> Move<'a> {
             notebook: Notebook::of(&plan.job, plan.step())?,
             source_id: None,
             has_looked: false,
-            settled: None,
+            last_note: None,
         })
     }
 
@@ -78,9 +78,9 @@ impl<'a> Move<'a> {
     }
 
     /// The next chunk's rows, and the cursor after them.
-    async fn next_rows(&mut self, request: Request<'_>) -> Result<(Wanted, Cursor)> {
+    async fn next_rows(&mut self, request: Request<'_>) -> Result<(Selection, Cursor)> {
         if let Scope::Replay(keys) = request.scope {
-            return Ok((Wanted::Keys(keys.clone()), Cursor::Done));
+            return Ok((Selection::Keys(keys.clone()), Cursor::Done));
         }
         let left = request.scope.keys_left(request.from)?;
         let rows = request.rows.min(MOST_ROWS);
@@ -89,7 +89,7 @@ impl<'a> Move<'a> {
             .keyset
             .next_page(self.source, &left, rows)
             .await?;
-        Ok((Wanted::Page(page.range.clone()), Cursor::after(page)))
+        Ok((Selection::Page(page.range.clone()), Cursor::after(page)))
     }
 
     /// Returns the rows that have been written. `asked` is how many a replay was to read.
@@ -115,7 +115,7 @@ impl<'a> Move<'a> {
 
     async fn within_one_database(
         &mut self,
-        wanted: &Wanted,
+        wanted: &Selection,
         asked: usize,
         chunk: &mut Chunk<'_>,
     ) -> Result<()> {
@@ -133,18 +133,21 @@ impl<'a> Move<'a> {
         Ok(())
     }
 
-    /// The digests are read first. A row that changes before it is read itself then only stays.
-    async fn export(&mut self, wanted: &Wanted, chunk: &mut Chunk<'_>) -> Result<()> {
+    /// The rows are locked while they are read, so that each digest is that of what the file gets.
+    async fn export(&mut self, wanted: &Selection, chunk: &mut Chunk<'_>) -> Result<()> {
         let MovePlan { table, keyset, .. } = self.moving;
         let order = keyset.dialect.column_list(&keyset.order);
+        let for_update = keyset.dialect.traits().for_update;
+        self.source.begin().await?;
         let mut digests = Vec::new();
         for rest in wanted.in_table(self.moving) {
-            let rest = format!("{rest} ORDER BY {order}");
+            let rest = format!("{rest} ORDER BY {order}{for_update}");
             digests
                 .extend(moves::digests(self.source, &keyset.primary, &table.columns, rest).await?);
         }
         let all: Vec<Key> = digests.iter().map(|(key, _)| key.clone()).collect();
         let rows = ChunkRows::read(&all, self.moving, self.table, self.source).await?;
+        self.source.commit().await?;
         let moved = self.write(rows, 0, chunk).await?;
         let written: HashSet<_> = moved.rows.iter().map(|key| keys::encode(key)).collect();
         digests.retain(|(key, _)| written.contains(&keys::encode(key)));
@@ -156,7 +159,7 @@ impl<'a> Move<'a> {
             generation: self
                 .plan
                 .layout
-                .turn
+                .baseline
                 .as_ref()
                 .ok_or_else(Scope::misfit)?
                 .generation,
@@ -175,7 +178,7 @@ impl<'a> Move<'a> {
     }
 
     /// Returns the rows of an earlier owner's last chunk, if they have to be moved again.
-    async fn take_over(&mut self, chunk: &mut Chunk<'_>) -> Result<Option<Vec<Key>>> {
+    async fn resolve_old_note(&mut self, chunk: &mut Chunk<'_>) -> Result<Option<Vec<Key>>> {
         if std::mem::replace(&mut self.has_looked, true)
             || chunk.claim().held().checkpoint.sequence == 0
         {
@@ -188,7 +191,7 @@ impl<'a> Move<'a> {
         };
         let Settled::Withdrawn(rows) = self.notebook.settle(&note, self.source, target).await?
         else {
-            self.settled = Some(note);
+            self.last_note = Some(note);
             return Ok(None);
         };
         failpoint::reach("after-withdrawal")?;
@@ -205,13 +208,13 @@ impl<'a> Move<'a> {
     /// Returns whether it has left a note. The source commits only after the chunk has.
     async fn between_databases(
         &mut self,
-        wanted: &Wanted,
+        wanted: &Selection,
         asked: usize,
         chunk: &mut Chunk<'_>,
     ) -> Result<bool> {
         let rows = ChunkRows::lock_and_read(wanted, self.moving, self.table, self.source).await?;
         let moved = self.write(rows, asked, chunk).await?;
-        self.forget_settled(chunk).await?;
+        self.forget_last_note(chunk).await?;
         if moved.rows.is_empty() {
             return Ok(false);
         }
@@ -230,8 +233,8 @@ impl<'a> Move<'a> {
             copies: self.copies(moved.copies, &moved.rows),
             rows: moved.rows,
         };
-        let number = chunk.claim().store().env().random_id().as_u64_pair().1 >> 2;
-        let note = Note::new(key_of_partition(chunk), number as i64, copies);
+        let number = notes::random_key(chunk.claim().store().env());
+        let note = Note::new(key_of_partition(chunk), number, copies);
         if note.value.has_marker {
             self.notebook.add_marker(&note, self.source).await?;
         }
@@ -239,7 +242,7 @@ impl<'a> Move<'a> {
             .claim()
             .change_notes(self.notebook.changes(vec![note.insert()?]));
         // If the source does not commit, this task ends with that error.
-        self.settled = Some(note);
+        self.last_note = Some(note);
         Ok(true)
     }
 
@@ -260,8 +263,8 @@ impl<'a> Move<'a> {
         copies.collect()
     }
 
-    async fn forget_settled(&mut self, chunk: &mut Chunk<'_>) -> Result<()> {
-        if let Some(note) = self.settled.take() {
+    async fn forget_last_note(&mut self, chunk: &mut Chunk<'_>) -> Result<()> {
+        if let Some(note) = self.last_note.take() {
             // The source first, as everywhere, or two SQLite files could wait for each other.
             self.notebook.remove_marker(&note, self.source).await?;
             self.notebook.forget(&note, chunk.target().await?).await?;
@@ -287,22 +290,22 @@ impl Task for Move<'_> {
         let writes_files = self.plan.step().writes_files();
         let has_two_databases = !writes_files && !self.moving.is_within_one_database;
         let again = if has_two_databases {
-            self.take_over(chunk).await?
+            self.resolve_old_note(chunk).await?
         } else {
             None
         };
         let (wanted, mut cursor) = match again {
-            Some(keys) => (Wanted::Keys(keys), request.from.clone()),
+            Some(keys) => (Selection::Keys(keys), request.from.clone()),
             None if *request.from == Cursor::Settling => {
-                self.forget_settled(chunk).await?;
+                self.forget_last_note(chunk).await?;
                 return Ok(Advance::DONE);
             }
             None => self.next_rows(request).await?,
         };
         // A row that was there when it was first read must be accounted for.
         let asked = match &wanted {
-            Wanted::Keys(keys) => keys.len(),
-            Wanted::Page(_) => 0,
+            Selection::Keys(keys) => keys.len(),
+            Selection::Page(_) => 0,
         };
         let before = chunk.rows_read();
         if writes_files {

@@ -15,12 +15,12 @@ use crate::sink::key_in_source;
 use crate::source::Emit;
 
 /// The rows of one chunk, as far as they still meet the step's `where`.
-pub enum Wanted {
+pub enum Selection {
     Page(Range),
     Keys(Vec<Key>),
 }
 
-impl Wanted {
+impl Selection {
     /// Queries of the table itself, each from FROM on.
     pub fn in_table(&self, plan: &MovePlan) -> Vec<String> {
         let keyset = &plan.keyset;
@@ -56,7 +56,7 @@ impl Consumer for Gather<'_> {
 impl ChunkRows {
     /// Locks the rows first, so that they stay as they were read until the transaction ends.
     pub async fn lock_and_read(
-        wanted: &Wanted,
+        wanted: &Selection,
         plan: &MovePlan,
         source: &TableSource,
         database: &mut Database,

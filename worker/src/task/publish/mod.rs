@@ -1,21 +1,21 @@
 //! The publish task: a step's blobs become all its outputs, together or not at all.
 
 mod files;
+mod head;
 mod placing;
 mod receipts;
 mod staged;
-mod turn;
 
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use head::HeadChange;
 use partwise_base::{Result, bail, failpoint};
 use partwise_data::aggregate::KeyRange;
 use partwise_job::Mode;
 use partwise_plan::{Aggregate, Destination, Flow, Scope, StepPlan, fragment};
 use partwise_sql::Deletion;
 use receipts::Receipts;
-use turn::Turn;
 
 use super::clash::Clashes;
 use super::groups::{Blobs, MergedAhead};
@@ -34,20 +34,20 @@ pub struct Publish<'a> {
 impl Task for Publish<'_> {
     async fn run_chunk(&mut self, _: Request<'_>, chunk: &mut Chunk<'_>) -> Result<Advance> {
         let receipts = Receipts::of_step(chunk).await?;
-        let mut turn = Turn::of_step(self.plan, chunk).await?;
-        if turn.is_over(chunk) {
+        let mut head = HeadChange::of_step(self.plan, chunk).await?;
+        if head.is_over(chunk) {
             return Ok(Advance::DONE);
         }
         if self.plan.step().writes_files() {
             let drafts = self.draft_files(chunk).await?;
             failpoint::reach("while-merging")?;
-            placing::place(self.plan, drafts, &receipts, &mut turn, chunk).await?;
+            placing::place(self.plan, drafts, &receipts, &mut head, chunk).await?;
         } else {
             self.write_tables(chunk).await?;
             failpoint::reach("while-merging")?;
         }
         receipts.settle(None, chunk);
-        turn.finish(chunk)?;
+        head.finish(chunk)?;
         Ok(Advance::DONE)
     }
 }

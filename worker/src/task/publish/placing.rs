@@ -9,8 +9,8 @@ use partwise_plan::StepPlan;
 use partwise_protocol::receipts::Owed;
 
 use super::files::Drafts;
+use super::head::HeadChange;
 use super::receipts::Receipts;
-use super::turn::Turn;
 use crate::chunk::Chunk;
 
 /// What a step has published under its writers' patterns: each file's sizes and plans.
@@ -84,7 +84,7 @@ pub async fn place(
     plan: &StepPlan,
     all: Vec<Drafts>,
     receipts: &Receipts,
-    turn: &mut Turn,
+    head: &mut HeadChange,
     chunk: &mut Chunk<'_>,
 ) -> Result<()> {
     let step = plan.step();
@@ -113,7 +113,7 @@ pub async fn place(
             records.extend(files.map(|(name, file)| (writer.as_str(), name.clone(), file.bytes)));
         }
         receipts.settle(Some(Owed::Files), chunk);
-        turn.save(chunk)?;
+        head.save(chunk)?;
         chunk.claim().note_publishing(&records).await?;
     }
     failpoint::reach("before-rename")?;

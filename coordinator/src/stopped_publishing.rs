@@ -1,6 +1,7 @@
 //! A step with `since` or `delete` that is stopped while its files get their names.
 
 use partwise_base::Result;
+use partwise_protocol::marks::Publishing;
 use partwise_protocol::notes::Notebook;
 use partwise_protocol::receipts::Book;
 
@@ -11,7 +12,12 @@ use crate::step_task::StepTask;
 /// count. If all were still drafts, none does. Otherwise someone may have fetched one, and only a
 /// person can tell.
 pub async fn settle(task: &StepTask, drafts: usize) -> Result<()> {
-    if task.row.layout.as_ref().is_none_or(|it| it.turn.is_none()) {
+    if task
+        .row
+        .layout
+        .as_ref()
+        .is_none_or(|it| it.baseline.is_none())
+    {
         return Ok(());
     }
     let notebook = Notebook::of(&task.run.job, task.step())?;
@@ -19,17 +25,18 @@ pub async fn settle(task: &StepTask, drafts: usize) -> Result<()> {
     let Some(mut head) = notebook.head(book).await? else {
         return Ok(());
     };
-    let publishing = head.value.publishing.as_ref();
-    if publishing.map(|it| it.plan.as_str()) != task.row.plan_id() {
+    let is_own = |it: &&mut Publishing| Some(it.plan.as_str()) == task.row.plan_id();
+    let Some(publishing) = head.value.publishing.as_mut().filter(is_own) else {
         return Ok(());
-    }
+    };
     let (there, all) = inbox::count_published(task).await?;
-    if there == all {
+    let were_never_named = drafts > 0 && !publishing.is_a_retry;
+    if there == all && all > 0 {
         head.value.finish();
-    } else if there == 0 && drafts == all {
+    } else if were_never_named && there == 0 && drafts == all {
         head.value.publishing = None;
     } else {
-        return Ok(());
+        publishing.lacks_files |= were_never_named;
     }
     notebook.commit(book, vec![head.update()?]).await
 }

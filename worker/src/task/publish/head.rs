@@ -8,12 +8,12 @@ use partwise_protocol::notes::{Note, Notebook};
 use crate::chunk::Chunk;
 
 /// The step's head, as it will be when the plan begins to publish. Empty for any other step.
-pub struct Turn(Option<(Notebook, Note<Head>)>);
+pub struct HeadChange(Option<(Notebook, Note<Head>)>);
 
-impl Turn {
+impl HeadChange {
     /// Fails if another run has published rows that are in this one's blobs too.
     pub async fn of_step(plan: &StepPlan, chunk: &mut Chunk<'_>) -> Result<Self> {
-        let Some(turn) = &plan.layout.turn else {
+        let Some(baseline) = &plan.layout.baseline else {
             return Ok(Self(None));
         };
         let notebook = Notebook::of(&plan.job, plan.step())?;
@@ -26,7 +26,7 @@ impl Turn {
         if head.value.published.as_deref() != Some(plan_id) {
             head.value
                 .check_not_publishing(Some(plan_id), &plan.step().name)?;
-            head.value.begin(turn, claim.run().id, plan_id)?;
+            head.value.begin(baseline, claim.run().id, plan_id)?;
         }
         Ok(Self(Some((notebook, head))))
     }
