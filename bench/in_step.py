@@ -48,7 +48,11 @@ def digest(db: Database, where: str = "true") -> tuple[int, int]:
     time = "updated_at" if db.mysql else "to_char(updated_at, 'YYYY-MM-DD HH24:MI:SS.US')"
     row = f"concat_ws('|', id, name, email, balance, birth_date, {time}, points, tier)"
     hexadecimal = f"left(md5({row}), 8)"
-    number = f"CAST(conv({hexadecimal}, 16, 10) AS signed)" if db.mysql else f"('x' || {hexadecimal})::bit(32)::bigint"
+    number = (
+        f"CAST(conv({hexadecimal}, 16, 10) AS signed)"
+        if db.mysql
+        else f"('x' || {hexadecimal})::bit(32)::bigint"
+    )
     [(count, total)] = db.execute(f"SELECT count(*), sum({number}) FROM member WHERE {where}")
     return int(count), int(total or 0)
 
@@ -93,7 +97,9 @@ def verify(rounds: int) -> float:
         with tempfile.TemporaryDirectory() as folder:
             state = f"sqlite://{folder}/state.db"
             sample = partwise("verify", old, "--state", state, NEW_URL=new.url)
-            rejects = json.loads(subprocess.check_output([PARTWISE, "rejects", "1", "--json", "--state", state]))
+            rejects = json.loads(
+                subprocess.check_output([PARTWISE, "rejects", "1", "--json", "--state", state])
+            )
         found = {int(number) for it in rejects for number in re.findall(r"\bid = (\d+)", it["cause"])}
         expect(found, planted, "verify")
         return sample
@@ -101,8 +107,10 @@ def verify(rounds: int) -> float:
     def reladiff(old: Database, new: Database) -> Sample:
         command = [str(Path(sys.executable).with_name("reladiff")), old.url, "member", new.url, "member"]
         columns = [flag for name in COLUMNS for flag in ("--columns", name)]
-        sample, output = measure([*command, *columns, "--threads", "2", "--assume-unique-key"], {})
-        expect({int(line.split()[1].rstrip(",")) for line in output.splitlines() if line[:2] in ("+ ", "- ")}, planted, "reladiff")
+        # Its sorting fails on a NULL.
+        options = ["--threads", "2", "--assume-unique-key", "--skip-sort-results"]
+        sample, output = measure([*command, *columns, *options], {"COLUMNS": "1000"})
+        expect({int(line.split()[1].rstrip(",")) for line in output.splitlines()}, planted, "reladiff")
         return sample
 
     with scratch("old", mysql=True) as old, scratch("new") as new:
@@ -118,12 +126,13 @@ def verify(rounds: int) -> float:
 
 def pt_archiver(old: Database, new: Database) -> Sample:
     def table(db: Database) -> str:
-        return f"h={db.host},P={db.port},u={db.user},p={db.password},D={db.name},t=member,A=utf8mb4,L=1"
+        return f"h={db.host},P={db.port},u={db.user},p={db.password},D={db.name},t=member,L=1"
 
     command = ["pt-archiver", "--source", table(old), "--dest", table(new), "--where", f"id <= {MOVED}"]
     bulk = ["--bulk-insert", "--bulk-delete", "--limit", "10000", "--commit-each"]
-    # It would ask its makers for news of its version.
-    return measure([*command, *bulk, "--no-version-check", "--no-check-charset"], {})[0]
+    # Its bulk file takes no utf8mb4, which these rows do not need.
+    charset = ["--charset", "utf8", "--no-check-charset"]
+    return measure([*command, *bulk, *charset, "--no-version-check"], {})[0]
 
 
 def move(rounds: int) -> float:
@@ -178,6 +187,10 @@ def tenants(rounds: int) -> None:
         return sample
 
     with scratch("tenants") as db:
-        entrants = {"10": lambda: one_set(db, 10), "100": lambda: one_set(db, 100), "1000": lambda: one_set(db, 1000)}
+        entrants = {
+            "10": lambda: one_set(db, 10),
+            "100": lambda: one_set(db, 100),
+            "1000": lambda: one_set(db, 1000),
+        }
         for count, sample in alternate(rounds, entrants).items():
             print(f"  each of {count} tenants takes {sample.seconds / int(count) * 1000:.1f} ms")

@@ -8,7 +8,7 @@ use partwise_protocol::{Counts, Keeper, PartitionId, StepState};
 use partwise_sql::Range;
 
 use crate::step_task::StepTask;
-use crate::{creation, inbox, moves, planning, rejects_file, unlogged};
+use crate::{inbox, moves, planning, rejects_file, sequences, unlogged};
 
 pub async fn close_phase(task: StepTask) -> Result<()> {
     let store = task.store();
@@ -58,7 +58,7 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
         .await?;
     task.retrying(async || moves::settle_own(&task, StepState::Completed).await)
         .await?;
-    creation::count_on(&task, &plan).await?;
+    sequences::count_on(&task, &plan).await?;
     failpoint::reach("before-step-ends")?;
     store.complete_step(&task.driving, &task.row).await?;
     task.announce(StepState::Completed).await;

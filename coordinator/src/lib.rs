@@ -23,6 +23,7 @@ pub mod rehearsal;
 pub mod rejects_file;
 pub mod replay;
 pub mod schedule;
+mod sequences;
 pub mod sets;
 pub mod since;
 mod step_task;

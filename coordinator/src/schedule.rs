@@ -131,5 +131,5 @@ async fn fan_at(store: &Store, schedule: &Schedule, time: jiff::Timestamp) -> Re
         let cron = Cron::parse(&cron, &file.job.zone)?;
         Fan::of(&file, &params, &[], cron.now(time)).await
     };
-    work_thread::spawn(store.env(), "schedule", move || fanning())?.await
+    work_thread::spawn(store.env(), "schedule", fanning)?.await
 }

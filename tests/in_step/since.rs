@@ -325,10 +325,7 @@ fn times_that_sqlite_would_not_sort_are_refused() {
         site.run();
         db.run(&format!("INSERT INTO event VALUES (2, 0, {second})"));
         site.refuses(1, "spelled in two ways");
-        site.edit(
-            "since =",
-            "select = ['*', \"datetime(at, 'auto') AS at\"], since =",
-        );
+        site.edit("read = { table = 'event'", "partition.by = 'id'\nread = { query = \"SELECT id, n, datetime(at, 'auto') AS at FROM event\"");
         site.partwise("marks job.toml --set work=").exits(0);
         db.run("DELETE FROM history");
         site.run();

@@ -12,6 +12,7 @@ mod compare;
 mod intake;
 mod pace;
 mod pipeline;
+mod row_blobs;
 mod sink;
 mod slot;
 mod source;

@@ -82,7 +82,8 @@ impl Compiler<'_> {
         let column = columns[found.at(|| "`since`")?].clone();
         let is_loose = self.dialect(crate::Side::Source)?.traits().has_loose_types;
         let is_an_id = matches!(column.kind.family(), Family::Integer | Family::Decimal);
-        if !is_an_id && !column.kind.is_time() && !(is_loose && column.kind != Kind::Bool) {
+        let may_be_either = is_loose && column.kind != Kind::Bool;
+        if !is_an_id && !column.kind.is_time() && !may_be_either {
             bail!(
                 Permanent,
                 "`since` needs a time or a rising number, and {} is {}",

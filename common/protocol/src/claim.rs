@@ -303,7 +303,6 @@ impl Claim {
 
     /// Before files get their names: see `Store::note_publishing`. The changes to receipts or notes so
     /// far commit with it.
-
     pub async fn note_publishing(&mut self, files: &[(&str, String, u64)]) -> Result<()> {
         let changes = self.take_changes();
         let store = self.store();

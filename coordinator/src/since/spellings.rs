@@ -43,9 +43,9 @@ pub async fn check(
         bail!(
             Permanent,
             "`since`: {one} and {other} are spelled in two ways, and SQLite would not sort them as \
-             times. Make them alike with select = [\"*\", \"datetime({0}) AS {0}\"], and spell a mark \
-             that you set as the rows are",
-            mark.column.name
+             times. Make them alike, in the table or in a `query` with datetime({0}) AS {0}, and spell \
+             a mark that you set as the rows are",
+            mark.names[0]
         );
     }
     Ok(())

@@ -8,7 +8,7 @@ use partwise_data::{Batch, Spool, sortkey};
 use partwise_sql::{Consumer, Database, TargetKey};
 
 use super::met::{Meeting, Met, keys_of_blob};
-use crate::sink::staged::foreign_blob;
+use crate::row_blobs::foreign_blob;
 
 /// What a key takes while its bucket is joined, with room for a long one.
 const BYTES_PER_KEY: usize = 200;

@@ -7,7 +7,7 @@ use partwise_protocol::store::NewBlob;
 use partwise_sql::{Found, TargetKey};
 
 use super::MET_KEYS;
-use crate::sink::staged::foreign_blob;
+use crate::row_blobs::foreign_blob;
 
 /// The first byte of a blob. Then come its keys, each with how it was met.
 const TAG: u8 = 6;

@@ -10,7 +10,7 @@ use partwise_sql::{Fate, Outcome};
 use super::DOUBTFUL_ROWS;
 use super::differ::{Differ, Finding, unfit_among};
 use super::met::Met;
-use crate::sink::staged::blob_of_rows;
+use crate::row_blobs::blob_of_rows;
 use crate::sink::{Output, RowWriter, Tally};
 
 const BLOB_BYTES: usize = 1 << 20;

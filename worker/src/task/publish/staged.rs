@@ -9,7 +9,8 @@ use partwise_sql::{Database, Route, Search, Writer};
 
 use super::Publish;
 use crate::chunk::Chunk;
-use crate::sink::staged::{STAGED_ROWS, rows_of_blob};
+use crate::row_blobs::rows_of_blob;
+use crate::sink::staged::STAGED_ROWS;
 use crate::sink::{Handled, Output, Routes, Sink, taken_rows};
 
 const BEFORE_ROWS: &str = "SAVEPOINT partwise_rows";
