@@ -2,8 +2,8 @@
 
 use partwise_base::{Class, Result, bail, suggest};
 use partwise_job::{JobFile, Params};
-use partwise_protocol::store::{NewRun, Reopening, Run, RunRow, Store};
-use partwise_protocol::{RunId, RunState, SetId};
+use partwise_protocol::store::{NewRun, Reopening, Run, RunRow, StepRow, Store};
+use partwise_protocol::{RunId, RunState, SetId, StepState};
 use uuid::Uuid;
 
 use crate::databases::{self, OtherSource};
@@ -91,7 +91,13 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
     let mut has_lost_a_race = false;
     loop {
         let latest = store.latest_run(&identity).await?;
-        match latest.as_ref().map(|run| (run, run.state)) {
+        let is_outdated = match &latest {
+            Some(run) if key.is_none() => is_an_outdated_sync(store, run, file).await?,
+            _ => false,
+        };
+        // It is left as it is, so that its rejects can still be replayed.
+        let current = latest.as_ref().filter(|_| !is_outdated);
+        match current.map(|run| (run, run.state)) {
             Some((run, RunState::Completed))
                 if has_lost_a_race || repeat == Repeat::No && !always_repeats =>
             {
@@ -135,10 +141,47 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
     }
 }
 
+/// Whether going on with a failed run would only compare again, and leave out what has come since.
+async fn is_an_outdated_sync(store: &Store, run: &RunRow, file: &JobFile) -> Result<bool> {
+    if run.state != RunState::Failed || !run.has_ended || !file.job.is_a_sync() {
+        return Ok(false);
+    }
+    let steps = store.steps(run.id).await?;
+    let takes_rows = |row: &&StepRow| {
+        file.job
+            .position(&row.name)
+            .is_none_or(|at| file.job.steps[at].outlives_its_run())
+    };
+    Ok(steps
+        .iter()
+        .filter(takes_rows)
+        .all(|row| row.state == StepState::Completed))
+}
+
+/// A warning for each step with `since` that a run which goes on will not do again.
+async fn completed_marks(store: &Store, run: RunId, file: &JobFile) -> Result<Vec<String>> {
+    let has_mark = |name: &str| {
+        file.job
+            .position(name)
+            .is_some_and(|at| file.job.steps[at].since().is_some())
+    };
+    let steps = store.steps(run).await?.into_iter();
+    let done = steps.filter(|row| row.state == StepState::Completed && has_mark(&row.name));
+    Ok(done
+        .map(|row| {
+            format!(
+                "step {} has completed, so rows that have come since are left for the next run",
+                row.name
+            )
+        })
+        .collect())
+}
+
 async fn go_on(store: &Store, row: &RunRow, request: &Request<'_>) -> Result<Launch> {
     databases::recognize(store, row.id, Some(request.file), OtherSource::Refuse).await?;
     let mut warnings = reopen(store, row, Some(request.file), request.skip).await?;
     warnings.extend(other_parameters(&store.run(row.id).await?, request));
+    warnings.extend(completed_marks(store, row.id, request.file).await?);
     Ok(Launch::Continued(row.id, warnings))
 }
 

@@ -65,10 +65,10 @@ async fn fire(store: &Store, schedule: &Schedule) -> Result<()> {
     };
     let fan = fan_at(store, schedule, time).await?;
     // A firing is the same run as one that is started by hand with the same values, so that a day
-    // is never added twice. A firing whose values repeat has a key of its own.
+    // is never added twice. A firing whose values repeat has a key of its own, as has a sync's.
     let params_at = |firing| Params::resolve_some(&file.job, &schedule.params, cron.now(firing));
     let mut key = None;
-    if params_at(cron.last_before(time)?)? == params_at(time)? {
+    if file.job.is_a_sync() || params_at(cron.last_before(time)?)? == params_at(time)? {
         key = Some(format!("schedule {} at {time}", schedule.id));
     }
     let keys: Vec<_> = fan

@@ -137,7 +137,7 @@ impl Follower<'_> {
                 redo.is_some(),
             )
             .await?;
-        if set.is_old {
+        if set.is_old && !request.file.job.is_a_sync() {
             say(format!(
                 "going on with set {}; what has completed in it is not done again",
                 set.id
@@ -229,7 +229,7 @@ impl Follower<'_> {
         let has = |state| runs.iter().any(|run| run.state == state);
         let is_left = self.following == Following::Detached;
         if has(RunState::Failed) {
-            say("mend the cause and run it again: it does only what is missing or has failed");
+            say("mend the cause and run it again: it repeats nothing that has been written");
             Ok(Exit::Failed)
         } else if has(RunState::Paused)
             || has(RunState::Cancelled)

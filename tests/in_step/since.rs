@@ -369,9 +369,7 @@ fn a_mark_is_not_taken_for_other_tables_or_values() {
     site.run();
     db.assert_copied_once();
     let of_clock = job.replace("'integer', default = 0", "'date', default = 'today'");
-    let shared = job
-        .replace("default = 0", "each = [0]")
-        .replace(" WHERE n = :n", "");
+    let shared = job.replace(" WHERE n = :n", "");
     for (changed, words) in [
         (job.replace("FROM source", "FROM other"), "in another table"),
         (job.replace("'copy'", "'other'"), "other target tables"),
@@ -384,4 +382,15 @@ fn a_mark_is_not_taken_for_other_tables_or_values() {
         site.write("job.toml", changed);
         site.partwise("run job.toml --fresh").exits(1).says(words);
     }
+}
+
+#[test]
+fn a_sync_whose_proof_has_failed_takes_the_next_nights_rows() {
+    let db = Db::new(Kind::Sqlite);
+    let proof = "[[step]]\nname = 'proof'\nassert = 'SELECT count(*) > 1 FROM copy'";
+    let site = Site::new(db.with_source(1), &format!("{}\n{proof}", by_id("")));
+    site.partwise("run job.toml").exits(1);
+    add(&db, 2..=2);
+    site.partwise("run job.toml").exits(0).hides("unfinished");
+    db.assert_copied_once();
 }

@@ -10,6 +10,7 @@ mod files;
 mod grouping;
 mod keys;
 mod max_deletes;
+mod mentions;
 mod model;
 mod now;
 mod params;
@@ -69,14 +70,10 @@ struct StoredJob {
 }
 
 impl JobFile {
-    /// Whether a step's keys have `{name}` or `:name` anywhere.
-    pub fn mentions(&self, step: &Step, name: &str) -> bool {
+    /// The names of a step's keys, at any depth, whose text has `{name}` or `:name`.
+    pub fn keys_that_mention(&self, step: &Step, name: &str) -> Vec<String> {
         let keys = self.job.position(&step.name).map(|at| &self.keys.steps[at]);
-        let text = serde_json::to_string(&keys).unwrap_or_default();
-        let ends_there =
-            |rest: &str| !rest.starts_with(|it: char| it.is_alphanumeric() || it == '_');
-        text.contains(&format!("{{{name}}}"))
-            || text.split(&format!(":{name}")).skip(1).any(ends_there)
+        mentions::keys_with(&serde_json::json!(keys), name)
     }
 
     fn new(keys: JobKeys, path: PathBuf, lines: Vec<usize>) -> Result<Self> {

@@ -186,7 +186,9 @@ impl Job {
     pub fn is_a_sync(&self) -> bool {
         let repeats_nothing = |step: &Step| {
             let only_asks = matches!(step.work, Work::Assert(_) | Work::Set(_));
-            only_asks || step.outlives_its_run() || step.compares()
+            let only_compares = step.compares() && !step.has_side_effects();
+            let has_new_files = step.file_writes().all(|it| it.path.contains("{run}"));
+            only_asks || only_compares || step.outlives_its_run() && has_new_files
         };
         self.steps.iter().any(|step| step.since().is_some())
             && self.steps.iter().all(repeats_nothing)

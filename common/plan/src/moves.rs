@@ -67,7 +67,7 @@ fn tells_apart(own: &ColumnInfo, theirs: &ColumnInfo, zone: &TimeZone) -> bool {
     let collation = theirs.collation.as_deref().unwrap_or_default();
     let is_exact = collation.ends_with("_nopad_bin") || collation.ends_with("_0900_bin");
     match (own.kind, theirs.kind) {
-        (Kind::Int { .. }, _) => true,
+        (Kind::Int { .. } | Kind::Uuid, _) => true,
         _ if theirs.fold.is_some() && !is_exact => {
             own.fold == theirs.fold && own.collation == theirs.collation
         }

@@ -138,26 +138,30 @@ impl Compiler<'_> {
         let url = Template::parse(url.map_or("", String::as_str));
         for (name, param) in &job.params {
             let is_a_time = matches!(param.kind, Type::Date | Type::Timestamp);
+            let keys = self.job.file.keys_that_mention(self.step, name);
+            let is_in = |some: &[&str]| keys.iter().any(|key| some.contains(&key.as_str()));
             if of_source.contains(name) {
                 let default = param.default.as_ref().map(ToString::to_string);
-                if is_a_time && default.is_some_and(|it| it.starts_with(char::is_alphabetic)) {
+                let moves =
+                    is_a_time && default.is_some_and(|it| it.starts_with(char::is_alphabetic));
+                // In a table's name or a URL, each value has other rows.
+                if moves && is_in(&["where", "select", "query"]) {
                     self.check_may_take_again(name)?;
                 }
                 continue;
             }
-            let is_shared =
-                self.job.file.mentions(self.step, name) && !url.names().any(|it| it == name);
+            if keys.is_empty() || url.names().any(|it| it == name) {
+                continue;
+            }
             let sharing = format!(
                 "all values of `{name}` share one mark, since the source does not use it, so a row \
                  goes to only one of their runs; use it in the `where` of `read`"
             );
-            let mut tables = self.step.writes().iter().filter_map(|write| write.table());
-            let names_a_table = tables.any(|it| it.table.contains(&format!("{{{name}}}")));
-            if is_shared && param.each.is_some() {
+            if param.each.is_some() || is_in(&["where", "if"]) {
                 bail!(Permanent, "{sharing}");
             }
-            // A day in a file's name is the usual way to keep each night's rows apart.
-            if is_shared && (!is_a_time || names_a_table) {
+            // A day in a file's name or a column only says which night's run took a row.
+            if !is_a_time || is_in(&["table"]) {
                 self.warn(sharing);
             }
         }

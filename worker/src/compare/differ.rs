@@ -52,14 +52,18 @@ impl Differ {
         })
     }
 
-    /// As in `id = 7`.
-    pub fn describe_key(&self, batch: &Batch, row: usize) -> String {
+    /// The target's key, as the rows have it.
+    pub fn key_of(&self, batch: &Batch, row: usize) -> keys::Key {
         let columns = self.key.columns.iter();
         let inputs = columns.filter_map(|column| batch.schema.position(&column.name));
-        let key: Vec<_> = inputs
+        inputs
             .map(|at| batch.columns[at].get(row).to_value())
-            .collect();
-        keys::describe(&self.key.columns, &key)
+            .collect()
+    }
+
+    /// As in `id = 7`.
+    pub fn describe_key(&self, batch: &Batch, row: usize) -> String {
+        keys::describe(&self.key.columns, &self.key_of(batch, row))
     }
 
     /// What `verify` reports of a row, if anything.

@@ -88,15 +88,6 @@ impl<'a> SecondLook<'a> {
         }
     }
 
-    /// The target's key, as the rows have it.
-    fn key_of(&self, batch: &Batch, row: usize) -> Key {
-        let columns = self.plan.key.columns.iter();
-        let inputs = columns.filter_map(|column| batch.schema.position(&column.name));
-        inputs
-            .map(|at| batch.columns[at].get(row).to_value())
-            .collect()
-    }
-
     /// `None` if the source cannot be asked for the target's keys.
     async fn read_by_key(&mut self, wanted: &[Key], chunk: &Chunk<'_>) -> Result<Option<Reread>> {
         let Some((source, key)) = self.source.as_mut().zip(self.plan.source_key.as_ref()) else {
@@ -119,7 +110,9 @@ impl<'a> SecondLook<'a> {
             let origins: Vec<Key> = (0..old.len()).map(|row| key_in_source(old, row)).collect();
             return source.read(&source.table.origin, &origins, chunk).await;
         }
-        let wanted: Vec<Key> = (0..old.len()).map(|row| self.key_of(old, row)).collect();
+        let wanted: Vec<Key> = (0..old.len())
+            .map(|row| self.differ.key_of(old, row))
+            .collect();
         self.read_by_key(&wanted, chunk).await
     }
 
@@ -150,13 +143,13 @@ impl<'a> SecondLook<'a> {
             {
                 let cause = self.differ.cause(finding, &new, row);
                 let known: &mut Option<String> = now
-                    .entry(keys::encode(&self.key_of(&new, row)))
+                    .entry(keys::encode(&self.differ.key_of(&new, row)))
                     .or_default();
                 *known = known.take().or(cause);
             }
         }
         let cause = |(row, finding): (usize, &Finding)| match now
-            .get(&keys::encode(&self.key_of(old, row)))
+            .get(&keys::encode(&self.differ.key_of(old, row)))
         {
             Some(cause) => cause.clone(),
             // It has left the source.

@@ -220,8 +220,10 @@ impl Store {
     }
 
     pub async fn failed_runs(&self, job: &str) -> Result<Vec<RunId>> {
-        self.run_ids("job = $1 AND state = 'failed'", args![job])
-            .await
+        let condition = "job = $1 AND state = 'failed' AND NOT EXISTS (
+            SELECT 1 FROM partwise_run later
+            WHERE later.identity = partwise_run.identity AND later.id > partwise_run.id)";
+        self.run_ids(condition, args![job]).await
     }
 
     pub async fn has_open_run(&self, job: &str) -> Result<bool> {

@@ -243,8 +243,10 @@ impl Connection for Sqlite {
     /// row within the second of the mark, so it is waited for here, where the file may be locked.
     async fn open_transactions(&mut self, _: &Table) -> Result<Transactions> {
         match self.execute("BEGIN IMMEDIATE; ROLLBACK").await {
-            Err(cause) if cause.class != Class::Permanent => Err(cause),
-            _ => Ok(Transactions::Open(Vec::new())),
+            Err(cause) if cause.class == Class::Permanent => {
+                Ok(Transactions::Hidden("this account may not lock its file"))
+            }
+            locked => locked.map(|_| Transactions::Open(Vec::new())),
         }
     }
 

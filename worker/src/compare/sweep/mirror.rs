@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use partwise_base::{Result, bail};
 use partwise_data::{Batch, Origin};
 use partwise_protocol::Reject;
-use partwise_sql::{Deletion, Fate};
+use partwise_sql::{Deletion, Fate, keys};
 
 use super::{Doubtful, Sweep, reject};
 use crate::chunk::Chunk;
@@ -113,17 +113,17 @@ impl Sweep<'_> {
         &mut self,
         batches: &[Batch],
         chunk: &mut Chunk<'_>,
-    ) -> Result<HashSet<String>> {
+    ) -> Result<HashSet<Vec<u8>>> {
         let differ = &mut self.second_look.differ;
-        let mut keys = HashSet::new();
+        let mut all = HashSet::new();
         for rows in batches {
             let findings = differ
                 .examine(rows, chunk.target().await?, &mut Met::default())
                 .await?;
             let missing = (0..rows.len()).filter(|&row| findings[row] == Finding::Missing);
-            keys.extend(missing.map(|row| differ.describe_key(rows, row)));
+            all.extend(missing.map(|row| keys::encode(&differ.key_of(rows, row))));
         }
-        Ok(keys)
+        Ok(all)
     }
 
     /// Tries them for as long as one that is written may have made room for another.
@@ -147,12 +147,13 @@ impl Sweep<'_> {
                 let findings = differ.examine(rows, target, met).await?;
                 let has_a_twin = |row: &usize| {
                     matches!(findings[*row], Finding::Same | Finding::Different(_))
-                        && were_missing.contains(&differ.describe_key(rows, *row))
+                        && were_missing.contains(&keys::encode(&differ.key_of(rows, *row)))
                 };
                 if let Some(row) = (0..rows.len()).find(has_a_twin) {
                     bail!(
                         Permanent,
-                        "duplicate: the source has several rows {}. Nothing was deleted; make its keys unique, and run again",
+                        "duplicate: the source has several rows {}. Nothing was deleted; make its keys \
+                         unique, and run again",
                         differ.describe_key(rows, row)
                     );
                 }
