@@ -1,4 +1,4 @@
-"""Tables kept in step, beside the usual tool for each job. Each returns our time over the peer's."""
+"""Tables kept in step, beside the usual tool for each job."""
 
 import json
 import re
@@ -68,7 +68,7 @@ def pgloader(old: Database, new: Database, options: str) -> Sample:
         return measure(["pgloader", "--root-dir", folder, str(script)], {})[0]
 
 
-def create(rounds: int) -> float:
+def create(rounds: int) -> None:
     with scratch("old", mysql=True) as old, scratch("new") as new:
         load(old, "member.mysql.sql", MEMBERS)
         wanted = digest(old)
@@ -87,10 +87,10 @@ def create(rounds: int) -> float:
             "pgloader": lambda: checked(lambda: pgloader(old, new, "create tables")),
             "pgloader, several readers": lambda: checked(lambda: pgloader(old, new, readers)),
         }
-        return ratio(alternate(rounds, entrants), "Partwise", "pgloader", "pgloader, several readers")
+        ratio(alternate(rounds, entrants), "Partwise", "pgloader", "pgloader, several readers")
 
 
-def verify(rounds: int) -> float:
+def verify(rounds: int) -> None:
     planted = {*DIFFERENCES, EXTRA_ROW}
 
     def ours(old: Database, new: Database) -> Sample:
@@ -121,7 +121,7 @@ def verify(rounds: int) -> float:
         new.execute(f"INSERT INTO member SELECT {EXTRA_ROW}, {', '.join(COLUMNS)} FROM member WHERE id = 1")
         new.execute("VACUUM (FREEZE, ANALYZE) member")
         entrants = {"Partwise": lambda: ours(old, new), "reladiff": lambda: reladiff(old, new)}
-        return ratio(alternate(rounds, entrants), "Partwise", "reladiff")
+        ratio(alternate(rounds, entrants), "Partwise", "reladiff")
 
 
 def pt_archiver(old: Database, new: Database) -> Sample:
@@ -135,7 +135,7 @@ def pt_archiver(old: Database, new: Database) -> Sample:
     return measure([*command, *bulk, *charset, "--no-version-check"], {})[0]
 
 
-def move(rounds: int) -> float:
+def move(rounds: int) -> None:
     def checked(run: Callable[[Database, Database], Sample]) -> Sample:
         with scratch("old", mysql=True) as old, scratch("new", mysql=True) as new:
             load(old, "member.mysql.sql", MEMBERS)
@@ -149,10 +149,10 @@ def move(rounds: int) -> float:
         "Partwise": lambda: checked(lambda old, new: partwise("move", old, NEW_URL=new.url)),
         "pt-archiver": lambda: checked(pt_archiver),
     }
-    return ratio(alternate(rounds, entrants), "Partwise", "pt-archiver")
+    ratio(alternate(rounds, entrants), "Partwise", "pt-archiver")
 
 
-def since(rounds: int) -> float:
+def since(rounds: int) -> None:
     with scratch("old", mysql=True) as old, scratch("new") as new, scratch("whole") as whole:
         load(old, "member.mysql.sql", WATCHED)
         old.execute("CREATE INDEX by_time ON member (updated_at)")
@@ -174,7 +174,7 @@ def since(rounds: int) -> float:
             expect(digest(whole), digest(old), "the full copy")
             return sample
 
-        return ratio(alternate(rounds, {"since": changes, "full copy": full_copy}), "since", "full copy")
+        ratio(alternate(rounds, {"since": changes, "full copy": full_copy}), "since", "full copy")
 
 
 def tenants(rounds: int) -> None:

@@ -207,3 +207,29 @@ fn a_run_says_so_when_nobody_drives_the_one_in_its_way() {
         .start("resume 1")
         .once_it_says("no process drives its run 2");
 }
+
+#[test]
+fn tenants_that_do_not_run_hold_no_connection() {
+    let tenants = [Kind::Postgres; 12].map(Db::new);
+    let names: Vec<&str> = tenants.iter().map(|db| db.name.as_str()).collect();
+    let count = format!(
+        "sql = \"CREATE TABLE seen AS SELECT count(DISTINCT datname) FROM pg_stat_activity WHERE usename IS NOT NULL AND datname IN ('{}')\"",
+        names.join("', '")
+    );
+    let url = tenants[0].url.replace(names[0], "{tenant}");
+    let job = format!(
+        "params.tenant = {{}}\n{}",
+        step(&count).replace("${APP_URL}", &url)
+    );
+    let command = format!("run job.toml --slots 2 --each tenant={}", names.join(","));
+    Site::new(&tenants[0], &job).partwise(&command).exits(0);
+    for db in &tenants {
+        // Each slot may still have its last one's, and a server takes a moment to see one close.
+        assert_eq!(
+            db.count("seen WHERE count <= 4"),
+            1,
+            "{}",
+            db.one("TABLE seen")
+        );
+    }
+}
