@@ -276,6 +276,8 @@ fn a_chunk_that_fails_leaves_none_of_its_rows_in_the_second_database(to: &Db) {
         "copy",
         "partition = { count = 1 }\nchunk = 10000",
     )
+    // On a slow machine, an idle slot would get half of the range, and the chunks would differ.
+    .with("PARTWISE_SLOTS", "1")
     .refuses(1, "id = 19999");
     assert_eq!(to.one("SELECT count(*), max(id) FROM copy"), "10000|10000");
 }

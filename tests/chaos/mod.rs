@@ -224,6 +224,20 @@ impl Cluster {
         due.for_each(|(index, _)| self.processes[index].signal(Signal::CONT));
     }
 
+    /// A round is much work for a busy machine, so the time limit is on each step's end. There
+    /// are only so many steps, and a hang still reaches it.
+    fn wait_for_all_runs(&self) {
+        let store = self.site.store();
+        let all_ended = || store.count("partwise_run WHERE state = 'running'") == 0;
+        let completed_steps = || store.count("partwise_step WHERE state = 'completed'");
+        while !all_ended() {
+            let before = completed_steps();
+            until("the end of another step, or of all runs", || {
+                completed_steps() > before || all_ended()
+            });
+        }
+    }
+
     fn state(&self, run: i64) -> String {
         self.site
             .store()
@@ -267,14 +281,7 @@ fn survive(db: &Db, faults: u32, seed: u64, crashes_servers: bool) {
             cluster.strike(&mut random, crashes_servers);
         }
         cluster.thaw(true);
-        until("the run's end", || cluster.state(run) != "running");
-        until("the end of the other runs", || {
-            cluster
-                .site
-                .store()
-                .count("partwise_run WHERE state = 'running'")
-                == 0
-        });
+        cluster.wait_for_all_runs();
         cluster.in_step.check(&cluster.site, db);
         cluster.inbox.check(&cluster.site, db);
         let status = cluster
