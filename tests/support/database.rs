@@ -1,5 +1,7 @@
 //! A database of a test's own, reached by the driver and not by the code under test.
 
+use std::sync::Mutex;
+
 use sqlx::{
     AssertSqlSafe, Connection, Executor, MySqlConnection, PgConnection, Row, SqliteConnection,
 };
@@ -18,6 +20,8 @@ pub struct Db {
     pub kind: Kind,
     pub url: String,
     pub name: String,
+    /// The session of the last statement, if that was a `SELECT` in PostgreSQL.
+    reader: Mutex<Option<Session>>,
     _folder: TempDir,
 }
 
@@ -100,6 +104,7 @@ impl Db {
                 kind,
                 url: format!("sqlite://{}/app.db", folder.path().display()),
                 name,
+                reader: Mutex::default(),
                 _folder: folder,
             };
         }
@@ -117,6 +122,7 @@ impl Db {
             kind,
             url: format!("{}/{name}?{plain}", admin.rsplit_once('/').unwrap().0),
             name,
+            reader: Mutex::default(),
             _folder: folder,
         }
     }
@@ -125,11 +131,24 @@ impl Db {
         Session::open(self.kind, &self.url).unwrap()
     }
 
+    /// PostgreSQL starts a process for each session, which costs far more than a test's query. So
+    /// `SELECT`s in a row share one. Other statements get their own, since they may set something.
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<String> {
-        self.session()
+        let shares = self.kind == Kind::Postgres && sql.starts_with("SELECT");
+        let kept = self.reader.lock().unwrap().take();
+        let mut session = kept
+            .filter(|_| shares)
+            // The server may have crashed since.
+            .and_then(|mut session| session.try_rows("SELECT 1").is_ok().then_some(session))
+            .unwrap_or_else(|| self.session());
+        let rows = session
             .try_rows(sql)
-            .unwrap_or_else(|cause| panic!("{cause} in: {sql:.400}"))
+            .unwrap_or_else(|cause| panic!("{cause} in: {sql:.400}"));
+        if shares {
+            *self.reader.lock().unwrap() = Some(session);
+        }
+        rows
     }
 
     #[track_caller]
@@ -252,22 +271,21 @@ impl Db {
 
 impl Drop for Db {
     fn drop(&mut self) {
-        let Some(Ok(mut admin)) =
-            (self.kind != Kind::Sqlite).then(|| Session::open(self.kind, &admin_url(self.kind)))
-        else {
+        // The private servers are thrown away whole, which is quicker.
+        if self.kind == Kind::Sqlite || std::env::var("PARTWISE_TEST_SERVERS").is_ok() {
+            return;
+        }
+        let Ok(mut admin) = Session::open(self.kind, &admin_url(self.kind)) else {
             return;
         };
-        // The private servers are thrown away whole, which is quicker.
-        if std::env::var("PARTWISE_TEST_SERVERS").is_err() {
-            let _ = admin.try_rows(&format!(
-                "DROP DATABASE {} {}",
-                self.name,
-                self.pick("WITH (FORCE)", "", "")
-            ));
-            let _ = admin.try_rows(&format!(
-                "DROP USER IF EXISTS {}",
-                self.name.replace("partwise_test", "u")
-            ));
-        }
+        let _ = admin.try_rows(&format!(
+            "DROP DATABASE {} {}",
+            self.name,
+            self.pick("WITH (FORCE)", "", "")
+        ));
+        let _ = admin.try_rows(&format!(
+            "DROP USER IF EXISTS {}",
+            self.name.replace("partwise_test", "u")
+        ));
     }
 }

@@ -49,7 +49,9 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed() < PATIENCE, "never saw: {what}");
-        pause(25);
+        // A look may start a process, so a long wait looks less often and leaves the cores to others.
+        let tenth = began.elapsed().as_millis() as u64 / 10;
+        pause(tenth.clamp(25, 250));
     }
 }
 
