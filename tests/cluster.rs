@@ -18,7 +18,7 @@ fn on_broker(site: &Site, act: impl AsyncFnOnce(&Channel, String, String)) {
         channel.confirm_select(Default::default()).await.unwrap();
         act(
             &channel,
-            format!("partwise.{id}.offers"),
+            format!("partwise.{id}.work"),
             format!("partwise.{id}.reports"),
         )
         .await;

@@ -201,6 +201,7 @@ async fn explain(database: &mut Database, sql: &str) -> Result<()> {
 }
 
 async fn check_ledger(target: &mut Database) -> Result<()> {
+    target.check_writable().await?;
     if ledger::exists(target).await? {
         return explain(target, &format!("UPDATE {} SET seq = seq", ledger::TABLE)).await;
     }
@@ -249,6 +250,7 @@ async fn rehearse_flow(plan: &StepPlan, flow: &Flow, sessions: &mut Sessions) ->
     }
     if let Some(moving) = &flow.moving {
         let source = sessions.partitioned()?;
+        source.check_writable().await?;
         let table = &moving.table.sql;
         let for_update = source.dialect().traits().for_update;
         explain(source, &format!("SELECT 1 FROM {table}{for_update}")).await?;

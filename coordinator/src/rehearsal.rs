@@ -77,9 +77,7 @@ impl Rehearsal {
                 return Err(Scope::misfit());
             };
             let database = sessions.partitioned()?;
-            database
-                .execute(database.dialect().traits().read_only)
-                .await?;
+            database.forbid_writes().await?;
             // It may fail on rows that an earlier step will change, or because it takes a number.
             let (values, warnings) = set.read(database).await.unwrap_or_else(|cause| {
                 let warning = format!("its values cannot be read without running the job: {cause}");

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use sqlx::postgres::PgConnectOptions;
 use sqlx::{
     AssertSqlSafe, Connection, Executor, MySqlConnection, PgConnection, Row, SqliteConnection,
 };
@@ -18,7 +19,9 @@ pub enum Kind {
 
 pub struct Db {
     pub kind: Kind,
+    /// For the product. With `POOLER` set, that of a PostgreSQL database leads through PgBouncer.
     pub url: String,
+    pub direct_url: String,
     pub name: String,
     /// The session of the last statement, if that was a `SELECT` in PostgreSQL.
     reader: Mutex<Option<Session>>,
@@ -43,7 +46,11 @@ impl Session {
             .enable_all()
             .build()?;
         let link = match kind {
-            Kind::Postgres => Link::Postgres(runtime.block_on(PgConnection::connect(url))?),
+            Kind::Postgres => {
+                // A pooler refuses that setting in a login.
+                let options = url.parse::<PgConnectOptions>()?.extra_float_digits(None);
+                Link::Postgres(runtime.block_on(PgConnection::connect_with(&options))?)
+            }
             Kind::MySql => Link::MySql(runtime.block_on(MySqlConnection::connect(url))?),
             Kind::Sqlite => Link::Sqlite(
                 runtime.block_on(SqliteConnection::connect(&format!("{url}?mode=rwc")))?,
@@ -92,7 +99,27 @@ fn admin_url(kind: Kind) -> String {
 
 impl Db {
     pub fn new(kind: Kind) -> Self {
-        Self::on(kind, &admin_url(kind))
+        let db = Self::on(kind, &admin_url(kind));
+        match std::env::var("POOLER") {
+            Ok(mode) if kind == Kind::Postgres => db.pooled(&mode),
+            _ => db,
+        }
+    }
+
+    /// Has the product reach it through PgBouncer, in `session` or `transaction` mode.
+    pub fn pooled(mut self, mode: &str) -> Self {
+        let pooler = server(&format!("PARTWISE_TEST_POOLER_{}", mode.to_uppercase()));
+        self.url = self.url_at(&pooler);
+        self
+    }
+
+    /// Host and port.
+    pub fn host(&self) -> &str {
+        self.direct_url.split(['@', '/']).nth(3).unwrap()
+    }
+
+    pub fn url_at(&self, hosts: &str) -> String {
+        self.direct_url.replace(self.host(), hosts)
     }
 
     /// On the server of an administrator's URL. SQLite has no use for one.
@@ -100,9 +127,11 @@ impl Db {
         let name = format!("partwise_test_{:x}", fastrand::u64(..));
         let folder = TempDir::new().unwrap();
         if kind == Kind::Sqlite {
+            let url = format!("sqlite://{}/app.db", folder.path().display());
             return Self {
                 kind,
-                url: format!("sqlite://{}/app.db", folder.path().display()),
+                direct_url: url.clone(),
+                url,
                 name,
                 reader: Mutex::default(),
                 _folder: folder,
@@ -118,9 +147,11 @@ impl Db {
         } else {
             "ssl-mode=disabled"
         };
+        let url = format!("{}/{name}?{plain}", admin.rsplit_once('/').unwrap().0);
         Self {
             kind,
-            url: format!("{}/{name}?{plain}", admin.rsplit_once('/').unwrap().0),
+            direct_url: url.clone(),
+            url,
             name,
             reader: Mutex::default(),
             _folder: folder,
@@ -128,7 +159,7 @@ impl Db {
     }
 
     pub fn session(&self) -> Session {
-        Session::open(self.kind, &self.url).unwrap()
+        Session::open(self.kind, &self.direct_url).unwrap()
     }
 
     /// PostgreSQL starts a process for each session, which costs far more than a test's query. So

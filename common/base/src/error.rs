@@ -39,6 +39,9 @@ words! {
         /// Another run has loaded a file that this step was to load once.
         LoadedElsewhere = "loaded_elsewhere",
         TooManyConnections = "too_many_connections",
+        /// A socket has failed, and the server itself has said nothing.
+        Unreachable = "unreachable",
+        ReadOnly = "read_only",
         Deadlock = "deadlock",
         /// An outage outlasted `retry_for`.
         WaitedOut = "waited_out",
@@ -136,10 +139,10 @@ impl Error {
             return cause.into();
         }
         let error = match cause.kind() {
-            io::ErrorKind::UnexpectedEof => error!(Outage, "the server hung up"),
+            io::ErrorKind::UnexpectedEof => error!(Outage[Unreachable], "the server hung up"),
             // TLS reports a certificate that it distrusts as invalid data.
             io::ErrorKind::InvalidData => error!(Permanent, "{cause}"),
-            _ => error!(Outage, "{cause}"),
+            _ => error!(Outage[Unreachable], "{cause}"),
         };
         error.with_source(cause)
     }

@@ -8,6 +8,7 @@ pub mod failpoint;
 mod notice;
 pub mod retry;
 mod suggest;
+pub mod urls;
 mod words;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -5,8 +5,8 @@ use partwise_data::aggregate::Function;
 use partwise_data::spelling::same_name;
 use partwise_job::{self as job, FileWrite, Grouping, Mode, Params, TableWrite, Target, Write};
 use partwise_sql::{
-    Change, ColumnInfo, Fold, NewTable, OnMissing, Referrer, RowSql, Table, TableTarget, Writer,
-    schema,
+    Change, ColumnInfo, Fold, NewTable, OnMissing, Referrer, RowSql, Table, TableTarget,
+    UpdateRules, Writer, schema,
 };
 use partwise_syntax::{Pragma, Statement};
 
@@ -403,6 +403,14 @@ impl Destination {
                  default",
                 table.name,
                 column.name
+            );
+        }
+        if !folds.is_empty() && table.update_rules == UpdateRules::Hiding {
+            bail!(
+                Permanent,
+                "table {} has a DO INSTEAD rule for updates, so nothing shows whether a row was \
+                 found; write to the table beneath it, or use `sql`",
+                table.name
             );
         }
         let change = Change {

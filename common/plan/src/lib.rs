@@ -51,6 +51,7 @@ use partwise_base::Result;
 use partwise_files::FileEntry;
 use partwise_job::{MergeMode, Step, Work};
 use partwise_sql::{Keyset, NewTable};
+use partwise_syntax::Statement;
 pub use scope::{Cursor, FileSlice, Phase, ReceiptId, Scope};
 pub use sessions::Sessions;
 pub use set::SetPlan;
@@ -109,14 +110,7 @@ impl StepPlan {
         layout: Option<&Layout>,
         sessions: &mut Sessions,
     ) -> Result<(Self, Catalogue)> {
-        Self::build(
-            job,
-            position,
-            layout,
-            History::default(),
-            Inquiry::live(sessions).await?,
-        )
-        .await
+        Self::build_live(job, position, layout, History::default(), sessions).await
     }
 
     /// The same, for a step that has not been planned and goes on from earlier runs.
@@ -126,7 +120,21 @@ impl StepPlan {
         history: History,
         sessions: &mut Sessions,
     ) -> Result<(Self, Catalogue)> {
-        Self::build(job, position, None, history, Inquiry::live(sessions).await?).await
+        Self::build_live(job, position, None, history, sessions).await
+    }
+
+    async fn build_live(
+        job: &Arc<BoundJob>,
+        position: usize,
+        layout: Option<&Layout>,
+        history: History,
+        sessions: &mut Sessions,
+    ) -> Result<(Self, Catalogue)> {
+        let inquiry = Inquiry::live(sessions).await?;
+        let (mut plan, catalogue) = Self::build(job, position, layout, history, inquiry).await?;
+        let warnings = sessions.check_fit_for(&plan)?;
+        plan.warnings.extend(warnings);
+        Ok((plan, catalogue))
     }
 
     /// Makes the same plan again from the answers that were stored.
@@ -209,6 +217,15 @@ impl StepPlan {
     pub fn new_tables(&self) -> impl Iterator<Item = &NewTable> {
         let writers = self.flow().into_iter().flat_map(Flow::writers);
         writers.filter_map(|(to, _)| to.new_table.as_ref())
+    }
+
+    /// The user's own, of a `sql` step or of its writers.
+    fn statements(&self) -> Vec<&Statement> {
+        if let Operation::Sql(sql) = &self.operation {
+            return sql.statements.iter().collect();
+        }
+        let writers = self.flow().into_iter().flat_map(Flow::writers);
+        writers.flat_map(|(to, _)| &to.statements).collect()
     }
 
     /// The key that the step is partitioned by.

@@ -1,10 +1,12 @@
 //! A step's connections.
 
-use partwise_base::{Notice, Result, error};
+use std::collections::BTreeSet;
+
+use partwise_base::{Context, Notice, Result, error};
 use partwise_job::Step;
 use partwise_sql::Database;
 
-use crate::BoundJob;
+use crate::{BoundJob, Operation, StepPlan};
 
 /// A step that reads and writes one database has two connections to it.
 #[derive(Default)]
@@ -47,7 +49,7 @@ impl Sessions {
         let is_new = self.target.is_none();
         open_if_needed(&mut self.target, step.target(), job, step, notice).await?;
         if let Some(target) = self.target.as_mut().filter(|_| is_new && step.verifies()) {
-            target.execute(target.dialect().traits().read_only).await?;
+            target.forbid_writes().await?;
         }
         Ok(())
     }
@@ -62,6 +64,24 @@ impl Sessions {
     pub fn all(&mut self) -> impl Iterator<Item = &mut Database> {
         let own = self.source.iter_mut().chain(&mut self.target);
         own.chain(&mut self.lookups)
+    }
+
+    /// Refuses the statements that a pooler could not carry. Returns warnings, of the URLs too.
+    pub(crate) fn check_fit_for(&mut self, plan: &StepPlan) -> Result<BTreeSet<String>> {
+        let mut warnings: BTreeSet<_> =
+            self.all().filter_map(|it| it.address().warning()).collect();
+        let Some(target) = &self.target else {
+            return Ok(warnings);
+        };
+        let is_outside = matches!(&plan.operation, Operation::Sql(sql) if sql.commits_by_itself);
+        for (statement, number) in plan.statements().into_iter().zip(1..) {
+            let place = || format!("statement {number}");
+            match is_outside {
+                true => warnings.extend(target.check_outside(statement).at(place)?),
+                false => target.check_inside(statement).at(place)?,
+            }
+        }
+        Ok(warnings)
     }
 
     /// A standby or a clone has the same fingerprint, but another stamp.

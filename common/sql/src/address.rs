@@ -4,15 +4,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use jiff::tz::TimeZone;
-use partwise_base::{Class, Result, environment, error};
+use partwise_base::{Context, Result, environment, error};
 use partwise_syntax::Engine;
-use url::{Position, Url};
 
 use crate::Dialect;
+use crate::activity::SessionId;
 use crate::connection::Connection;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::mysql::{MySql, MySqlUrl};
+use crate::postgres::{Postgres, PostgresUrl};
+use crate::server::Server;
+use crate::sqlite::Sqlite;
 
 /// A run's time zone.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,12 +40,21 @@ impl Clock {
     }
 }
 
+/// A URL, as its driver reads it.
+#[derive(Clone)]
+pub(crate) enum Location {
+    Postgres(Arc<PostgresUrl>),
+    MySql(Arc<MySqlUrl>),
+    Sqlite,
+}
+
 /// All that it takes to open a session. It holds a secret, so it is never printed.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Address {
     pub name: String,
     pub engine: Engine,
     pub url: String,
+    pub(crate) location: Location,
     /// Where the path of a SQLite file starts.
     pub folder: PathBuf,
     pub clock: Clock,
@@ -56,24 +68,40 @@ pub struct Address {
     pub admits_readers: bool,
 }
 
+impl Location {
+    fn server(&self) -> Option<&Server> {
+        match self {
+            Self::Postgres(url) => Some(&url.server),
+            Self::MySql(url) => Some(&url.server),
+            Self::Sqlite => None,
+        }
+    }
+}
+
 impl Address {
     /// A session in UTC, with the server's own lock timeout.
     pub fn new(name: &str, url: String, folder: PathBuf) -> Result<Self> {
         let engine = Engine::of_url(&url).ok_or_else(|| {
             error!(
                 Usage,
-                "the URL of database {name} must begin with postgres://, mysql:// or sqlite://"
+                "the URL of database {name} must begin with postgres://, mysql:// or sqlite://, \
+                 with or without jdbc: before it"
             )
         })?;
-        if let Ok(parsed) = Url::parse(&url)
-            && server_of(&url).is_some()
-        {
-            environment::make_public(parsed.username());
+        let place = || format!("the URL of database {name}");
+        let location = match engine {
+            Engine::Postgres => Location::Postgres(PostgresUrl::parse(&url).at(place)?.into()),
+            Engine::MySql => Location::MySql(MySqlUrl::parse(&url).at(place)?.into()),
+            Engine::Sqlite => Location::Sqlite,
+        };
+        if let Some(server) = location.server().filter(|it| it.may_be_named) {
+            environment::make_public(server.user.as_deref().unwrap_or_default());
         }
         Ok(Self {
             name: name.into(),
             engine,
             url,
+            location,
             folder,
             clock: Clock::UTC,
             lock_timeout: None,
@@ -93,71 +121,63 @@ impl Address {
 
     /// Tells this address from others, and shows nothing of it. A new password changes nothing.
     pub fn digest(&self) -> String {
-        let place = match Url::parse(&self.url) {
-            _ if self.is_a_file() => format!("{} {}", self.folder.display(), self.url),
-            Ok(url) => {
-                const LOCATING: &[&str] = &["host", "port", "dbname", "socket", "options"];
-                let options = url.query_pairs();
-                let options: Vec<_> = options
-                    .filter(|(name, _)| LOCATING.contains(&&**name))
-                    .collect();
-                let path = &url[Position::BeforeHost..Position::AfterPath];
-                format!("{} {path} {options:?}", url.username())
-            }
-            Err(_) => String::new(),
+        let place = match &self.location {
+            // A tenant may be a schema.
+            Location::Postgres(url) => format!("{} {:?}", url.server.place(), url.settings),
+            Location::MySql(url) => url.server.place(),
+            Location::Sqlite => format!("{} {}", self.folder.display(), self.url),
         };
         uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_URL, place.as_bytes()).to_string()
     }
 
-    pub(crate) async fn connect(&self) -> Result<Box<dyn Connection>> {
-        let mut failure = match tokio::time::timeout(CONNECT_TIMEOUT, crate::connect(self)).await {
-            Ok(Ok(connection)) => return Ok(connection),
-            Ok(Err(failure)) => failure,
-            Err(_) => error!(Outage, "no answer"),
-        };
-        // A server that is starting or stopping may say anything.
-        if failure.class == Class::Transient {
-            failure.class = Class::Outage;
-        }
-        let advice = if failure.is_temporary() {
-            ""
-        } else {
-            "; check its URL"
-        };
-        let server = match server_of(&self.url) {
-            Some(server) if !self.is_a_file() => format!(" at {server}"),
-            _ => String::new(),
-        };
-        let name = &self.name;
-        Err(failure.reworded(|cause| {
-            format!("cannot connect to database {name}{server}: {cause}{advice}")
-        }))
+    /// Of the URL's options that have no effect.
+    pub fn warning(&self) -> Option<String> {
+        let warning = self.location.server()?.warning.as_ref()?;
+        Some(format!("in the URL of database {}, {warning}", self.name))
     }
-}
 
-/// Host and port. A password with a bare `/`, `?` or `#` in it would pass for them, so there are
-/// none unless the URL's last `@` ends the user's part.
-fn server_of(url: &str) -> Option<String> {
-    let url = Url::parse(url).ok()?;
-    let is_sure = !url.username().is_empty() && !url[Position::AfterPort..].contains('@');
-    is_sure.then(|| url[Position::BeforeHost..Position::AfterPort].to_owned())
-}
+    pub(crate) async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let connecting = match &self.location {
+            Location::Postgres(url) => Postgres::connect(url, self).boxed_local(),
+            Location::MySql(url) => MySql::connect(url, self).boxed_local(),
+            Location::Sqlite => Sqlite::connect(self).boxed_local(),
+        };
+        connecting.await.map_err(|failure| {
+            let advice = match failure.is_temporary() {
+                true => "",
+                false => "; check its URL",
+            };
+            let server = self.location.server().map(Server::at).unwrap_or_default();
+            let name = &self.name;
+            failure.reworded(|cause| {
+                format!("cannot connect to database {name}{server}: {cause}{advice}")
+            })
+        })
+    }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_server_is_named_without_any_of_a_password() {
-        for (url, server) in [
-            (
-                "postgres://app:se@cret@db:5432/app?sslmode=require",
-                Some("db:5432"),
-            ),
-            ("mysql://app@db", Some("db")),
-            ("postgres://app:12@34/cret@db/app", None),
-            ("postgres://app:1234/app", None),
-            ("postgres://app:secret/app", None),
-        ] {
-            assert_eq!(super::server_of(url).as_deref(), server);
-        }
+    /// A second connection to a session's own host. `None` if that is no server.
+    pub(crate) async fn connect_beside(
+        &self,
+        session: &SessionId,
+        within: Duration,
+    ) -> Result<Option<Box<dyn Connection>>> {
+        let narrow = |server: &mut Server| {
+            *server = server.only(session.host);
+            server.connect_timeout = within;
+        };
+        let connected = match &self.location {
+            Location::Postgres(url) => {
+                let mut url = PostgresUrl::clone(url);
+                narrow(&mut url.server);
+                Postgres::connect(&url, self).boxed_local().await
+            }
+            Location::MySql(url) => {
+                let mut url = MySqlUrl::clone(url);
+                narrow(&mut url.server);
+                MySql::connect(&url, self).boxed_local().await
+            }
+            Location::Sqlite => return Ok(None),
+        };
+        connected.map(Some)
     }
 }

@@ -73,6 +73,9 @@ impl Change {
 
     /// Whether the database's own upsert finds rows by exactly our key.
     fn upserts_natively(&self, dialect: &dyn Dialect) -> bool {
+        if self.table.refuses_on_conflict {
+            return false;
+        }
         // It checks NOT NULL before it looks for the row, even where an update would do.
         let mut required = self
             .table

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use partwise_base::{Error, Result, error};
 use partwise_data::{Batch, Value, calendar};
 
+use crate::activity::{Activity, SessionId, Trace, Traffic};
 use crate::{Children, ColumnInfo, Dialect, NewTable, Table};
 
 /// Comes before each try at writing some rows.
@@ -57,16 +58,6 @@ pub enum Transactions {
     Hidden(&'static str),
 }
 
-/// What the server says of another session.
-pub enum Activity {
-    Working,
-    Blocked {
-        by: String,
-    },
-    /// Gone, or waiting for its client.
-    Silent,
-}
-
 #[async_trait(?Send)]
 pub(super) trait Connection {
     fn dialect(&self) -> Arc<dyn Dialect>;
@@ -81,6 +72,18 @@ pub(super) trait Connection {
 
     /// Runs statements, and returns how many rows each matched.
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>>;
+
+    /// The same, outside any transaction, even one that a pooler would need for our settings.
+    async fn execute_bare(&mut self, sql: &str) -> Result<Vec<u64>>;
+
+    /// Begins a transaction with some statements, which may be none, and returns their counts.
+    async fn begin(&mut self, sql: &str) -> Result<Vec<u64>>;
+
+    /// Keeps the session from changing anything.
+    async fn forbid_writes(&mut self) -> Result<()>;
+
+    /// Fails if the server would refuse every chunk that writes, whatever its table.
+    async fn check_writable(&mut self) -> Result<()>;
 
     /// For small results of simple types.
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>>;
@@ -138,9 +141,12 @@ pub(super) trait Connection {
 
     async fn close(self: Box<Self>) -> Result<()>;
 
-    fn session(&self) -> i64;
+    fn id(&self) -> &SessionId;
 
-    async fn activity(&mut self, session: i64) -> Result<Activity>;
+    fn traffic(&self) -> Traffic;
+
+    /// What another session of this server does.
+    async fn activity(&mut self, of: Trace) -> Result<Activity>;
 }
 
 /// How an update meets its table. The table is `old` and the rows are `new` in both clauses.
@@ -161,8 +167,17 @@ pub(super) struct Rows<'a> {
 
 /// For a failure that is not the server's answer.
 pub(super) fn classify_client_error(cause: sqlx::Error) -> Error {
+    // The driver has one kind of error for a garbled reply and for a login that it does not know.
+    const UNKNOWN_LOGINS: [&str; 2] = ["unknown authentication", "unsupported auth"];
     match cause {
         sqlx::Error::Io(cause) => Error::from_socket(cause),
+        sqlx::Error::Protocol(words) if UNKNOWN_LOGINS.iter().any(|it| words.starts_with(it)) => {
+            error!(
+                Permanent,
+                "Partwise does not have this account's way to log in ({words}); use one with a \
+                 plain password"
+            )
+        }
         sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed => {
             error!(Transient, "{cause}").with_source(cause)
         }
@@ -170,13 +185,29 @@ pub(super) fn classify_client_error(cause: sqlx::Error) -> Error {
     }
 }
 
+/// For a database whose transactions need nothing but their first word.
+pub(super) async fn begin_plainly(
+    connection: &mut dyn Connection,
+    begin: &str,
+    sql: &str,
+) -> Result<Vec<u64>> {
+    if sql.is_empty() {
+        return connection.execute(begin).await.map(|_| Vec::new());
+    }
+    let counts = connection.execute(&format!("{begin}; {sql}")).await?;
+    Ok(counts.into_iter().skip(1).collect())
+}
+
 /// Keeps the first of a stream's rows, and counts them all.
 pub(super) async fn first_of<Row>(
-    mut rows: futures::stream::BoxStream<'_, sqlx::Result<Row>>,
-) -> sqlx::Result<(Option<Row>, u64)> {
+    rows: impl futures::Stream<Item = Result<Row>>,
+    traffic: &Traffic,
+) -> Result<(Option<Row>, u64)> {
+    let mut rows = std::pin::pin!(rows);
     let mut first = None;
     let mut count = 0;
     while let Some(row) = futures::TryStreamExt::try_next(&mut rows).await? {
+        traffic.heard();
         first.get_or_insert(row);
         count += 1;
     }

@@ -4,15 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use partwise_base::{Class, Context, Notice, Result, bail, error, suggest};
 use partwise_data::{Batch, Value, spelling};
+use partwise_syntax::Statement;
+use tokio::time::Instant;
 use uuid::Uuid;
 
+use crate::activity::Trace;
 use crate::connection::{self, Connection, Join, Rows, SAVEPOINT};
 use crate::watchdog::Watchdog;
 use crate::{
     Address, Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions, ledger,
 };
+
+/// A connection that has been idle for this long may have been dropped by something on the way.
+const CHECK_AFTER: Duration = Duration::from_secs(1);
 
 /// Every call is watched, so none waits in silence.
 pub struct Database {
@@ -22,6 +29,28 @@ pub struct Database {
     in_transaction: bool,
     /// The named locks that the open transaction holds.
     locks: Vec<String>,
+    /// Whether the open transaction has made temporary tables that must go with it.
+    pub(crate) has_temporary_tables: bool,
+    /// What a new connection would need in order to take this one's place, if one may.
+    renewal: Option<Renewal>,
+    last_used: Instant,
+}
+
+#[derive(Clone, Default)]
+struct Renewal {
+    label: Option<String>,
+    is_read_only: bool,
+}
+
+/// Makes a call of the driver. A macro, since the call borrows the connection beside the watchdog.
+macro_rules! watched {
+    ($database:ident.$call:ident($($argument:expr),*)) => {{
+        $database.renew_if_dropped().await?;
+        let call = $database.connection.$call($($argument),*);
+        let outcome = $database.watchdog.watch(call).await;
+        $database.last_used = Instant::now();
+        outcome
+    }};
 }
 
 /// The answer to an `assert` or a `pause_while`.
@@ -54,14 +83,86 @@ impl Consumer for Append {
 impl Database {
     pub async fn open(address: &Address, notice: &Notice) -> Result<Self> {
         let connection = address.connect().await?;
-        let watchdog = Watchdog::new(address.clone(), connection.session(), notice.clone());
+        let watchdog = Watchdog::new(address.clone(), &*connection, notice.clone());
         Ok(Self {
             dialect: connection.dialect(),
             connection,
             watchdog,
             in_transaction: false,
             locks: Vec::new(),
+            has_temporary_tables: false,
+            renewal: Some(Renewal::default()),
+            last_used: Instant::now(),
         })
+    }
+
+    /// A balancer or a firewall drops a connection that is idle while its step reads elsewhere, and
+    /// would do so at every try. Between two transactions, a new one to the same server is as good.
+    async fn renew_if_dropped(&mut self) -> Result<()> {
+        let is_idle = !self.in_transaction && self.last_used.elapsed() > CHECK_AFTER;
+        match self.renewal.as_ref().filter(|_| is_idle).cloned() {
+            // Boxed, or every call's future would have room for a connection's.
+            Some(renewal) => self.ping_or_renew(renewal).boxed_local().await,
+            None => Ok(()),
+        }
+    }
+
+    async fn ping_or_renew(&mut self, renewal: Renewal) -> Result<()> {
+        let lost = match self.watchdog.watch(self.connection.query("SELECT 1")).await {
+            Err(cause) if cause.class == Class::Outage => cause,
+            answer => return answer.map(drop),
+        };
+        let address = self.address().clone();
+        let mut new = address.connect().await?;
+        // After a failover, what has been read so far may no longer be true.
+        if new.id().server != self.connection.id().server {
+            return Err(lost);
+        }
+        let watchdog = Watchdog::new(address, &*new, self.watchdog.notice.clone());
+        if let Some(label) = &renewal.label {
+            watchdog.watch(new.label(label)).await?;
+        }
+        if renewal.is_read_only {
+            watchdog.watch(new.forbid_writes()).await?;
+        }
+        self.connection = new;
+        self.watchdog = watchdog;
+        Ok(())
+    }
+
+    /// Whether its server process serves other clients between two transactions.
+    pub(crate) fn is_pooled(&self) -> bool {
+        matches!(self.connection.id().trace, Trace::Lock(_))
+    }
+
+    /// Keeps the session from changing anything.
+    pub async fn forbid_writes(&mut self) -> Result<()> {
+        watched!(self.forbid_writes())?;
+        if let Some(renewal) = &mut self.renewal {
+            renewal.is_read_only = true;
+        }
+        Ok(())
+    }
+
+    /// Fails if the server would refuse every chunk that writes, whatever its table.
+    pub async fn check_writable(&mut self) -> Result<()> {
+        let checked = self.connection.check_writable();
+        let name = &self.watchdog.address.name;
+        // The inner error is an answer, and no lost connection.
+        let checked = self.watchdog.watch(async { Ok(checked.await) }).await?;
+        checked.at(|| format!("cannot write to database {name}"))
+    }
+
+    /// Runs one of a step's statements outside any transaction.
+    pub async fn execute_outside(&mut self, statement: &Statement, sql: &str) -> Result<Vec<u64>> {
+        // No ledger fences these, so an owner whose session has been ended must stay out.
+        self.renewal = None;
+        self.check_outside(statement)?;
+        if !statement.commits_by_itself() {
+            return self.execute(sql).await;
+        }
+        let call = self.connection.execute_bare(sql);
+        self.watchdog.watch_bare(call).await
     }
 
     /// Says goodbye, which keeps the server's log clean. Dropping a session ends it just as surely.
@@ -88,7 +189,7 @@ impl Database {
 
     /// Runs statements, and returns how many rows each matched.
     pub async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
-        self.watchdog.watch(self.connection.execute(sql)).await
+        watched!(self.execute(sql))
     }
 
     /// Runs statements in the transaction, which begins with them if it has not yet.
@@ -96,17 +197,15 @@ impl Database {
         if self.in_transaction {
             return self.execute(sql).await;
         }
+        self.renew_if_dropped().await?;
         self.in_transaction = true;
-        let begin = self.dialect.traits().begin;
-        let counts = self.execute(&format!("{begin}; {sql}")).await?;
-        Ok(counts.into_iter().skip(begin.split(';').count()).collect())
+        watched!(self.begin(sql))
     }
 
     /// Unless the transaction has begun already.
     pub async fn begin(&mut self) -> Result<()> {
         if !self.in_transaction {
-            self.in_transaction = true;
-            self.execute(self.dialect.traits().begin).await?;
+            self.transact("").await?;
         }
         Ok(())
     }
@@ -119,16 +218,21 @@ impl Database {
         }
         self.begin().await?;
         let id = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes());
-        self.watchdog.watch(self.connection.lock(id)).await?;
+        watched!(self.lock(id))?;
         self.locks.push(name.into());
         Ok(())
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        self.in_transaction = false;
+        if std::mem::take(&mut self.has_temporary_tables) {
+            self.execute("DISCARD TEMP").await?;
+        }
         self.locks.clear();
         self.watchdog.look_as_usual();
-        self.watchdog.watch(self.connection.commit()).await
+        // While it counts as open, its connection is not renewed. A new one would commit nothing.
+        let committed = watched!(self.commit());
+        self.in_transaction = false;
+        committed
     }
 
     pub async fn commit_if_open(&mut self) -> Result<()> {
@@ -140,7 +244,7 @@ impl Database {
 
     /// For small results of simple types.
     pub async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        self.watchdog.watch(self.connection.query(sql)).await
+        watched!(self.query(sql))
     }
 
     /// The answer to a query that gives one whole number.
@@ -154,7 +258,7 @@ impl Database {
 
     /// The first row of a query, and how many it gave.
     pub async fn first_row(&mut self, query: &str) -> Result<(Vec<Value>, u64)> {
-        self.watchdog.watch(self.connection.first_row(query)).await
+        watched!(self.first_row(query))
     }
 
     pub async fn truth(&mut self, query: &str) -> Result<Truth> {
@@ -184,16 +288,16 @@ impl Database {
     }
 
     pub async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
-        self.watchdog.watch(self.connection.describe(query)).await
+        watched!(self.describe(query))
     }
 
     pub async fn find_table(&mut self, name: &str) -> Result<Option<Table>> {
-        self.watchdog.watch(self.connection.table(name)).await
+        watched!(self.table(name))
     }
 
     /// The error for a table that is not there, with the nearest name that is.
     pub async fn no_such_table(&mut self, name: &str) -> partwise_base::Error {
-        let known = match self.watchdog.watch(self.connection.table_names()).await {
+        let known = match async { watched!(self.table_names()) }.await {
             Ok(known) => known,
             Err(cause) => return cause,
         };
@@ -208,10 +312,7 @@ impl Database {
 
     /// Each column's name and its type in the database's words, as they are now.
     pub async fn column_types(&mut self, table: &Table) -> Result<Vec<(String, String)>> {
-        let rows = self
-            .watchdog
-            .watch(self.connection.column_types(table))
-            .await?;
+        let rows = watched!(self.column_types(table))?;
         Ok(rows
             .iter()
             .map(|row| (row[0].to_string(), row[1].to_string()))
@@ -219,9 +320,7 @@ impl Database {
     }
 
     pub async fn may_create_tables(&mut self) -> Result<bool> {
-        self.watchdog
-            .watch(self.connection.may_create_tables())
-            .await
+        watched!(self.may_create_tables())
     }
 
     /// The statements that make a table whose columns lose nothing of these.
@@ -231,26 +330,22 @@ impl Database {
 
     /// The foreign keys that refer to a table, its own among them.
     pub async fn children(&mut self, table: &Table) -> Result<Children> {
-        self.watchdog.watch(self.connection.children(table)).await
+        watched!(self.children(table))
     }
 
     /// Makes a column that counts up go on above the values that were put into it.
     pub async fn count_on(&mut self, table: &Table, column: &str) -> Result<()> {
-        self.watchdog
-            .watch(self.connection.count_on(table, column))
-            .await
+        watched!(self.count_on(table, column))
     }
 
     /// The server's time, as an instant.
     pub async fn now(&mut self) -> Result<i64> {
-        self.watchdog.watch(self.connection.now()).await
+        watched!(self.now())
     }
 
     /// Those that may yet add rows to a table.
     pub async fn open_transactions(&mut self, table: &Table) -> Result<Transactions> {
-        self.watchdog
-            .watch(self.connection.open_transactions(table))
-            .await
+        watched!(self.open_transactions(table))
     }
 
     /// A warning, if the session is not set up as the job asks.
@@ -260,17 +355,17 @@ impl Database {
 
     /// The same for one database at any address. It shows nothing of the server.
     pub async fn fingerprint(&mut self) -> Result<String> {
-        let facts = self.watchdog.watch(self.connection.fingerprint()).await?;
+        let facts = watched!(self.fingerprint())?;
         Ok(Uuid::new_v5(&Uuid::NAMESPACE_OID, facts.as_bytes()).to_string())
     }
 
     /// Changes whenever the server empties its unlogged tables.
     pub async fn crash_stamp(&mut self) -> Result<Option<String>> {
-        self.watchdog.watch(self.connection.crash_stamp()).await
+        watched!(self.crash_stamp())
     }
 
     pub(crate) async fn account(&mut self) -> Result<Option<String>> {
-        self.watchdog.watch(self.connection.account()).await
+        watched!(self.account())
     }
 
     /// Fails now if a deferred constraint would fail the commit.
@@ -278,15 +373,15 @@ impl Database {
         if !self.in_transaction {
             return Ok(());
         }
-        self.watchdog.watch(self.connection.check_deferred()).await
+        watched!(self.check_deferred())
     }
 
     pub(crate) async fn check_sizes(&mut self, rows: Rows<'_>) -> Result<()> {
-        self.watchdog.watch(self.connection.check_sizes(rows)).await
+        watched!(self.check_sizes(rows))
     }
 
     pub(crate) async fn undo(&mut self) -> Result<()> {
-        self.watchdog.watch(self.connection.undo()).await
+        watched!(self.undo())
     }
 
     /// A query that gives `None` if the database refuses a value in it. The transaction goes on.
@@ -332,11 +427,14 @@ impl Database {
         batch: &mut Batch,
         to: &mut dyn Consumer,
     ) -> Result<()> {
+        // Before the consumer is tied to the watchdog, which a new connection replaces.
+        self.renew_if_dropped().await?;
         {
             let mut watched = self.watchdog.pausing(to);
             let scan = self.connection.scan(select, batch, &mut watched);
             self.watchdog.watch(scan).await?;
         }
+        self.last_used = Instant::now();
         if !batch.is_empty() {
             connection::hand_on(batch, to).await?;
         }
@@ -352,12 +450,16 @@ impl Database {
 
     /// Marks the session, so that a successor can end it.
     pub async fn label(&mut self, label: &str) -> Result<()> {
-        self.watchdog.watch(self.connection.label(label)).await
+        watched!(self.label(label))?;
+        if let Some(renewal) = &mut self.renewal {
+            renewal.label = Some(label.into());
+        }
+        Ok(())
     }
 
     /// Ends the sessions of earlier owners, and with them their locks.
     pub async fn evict(&mut self, label: &str) -> Result<()> {
-        let evicted = self.watchdog.watch(self.connection.evict(label)).await;
+        let evicted = watched!(self.evict(label));
         match evicted.at(|| "ending an earlier owner's session") {
             // The ledger keeps that session from committing. Only its locks stay.
             Err(error) if error.class == Class::Permanent => tracing::warn!("{error}"),
@@ -367,9 +469,7 @@ impl Database {
     }
 
     pub(crate) async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<usize> {
-        self.watchdog
-            .watch(self.connection.insert(rows, ending))
-            .await
+        watched!(self.insert(rows, ending))
     }
 
     pub(crate) async fn update(
@@ -377,8 +477,6 @@ impl Database {
         rows: Rows<'_>,
         join: &Join,
     ) -> Result<Option<Vec<usize>>> {
-        self.watchdog
-            .watch(self.connection.update(rows, join))
-            .await
+        watched!(self.update(rows, join))
     }
 }

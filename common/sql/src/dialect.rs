@@ -33,11 +33,8 @@ pub struct Traits {
     pub has_sequences: bool,
     /// `(VALUES …)` can stand for a table, whose columns are `column1`, `column2` and so on.
     pub has_values_tables: bool,
-    pub begin: &'static str,
-    /// Ends a SELECT so that its rows are locked. Empty where `begin` locks them all.
+    /// Ends a SELECT so that its rows are locked. Empty where a transaction locks them all.
     pub for_update: &'static str,
-    /// Keeps the session from changing anything.
-    pub read_only: &'static str,
     /// Follows the table's name in an UPDATE, so that [`Dialect::existing`] has a meaning.
     pub update_alias: &'static str,
     /// Lets an INSERT give a value to a column that numbers itself.

@@ -69,6 +69,7 @@ pub async fn exists(database: &mut Database) -> Result<bool> {
 }
 
 pub async fn create_if_missing(database: &mut Database) -> Result<()> {
+    database.check_writable().await?;
     if exists(database).await? {
         return Ok(());
     }

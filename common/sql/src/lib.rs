@@ -3,6 +3,7 @@
 //!
 //! Internal. Only the `partwise` crate is API.
 
+mod activity;
 mod address;
 mod change;
 mod comparison;
@@ -17,11 +18,13 @@ mod keyset;
 pub mod ledger;
 mod mysql;
 mod parents;
+mod pooled;
 pub mod postgres;
 mod range;
 pub mod receipts;
 mod row_sql;
 pub mod schema;
+mod server;
 pub mod sqlite;
 mod target;
 mod watchdog;
@@ -33,7 +36,6 @@ use std::sync::Arc;
 pub use address::{Address, Clock};
 pub use change::{Change, Fold};
 pub use comparison::{Comparison, Counterpart, Found, TargetKey};
-use connection::Connection;
 pub use connection::{Consumer, OpenTransaction, Select, Transactions};
 pub use creation::NewTable;
 pub use database::{Database, Truth};
@@ -41,11 +43,11 @@ pub use deletion::{Children, Deletion, Referrer};
 pub use dialect::{Dialect, Traits};
 pub use keyset::{Keyset, Page};
 pub use parents::parents_first;
-use partwise_base::Result;
 use partwise_syntax::Engine;
 pub use range::{Edge, Range};
 pub use row_sql::RowSql;
-pub use schema::{ColumnInfo, Index, Reference, Table};
+pub use schema::{ColumnInfo, Index, Reference, Table, UpdateRules};
+pub use server::Options as UrlOptions;
 pub use target::{OnMissing, Shaped, TableTarget};
 pub use window::{Bound, MarkColumn, Tie, TieKeys, Window};
 pub use writer::{Fate, Outcome, Route, Search, Writer};
@@ -62,20 +64,16 @@ pub fn dialect(engine: Engine, clock: &Clock) -> Arc<dyn Dialect> {
     }
 }
 
-async fn connect(address: &Address) -> Result<Box<dyn Connection>> {
-    Ok(match address.engine {
-        Engine::Postgres => Box::new(postgres::Postgres::connect(address).await?),
-        Engine::MySql => Box::new(mysql::MySql::connect(address).await?),
-        Engine::Sqlite => Box::new(sqlite::Sqlite::connect(address).await?),
-    })
-}
-
-/// Chooses the one TLS provider. Call before any connection is made.
 #[allow(
     deprecated,
     reason = "ring has no post-quantum key exchange, but builds in a fraction of the time"
 )]
+fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Chooses the one TLS provider. Call before any connection is made.
 pub fn install_tls() {
     // An embedding program may have chosen its own, which serves as well.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = tls_provider().install_default();
 }

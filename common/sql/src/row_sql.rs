@@ -1,5 +1,6 @@
 //! A writer's `sql`: statements that run once for each row.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
@@ -90,6 +91,12 @@ impl RowSql {
         rows: &[usize],
         zone: &TimeZone,
     ) -> Result<Missed> {
+        let mut confined = Cow::Borrowed(self);
+        for (at, statement) in self.statements.iter().enumerate() {
+            if let Cow::Owned(changed) = database.confine(statement)? {
+                confined.to_mut().statements[at] = changed;
+            }
+        }
         let dialect = &*database.dialect();
         let follows_zone = dialect.zone_switch(None).is_some();
         let mut sql = String::new();
@@ -97,7 +104,7 @@ impl RowSql {
         let mut owners = Vec::new();
         let mut counts = Vec::new();
         for (index, &row) in rows.iter().enumerate() {
-            let added = self.render(batch, row, zone, dialect, follows_zone, &mut sql)?;
+            let added = confined.render(batch, row, zone, dialect, follows_zone, &mut sql)?;
             owners.extend(added.into_iter().map(|is_users| is_users.then_some(index)));
             if is_time_to_send(&sql, index, &(0..rows.len())) {
                 counts.extend(database.execute(&std::mem::take(&mut sql)).await?);

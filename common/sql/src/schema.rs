@@ -94,6 +94,11 @@ pub struct Table {
     pub indexes: Vec<Index>,
     /// Whether PostgreSQL's COPY may write to it.
     pub takes_copy: bool,
+    /// Whether PostgreSQL refuses `ON CONFLICT` on it, for a rule or a DEFERRABLE key.
+    #[serde(default)]
+    pub refuses_on_conflict: bool,
+    #[serde(default)]
+    pub update_rules: UpdateRules,
     /// Why a rollback or a crash would not leave it as its ledger says.
     pub unsafe_because: Option<String>,
     /// Whether a crash of the server empties it, or a table beneath it.
@@ -106,6 +111,18 @@ pub struct Table {
     /// Its foreign keys to itself.
     pub references: Vec<Reference>,
     pub beneath: Beneath,
+}
+
+/// What PostgreSQL's rules make of an UPDATE.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum UpdateRules {
+    /// It stays one statement, which can return its rows.
+    #[default]
+    Returning,
+    /// Others run beside it, so it can only count its rows.
+    Counting,
+    /// Others take its place, and nothing shows whether it has found a row.
+    Hiding,
 }
 
 /// Some columns of a row hold the `parents` columns of another row of the same table.

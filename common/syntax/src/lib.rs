@@ -7,6 +7,7 @@ mod effects;
 mod identifiers;
 mod insertion;
 mod ranges;
+mod session;
 mod sources;
 mod statement;
 mod term;
@@ -19,6 +20,7 @@ pub use effects::{Effects, TableEffect};
 pub use identifiers::fill_identifiers;
 pub use insertion::Insertion;
 use serde::{Deserialize, Serialize};
+pub use session::Remnant;
 pub use sources::Sources;
 pub use statement::{Placeholder, Pragma, Statement};
 pub use term::{Argument, Term};
@@ -35,6 +37,7 @@ pub enum Engine {
 
 impl Engine {
     pub fn of_url(url: &str) -> Option<Self> {
+        let url = partwise_base::urls::after_jdbc(url).unwrap_or(url);
         // The scheme alone, since the path of a SQLite file need not make a valid URL.
         let scheme = url.split_inclusive(':').next()?;
         match url::Url::parse(scheme).ok()?.scheme() {

@@ -12,7 +12,7 @@ use crate::tokens::{self, Located, Quoting};
 pub struct Statement {
     pub(crate) engine: Engine,
     /// With a space in place of each comment, so that it can stand inside other SQL.
-    text: String,
+    pub(crate) text: String,
     /// Without space and comments.
     pub(crate) tokens: Vec<Located>,
     placeholders: Vec<(Placeholder, Range<usize>)>,
@@ -150,7 +150,7 @@ impl Statement {
         })
     }
 
-    fn has_at(&self, index: usize, keywords: &[&str]) -> bool {
+    pub(crate) fn has_at(&self, index: usize, keywords: &[&str]) -> bool {
         self.tokens
             .get(index)
             .is_some_and(|token| token.is(keywords))

@@ -81,7 +81,7 @@ async fn query(
     let notice = Notice::default();
     let mut database = Database::open(&address, &notice).await?;
     let dialect = database.dialect();
-    database.execute(dialect.traits().read_only).await?;
+    database.forbid_writes().await?;
     let sql = fragment(sql, &*dialect, &job)?;
     let Ok(rows) = tokio::time::timeout(LONGEST_QUERY, database.query(&sql)).await else {
         let waiting = notice.get().map(|it| format!(", waiting for {it}"));

@@ -1,5 +1,7 @@
 //! A `sql` step: its statements, once, or once for each chunk of a key.
 
+use std::borrow::Cow;
+
 use async_trait::async_trait;
 use partwise_base::{Context, Error, Result, bail};
 use partwise_plan::{Cursor, SqlPlan, StepPlan};
@@ -32,7 +34,7 @@ async fn run(
         };
     }
     if is_outside {
-        return target.execute(text).await;
+        return target.execute_outside(statement, text).await;
     }
     // PostgreSQL alters no table that has checks pending.
     if statement.alters_tables() {
@@ -49,8 +51,12 @@ impl Statements<'_> {
         let dialect = &*target.dialect();
         let mut changed = 0;
         for (index, statement) in statements.iter().enumerate() {
-            let text = self.sql.render(statement, range, dialect, &self.plan.job)?;
             let is_outside = self.sql.commits_by_itself || index < self.sql.pragmas_before;
+            let statement = &match is_outside {
+                true => Cow::Borrowed(statement),
+                false => target.confine(statement)?,
+            };
+            let text = self.sql.render(statement, range, dialect, &self.plan.job)?;
             let mut outcome = run(statement, &text, is_outside, target).await;
             if statements.len() > 1 {
                 outcome = outcome.at(|| format!("statement {}", index + 1));

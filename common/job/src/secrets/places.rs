@@ -4,6 +4,7 @@
 use std::sync::LazyLock;
 
 use partwise_base::environment::{self, WITHHELD};
+use partwise_base::urls;
 use regex::{Captures, Regex};
 use url::{Position, Url};
 
@@ -18,6 +19,8 @@ const SHORTEST_TOKEN: usize = 20;
 const HARMLESS_OPTIONS: &str = "application_name cache charset collation dbname host hostaddr \
     immutable mode options port socket ssl_ca ssl_cert ssl_key ssl_mode sslca sslcert sslkey sslmode \
     sslrootcert statement_cache_capacity time_zone timezone user vfs \
+    applicationname channel_binding characterencoding currentschema pool_mode schema search_path \
+    serversslcert servertimezone sslfactory target_session_attrs targetservertype \
     api_version date expand fields format from include lang language limit locale offset order \
     page page_size per_page size sort to type version";
 const HARMLESS_HEADERS: &str = "accept accept_charset accept_encoding accept_language \
@@ -76,8 +79,9 @@ fn is_spelled_out(value: &str, name: &str) -> bool {
 pub(super) fn in_url(template: &str) -> Vec<String> {
     let text = as_spelled(template);
     // A variable may stand for the scheme and the server.
-    let relative = || Url::parse("relative:///")?.join(&text);
-    let Ok(url) = Url::parse(&text).or_else(|_| relative()) else {
+    let first = urls::one_for_each_host(urls::after_jdbc(&text).unwrap_or(&text)).remove(0);
+    let relative = || Url::parse("relative:///")?.join(&first);
+    let Ok(url) = Url::parse(&first).or_else(|_| relative()) else {
         return Vec::from_iter(text.contains(['@', '?']).then_some(text));
     };
     // A bare `/`, `?` or `#` in a password makes its start pass for a port or a path.
@@ -215,6 +219,10 @@ mod tests {
             "https://abcdefgh@host/x",
             "https://host/hooks/T0/a1b2c3d4e5f6g7h8i9j0k1",
             "postgres://db/app?password=hunter%7B2%7D",
+            "postgres://app:hunter2@one:1,two:2/app",
+            "postgres://app:12,a/b@db/app",
+            "jdbc:postgresql://one:1,two:2/app?user=app&password=abc",
+            "jdbc:mysql://app:hunter2@db/app",
         ] {
             assert!(!in_url(url).is_empty(), "{url}");
         }
@@ -227,6 +235,8 @@ mod tests {
             "{url}",
             "postgres://app:${PASSWORD}@${HOST}:${PORT}/app",
             "postgres://app@db/app",
+            "postgres://app:${PASSWORD}@one:1,two:2/app?target_session_attrs=read-write",
+            "jdbc:postgresql://db:1/app?user=app&password=${PASSWORD}&currentSchema=billing",
             "sqlite://my data/app.db",
             "sqlite://${NAME}.db",
             "postgres://app@db/app?sslmode=verify-full&application_name=nightly",

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use futures::TryStreamExt;
 use partwise_base::{Class, Error, Result, error};
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, Decode, Either, Executor, Postgres, Row, Sqlite, Type};
+use sqlx::{Decode, Postgres, Row, Sqlite, Type};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::pool::{Connection, Pool};
+use super::pool::{Connection, Pool, patiently};
+use super::wire::{self, Call};
 use crate::{PartitionId, ProcessId, RunId, SetId, StepId, Token};
 
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ arg_from! {
     bytes: &'a [u8] => Arg::Bytes(bytes),
     id: RunId => id.0.into(),
     id: SetId => id.0.into(),
-id: StepId => id.0.into(),
+    id: StepId => id.0.into(),
     id: PartitionId => id.0.into(),
     id: &'a ProcessId => (&id.0).into(),
     token: &'a Token => (&token.0).into(),
@@ -140,42 +140,14 @@ impl Link {
     /// Returns how many rows changed, and those that came back.
     async fn run(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<(u64, Vec<StoreRow>)> {
         let mut args = args.to_vec();
-        let sql = AssertSqlSafe(self.translate(sql, &mut args));
-        // A macro, since the two drivers share no type that a function could take.
-        macro_rules! run_on {
-            ($connection:expr, $wrap_row:expr) => {
-                async {
-                    let mut results = if args.is_empty() {
-                        $connection.fetch_many(sql)
-                    } else {
-                        let mut query = sqlx::query(sql);
-                        for arg in args {
-                            query = match arg {
-                                Arg::Int(value) => query.bind(value),
-                                Arg::Text(value) => query.bind(value),
-                                Arg::Bytes(value) => query.bind(value),
-                            };
-                        }
-                        $connection.fetch_many(query)
-                    };
-                    let mut changed = 0;
-                    let mut rows = Vec::new();
-                    while let Some(result) = results.try_next().await? {
-                        match result {
-                            Either::Left(done) => changed += done.rows_affected(),
-                            Either::Right(row) => rows.push($wrap_row(row)),
-                        }
-                    }
-                    Ok((changed, rows))
-                }
-            };
-        }
+        let sql = self.translate(sql, &mut args);
+        self.call(Call::Statement(&sql, &args)).await
+    }
+
+    async fn call(&mut self, call: Call<'_>) -> Result<(u64, Vec<StoreRow>)> {
         let lost = || error!(Outage, "the state store is unreachable");
         let mut connection = self.connection.take().ok_or_else(lost)?;
-        let result = match &mut connection {
-            Connection::Postgres(it) => self.pool.patiently(run_on!(it, StoreRow::Postgres)).await,
-            Connection::Sqlite(it) => self.pool.patiently(run_on!(it, StoreRow::Sqlite)).await,
-        };
+        let result = patiently(Box::pin(wire::send(&mut connection, call))).await;
         match &result {
             // Whatever broke this connection has probably broken the idle ones.
             Err(cause) if cause.class == Class::Outage => self.pool.close_idle(),
@@ -213,22 +185,17 @@ impl Link {
 
     pub async fn begin(&mut self) -> Result<()> {
         self.in_transaction = true;
-        let sql = if self.is_postgres() {
-            "BEGIN"
-        } else {
-            "BEGIN IMMEDIATE"
-        };
-        self.execute(sql, &[]).await.map(drop)
+        self.call(Call::Begin).await.map(drop)
     }
 
     pub async fn roll_back(mut self) -> Result<()> {
-        self.execute("ROLLBACK", &[]).await?;
+        self.call(Call::End("ROLLBACK")).await?;
         self.in_transaction = false;
         Ok(())
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        self.execute("COMMIT", &[]).await?;
+        self.call(Call::End("COMMIT")).await?;
         self.in_transaction = false;
         Ok(())
     }

@@ -37,6 +37,16 @@ async fn version(link: &mut Link) -> Result<Option<(String, i64)>> {
     Ok(Some((row.get("id")?, version)))
 }
 
+/// Format 1 had none, and PostgreSQL updates no such table once a publication covers it.
+async fn add_missing_key(link: &mut Link) -> Result<()> {
+    let sql = "SELECT 1 FROM pg_index WHERE indrelid = 'partwise_store'::regclass AND indisprimary";
+    if link.rows(sql, &[]).await?.is_empty() {
+        let sql = "ALTER TABLE partwise_store ADD PRIMARY KEY (id)";
+        link.execute(sql, &[]).await?;
+    }
+    Ok(())
+}
+
 pub async fn migrate(pool: &Arc<Pool>) -> Result<String> {
     let mut link = Link::take(pool).await?;
     if let Some((id, LATEST)) = version(&mut link).await? {
@@ -72,12 +82,15 @@ pub async fn migrate(pool: &Arc<Pool>) -> Result<String> {
         .unwrap_or_else(|| (pool.env.random_id().to_string(), 0));
     if from == 0 {
         link.execute(
-            "CREATE TABLE partwise_store (id TEXT NOT NULL, version BIGINT NOT NULL)",
+            "CREATE TABLE partwise_store (id TEXT PRIMARY KEY, version BIGINT NOT NULL)",
             &[],
         )
         .await?;
         link.execute("INSERT INTO partwise_store VALUES ($1, 0)", args![&id])
             .await?;
+    }
+    if link.is_postgres() {
+        add_missing_key(&mut link).await?;
     }
     for sql in &MIGRATIONS[from as usize..] {
         link.execute(

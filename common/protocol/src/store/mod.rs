@@ -22,6 +22,7 @@ mod scratch;
 mod sets;
 pub mod status;
 mod steps;
+mod wire;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use link::Link;
 pub use pacing::{Gate, Rival, Share};
 pub use partitions::{PossibleCommits, Ready, Unfinished};
 use partwise_base::Result;
+pub use pool::POSTGRES_CONNECTIONS;
 use pool::Pool;
 pub use processes::{Process, Slots};
 pub use rejects::{Replayable, Seal, WholeReject};

@@ -4,27 +4,32 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use partwise_base::{Class, Error, Result, bail, error, lock};
+use futures::TryFutureExt;
+use partwise_base::{Class, Code, Context, Error, Result, bail, error, lock, urls};
+use partwise_sql::postgres::{PostgresUrl, Purpose, Session};
+use partwise_syntax::Engine;
 use sqlx::ConnectOptions;
-use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteSynchronous};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 use crate::env::Env;
 
 /// After this, the socket is taken for dead. The statement may still take effect later.
 const PATIENCE: Duration = Duration::from_secs(30);
-const POSTGRES_CONNECTIONS: usize = 4;
+pub const POSTGRES_CONNECTIONS: usize = 4;
+/// The heartbeat alone uses one connection, so an idle process comes down to that one.
+const KEEP_IDLE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 enum Options {
-    Postgres(Box<PgConnectOptions>),
+    Postgres(Box<PostgresUrl>),
     Sqlite(Box<SqliteConnectOptions>),
 }
 
 pub enum Connection {
-    Postgres(PgConnection),
+    Postgres(Box<Session>),
     Sqlite(SqliteConnection),
 }
 
@@ -34,7 +39,8 @@ pub struct Pool {
     pub file: Option<PathBuf>,
     pub env: Arc<dyn Env>,
     home: Handle,
-    idle: Mutex<Vec<Connection>>,
+    /// Each with the time of its last use, the latest last.
+    idle: Mutex<Vec<(Connection, Instant)>>,
     permits: Arc<Semaphore>,
 }
 
@@ -42,17 +48,42 @@ fn invalid_url(_: sqlx::Error) -> Error {
     error!(Usage, "--state is not a valid URL")
 }
 
-fn postgres_options(url: &str) -> Result<PgConnectOptions> {
-    let options: PgConnectOptions = url.parse().map_err(invalid_url)?;
-    // A frozen process must not keep the rows that it has locked.
-    let settings = [
-        ("idle_in_transaction_session_timeout", "3s"),
-        ("jit", "off"),
-    ];
-    Ok(options
-        .application_name("partwise store")
-        .options(settings)
-        .disable_statement_logging())
+fn postgres_url(url: &str) -> Result<PostgresUrl> {
+    let url = PostgresUrl::parse(url).at(|| "--state is not a valid URL")?;
+    if let Some(warning) = &url.server.warning {
+        tracing::warn!("in the URL of --state, {warning}");
+    }
+    Ok(url)
+}
+
+fn purpose() -> Purpose {
+    Purpose {
+        application: "partwise store",
+        defaults: vec![("jit", "off".into())],
+        // A frozen process must not keep the rows that it has locked.
+        settings: vec![("idle_in_transaction_session_timeout", "'3s'".into())],
+        cached_statements: 100,
+    }
+}
+
+/// Whatever may pass is an outage here, so that the store's trouble costs no step an attempt.
+fn of_the_store(failure: Error) -> Error {
+    match (failure.class, failure.code) {
+        (Class::Outage, Code::ReadOnly | Code::TooManyConnections) => {
+            error!(Outage, "the state store: {failure}")
+        }
+        (Class::Outage | Class::Transient | Class::Contention, _) => {
+            error!(Outage, "the state store is unreachable: {failure}")
+        }
+        (class, _) => Error::new(class, format!("the state store: {failure}")),
+    }
+}
+
+/// For a call of the store.
+pub async fn patiently<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(PATIENCE, call).await;
+    let answer = answer.unwrap_or_else(|_| Err(error!(Outage, "no answer")));
+    answer.map_err(of_the_store)
 }
 
 fn sqlite_options(options: SqliteConnectOptions) -> Result<SqliteConnectOptions> {
@@ -76,14 +107,13 @@ fn sqlite_options(options: SqliteConnectOptions) -> Result<SqliteConnectOptions>
 impl Pool {
     pub fn new(url: Option<&str>, env: Arc<dyn Env>) -> Result<Self> {
         let sqlite = |options| sqlite_options(options).map(|it| Options::Sqlite(Box::new(it)));
-        let options = match url.map(|url| (url, partwise_syntax::Engine::of_url(url))) {
+        let options = match url.map(|url| (url, Engine::of_url(url))) {
             None => sqlite(SqliteConnectOptions::new().filename(super::Store::DEFAULT_FILE))?,
-            Some((url, Some(partwise_syntax::Engine::Sqlite))) => {
+            Some((url, Some(Engine::Sqlite))) => {
+                let url = urls::after_jdbc(url).unwrap_or(url);
                 sqlite(url.parse().map_err(invalid_url)?)?
             }
-            Some((url, Some(partwise_syntax::Engine::Postgres))) => {
-                Options::Postgres(Box::new(postgres_options(url)?))
-            }
+            Some((url, Some(Engine::Postgres))) => Options::Postgres(Box::new(postgres_url(url)?)),
             Some(_) => bail!(Usage, "--state must begin with postgres:// or sqlite://"),
         };
         let file = match &options {
@@ -113,46 +143,39 @@ impl Pool {
             .acquire_owned()
             .await
             .map_err(|_| closed())?;
-        if let Some(connection) = lock(&self.idle).pop() {
+        if let Some((connection, _)) = lock(&self.idle).pop() {
             return Ok((connection, permit));
         }
         let pool = self.clone();
         let connecting = self.home.spawn(async move {
             match &pool.options {
-                Options::Postgres(options) => pool
-                    .patiently(options.connect())
-                    .await
-                    .map(Connection::Postgres),
-                Options::Sqlite(options) => pool
-                    .patiently(options.connect())
-                    .await
-                    .map(Connection::Sqlite),
+                // Each of its hosts has a time limit of its own.
+                Options::Postgres(url) => match Session::connect(url, &purpose()).await {
+                    Ok(session) => Ok(Connection::Postgres(session.into())),
+                    Err(cause) => Err(of_the_store(cause)),
+                },
+                Options::Sqlite(options) => {
+                    let connecting = options.connect().map_err(partwise_sql::sqlite::classify);
+                    patiently(connecting).await.map(Connection::Sqlite)
+                }
             }
         });
         Ok((connecting.await.map_err(|_| closed())??, permit))
     }
 
     pub fn put_back(&self, connection: Connection) {
-        lock(&self.idle).push(connection);
+        let mut idle = lock(&self.idle);
+        let unused = idle.extract_if(.., |(_, used)| used.elapsed() > KEEP_IDLE);
+        for (connection, _) in unused {
+            // A goodbye keeps the server's log clean.
+            if let Connection::Postgres(session) = connection {
+                self.home.spawn(patiently(session.close()));
+            }
+        }
+        idle.push((connection, Instant::now()));
     }
 
     pub fn close_idle(&self) {
         lock(&self.idle).clear();
-    }
-
-    /// Whatever may pass is an outage here, so that the store's trouble costs no step an attempt.
-    pub async fn patiently<T>(&self, call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-        let failure = match tokio::time::timeout(PATIENCE, call).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(cause)) if self.file.is_some() => partwise_sql::sqlite::classify(cause),
-            Ok(Err(cause)) => partwise_sql::postgres::classify(cause),
-            Err(_) => error!(Outage, "no answer"),
-        };
-        Err(match failure.class {
-            Class::Outage | Class::Transient | Class::Contention => {
-                error!(Outage, "the state store is unreachable: {failure}")
-            }
-            class => Error::new(class, format!("the state store: {failure}")),
-        })
     }
 }

@@ -1,5 +1,6 @@
 //! Messages only wake processes up. One that is lost, late or repeated never changes a result.
 
+mod broker;
 mod local;
 mod message;
 mod rabbit;

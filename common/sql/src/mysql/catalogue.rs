@@ -5,8 +5,8 @@ use partwise_data::{Kind, Value};
 use partwise_syntax::{Engine, Sources};
 use sqlx::{AssertSqlSafe, Column, Executor, SqlSafeStr, Statement, TypeInfo};
 
+use super::MySql;
 use super::types::column;
-use super::{MySql, classify};
 use crate::connection::Connection;
 use crate::schema::split_name;
 use crate::{ColumnInfo, Table};
@@ -15,6 +15,7 @@ use crate::{ColumnInfo, Table};
 const TRUSTED_ENGINES: &[&str] = &["innodb", "rocksdb", "tokudb", "ndbcluster"];
 
 pub async fn describe(database: &mut MySql, query: &str) -> Result<Vec<ColumnInfo>> {
+    let classify = database.sending(query.len());
     sqlx::Connection::clear_cached_statements(&mut database.connection)
         .await
         .map_err(classify)?;
@@ -173,7 +174,7 @@ async fn mark_json(
     schema: &str,
     name: &str,
 ) -> Result<()> {
-    if !database.is_mariadb || !table.columns.iter().any(|it| it.base_type == "longtext") {
+    if !database.is_mariadb() || !table.columns.iter().any(|it| it.base_type == "longtext") {
         return Ok(());
     }
     let sql = format!(

@@ -26,7 +26,7 @@ impl MySql {
             _ => "longtext".into(),
         };
         // The usual collations would take `a`, `A` and `a ` for one key.
-        match self.is_mariadb {
+        match self.is_mariadb() {
             true => name + " COLLATE utf8mb4_nopad_bin",
             false => name + " COLLATE utf8mb4_0900_bin",
         }
@@ -98,11 +98,11 @@ impl MySql {
             // MySQL's own JSON respells a document, and MariaDB's keeps it.
             Kind::Json
                 if !table.is_key(column)
-                    && (self.is_mariadb || is_native && column.base_type == "json") =>
+                    && (self.is_mariadb() || is_native && column.base_type == "json") =>
             {
                 "json".into()
             }
-            Kind::Uuid | Kind::Address { .. } if is_native && self.is_mariadb => {
+            Kind::Uuid | Kind::Address { .. } if is_native && self.is_mariadb() => {
                 column.type_name.clone()
             }
             _ => self.text_type(column, table),

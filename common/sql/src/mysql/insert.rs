@@ -5,7 +5,7 @@ use partwise_data::Cell;
 use sqlx::mysql::MySqlArguments;
 use sqlx::{AssertSqlSafe, Executor};
 
-use super::{MySql, classify, codec};
+use super::{MySql, codec};
 use crate::Dialect;
 use crate::connection::{Rows, insert_literals};
 
@@ -76,6 +76,7 @@ impl MySql {
             rows.table.sql,
             vec![row; count].join(",")
         );
+        let bytes = rows.batch.bytes();
         let mut bind = || -> Result<Option<MySqlArguments>> {
             if rows.range.len() < count {
                 return Ok(None);
@@ -90,6 +91,7 @@ impl MySql {
         };
         let mut next = bind()?;
         while let Some(values) = next {
+            let classify = self.sending(bytes);
             // The next rows are bound while the server inserts these.
             let insert = self
                 .connection

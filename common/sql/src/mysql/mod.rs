@@ -1,15 +1,18 @@
 //! MySQL and MariaDB: streamed reads in the binary protocol, and prepared multi-row writes.
 
+mod activity;
 mod catalogue;
 mod codec;
 mod creation;
 mod dialect;
 mod errors;
 mod insert;
+mod login;
 mod neighbours;
 mod session;
 mod storable;
 mod types;
+mod url;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,18 +24,22 @@ use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, Either, Executor, Row};
 
 pub(crate) use self::dialect::MySqlDialect;
-use self::errors::classify;
+use self::errors::Flavour;
+pub(crate) use self::url::MySqlUrl;
+use super::activity::{Activity, SessionId, Trace, Traffic};
 use super::connection::{
-    Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, first_of, hand_on, query_instant,
+    Connection, Join, RELEASE, ROLL_BACK, Rows, begin_plainly, classify_client_error, first_of,
+    hand_on, query_instant,
 };
 use super::{Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions};
-use partwise_base::{Result, bail, error};
+use partwise_base::{Error, Result, bail, error};
 
 pub struct MySql {
     connection: MySqlConnection,
     dialect: Arc<MySqlDialect>,
-    session: i64,
-    is_mariadb: bool,
+    id: SessionId,
+    traffic: Traffic,
+    flavour: Flavour,
     most_packet_bytes: usize,
     doubt: Option<String>,
     lock_timeout: Duration,
@@ -44,13 +51,26 @@ fn simple_values(row: &MySqlRow) -> Result<Vec<Value>> {
     let value = |index| {
         let bytes = row
             .try_get_unchecked::<Option<Vec<u8>>, _>(index)
-            .map_err(classify)?;
+            .map_err(classify_client_error)?;
         Ok(bytes.map_or(Value::Null, |bytes| {
             String::from_utf8(bytes)
                 .map_or_else(|binary| Value::Bytes(binary.into_bytes()), Value::Text)
         }))
     };
     (0..row.len()).map(value).collect()
+}
+
+impl MySql {
+    fn is_mariadb(&self) -> bool {
+        self.flavour == Flavour::MariaDb
+    }
+
+    /// Notes a message for the watchdog, and returns what to make of an error in its reply.
+    fn sending(&self, bytes: usize) -> impl Fn(sqlx::Error) -> Error + Copy + use<> {
+        self.traffic.sending(bytes);
+        let flavour = self.flavour;
+        move |cause| errors::classify(cause, flavour)
+    }
 }
 
 #[async_trait(?Send)]
@@ -65,7 +85,7 @@ impl Connection for MySql {
 
     async fn fingerprint(&mut self) -> Result<String> {
         // Only MySQL gives a server a lasting name of its own.
-        let names = if self.is_mariadb {
+        let names = if self.is_mariadb() {
             "'server_uid', 'hostname', 'port', 'datadir'"
         } else {
             "'server_uuid'"
@@ -92,19 +112,39 @@ impl Connection for MySql {
 
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         self.check_packet(sql.len() + 1)?;
+        let classify = self.sending(sql.len());
         let results = self.connection.execute_many(AssertSqlSafe(sql));
         let counts = results.map_ok(|result| result.rows_affected());
         counts.try_collect().await.map_err(classify)
     }
 
+    async fn execute_bare(&mut self, sql: &str) -> Result<Vec<u64>> {
+        self.execute(sql).await
+    }
+
+    async fn begin(&mut self, sql: &str) -> Result<Vec<u64>> {
+        begin_plainly(self, "BEGIN", sql).await
+    }
+
+    async fn forbid_writes(&mut self) -> Result<()> {
+        let sql = "SET SESSION TRANSACTION READ ONLY";
+        self.execute(sql).await.map(drop)
+    }
+
+    async fn check_writable(&mut self) -> Result<()> {
+        session::check_writable(self).await
+    }
+
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
+        let classify = self.sending(sql.len());
         let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await;
         rows.map_err(classify)?.iter().map(simple_values).collect()
     }
 
     async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)> {
+        let classify = self.sending(sql.len());
         let rows = self.connection.fetch(AssertSqlSafe(sql));
-        let (first, count) = first_of(rows).await.map_err(classify)?;
+        let (first, count) = first_of(rows.map_err(classify), &self.traffic).await?;
         Ok((first.as_ref().map_or(Ok(Vec::new()), simple_values)?, count))
     }
 
@@ -168,11 +208,13 @@ impl Connection for MySql {
             .map(|(sql, info)| codec::expression(sql, info, &self.dialect))
             .collect::<Vec<_>>();
         let sql = format!("SELECT {} {}", items.join(", "), select.rest);
+        let classify = self.sending(sql.len());
         let mut results = self
             .connection
             .fetch_many(sqlx::query(AssertSqlSafe(sql)).persistent(false));
         while let Some(result) = results.try_next().await.map_err(classify)? {
             let Either::Right(row) = result else { continue };
+            self.traffic.heard();
             for (index, ((_, info), column)) in
                 select.items.iter().zip(&mut batch.columns).enumerate()
             {
@@ -272,54 +314,22 @@ impl Connection for MySql {
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        sqlx::Connection::close(self.connection)
-            .await
-            .map_err(classify)
+        let closed = sqlx::Connection::close(self.connection).await;
+        closed.map_err(classify_client_error)
     }
 
-    fn session(&self) -> i64 {
-        self.session
+    fn id(&self) -> &SessionId {
+        &self.id
     }
 
-    async fn activity(&mut self, session: i64) -> Result<Activity> {
-        let sql = format!(
-            "SELECT command, state FROM information_schema.processlist WHERE id = {session}"
-        );
-        let found = self
-            .query(&sql)
-            .await?
-            .pop()
-            .map(|row| format!("{} {}", row[0], row[1]));
-        let Some(state) = found.filter(|state| {
-            !["Sleep", "to net", "to client"]
-                .iter()
-                .any(|idle| state.contains(idle))
-        }) else {
-            return Ok(Activity::Silent);
-        };
-        // MariaDB and MySQL keep this in different places, and both need a privilege for it.
-        let holders = [
-            format!(
-                "SELECT b.trx_mysql_thread_id FROM information_schema.innodb_lock_waits w \
-                 JOIN information_schema.innodb_trx r ON r.trx_id = w.requesting_trx_id \
-                 JOIN information_schema.innodb_trx b ON b.trx_id = w.blocking_trx_id \
-                 WHERE r.trx_mysql_thread_id = {session}"
-            ),
-            format!("SELECT blocking_pid FROM sys.innodb_lock_waits WHERE waiting_pid = {session}"),
-        ];
-        for sql in holders {
-            if let Some(row) = self.query(&sql).await.unwrap_or_default().pop() {
-                return Ok(Activity::Blocked {
-                    by: format!("session {}", row[0]),
-                });
-            }
+    fn traffic(&self) -> Traffic {
+        self.traffic.clone()
+    }
+
+    async fn activity(&mut self, of: Trace) -> Result<Activity> {
+        match of {
+            Trace::Process(session) => activity::activity(self, session).await,
+            Trace::Lock(_) | Trace::None => Ok(Activity::Working),
         }
-        Ok(if state.contains("lock") {
-            Activity::Blocked {
-                by: "another session".into(),
-            }
-        } else {
-            Activity::Working
-        })
     }
 }

@@ -8,7 +8,7 @@ use super::types::{self, BaseType};
 use super::{Postgres, SQL};
 use crate::connection::Connection;
 use crate::schema::{name_parts, unquoted};
-use crate::{ColumnInfo, Table};
+use crate::{ColumnInfo, Table, UpdateRules};
 
 const YES: Value = Value::Bool(true);
 
@@ -25,7 +25,9 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
     let folded = parts().map(folded).collect::<Vec<_>>().join(".");
     let sql = format!(
         "SELECT oid, oid::regclass::text,
-                relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules, relkind = 'v'
+                relkind IN ('r', 'p') AND NOT relrowsecurity AND NOT relhasrules, relkind = 'v',
+                relhasrules, EXISTS (
+                    SELECT FROM pg_index WHERE indrelid = pg_class.oid AND NOT indimmediate)
          FROM pg_class WHERE oid = coalesce(to_regclass({}), to_regclass({}))
            AND relkind IN ('r', 'p', 'v', 'm', 'f')",
         SQL.text(&exact),
@@ -44,6 +46,10 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
         ..Table::default()
     };
     table.beneath.is_view = found[3] == YES;
+    table.refuses_on_conflict = found[5] == YES;
+    if found[4] == YES {
+        note_rules(database, &mut table).await?;
+    }
     look_beneath(database, &mut table).await?;
 
     let sql = format!(
@@ -63,6 +69,25 @@ pub async fn table(database: &mut Postgres, name: &str) -> Result<Option<Table>>
          WHERE conrelid = {oid} AND confrelid = {oid} ORDER BY c.oid, place"
     );
     Ok(Some(table.with_references(&database.query(&sql).await?)))
+}
+
+/// The table's own rules for INSERT and UPDATE.
+async fn note_rules(database: &mut Postgres, table: &mut Table) -> Result<()> {
+    let sql = format!(
+        "SELECT ev_type = '2', is_instead, pg_get_ruledef(oid) ~ '\\mRETURNING\\M' FROM pg_rewrite
+         WHERE ev_class = {} AND ev_type IN ('2', '3') AND ev_enabled <> 'D'",
+        table.identity
+    );
+    let mut rules = database.query(&sql).await?;
+    table.refuses_on_conflict |= !rules.is_empty();
+    rules.retain(|rule| rule[0] == YES);
+    table.update_rules = match &rules[..] {
+        [] => UpdateRules::Returning,
+        [only] if only[1] == YES && only[2] == YES => UpdateRules::Returning,
+        _ if rules.iter().any(|rule| rule[1] == YES) => UpdateRules::Hiding,
+        _ => UpdateRules::Counting,
+    };
+    Ok(())
 }
 
 async fn columns(database: &mut Postgres, oid: &Value) -> Result<Vec<ColumnInfo>> {

@@ -1,75 +1,149 @@
 //! PostgreSQL: binary COPY both ways.
 
+mod activity;
 mod catalogue;
 mod creation;
 mod dialect;
 mod errors;
+mod login;
 mod neighbours;
 mod rows;
+mod session;
 mod types;
+mod url;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
+use futures::future::ready;
+use futures::{Stream, TryStreamExt};
+use partwise_base::{Result, bail, error};
 use partwise_data::pgcopy::{self, Wire};
 use partwise_data::{Batch, Value};
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgRow};
-use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, Statement};
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
 
 pub use self::creation::LONGEST_NAME;
 pub(crate) use self::dialect::PostgresDialect;
-pub use self::errors::classify;
 use self::rows::{as_table, check_sizes};
+pub use self::session::{Purpose, Session};
+use self::session::{counts, lock_number};
+pub use self::url::PostgresUrl;
+use super::activity::{Activity, SessionId, Trace, Traffic};
 use super::connection::{
-    Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, first_of, hand_on, query_instant,
+    Connection, Join, RELEASE, ROLL_BACK, Rows, classify_client_error, first_of, hand_on,
+    query_instant,
 };
 use super::{
     Address, Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions,
+    UpdateRules,
 };
-use partwise_base::{Result, error};
 
 const SQL: &dyn Dialect = &PostgresDialect;
 
+/// Text as it stands in a statement.
+pub fn text_literal(text: &str) -> String {
+    SQL.text(text)
+}
+
 pub(crate) struct Postgres {
-    connection: PgConnection,
-    session: i64,
+    session: Session,
+    traffic: Traffic,
     buffer: Vec<u8>,
+    has_prepared_types: bool,
+}
+
+fn purpose(address: &Address) -> Purpose {
+    let mut settings = vec![
+        ("TimeZone", SQL.text(address.clock.zone_name())),
+        ("IntervalStyle", "postgres".into()),
+        ("extra_float_digits", "3".into()),
+        ("array_nulls", "on".into()),
+        ("gin_fuzzy_search_limit", "0".into()),
+    ];
+    if let Some(time) = address.lock_timeout {
+        settings.push(("lock_timeout", time.as_millis().max(1).to_string()));
+    }
+    Purpose {
+        application: "partwise",
+        defaults: vec![
+            ("jit", "off".into()),
+            // A chunk's transaction waits while its rows are read and processed. If its process
+            // has frozen, the next owner ends it.
+            ("idle_in_transaction_session_timeout", "0".into()),
+        ],
+        settings,
+        // A cached statement would describe the tables as they once were.
+        cached_statements: 0,
+    }
 }
 
 impl Postgres {
-    pub async fn connect(address: &Address) -> Result<Self> {
-        let options = address
-            .url
-            .parse::<PgConnectOptions>()
-            .map_err(classify)?
-            .application_name("partwise");
-        let connection = options
-            .disable_statement_logging()
-            .connect()
-            .await
-            .map_err(classify)?;
-        let mut this = Self {
-            connection,
-            session: 0,
+    pub async fn connect(url: &PostgresUrl, address: &Address) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(Self {
+            session: Session::connect(url, &purpose(address)).await?,
+            traffic: Traffic::default(),
             buffer: Vec::new(),
+            has_prepared_types: false,
+        }))
+    }
+
+    fn rows(&mut self, sql: &str) -> impl Stream<Item = Result<PgRow>> + use<'_> {
+        self.traffic.sending(sql.len());
+        let replies = self.session.run(sql);
+        replies.try_filter_map(|reply| ready(Ok(reply.right())))
+    }
+
+    async fn describe_pinned(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
+        let classify = self.session.classifier();
+        self.traffic.sending(query.len());
+        let connection = self.session.connection();
+        let statement = connection.prepare(AssertSqlSafe(query).into_sql_str());
+        let statement = statement.await.map_err(classify)?;
+        Ok(statement.columns().iter().map(types::described).collect())
+    }
+
+    /// The inner error is the server's, which has then ended the COPY. After the outer one, the
+    /// connection is in the middle of it, and of no more use.
+    async fn copy_out(
+        &mut self,
+        copy: &str,
+        wires: &[Wire],
+        batch: &mut Batch,
+        to: &mut dyn Consumer,
+    ) -> Result<Result<()>> {
+        let classify = self.session.classifier();
+        self.traffic.sending(copy.len());
+        let mut messages = match self.session.connection().copy_out_raw(copy).await {
+            Ok(messages) => messages,
+            Err(cause) => return Ok(Err(classify(cause))),
         };
-        let lock_timeout = address
-            .lock_timeout
-            .map(|time| format!("SET lock_timeout = {};", time.as_millis().max(1)));
-        let setup = format!(
-            "SET TIME ZONE {}; SET standard_conforming_strings = on; \
-             SET IntervalStyle = postgres; SET default_transaction_isolation = 'read committed'; \
-             SET array_nulls = on; SET gin_fuzzy_search_limit = 0; \
-             SET jit = off; {} SELECT pg_backend_pid()",
-            SQL.text(address.clock.zone_name()),
-            lock_timeout.unwrap_or_default()
-        );
-        this.session = this.query(&setup).await?[0][0]
-            .cell()
-            .as_integer()
-            .unwrap_or_default() as i64;
-        Ok(this)
+        loop {
+            let message = match messages.try_next().await {
+                Ok(Some(message)) => message,
+                ended => return Ok(ended.map(drop).map_err(classify)),
+            };
+            self.traffic.heard();
+            pgcopy::decode_message(&message, wires, batch).ok_or_else(|| {
+                error!(
+                    Permanent[TypeChanged],
+                    "a column's type changed during the step; run again to go on"
+                )
+            })?;
+            if batch.is_full() {
+                hand_on(batch, to).await?;
+            }
+        }
+    }
+
+    /// Sends the buffer.
+    async fn copy_in(&mut self, sql: &str) -> Result<usize> {
+        let classify = self.session.classifier();
+        self.traffic.sending(self.buffer.len());
+        let copy = self.session.connection().copy_in_raw(sql).await;
+        let mut copy = copy.map_err(classify)?;
+        copy.send(&self.buffer[..]).await.map_err(classify)?;
+        Ok(copy.finish().await.map_err(classify)? as usize)
     }
 }
 
@@ -77,7 +151,7 @@ fn simple_values(row: &PgRow) -> Result<Vec<Value>> {
     let value = |column: &sqlx::postgres::PgColumn| {
         let Some(text) = row
             .try_get_unchecked::<Option<&str>, _>(column.ordinal())
-            .map_err(classify)?
+            .map_err(classify_client_error)?
         else {
             return Ok(Value::Null);
         };
@@ -134,33 +208,55 @@ impl Connection for Postgres {
     }
 
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
-        let results = self.connection.execute_many(AssertSqlSafe(sql));
-        let counts = results.map_ok(|result| result.rows_affected());
-        counts.try_collect().await.map_err(classify)
+        self.traffic.sending(sql.len());
+        counts(self.session.run(sql)).await
+    }
+
+    async fn execute_bare(&mut self, sql: &str) -> Result<Vec<u64>> {
+        self.traffic.sending(sql.len());
+        self.session.execute_bare(sql).await
+    }
+
+    async fn begin(&mut self, sql: &str) -> Result<Vec<u64>> {
+        self.traffic.sending(sql.len());
+        counts(self.session.begin(sql)).await
+    }
+
+    async fn forbid_writes(&mut self) -> Result<()> {
+        self.session.forbid_writes().await
+    }
+
+    async fn check_writable(&mut self) -> Result<()> {
+        if self.session.role.is_standby {
+            bail!(
+                Outage[ReadOnly],
+                "it is a read-only standby; promote it, or put the primary in its URL"
+            );
+        }
+        if self.session.role.is_read_only {
+            bail!(
+                Permanent[ReadOnly],
+                "it is read-only, by default_transaction_read_only; turn that off for this account"
+            );
+        }
+        Ok(())
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await;
-        rows.map_err(classify)?.iter().map(simple_values).collect()
+        let rows: Vec<PgRow> = self.rows(sql).try_collect().await?;
+        rows.iter().map(simple_values).collect()
     }
 
     async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)> {
-        let rows = self.connection.fetch(AssertSqlSafe(sql));
-        let (first, count) = first_of(rows).await.map_err(classify)?;
+        let traffic = self.traffic.clone();
+        let (first, count) = first_of(self.rows(sql), &traffic).await?;
         Ok((first.as_ref().map_or(Ok(Vec::new()), simple_values)?, count))
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
-        // A cached statement would describe the tables as they once were.
-        sqlx::Connection::clear_cached_statements(&mut self.connection)
-            .await
-            .map_err(classify)?;
-        let statement = self
-            .connection
-            .prepare(AssertSqlSafe(query).into_sql_str())
-            .await
-            .map_err(classify)?;
-        let mut columns: Vec<_> = statement.columns().iter().map(types::described).collect();
+        let is_pinned = self.session.pin().await?;
+        let described = self.describe_pinned(query).await;
+        let mut columns = self.session.release(is_pinned, described).await?;
         types::localize(self, &mut columns).await?;
         Ok(columns)
     }
@@ -176,14 +272,23 @@ impl Connection for Postgres {
     }
 
     async fn column_types(&mut self, table: &Table) -> Result<Vec<Vec<Value>>> {
+        let select = |table: &str| {
+            format!(
+                "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
+                 WHERE attrelid = to_regclass({table}) AND attnum > 0 AND NOT attisdropped"
+            )
+        };
+        let name = SQL.text(&table.sql);
+        if self.session.is_pooled() {
+            return self.query(&select(&name)).await;
+        }
         // Prepared, since planning it would cost more than running it.
-        let sql = "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
-                   WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
-        let rows = self
-            .connection
-            .fetch_all(sqlx::query(sql).bind(&table.sql))
-            .await;
-        rows.map_err(classify)?.iter().map(simple_values).collect()
+        let mut sql = String::new();
+        if !std::mem::replace(&mut self.has_prepared_types, true) {
+            sql = format!("PREPARE partwise_types(text) AS {};", select("$1"));
+        }
+        sql += &format!("EXECUTE partwise_types({name})");
+        self.query(&sql).await
     }
 
     async fn may_create_tables(&mut self) -> Result<bool> {
@@ -235,23 +340,9 @@ impl Connection for Postgres {
             "COPY (SELECT {items} {}) TO STDOUT (FORMAT binary)",
             select.rest
         );
-        let mut messages = self
-            .connection
-            .copy_out_raw(&copy)
-            .await
-            .map_err(classify)?;
-        while let Some(message) = messages.try_next().await.map_err(classify)? {
-            pgcopy::decode_message(&message, &wires, batch).ok_or_else(|| {
-                error!(
-                    Permanent[TypeChanged],
-                    "a column's type changed during the step; run again to go on"
-                )
-            })?;
-            if batch.is_full() {
-                hand_on(batch, to).await?;
-            }
-        }
-        Ok(())
+        let is_pinned = self.session.pin().await?;
+        let copied = self.copy_out(&copy, &wires, batch, to).await?;
+        self.session.release(is_pinned, copied).await
     }
 
     async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<usize> {
@@ -273,9 +364,9 @@ impl Connection for Postgres {
             None => pgcopy::encode_text(rows.batch, rows.range, &mut self.buffer),
         }
         let sql = format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})");
-        let mut copy = self.connection.copy_in_raw(&sql).await.map_err(classify)?;
-        copy.send(&self.buffer[..]).await.map_err(classify)?;
-        Ok(copy.finish().await.map_err(classify)? as usize)
+        let is_pinned = self.session.pin().await?;
+        let copied = self.copy_in(&sql).await;
+        self.session.release(is_pinned, copied).await
     }
 
     async fn check_sizes(&mut self, rows: Rows<'_>) -> Result<()> {
@@ -294,6 +385,9 @@ impl Connection for Postgres {
     }
 
     async fn update(&mut self, rows: Rows<'_>, join: &Join) -> Result<Option<Vec<usize>>> {
+        if rows.table.update_rules != UpdateRules::Returning {
+            return Ok(None);
+        }
         let table = &rows.table.sql;
         let new = as_table(&rows)?;
         let Join { set, matching, .. } = join;
@@ -319,56 +413,38 @@ impl Connection for Postgres {
     }
 
     async fn lock(&mut self, name: uuid::Uuid) -> Result<()> {
-        let number = name.as_u64_pair().0 >> 1;
+        let number = lock_number(name);
         self.execute(&format!("SELECT pg_advisory_xact_lock({number})"))
             .await
             .map(drop)
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.execute("COMMIT").await.map(drop)
+        self.traffic.sending(0);
+        self.session.end("COMMIT").await
     }
 
     async fn label(&mut self, label: &str) -> Result<()> {
-        self.execute(&format!(
-            "SET application_name = {}",
-            SQL.text(&format!("partwise {label}"))
-        ))
-        .await
-        .map(drop)
+        self.session.label(label).await
     }
 
     async fn evict(&mut self, label: &str) -> Result<()> {
-        let name = SQL.text(&format!("partwise {label}"));
-        let sql = format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = {name}"
-        );
-        self.execute(&sql).await.map(drop)
+        activity::evict(self, label).await
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        sqlx::Connection::close(self.connection)
-            .await
-            .map_err(classify)
+        self.session.close().await
     }
 
-    fn session(&self) -> i64 {
-        self.session
+    fn id(&self) -> &SessionId {
+        &self.session.id
     }
 
-    async fn activity(&mut self, session: i64) -> Result<Activity> {
-        // The holder's statement is left out: it may hold other people's data.
-        let sql = format!(
-            "SELECT coalesce(wait_event_type = 'Client', false), (
-                 SELECT string_agg(concat('session ', pid, ' (', 
-                    concat_ws(', ', usename, nullif(application_name, ''), state), ')'), ' and ')
-                 FROM pg_stat_activity WHERE pid = ANY (pg_blocking_pids({session})))
-             FROM pg_stat_activity WHERE pid = {session}"
-        );
-        Ok(match self.query(&sql).await?.pop().as_deref() {
-            Some([_, Value::Text(by)]) => Activity::Blocked { by: by.clone() },
-            Some([Value::Bool(false), _]) => Activity::Working,
-            _ => Activity::Silent,
-        })
+    fn traffic(&self) -> Traffic {
+        self.traffic.clone()
+    }
+
+    async fn activity(&mut self, of: Trace) -> Result<Activity> {
+        activity::activity(self, of).await
     }
 }

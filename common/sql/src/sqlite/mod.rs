@@ -20,17 +20,20 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Decode, Executor, Row, TypeInfo, Value
 pub(crate) use self::dialect::SqliteDialect;
 pub use self::errors::classify;
 use self::transaction::Journal;
+use super::activity::{Activity, SessionId, Trace, Traffic};
 use super::connection::{
-    Activity, Connection, Join, RELEASE, ROLL_BACK, Rows, SAVEPOINT, first_of, hand_on,
+    Connection, Join, RELEASE, ROLL_BACK, Rows, SAVEPOINT, begin_plainly, first_of, hand_on,
     insert_literals, query_instant,
 };
 use super::{
     Address, Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions,
 };
-use partwise_base::{Class, Result, bail, error};
+use partwise_base::{Class, Result, bail, error, urls};
 
 const SQL: &dyn Dialect = &SqliteDialect;
 
+/// A transaction that reads first could not wait for the lock later.
+const BEGIN: &str = "BEGIN IMMEDIATE";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Sqlite {
@@ -38,11 +41,13 @@ pub(crate) struct Sqlite {
     address: Address,
     file: PathBuf,
     journal: Option<Journal>,
+    id: SessionId,
 }
 
 impl Sqlite {
-    pub async fn connect(address: &Address) -> Result<Self> {
-        let options: SqliteConnectOptions = address.url.parse().map_err(classify)?;
+    pub async fn connect(address: &Address) -> Result<Box<dyn Connection>> {
+        let url = urls::after_jdbc(&address.url).unwrap_or(&address.url);
+        let options: SqliteConnectOptions = url.parse().map_err(classify)?;
         let file = address.folder.join(options.get_filename());
         if address.url.contains(":memory:") || address.url.contains("mode=memory") {
             bail!(
@@ -73,7 +78,7 @@ impl Sqlite {
             true => options.pragma("cache_spill", "OFF"),
             false => options,
         };
-        Ok(Self {
+        Ok(Box::new(Self {
             connection: options
                 .disable_statement_logging()
                 .connect()
@@ -82,7 +87,8 @@ impl Sqlite {
             address: address.clone(),
             file,
             journal: None,
-        })
+            id: SessionId::default(),
+        }))
     }
 
     async fn run(&mut self, sql: &str) -> Result<Vec<u64>> {
@@ -172,17 +178,34 @@ impl Connection for Sqlite {
 
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         let counts = self.run(sql).await?;
-        if sql.starts_with(SQL.traits().begin) {
+        if sql.starts_with(BEGIN) {
             self.journal = self.journal_if_needed().await?;
         }
         if let Some(journal) = &mut self.journal {
             // Other statements give the count of the last one that changed rows.
-            let changes_rows = ![SQL.traits().begin, SAVEPOINT, RELEASE, ROLL_BACK]
+            let changes_rows = ![BEGIN, SAVEPOINT, RELEASE, ROLL_BACK]
                 .iter()
                 .any(|it| sql.starts_with(it));
             journal.push((sql.into(), changes_rows.then(|| counts.clone())));
         }
         Ok(counts)
+    }
+
+    async fn execute_bare(&mut self, sql: &str) -> Result<Vec<u64>> {
+        self.execute(sql).await
+    }
+
+    async fn begin(&mut self, sql: &str) -> Result<Vec<u64>> {
+        begin_plainly(self, BEGIN, sql).await
+    }
+
+    async fn forbid_writes(&mut self) -> Result<()> {
+        self.execute("PRAGMA query_only = ON").await.map(drop)
+    }
+
+    /// Only a write would show that the file is read-only.
+    async fn check_writable(&mut self) -> Result<()> {
+        Ok(())
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
@@ -192,7 +215,7 @@ impl Connection for Sqlite {
 
     async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)> {
         let rows = self.connection.fetch(AssertSqlSafe(sql));
-        let (first, count) = first_of(rows).await.map_err(classify)?;
+        let (first, count) = first_of(rows.map_err(classify), &Traffic::default()).await?;
         Ok((first.as_ref().map_or(Ok(Vec::new()), simple_values)?, count))
     }
 
@@ -331,11 +354,16 @@ impl Connection for Sqlite {
             .map_err(classify)
     }
 
-    fn session(&self) -> i64 {
-        0
+    fn id(&self) -> &SessionId {
+        &self.id
     }
 
-    async fn activity(&mut self, _session: i64) -> Result<Activity> {
+    /// There is no line that could be dead.
+    fn traffic(&self) -> Traffic {
+        Traffic::default()
+    }
+
+    async fn activity(&mut self, _: Trace) -> Result<Activity> {
         Ok(Activity::Working)
     }
 }

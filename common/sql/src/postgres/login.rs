@@ -1,0 +1,101 @@
+//! From one host of a URL to a connection that is logged in.
+
+use partwise_base::{Error, Result, bail};
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use url::Url;
+
+use super::PostgresUrl;
+use super::errors::classify_login;
+use crate::server::tunnel::{self, Tunnel};
+use crate::server::{Host, TlsMode};
+
+/// The message's length, and the number that asks for TLS.
+const TLS_REQUEST: [u32; 2] = [8, 80_877_103];
+/// A socket's file is named after a port.
+const TUNNEL_PORT: u16 = 1;
+
+/// Through a URL of our own, since only then does the driver look for a password in `.pgpass`.
+fn driver_options(url: &PostgresUrl, host: &Host) -> Result<PgConnectOptions> {
+    let server = &url.server;
+    let escaped = |word: &String| word.replace('\\', "\\\\").replace(' ', "\\ ");
+    let words: Vec<String> = url.login_options.iter().map(escaped).collect();
+    let parts = [
+        ("host", host.name.clone()),
+        ("port", host.port.map(|port| port.to_string())),
+        ("hostaddr", url.address.map(|address| address.to_string())),
+        ("user", server.user.clone()),
+        ("password", server.password.clone()),
+        ("dbname", server.database.clone()),
+        ("sslcert", server.tls.certificate.clone()),
+        ("sslkey", server.tls.key.clone()),
+        ("options", (!words.is_empty()).then(|| words.join(" "))),
+    ];
+    let given = parts
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)));
+    let own = Url::parse_with_params("postgres://", given).expect("a fixed URL");
+    let options = PgConnectOptions::from_url(&own).map_err(classify_login)?;
+    Ok(options.ssl_mode(match server.tls.mode {
+        TlsMode::Disable => PgSslMode::Disable,
+        TlsMode::Prefer => PgSslMode::Prefer,
+        TlsMode::Require => PgSslMode::Require,
+        TlsMode::VerifyCa => PgSslMode::VerifyCa,
+        TlsMode::VerifyFull => PgSslMode::VerifyFull,
+    }))
+}
+
+async fn through(
+    tunnel: Tunnel,
+    url: &PostgresUrl,
+    options: PgConnectOptions,
+) -> Result<PgConnection> {
+    let name = options.get_host().to_owned();
+    let address = url.address.map_or(name.clone(), |it| it.to_string());
+    let mut server = tunnel::dial(&address, options.get_port()).await?;
+    let request = TLS_REQUEST.map(u32::to_be_bytes).concat();
+    let asked = server.write_all(&request).await;
+    asked.map_err(Error::from_socket)?;
+    match server.read_u8().await.map_err(Error::from_socket)? {
+        b'S' => {}
+        b'N' => return Err(tunnel::lacks_tls()),
+        _ => bail!(Outage, "the server takes no connection now"),
+    }
+    let server = tunnel.secure(server, &name).await?;
+
+    let options = options
+        .socket(tunnel.folder())
+        .port(TUNNEL_PORT)
+        .ssl_mode(PgSslMode::Disable);
+    let relaying = async {
+        tunnel::relay(tunnel.accept_driver().await?, server);
+        Ok(())
+    };
+    let logging_in = async { options.connect().await.map_err(classify_login) };
+    let (connection, ()) = tokio::try_join!(logging_in, relaying)?;
+    Ok(connection)
+}
+
+/// The login names only what every pooler lets through.
+pub async fn log_in(
+    url: &PostgresUrl,
+    host: &Host,
+    application: &str,
+    cached_statements: usize,
+) -> Result<PgConnection> {
+    let options = driver_options(url, host)?
+        .application_name(application)
+        .extra_float_digits(None)
+        .statement_cache_capacity(cached_statements)
+        .disable_statement_logging();
+    // As in libpq, a Unix socket has no TLS.
+    if options.get_socket().is_some() || options.get_host().starts_with('/') {
+        let options = options.ssl_mode(PgSslMode::Disable);
+        return options.connect().await.map_err(classify_login);
+    }
+    match Tunnel::if_needed(&url.server.tls, &format!(".s.PGSQL.{TUNNEL_PORT}"))? {
+        Some(tunnel) => through(tunnel, url, options).await,
+        None => options.connect().await.map_err(classify_login),
+    }
+}

@@ -1,0 +1,131 @@
+//! A database server's URL, in the parts that PostgreSQL and MySQL have in common, and the way from
+//! it to a connection.
+//!
+//! The driver is never given the URL itself, since it passes over what it does not know.
+
+mod hosts;
+mod options;
+mod tls;
+pub mod tunnel;
+
+use std::time::Duration;
+
+pub use hosts::{Host, Role, Wanted};
+pub use options::Options;
+use partwise_base::{Result, bail, error, urls};
+use percent_encoding::percent_decode_str;
+pub use tls::{Tls, TlsMode};
+use url::Url;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ENCODE_IT: &str = "in a password, write / ? # as %2F %3F %23";
+
+/// It holds a secret, so it is never printed.
+#[derive(Clone)]
+pub struct Server {
+    /// There is at least one.
+    pub hosts: Vec<Host>,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub database: Option<String>,
+    pub tls: Tls,
+    /// If the URL says so.
+    pub wanted: Option<Wanted>,
+    /// For each host.
+    pub connect_timeout: Duration,
+    /// A password with a bare `/`, `?` or `#` in it passes for a host, a port or an option. Where
+    /// that may have happened, messages name no part of the URL.
+    pub may_be_named: bool,
+    /// Of the options that have no effect.
+    pub warning: Option<String>,
+}
+
+fn decoded(part: &str) -> Result<Option<String>> {
+    let text = percent_decode_str(part).decode_utf8();
+    let text = text.map_err(|_| error!(Usage, "it has a % that is not UTF-8; write % as %25"))?;
+    Ok((!text.is_empty()).then(|| text.into_owned()))
+}
+
+impl Server {
+    /// Reads all but the options that are a driver's own, and hands those on.
+    pub fn parse(text: &str) -> Result<(Self, Options)> {
+        let after_jdbc = urls::after_jdbc(text);
+        let mut each = Vec::new();
+        for url in urls::one_for_each_host(after_jdbc.unwrap_or(text)) {
+            let url = Url::parse(&url).map_err(|cause| error!(Usage, "{cause}; {ENCODE_IT}"))?;
+            each.push(url);
+        }
+        let url = &each[0];
+        if url.cannot_be_a_base() {
+            bail!(
+                Usage,
+                "write it as {}://host/database, with commas between several hosts",
+                url.scheme()
+            );
+        }
+        if url.fragment().is_some() {
+            bail!(Usage, "what follows its # would be lost; {ENCODE_IT}");
+        }
+        let mut options = Options::of(url, after_jdbc.is_some());
+        let mut hosts = Vec::new();
+        for url in &each {
+            hosts.push(Host {
+                name: decoded(url.host_str().unwrap_or_default())?,
+                port: url.port(),
+            });
+        }
+        if hosts.len() > 1 && hosts.iter().any(|host| host.name.is_none()) {
+            bail!(Usage, "its list of hosts has an empty place");
+        }
+        let password = decoded(url.password().unwrap_or_default())?;
+        let database = decoded(url.path().trim_start_matches('/'))?;
+        let server = Self {
+            hosts,
+            user: options.text(&["user"]).or(decoded(url.username())?),
+            password: options.text(&["password"]).or(password),
+            database: options.text(&["dbname"]).or(database),
+            tls: Tls::default(),
+            wanted: None,
+            connect_timeout: CONNECT_TIMEOUT,
+            may_be_named: options.may_be_named,
+            warning: None,
+        };
+        Ok((server, options))
+    }
+
+    /// The account and the database, and the hosts in any order. It holds no password.
+    pub fn place(&self) -> String {
+        let mut hosts: Vec<String> = self.hosts.iter().map(Host::to_string).collect();
+        hosts.sort();
+        format!("{:?} {hosts:?} {:?}", self.user, self.database)
+    }
+
+    /// Such as ` at db:5432`. Empty for several hosts, each of which is named with its own failure.
+    pub fn at(&self) -> String {
+        match &self.hosts[..] {
+            // Without an account, `app:1234` may be one whose host has been left out.
+            [host] if self.may_be_named && self.user.is_some() => format!(" at {host}"),
+            _ => String::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Server;
+
+    #[test]
+    fn a_server_is_named_without_any_of_a_password() {
+        for (url, named) in [
+            ("postgres://app:se@cret@db:5432/app", " at db:5432"),
+            ("jdbc:mysql://db/app?user=a@b&password=c@d", " at db"),
+            ("postgres://app:12@34/cret@db/app", ""),
+            ("postgres://app:12@34?cret@db/app", ""),
+            ("postgres://app:1234/app", ""),
+        ] {
+            assert_eq!(Server::parse(url).unwrap().0.at(), named);
+        }
+        let refusal = Server::parse("postgres://app:secret/app").err().unwrap();
+        assert!(!refusal.message.contains("secret"));
+    }
+}

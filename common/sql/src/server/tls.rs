@@ -1,0 +1,179 @@
+//! How a connection is secured.
+
+use std::sync::Arc;
+
+use partwise_base::{Result, bail, error};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use super::Options;
+
+/// From the weakest to the strongest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TlsMode {
+    Disable,
+    #[default]
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+#[derive(Clone, Default)]
+pub struct Tls {
+    pub mode: TlsMode,
+    /// The only roots to trust. Like the two below, it is the path of a PEM file, or its text.
+    pub roots: Option<String>,
+    pub certificate: Option<String>,
+    pub key: Option<String>,
+}
+
+fn read_pem<T: PemObject>(source: &str, what: &str) -> Result<Vec<T>> {
+    let bytes = match source.contains("-----BEGIN") {
+        true => source.as_bytes().to_vec(),
+        false => std::fs::read(source)
+            .map_err(|cause| error!(Permanent, "cannot read {what}, {source}: {cause}"))?,
+    };
+    match T::pem_slice_iter(&bytes).collect::<Result<Vec<T>, _>>() {
+        Ok(items) if !items.is_empty() => Ok(items),
+        _ => bail!(Permanent, "{what} must be in PEM, and not encrypted"),
+    }
+}
+
+impl Tls {
+    /// Each spelling that libpq, the `mysql` client or a JDBC driver has.
+    pub const MODES: &[(&str, TlsMode)] = &[
+        ("disable", TlsMode::Disable),
+        ("disabled", TlsMode::Disable),
+        ("allow", TlsMode::Prefer),
+        ("prefer", TlsMode::Prefer),
+        ("preferred", TlsMode::Prefer),
+        ("require", TlsMode::Require),
+        ("required", TlsMode::Require),
+        ("trust", TlsMode::Require),
+        ("verify-ca", TlsMode::VerifyCa),
+        ("verify-full", TlsMode::VerifyFull),
+        ("verify-identity", TlsMode::VerifyFull),
+    ];
+    pub const ROOTS: &[&str] = &["sslrootcert", "ssl-ca", "serverSslCert"];
+
+    /// `implied` is what the driver's older options ask for, beside `sslmode`.
+    pub fn read(options: &mut Options, implied: Option<TlsMode>) -> Result<Self> {
+        let named = options.choice(&["sslmode"], Self::MODES)?;
+        let mut tls = Self {
+            mode: named.or(implied).unwrap_or_default(),
+            roots: options.text(Self::ROOTS),
+            certificate: options.text(&["sslcert"]),
+            key: options.text(&["sslkey"]),
+        };
+        if implied >= Some(TlsMode::Require) && tls.mode < TlsMode::Require {
+            bail!(
+                Usage,
+                "one option asks for TLS, and sslmode does not; take one of them out"
+            );
+        }
+        if tls.certificate.is_some() != tls.key.is_some() {
+            bail!(Usage, "sslcert and sslkey must be given together");
+        }
+        if tls.mode == TlsMode::Disable {
+            if tls.roots.take().is_some() || tls.certificate.is_some() {
+                options.ignore("its certificates, since it turns TLS off".into());
+            }
+        } else if tls.roots.take_if(|roots| roots == "system").is_some() {
+            // Anybody can have a certificate from those roots, so only its name proves anything.
+            tls.mode = TlsMode::VerifyFull;
+        } else if tls.roots.is_some() {
+            // As in the servers' own clients, whoever names a root has it checked.
+            tls.mode = tls.mode.max(TlsMode::VerifyCa);
+        }
+        Ok(tls)
+    }
+
+    /// Trusts the named roots and no others.
+    pub(super) fn client_config(&self, roots: &str) -> Result<ClientConfig> {
+        let unfit = |cause| error!(Permanent, "a certificate cannot be used: {cause}");
+        let provider = Arc::new(crate::tls_provider());
+        let mut verifier = NamedRoots {
+            certificates: read_pem(roots, "the root certificate")?,
+            store: RootCertStore::empty(),
+            checks_name: self.mode == TlsMode::VerifyFull,
+            algorithms: provider.signature_verification_algorithms,
+        };
+        for root in &verifier.certificates {
+            verifier.store.add(root.clone()).map_err(unfit)?;
+        }
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(unfit)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let (Some(certificate), Some(key)) = (&self.certificate, &self.key) else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let chain = read_pem(certificate, "the client's certificate")?;
+        let key = read_pem::<PrivateKeyDer>(key, "the client's key")?.remove(0);
+        builder.with_client_auth_cert(chain, key).map_err(unfit)
+    }
+}
+
+/// Rustls' own verifier always checks the name, and `verify-ca` does not.
+#[derive(Debug)]
+struct NamedRoots {
+    certificates: Vec<CertificateDer<'static>>,
+    store: RootCertStore,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for NamedRoots {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let parsed = ParsedCertificate::try_from(own)?;
+        // A server that has signed its own certificate is known by that very one.
+        if !self.certificates.contains(own) {
+            rustls::client::verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.store,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
+        }
+        if self.checks_name {
+            rustls::client::verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
