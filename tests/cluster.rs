@@ -199,7 +199,7 @@ fn tls_is_verified_for_databases_and_the_broker() {
     for db in [Kind::Postgres, Kind::MySql].map(Db::new) {
         let strict = format!(
             "{}?{}",
-            db.url.split('?').next().unwrap(),
+            db.direct_url.split('?').next().unwrap(),
             db.pick("sslmode=verify-full", "ssl-mode=verify_identity", "")
         );
         let site = Site::new(db.with_source(5), &copy_step("")).with("APP_URL", &strict);

@@ -216,7 +216,7 @@ fn tenants_that_do_not_run_hold_no_connection() {
         "sql = \"CREATE TABLE seen AS SELECT count(DISTINCT datname) FROM pg_stat_activity WHERE usename IS NOT NULL AND datname IN ('{}')\"",
         names.join("', '")
     );
-    let url = tenants[0].url.replace(names[0], "{tenant}");
+    let url = tenants[0].direct_url.replace(names[0], "{tenant}");
     let job = format!(
         "params.tenant = {{}}\n{}",
         step(&count).replace("${APP_URL}", &url)

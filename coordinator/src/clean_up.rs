@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use partwise_base::{Class, Error, Notice, Result, failpoint};
+use partwise_base::{Class, Code, Error, Notice, Result, failpoint};
 use partwise_plan::Phase;
 use partwise_protocol::ledger::StepLedger;
 use partwise_protocol::store::{Run, StepRow, Store};
 use partwise_protocol::{RunId, RunState, StepState};
 use partwise_sql::{Database, ledger};
 
+use crate::lost_commits;
 use crate::step_task::StepTask;
 
 /// The steps that have been planned, by the database that holds their ledger.
@@ -22,9 +23,33 @@ fn by_target<'a>(run: &'a Run, rows: &'a [StepRow]) -> BTreeMap<&'a str, Vec<&'a
     targets
 }
 
-async fn close_ledgers(task: &StepTask, rows: &[StepRow]) -> Result<()> {
+/// Fails a completed step whose database has lost some of its work, and with that the run.
+async fn fail_if_lost(task: &StepTask, row: &StepRow, target: &mut Database) -> Result<()> {
+    match lost_commits::check_step(task, row, target).await {
+        Err(cause) if cause.code == Code::TargetBehind => {
+            let failing = StepTask {
+                row: row.clone(),
+                ..task.clone()
+            };
+            failing.move_to(StepState::Failed, Some(&cause)).await?;
+            Err(Error::superseded())
+        }
+        outcome => outcome,
+    }
+}
+
+async fn close_ledgers(task: &StepTask, rows: &[StepRow], to: RunState) -> Result<()> {
+    let mut targets = Vec::new();
+    // All are looked at before any is closed, since a run that fails goes on from its ledgers.
     for (name, steps) in by_target(&task.run, rows) {
         let mut target = task.connect(name).await?;
+        let completed = steps.iter().filter(|it| it.state == StepState::Completed);
+        for row in completed.filter(|_| to == RunState::Completed) {
+            fail_if_lost(task, row, &mut target).await?;
+        }
+        targets.push((target, steps));
+    }
+    for (mut target, steps) in targets {
         if ledger::exists(&mut target).await? {
             for row in steps {
                 let highest_known = task.store().highest_part(row.id).await?;
@@ -94,9 +119,9 @@ pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()>
         store.touch(&task.driving).await?;
         // Whoever cancels a run wants it over with, even if its database is down.
         let closed = match to {
-            RunState::Cancelled => close_ledgers(&task, &rows).await,
+            RunState::Cancelled => close_ledgers(&task, &rows, to).await,
             _ => {
-                task.retrying(async || close_ledgers(&task, &rows).await)
+                task.retrying(async || close_ledgers(&task, &rows, to).await)
                     .await
             }
         };

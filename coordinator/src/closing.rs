@@ -151,8 +151,12 @@ async fn check_account(task: &StepTask, layout: &Layout) -> Result<()> {
             .each_completed(task.row.id, Phase::Scan, count)
             .await?;
     }
-    // One partition cannot have gone to two databases. A replay's earlier rows have been removed.
-    if Keeper::of(task.step(), phase) == Keeper::Ledger && completed > 1 && !is_replayed {
+    // One partition cannot have gone to two databases, and whatever follows the step looks for
+    // lost commits. That would be too late for blobs and files, which are let go of here.
+    let lets_go = task.step().scans_to_blobs() || task.step().has_an_inbox();
+    let needs_a_look = completed > 1 || completed == 1 && lets_go;
+    // A replay's earlier rows have been removed.
+    if Keeper::of(task.step(), phase) == Keeper::Ledger && needs_a_look && !is_replayed {
         task.check_ledger(async |ledger| ledger.check_all_done(completed).await)
             .await?;
     }

@@ -230,6 +230,7 @@ async fn reopen(
         skip,
         discard: &consequences.discard,
         replays: &[],
+        rewinds: &[],
         redone: &[],
     };
     store.reopen(row, reopening).await?;

@@ -4,6 +4,7 @@
 
 mod clean_up;
 mod closing;
+pub mod connections;
 mod creation;
 mod cron;
 pub mod databases;
@@ -13,7 +14,9 @@ mod driver;
 pub mod inbox;
 mod job_changes;
 pub mod launch;
+mod lost_commits;
 mod mended;
+mod metrics;
 mod moves;
 mod planning;
 pub mod preview;
@@ -22,6 +25,7 @@ pub mod redo;
 pub mod rehearsal;
 pub mod rejects_file;
 pub mod replay;
+pub mod rewind;
 pub mod schedule;
 mod sequences;
 pub mod sets;

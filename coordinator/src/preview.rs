@@ -14,6 +14,7 @@ use partwise_sql::{ColumnInfo, Database, Dialect, Range, Writer, ledger};
 use partwise_syntax::Placeholder;
 use serde::Serialize;
 
+use crate::connections::{self, Connections};
 use crate::programs::check_programs;
 use crate::rehearsal::Rehearsal;
 
@@ -33,6 +34,8 @@ pub struct StepPreview {
     pub ranges: Vec<RangePreview>,
     /// The statements that make the tables of `create = true`.
     pub creates: Vec<String>,
+    /// The most that its slots have open at once, by database.
+    pub connections: Connections,
     pub warnings: Vec<String>,
     pub error: Option<String>,
 }
@@ -72,6 +75,7 @@ pub async fn preview(
         let preview = &mut previews[position];
         let job = rehearsal.job_for(position);
         let step = job.step(position);
+        preview.connections = connections::of_step(step, slots);
         let examined = match step.work {
             Work::Set(_) => rehearsal
                 .set(position)

@@ -136,6 +136,7 @@ pub async fn redo(store: &Store, request: &Request<'_>, step: &str) -> Result<La
         skip: &skip,
         discard: &consequences.discard,
         replays: &[],
+        rewinds: &[],
         redone: &redone,
     };
     store.reopen(&row, reopening).await?;

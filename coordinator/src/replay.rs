@@ -132,6 +132,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
             skip: &skip,
             discard: &compared_anew,
             replays: &replays,
+            rewinds: &[],
             redone: &[],
         };
         match store.reopen(&row, reopening).await {

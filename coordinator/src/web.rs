@@ -1,8 +1,6 @@
 //! The status page, metrics and health. Every route only reads.
 
-use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
@@ -11,12 +9,10 @@ use axum::routing::get;
 use axum::{Json, Router};
 use partwise_base::{Class, Error};
 use partwise_protocol::heartbeat::Heartbeat;
-use partwise_protocol::store::status::{Gauge, RunStatus, WorkerStatus};
-use partwise_protocol::{PartitionState, Role, RunId, RunState};
+use partwise_protocol::store::status::{RunStatus, WorkerStatus};
+use partwise_protocol::{Role, RunId};
 
 const RECENT_RUNS: i64 = 30;
-/// A scrape must still tell that the store is down.
-const GAUGES_WITHIN: Duration = Duration::from_secs(3);
 const STINTS: i64 = 600;
 const REJECTS: i64 = 100;
 /// The page builds its text with `textContent`. This makes sure that nothing else could run.
@@ -146,46 +142,6 @@ async fn details(
 }
 
 async fn metrics(State(heartbeat): Shared) -> impl IntoResponse {
-    let mut figures = std::collections::BTreeMap::new();
-    let mut set = |name: &str, state: &str, figure: i64| {
-        figures.insert((name.to_owned(), state.to_owned()), figure);
-    };
-    set("slots", "", heartbeat.process.slots as i64);
-    set("claims", "", heartbeat.busy() as i64);
-    set("store_up", "", heartbeat.reaches_store().into());
-    if heartbeat.process.role == Role::Coordinator {
-        // A series that exists from the start lets an alert see it rise.
-        for state in RunState::ALL {
-            set("runs", state.word(), 0);
-        }
-        for state in PartitionState::ALL {
-            set("partitions", state.word(), 0);
-        }
-        if let Ok(Ok(gauges)) = tokio::time::timeout(GAUGES_WITHIN, heartbeat.store.gauges()).await
-        {
-            for Gauge {
-                name,
-                state,
-                figure,
-            } in gauges
-            {
-                set(&name, &state, figure);
-            }
-        }
-    }
-    let mut text = String::new();
-    let mut family = "";
-    for ((name, state), figure) in &figures {
-        if family != name {
-            family = name;
-            let _ = writeln!(text, "# TYPE partwise_{name} gauge");
-        }
-        let labels = if state.is_empty() {
-            String::new()
-        } else {
-            format!("{{state=\"{state}\"}}")
-        };
-        let _ = writeln!(text, "partwise_{name}{labels} {figure}");
-    }
+    let text = crate::metrics::render(&heartbeat).await;
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
 }

@@ -223,6 +223,9 @@ pub enum Command {
         /// A mended job file, in place of the stored one
         #[arg(long, value_name = "FILE")]
         job: Option<PathBuf>,
+        /// After a database has lost commits, as in a failover: do the lost work again
+        #[arg(long, conflicts_with = "job")]
+        rewind: bool,
         /// Leave the run for a coordinator to drive
         #[arg(long)]
         detach: bool,

@@ -187,14 +187,19 @@ async fn dispatch(
         Command::Resume {
             run,
             job,
+            rewind,
             detach,
             format,
         } => {
+            let from = match rewind {
+                true => running::ResumeFrom::Ledger,
+                false => running::ResumeFrom::Store { mended_job: job },
+            };
             return running::resume(
                 &settings,
                 options,
                 run,
-                job,
+                from,
                 Following::unless(detach),
                 format,
             )

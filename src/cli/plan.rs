@@ -1,9 +1,11 @@
 //! `partwise plan`.
 
 use partwise_base::Result;
+use partwise_coordinator::connections;
 use partwise_coordinator::preview::{RangePreview, StepPreview, outline, preview};
-use partwise_job::Params;
+use partwise_job::{Job, Params};
 use partwise_plan::load_job;
+use partwise_protocol::store::POSTGRES_CONNECTIONS;
 
 use super::arguments::{EachArguments, Format, JobArguments, Settings};
 use super::output::{self, number, plain, print, say, table};
@@ -44,6 +46,22 @@ fn show(step: &StepPreview, place: &str) {
             "  and {} more",
             number((step.partitions - step.ranges.len()) as i64)
         ));
+    }
+}
+
+fn show_connections(job: &Job, slots: usize, runs: usize) {
+    let runs_at_once = runs.min(job.at_once as usize);
+    let counts = connections::of_job(job, slots, runs_at_once);
+    let counts: Vec<String> = counts
+        .iter()
+        .map(|(name, count)| format!("{count} to database {name}, "))
+        .collect();
+    if !counts.is_empty() {
+        print(plain(&format!(
+            "connections with {slots} slots in all: at most {}and {POSTGRES_CONNECTIONS} to a \
+             PostgreSQL state store for each process",
+            counts.concat()
+        )));
     }
 }
 
@@ -103,6 +121,8 @@ pub async fn plan(
     }
     if format.json {
         output::json(&all);
+    } else {
+        show_connections(&file.job, node::slots(settings), fan.combinations.len());
     }
     Ok(exit)
 }

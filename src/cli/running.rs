@@ -50,7 +50,11 @@ pub fn check_databases(file: &JobFile) -> Result<()> {
     for name in file.job.steps.iter().flat_map(Step::databases) {
         let url =
             environment::expand(&file.job.databases[name]).at(|| format!("database {name}"))?;
-        Address::new(name, url, file.folder().into())?;
+        // It is read once it has a parameter's value in it.
+        let mut params = file.job.params.keys();
+        if !params.any(|param| url.contains(&format!("{{{param}}}"))) {
+            Address::new(name, url, file.folder().into())?;
+        }
     }
     Ok(())
 }
@@ -179,23 +183,35 @@ async fn stored_job(store: &Store, run: RunId) -> Result<JobFile> {
     Ok(store.run(run).await?.with_secrets()?.job.file.clone())
 }
 
+/// Whose word counts on how far a run has come.
+pub enum ResumeFrom {
+    Store { mended_job: Option<PathBuf> },
+    Ledger,
+}
+
 pub async fn resume(
     settings: &Settings,
     options: Options,
     run: RunId,
-    job: Option<PathBuf>,
+    from: ResumeFrom,
     following: Following,
     format: Format,
 ) -> Result<Exit> {
     let store = existing_store(settings).await?;
-    let file = job.as_deref().map(load_job).transpose()?;
+    let file = match &from {
+        ResumeFrom::Store { mended_job } => mended_job.as_deref().map(load_job).transpose()?,
+        ResumeFrom::Ledger => None,
+    };
     if following == Following::ToTheEnd {
         match &file {
             Some(file) => check_here(file, settings, &options)?,
             None => check_here(&stored_job(&store, run).await?, settings, &options)?,
         }
     }
-    let launched = launch::resume(&store, run, file.as_ref()).await?;
+    let launched = match from {
+        ResumeFrom::Store { .. } => launch::resume(&store, run, file.as_ref()).await?,
+        ResumeFrom::Ledger => partwise_coordinator::rewind::rewind(&store, run).await?,
+    };
     let stop = stop_on_signal()?;
     Follower {
         settings,

@@ -32,7 +32,12 @@ struct Lines {
     down: bool,
     /// Connections numbered below this swallow what they are sent.
     deaf_below: usize,
+    /// New connections are taken, and hear nothing.
+    is_full: bool,
+    /// Where new connections go, if not to the first server.
+    other_host: Option<String>,
     count: usize,
+    most_open: usize,
     bytes: usize,
     open: HashMap<usize, [TcpStream; 2]>,
 }
@@ -57,8 +62,14 @@ impl Proxy {
         let target = host.clone();
         let shared = lines.clone();
         let port = serve(move |client| {
-            let (mut lines, Ok(server)) = (shared.lock().unwrap(), TcpStream::connect(&target))
-            else {
+            let mut lines = shared.lock().unwrap();
+            if lines.is_full {
+                drop(lines);
+                let _ = std::io::copy(&mut &client, &mut std::io::sink());
+                return;
+            }
+            let other = lines.other_host.as_ref();
+            let Ok(server) = TcpStream::connect(other.unwrap_or(&target)) else {
                 return;
             };
             if lines.down {
@@ -71,6 +82,7 @@ impl Proxy {
                 number,
                 [client.try_clone().unwrap(), server.try_clone().unwrap()],
             );
+            lines.most_open = lines.most_open.max(lines.open.len());
             drop(lines);
             let pump = |mut from: &TcpStream, mut to: &TcpStream| {
                 let mut buffer = [0; 16 << 10];
@@ -100,6 +112,29 @@ impl Proxy {
         self.lines.lock().unwrap().bytes
     }
 
+    /// How many connections have been made.
+    pub fn count(&self) -> usize {
+        self.lines.lock().unwrap().count
+    }
+
+    pub fn open(&self) -> usize {
+        self.lines.lock().unwrap().open.len()
+    }
+
+    pub fn most_open(&self) -> usize {
+        self.lines.lock().unwrap().most_open
+    }
+
+    /// Sends new connections to another host and port.
+    pub fn lead_to(&self, host: &str) {
+        self.lines.lock().unwrap().other_host = Some(host.into());
+    }
+
+    /// As a balancer at its limit does, it keeps new connections waiting.
+    pub fn set_full(&self, is_full: bool) {
+        self.lines.lock().unwrap().is_full = is_full;
+    }
+
     pub fn cut(&self) {
         self.lines
             .lock()
@@ -126,6 +161,7 @@ impl Proxy {
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub method: String,
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: String,
@@ -135,15 +171,11 @@ pub struct Request {
 pub struct Reply(Vec<u8>, bool);
 
 impl Reply {
-    pub fn new(status: u16, headers: &str, body: &str) -> Self {
-        Self(
-            format!(
-                "HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}",
-                body.len()
-            )
-            .into(),
-            false,
-        )
+    pub fn new(status: u16, headers: &str, body: impl AsRef<[u8]>) -> Self {
+        let body = body.as_ref();
+        let length = body.len();
+        let head = format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\n\r\n");
+        Self([head.as_bytes(), body].concat(), false)
     }
 
     pub fn status(status: u16) -> Self {
@@ -175,7 +207,10 @@ fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Request> {
         .lines()
         .map_while(Result::ok)
         .take_while(|line| !line.is_empty());
-    let path = lines.next()?.split(' ').nth(1)?.to_owned();
+    let first = lines.next()?;
+    let mut words = first.split(' ').map(String::from);
+    let method = words.next()?;
+    let path = words.next()?;
     let headers: HashMap<_, _> = lines
         .filter_map(|line| {
             line.split_once(": ")
@@ -190,6 +225,7 @@ fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Request> {
     ];
     reader.read_exact(&mut body).ok()?;
     Some(Request {
+        method,
         path,
         headers,
         body: String::from_utf8(body).ok()?,

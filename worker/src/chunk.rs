@@ -141,6 +141,7 @@ impl<'a> Chunk<'a> {
             notice: self.claim.notice(),
             drafts,
             earlier_writers: &self.claim.held().stale,
+            is_replay: self.claim.held().scope.is_replay(),
         }
     }
 

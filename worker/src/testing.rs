@@ -152,6 +152,7 @@ impl Bench {
                 writer: "the try's id",
             },
             earlier_writers: &[],
+            is_replay: false,
         };
         let mut emitted = Emitted::default();
         for mut transform in transform::open_all(&site, &self.processors)? {

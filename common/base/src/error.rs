@@ -42,6 +42,8 @@ words! {
         /// A socket has failed, and the server itself has said nothing.
         Unreachable = "unreachable",
         ReadOnly = "read_only",
+        /// An HTTP service has answered 409.
+        Conflict = "conflict",
         Deadlock = "deadlock",
         /// An outage outlasted `retry_for`.
         WaitedOut = "waited_out",

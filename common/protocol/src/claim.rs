@@ -171,6 +171,9 @@ impl Claim {
                 .await?;
             parts.retain(|held| confirmed.contains(&held.part));
             self.ledger()?.check_open(&plan_id, &parts).await?;
+            if !parts.is_empty() {
+                self.check_scan_is_kept().await?;
+            }
             if parts.iter().any(|held| held.last_error.is_some()) {
                 self.target()?.expect_a_lock();
             }
@@ -182,6 +185,17 @@ impl Claim {
         }
         self.waiting = parts.into();
         failpoint::reach("after-confirm")
+    }
+
+    /// Totals must not commit to a database that has lost their rows in a failover.
+    async fn check_scan_is_kept(&mut self) -> Result<()> {
+        if self.held.phase == Phase::Scan || !self.step().scans_to_target() {
+            return Ok(());
+        }
+        let by_phase = self.store().completed_by_phase(self.held.step).await?;
+        let scanned = by_phase.iter().find(|(phase, _)| *phase == Phase::Scan);
+        let scanned = scanned.map_or(0, |(_, count)| *count);
+        self.ledger()?.check_all_done(scanned).await
     }
 
     /// Takes the next partition in hand, if there is one.

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use partwise_base::{Error, Result, bail, error};
+use partwise_base::{Code, Error, Result, bail, error};
 use partwise_sql::Database;
 use partwise_sql::ledger::{self, LedgerRow, TABLE};
 use serde::{Deserialize, Serialize};
@@ -67,6 +67,30 @@ impl StepLedger<'_> {
     async fn mark(&mut self) -> Result<Option<Mark>> {
         let row = self.run.ledger().mark(self.target, self.step.0).await?;
         row.as_ref().map(Mark::of).transpose()
+    }
+
+    /// `None` if the step has no mark. Otherwise the last partition whose row has been removed.
+    pub async fn closed_through(&mut self) -> Result<Option<PartitionId>> {
+        let mark = self.mark().await?;
+        Ok(mark.map(|mark| mark.closed.unwrap_or(NO_PARTITION)))
+    }
+
+    /// `evidence` follows the database's name.
+    fn target_behind(&self, evidence: impl std::fmt::Display) -> Error {
+        error!(
+            Permanent[TargetBehind],
+            "database {} {evidence}. Is its URL the same for every process and try? If it has lost \
+             commits, by a failover or a restore, `partwise resume {} --rewind` goes on from what \
+             it still has",
+            self.target.address().name,
+            self.run.id
+        )
+    }
+
+    async fn count_done(&mut self) -> Result<i64> {
+        let rows = self.run.ledger();
+        rows.count_with(self.target, self.step.0, r#""position":"done""#)
+            .await
     }
 
     async fn set_mark(&mut self, closed: Option<PartitionId>) -> Result<()> {
@@ -215,12 +239,9 @@ impl StepLedger<'_> {
             None if plan_id.is_empty() && parts.iter().all(|held| held.scope.is_replay()) => Ok(()),
             // The claim has been lost, and the run may have been pruned since.
             None if parts.is_empty() => Ok(()),
-            None => bail!(
-                Permanent,
-                "database {} is not the one that the step was planned in; check its URL, or start \
-                 over with --fresh. If a --redo was cut off, give that again",
-                self.target.address().name
-            ),
+            None => Err(self
+                .target_behind("is not the one that the step was planned in")
+                .reworded(|cause| format!("{cause}. If a --redo was cut off, give that again"))),
             Some(mark) if parts.iter().any(|held| Some(held.part) <= mark.closed) => {
                 Err(unknown_work(self.target, self.name))
             }
@@ -270,12 +291,8 @@ impl StepLedger<'_> {
                     fenced.push(held);
                     continue;
                 }
-                bail!(
-                    Permanent[TargetBehind],
-                    "{TABLE} in database {} is behind the state store. Was the database restored \
-                     or replaced? Check what it holds, then start over with --fresh",
-                    self.target.address().name
-                );
+                let evidence = format!("has a {TABLE} that is behind the state store");
+                return Err(self.target_behind(evidence));
             }
             held.checkpoint = checkpoint;
             fenced.push(held);
@@ -309,26 +326,40 @@ impl StepLedger<'_> {
 
     /// Before a step completes: its partitions must all have ended in this one database.
     pub async fn check_all_done(&mut self, completed: i64) -> Result<()> {
-        let done = self
-            .run
-            .ledger()
-            .count_with(self.target, self.step.0, r#""position":"done""#)
-            .await?;
+        let done = self.count_done().await?;
         // The clean-up comes only after every step has ended, so the store has lost this one's end.
         let is_closed = self.mark().await?.is_some_and(|mark| mark.closed.is_some());
         if done < completed && is_closed {
             return Err(unknown_work(self.target, self.name));
         }
         if done < completed {
-            bail!(
-                Permanent[TargetBehind],
-                "database {} holds the work of only {done} of {completed} partitions. Was it \
-                 restored, or is its URL not the same for every process and try? Check what it \
-                 holds, then start over with --fresh",
-                self.target.address().name
-            );
+            let evidence = format!("holds the work of only {done} of {completed} partitions");
+            return Err(self.target_behind(evidence));
         }
         Ok(())
+    }
+
+    /// Some time after a step has completed: its partitions must all still be there.
+    pub async fn check_kept(&mut self, completed: i64) -> Result<()> {
+        let done = match self.count_done().await {
+            // The table itself was among the lost commits.
+            Err(cause) if cause.code == Code::MissingObject => None,
+            done => Some(done?),
+        };
+        let is_kept = match done {
+            None => false,
+            Some(done) if done >= completed.max(1) => true,
+            // After the rows, since the clean-up that removes them closes the mark as it does so.
+            Some(_) => {
+                let mark = self.mark().await?;
+                mark.is_some_and(|mark| completed == 0 || mark.closed.is_some())
+            }
+        };
+        if is_kept {
+            return Ok(());
+        }
+        let evidence = format!("no longer has all that step {} has written", self.name);
+        Err(self.target_behind(evidence))
     }
 
     /// Those of the partitions that have committed anything.

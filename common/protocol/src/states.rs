@@ -71,6 +71,8 @@ pub(crate) enum Transition {
     Release,
     /// Its run is resumed.
     Reopen,
+    /// Its database has lost some of its commits.
+    Rewind,
 }
 
 impl Transition {
@@ -84,6 +86,7 @@ impl Transition {
             Self::Fail => (Running, Failed),
             Self::Release => (Running, Pending),
             Self::Reopen => (Failed, Pending),
+            Self::Rewind => (Completed, Pending),
         }
     }
 }

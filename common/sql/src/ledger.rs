@@ -305,20 +305,24 @@ impl Ledger<'_> {
         Ok(part)
     }
 
+    /// Removes the rows above `known` that no chunk has committed to, which shuts their owners out.
+    pub async fn delete_unused(
+        &self,
+        database: &mut Database,
+        step: i64,
+        known: i64,
+    ) -> Result<()> {
+        let of_step = self.of_step(step);
+        let sql = format!("DELETE FROM {TABLE} WHERE {of_step} AND part > {known} AND seq = 0");
+        database.execute(&sql).await.map(drop).at(|| TABLE)
+    }
+
     /// Shuts out any owner of a partition above `known`, and counts those that have committed.
     pub async fn work_above(&self, database: &mut Database, step: i64, known: i64) -> Result<i64> {
-        let above = format!(
-            "FROM {TABLE} WHERE {} AND part > {known}",
-            self.of_step(step)
-        );
-        database
-            .execute(&format!("DELETE {above} AND seq = 0"))
-            .await
-            .at(|| TABLE)?;
-        database
-            .integer(&format!("SELECT count(*) {above}"))
-            .await
-            .at(|| TABLE)
+        self.delete_unused(database, step, known).await?;
+        let of_step = self.of_step(step);
+        let sql = format!("SELECT count(*) FROM {TABLE} WHERE {of_step} AND part > {known}");
+        database.integer(&sql).await.at(|| TABLE)
     }
 
     /// How many of a step's partitions have a `progress` with this text in it.

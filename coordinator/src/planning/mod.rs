@@ -17,7 +17,7 @@ use partwise_sql::{Database, Edge, Keyset, Range};
 use crate::inbox::Intake;
 use crate::since::{self, Marking};
 use crate::step_task::StepTask;
-use crate::{creation, databases, mended, moves, unlogged};
+use crate::{creation, databases, lost_commits, mended, moves, unlogged};
 
 /// The edges of ranges that follow one another, so that they leave no gap whatever the keys are.
 #[derive(Default)]
@@ -94,6 +94,8 @@ pub async fn plan(task: StepTask) -> Result<()> {
         if let Some(target) = sessions.target.as_mut().filter(|_| has_ledger) {
             task.ledger(target).open().await?;
         }
+        // After the mark, so that a failover either takes that away or has come before this.
+        lost_commits::check_forerunners(&task, &mut sessions).await?;
         sessions.close().await;
         Ok((plan, catalogue, layout, scopes, files))
     };

@@ -1,4 +1,4 @@
-//! Requests for rows: templates, redirects, and the rules that tell a bad row from an outage.
+//! Requests for rows: templates, keys, and the rules that tell a bad row from an outage.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -6,19 +6,21 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use partwise_base::retry::Record;
-use partwise_base::{Class, Error, Notice, Result, bail, error, lock};
+use partwise_base::{Class, Code, Error, Result, bail, error, lock};
 use partwise_job::{Template, TemplatePlace};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, Response, StatusCode, Url};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::by_row::fill;
-use super::{Row, Site};
+use super::request::Request;
+use super::{Attempt, Row, Site, reply};
 
 const TRIES: u32 = 4;
-const MOST_REDIRECTS: usize = 5;
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
+const CONFLICT_PAUSE: Duration = Duration::from_millis(500);
 const DEFAULT_CONCURRENCY: u16 = 4;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -36,6 +38,7 @@ pub struct Client {
     permits: Semaphore,
     /// What the last `Retry-After` asked for.
     quiet_until: Cell<Instant>,
+    made: Instant,
 }
 
 fn class_of(status: StatusCode) -> Class {
@@ -127,6 +130,7 @@ impl Client {
             headers,
             permits,
             quiet_until: Cell::new(Instant::now()),
+            made: Instant::now(),
         })
     }
 
@@ -138,13 +142,7 @@ impl Client {
         )
     }
 
-    /// Sends one request and follows its redirects. Any answer but a success is an error.
-    pub async fn send(
-        &self,
-        row: &Row,
-        mut method: Method,
-        mut body: Option<String>,
-    ) -> Result<Response> {
+    fn request(&self, row: &Row, method: Method, body: Option<String>) -> Result<Request> {
         let params = &self.site.plan.job.params;
         let address = fill(&self.url, TemplatePlace::Url, params, row)?;
         let unfit = || {
@@ -157,7 +155,7 @@ impl Client {
                 "the url is not an http:// or https:// URL",
             )
         };
-        let mut url = Url::parse(&address)
+        let url = Url::parse(&address)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or_else(unfit)?;
@@ -166,7 +164,7 @@ impl Client {
                 .map_err(|_| error!(BadRow, "a header's value is not valid"))
         };
         let mut headers = HeaderMap::new();
-        headers.insert("idempotency-key", value(&self.key(row).to_string())?);
+        headers.insert(IDEMPOTENCY_KEY, value(&self.key(row).to_string())?);
         headers.extend(
             body.as_ref()
                 .map(|_| (CONTENT_TYPE, HeaderValue::from_static("application/json"))),
@@ -177,57 +175,70 @@ impl Client {
                 value(&fill(template, TemplatePlace::Header, params, row)?)?,
             );
         }
-        for _ in 0..=MOST_REDIRECTS {
-            let mut request = self.client.request(method.clone(), url.clone());
-            if let Some(body) = &body {
-                request = request.body(body.clone());
-            }
-            let response = request
-                .headers(headers.clone())
-                .send()
-                .await
-                .map_err(failure)?;
-            let header = |name| {
-                response
-                    .headers()
-                    .get(name)
-                    .and_then(|value: &HeaderValue| value.to_str().ok())
-            };
-            let status = response.status();
-            let Some(next) = header(LOCATION)
-                .filter(|_| status.is_redirection())
-                .and_then(|location| url.join(location).ok())
-            else {
-                if status.is_success() {
-                    return Ok(response);
-                }
-                let asked = Instant::now() + self.retry_after(header(RETRY_AFTER));
-                self.quiet_until.set(asked.max(self.quiet_until.get()));
-                return Err(Error::new(
-                    class_of(status),
-                    format!("the service answered HTTP {status}"),
-                ));
-            };
-            if status == StatusCode::SEE_OTHER {
-                method = Method::GET;
-                body = None;
-            }
-            if next.origin() != url.origin() {
-                headers.clear();
-                if method != Method::GET {
-                    bail!(
-                        Permanent,
-                        "the service redirects to another host, where the row is not sent; \
-                         put the final URL in the job"
-                    );
-                }
-            }
-            url = next;
+        Ok(Request {
+            method,
+            url,
+            headers,
+            body,
+        })
+    }
+
+    /// The request again, under a key that only this very request has. `None` if the key is the
+    /// job's own.
+    fn with_new_key(&self, row: &Row, mut request: Request) -> Option<Request> {
+        if self.headers.iter().any(|(name, _)| name == IDEMPOTENCY_KEY) {
+            return None;
         }
-        bail!(
-            BadRow,
-            "the service redirects more than {MOST_REDIRECTS} times"
-        )
+        let body = request.body.as_deref().unwrap_or_default();
+        let contents = format!("{} {body}", request.url);
+        let key = Uuid::new_v5(&self.key(row), contents.as_bytes()).to_string();
+        request.headers.insert(IDEMPOTENCY_KEY, key.parse().ok()?);
+        Some(request)
+    }
+
+    /// Sends one request and follows its redirects. Any answer but a success is an error.
+    pub async fn send(
+        &self,
+        row: &Row,
+        attempt: Attempt<'_>,
+        method: Method,
+        body: Option<String>,
+    ) -> Result<Response> {
+        let request = self.request(row, method, body)?;
+        let spare = attempt.is_replay.then(|| request.clone());
+        let mut response = request.send(&self.client).await?;
+        // A replay sends the old key first, since the call may have been done before its row was
+        // rejected. A service refuses that key with a mended row, and 409 may mean "done".
+        let is_refused = response.status().is_client_error()
+            && class_of(response.status()) == Class::BadRow
+            && response.status() != StatusCode::CONFLICT;
+        if let Some(request) = spare.filter(|it| is_refused && !it.method.is_safe())
+            && let Some(request) = self.with_new_key(row, request)
+        {
+            response = request.send(&self.client).await?;
+        }
+        match response.status().is_success() {
+            true => Ok(response),
+            false => Err(self.refusal(response).await),
+        }
+    }
+
+    async fn refusal(&self, response: Response) -> Error {
+        let status = response.status();
+        let wait = response.headers().get(RETRY_AFTER);
+        let asked = Instant::now() + self.retry_after(wait.and_then(|it| it.to_str().ok()));
+        self.quiet_until.set(asked.max(self.quiet_until.get()));
+        let class = class_of(status);
+        // One that refuses a login may quote it.
+        let start = match class {
+            Class::Permanent => String::new(),
+            _ => reply::start_of(response).await,
+        };
+        let error = Error::new(class, format!("the service answered HTTP {status}{start}"));
+        match status {
+            StatusCode::CONFLICT => error.with_code(Code::Conflict),
+            _ => error,
+        }
     }
 
     fn retry_after(&self, value: Option<&str>) -> Duration {
@@ -261,10 +272,16 @@ impl Client {
     /// Tries an exchange until it succeeds, the row proves bad, or an outage outlasts `retry_for`.
     pub async fn retrying<T>(
         &self,
-        notice: &Notice,
+        attempt: Attempt<'_>,
         exchange: impl AsyncFn() -> Result<T>,
     ) -> Result<T> {
+        let notice = attempt.notice;
         let policy = self.site.plan.step().retry;
+        // While a request that we have lost sight of may still be at work, 409 says just that.
+        let longest_work = DEFAULT_TIMEOUT.min(policy.retry_for);
+        let follows_a_cut =
+            !attempt.earlier_writers.is_empty() && self.made.elapsed() < longest_work;
+        let mut in_doubt_until = follows_a_cut.then(|| self.made + longest_work);
         let mut strikes = 0;
         let mut round = 0;
         let mut first_failure = None;
@@ -276,6 +293,19 @@ impl Client {
             let sent = Instant::now();
             let cause = match exchange().await {
                 Err(cause) if matches!(cause.class, Class::Outage | Class::Transient) => cause,
+                Err(cause) if cause.code == Code::Conflict && in_doubt_until.is_some() => {
+                    if Some(Instant::now()) > in_doubt_until {
+                        notice.clear();
+                        bail!(
+                            BadRow,
+                            "an earlier try had failed, and may yet have been done; then {cause}"
+                        );
+                    }
+                    notice.set("the HTTP service to end an earlier try of a request".into());
+                    drop(permit);
+                    tokio::time::sleep(CONFLICT_PAUSE).await;
+                    continue;
+                }
                 outcome => {
                     if outcome.is_ok() {
                         self.note_success(sent);
@@ -284,6 +314,7 @@ impl Client {
                     return outcome;
                 }
             };
+            in_doubt_until = Some(Instant::now() + longest_work.max(sent.elapsed() * TRIES));
             // Only a request sent after this row first failed can show that the service is up.
             let since = *first_failure.get_or_insert_with(Instant::now);
             if cause.class == Class::Transient || self.last_success() > Some(since) {

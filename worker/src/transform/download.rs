@@ -15,8 +15,9 @@ use partwise_files::{
 use partwise_job::{self as job, Template, TemplatePlace};
 
 use super::by_row::{RowWork, fill, judge};
-use super::client::{Client, DEFAULT_TIMEOUT, failure};
+use super::client::{Client, DEFAULT_TIMEOUT};
 use super::delete_file::confined;
+use super::reply::{self, Coding};
 use super::{Attempt, Row, Site};
 
 pub struct Download {
@@ -59,12 +60,24 @@ impl Download {
         })
     }
 
-    async fn fetch(&self, row: &Row, into: &mut dyn Write) -> Result<()> {
-        let mut response = self.client.send(row, reqwest::Method::GET, None).await?;
-        while let Some(bytes) = response.chunk().await.map_err(failure)? {
-            into.write_all(&bytes)?;
-        }
-        Ok(())
+    async fn fetch(
+        &self,
+        row: &Row,
+        attempt: Attempt<'_>,
+        path: &Path,
+        into: &mut dyn Write,
+    ) -> Result<()> {
+        let method = reqwest::Method::GET;
+        let response = self.client.send(row, attempt, method, None).await?;
+        let ends_in = |it: &str| {
+            path.extension()
+                .is_some_and(|end| end.eq_ignore_ascii_case(it))
+        };
+        let coding = match Coding::of(&response)? {
+            Coding::Gzip if ends_in("gz") || ends_in("tgz") => Coding::Plain,
+            coding => coding,
+        };
+        reply::copy(response, coding, into).await
     }
 
     /// A file from before this run, or its `--redo`, is an old one, and is replaced.
@@ -117,9 +130,10 @@ impl Download {
         // Before the request: a successor that does not find it has begun before this has fetched.
         let run = attempt.drafts.run.to_owned();
         let writer = attempt.drafts.writer.to_owned();
+        let drafted = path.clone();
         let beginning = move || {
-            storage(&path).draft(
-                &path,
+            storage(&drafted).draft(
+                &drafted,
                 DraftName {
                     run: &run,
                     writer: &writer,
@@ -129,10 +143,10 @@ impl Download {
         let mut draft = off_thread(beginning).await?;
         let fetching = async || {
             let mut file = tempfile::tempfile()?;
-            self.fetch(row, &mut file).await?;
+            self.fetch(row, attempt, &path, &mut file).await?;
             Ok(file)
         };
-        let mut file = match self.client.retrying(attempt.notice, fetching).await {
+        let mut file = match self.client.retrying(attempt, fetching).await {
             Ok(file) => file,
             Err(cause) => {
                 off_thread(move || draft.discard()).await?;
@@ -177,10 +191,10 @@ impl Download {
         let partial = draft(attempt.drafts);
         let fetching = async || {
             let mut file = folder.create(&partial).map_err(confined)?;
-            self.fetch(row, &mut file).await?;
+            self.fetch(row, attempt, path, &mut file).await?;
             off_thread(move || Ok(file.sync_all()?)).await
         };
-        let fetched = self.client.retrying(attempt.notice, fetching).await;
+        let fetched = self.client.retrying(attempt, fetching).await;
         failpoint::reach("before-rename")?;
         let placed = fetched.and_then(|()| {
             folder

@@ -3,16 +3,15 @@
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
-use partwise_base::{Context, Notice, Result, bail, error};
+use partwise_base::{Context, Result, bail, error};
 use partwise_job as job;
 use reqwest::Method;
 use serde_json::Value as Json;
 
 use super::by_row::{RowWork, judge};
-use super::client::{Client, DEFAULT_TIMEOUT, failure};
+use super::client::{Client, DEFAULT_TIMEOUT};
+use super::reply::{self, Coding};
 use super::{Attempt, Row, Site};
-
-const MOST_REPLY_BYTES: usize = 16 << 20;
 
 pub struct Http {
     job: job::Http,
@@ -61,40 +60,33 @@ impl Http {
         Ok(Some(Json::Object(object).to_string()))
     }
 
-    async fn exchange(&self, row: &Row) -> Result<Vec<u8>> {
-        let mut response = self
+    async fn exchange(&self, row: &Row, attempt: Attempt<'_>) -> Result<Vec<u8>> {
+        let method = self.method.clone();
+        let response = self
             .client
-            .send(row, self.method.clone(), self.body(row)?)
+            .send(row, attempt, method, self.body(row)?)
             .await?;
-        let mut reply = Vec::new();
-        // Read to the end even if nobody wants it, so that the connection can be used again.
-        while let Some(bytes) = response.chunk().await.map_err(failure)? {
-            reply.extend(bytes);
-            if reply.len() > MOST_REPLY_BYTES {
-                bail!(BadRow, "the reply passes the limit of 16 MB");
-            }
-        }
-        Ok(reply)
+        // One that nobody wants is read too, so that the connection can be used again.
+        let coding = match self.job.into.is_empty() {
+            true => Coding::Plain,
+            false => Coding::of(&response)?,
+        };
+        reply::read(response, coding).await
     }
 
-    async fn call(&self, row: &mut Row, notice: &Notice) -> Result<()> {
-        let reply = self
-            .client
-            .retrying(notice, async || self.exchange(row).await)
-            .await?;
+    async fn call(&self, row: &mut Row, attempt: Attempt<'_>) -> Result<()> {
+        let exchange = async || self.exchange(row, attempt).await;
+        let body = self.client.retrying(attempt, exchange).await?;
         if self.job.into.is_empty() {
             return Ok(());
         }
-        let reply: Json = serde_json::from_slice(&reply)
-            .map_err(|cause| error!(BadRow, "the reply is not JSON: {cause}"))?;
+        let unfit = |why: &str| error!(BadRow, "the reply {why}{}", reply::shown(&body));
+        let json: Json = serde_json::from_slice(&body)
+            .map_err(|cause| unfit(&format!("is not JSON ({cause})")))?;
         for (name, pointer) in &self.job.into {
-            row.set(
-                name,
-                reply
-                    .pointer(pointer)
-                    .cloned()
-                    .ok_or_else(|| error!(BadRow, "the reply has nothing at {pointer}"))?,
-            );
+            let value = json.pointer(pointer).cloned();
+            let value = value.ok_or_else(|| unfit(&format!("has nothing at {pointer}")))?;
+            row.set(name, value);
         }
         Ok(())
     }
@@ -105,7 +97,7 @@ impl RowWork for Http {
     async fn process(&mut self, rows: &mut Vec<Row>, attempt: Attempt<'_>) -> Result<()> {
         let this = &*self;
         let calls = rows.iter_mut().map(|row| async move {
-            let outcome = this.call(row, attempt.notice).await.at(|| "http");
+            let outcome = this.call(row, attempt).await.at(|| "http");
             judge(row, outcome)
         });
         calls.collect::<FuturesUnordered<_>>().try_collect().await

@@ -10,6 +10,8 @@ mod http;
 mod lookup;
 mod offspring;
 mod program;
+mod reply;
+mod request;
 mod row;
 mod rust;
 
@@ -44,6 +46,8 @@ pub struct Attempt<'a> {
     pub drafts: DraftName<'a>,
     /// The tries that were cut off just before this one, and may have left drafts.
     pub earlier_writers: &'a [Token],
+    /// Whether its rows were rejected before, and may have been mended since.
+    pub is_replay: bool,
 }
 
 /// Where a transform stands.

@@ -191,6 +191,7 @@ pub async fn try_step(
             writer: "try",
         },
         earlier_writers: &[],
+        is_replay: false,
     };
     let mut batch = gathered.rows.take().filter(|it| !it.is_empty());
     for mut transform in transforms {

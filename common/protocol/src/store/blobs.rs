@@ -162,6 +162,11 @@ impl Store {
         }
     }
 
+    pub async fn has_blobs(&self, step: StepId) -> Result<bool> {
+        let sql = "SELECT id FROM partwise_partial WHERE step = $1 LIMIT 1";
+        Ok(!self.rows(sql, args![step]).await?.is_empty())
+    }
+
     pub async fn read_blob(&self, blob: &BlobRef) -> Result<Vec<u8>> {
         let bytes = match &blob.location {
             Some(name) => self.get_from_scratch(blob.step, name).await?,

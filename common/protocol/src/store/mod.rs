@@ -39,7 +39,7 @@ pub use pool::POSTGRES_CONNECTIONS;
 use pool::Pool;
 pub use processes::{Process, Slots};
 pub use rejects::{Replayable, Seal, WholeReject};
-pub use reopen::{Reopening, Replay};
+pub use reopen::{Reopening, Replay, Rewind};
 pub use runs::{Driving, NewRun, Run, RunRow};
 pub use schedules::Schedule;
 pub use sets::{Entry, Member, NewSet, SetRow, SetStatus};

@@ -4,12 +4,12 @@ use partwise_base::{Class, Code, Error, Result};
 use partwise_plan::{Cursor, Phase, Scope};
 
 use super::claims::counts;
-use super::link::{Link, args};
+use super::link::{Link, StoreRow, args};
 use super::pacing::IS_DUE;
 use super::processes::alive;
 use super::{Driving, Held, Store};
 use crate::states::Transition;
-use crate::{Counts, Keeper, PartitionId, StepId, Token};
+use crate::{Counts, Keeper, PartitionId, PartitionState, StepId, Token};
 
 const PARTITIONS_PER_STATEMENT: usize = 5000;
 
@@ -27,6 +27,15 @@ pub struct Unfinished {
 pub struct Ready {
     pub part: PartitionId,
     pub has_failed_before: bool,
+}
+
+/// How far the store believes a partition to have come.
+pub struct Believed {
+    pub part: PartitionId,
+    pub phase: Phase,
+    pub is_completed: bool,
+    pub sequence: i64,
+    pub splits: i64,
 }
 
 /// What a step may have committed. A partition's sequence in the store is the truth only once a
@@ -194,6 +203,33 @@ impl Store {
             scopes.push((PartitionId(row.int("part")?), row.json("scope")?, cursor));
         }
         Ok(scopes)
+    }
+
+    pub async fn progress_of(&self, step: StepId) -> Result<Vec<Believed>> {
+        let sql = "SELECT part, phase, state, seq, splits FROM partwise_partition WHERE step = $1";
+        let believed = |row: &StoreRow| {
+            Ok(Believed {
+                part: PartitionId(row.int("part")?),
+                phase: Phase::from_word(&row.text("phase")?)?,
+                is_completed: row.text("state")? == PartitionState::Completed.word(),
+                sequence: row.int("seq")?,
+                splits: row.int("splits")?,
+            })
+        };
+        let rows = self.rows(sql, args![step]).await?;
+        rows.iter().map(believed).collect()
+    }
+
+    /// How many partitions have completed in each phase.
+    pub async fn completed_by_phase(&self, step: StepId) -> Result<Vec<(Phase, i64)>> {
+        let sql = "SELECT phase, count(*) AS completed FROM partwise_partition
+                   WHERE step = $1 AND state = 'completed' GROUP BY phase";
+        let count = |row: &StoreRow| {
+            let phase = Phase::from_word(&row.text("phase")?)?;
+            Ok((phase, row.int("completed")?))
+        };
+        let rows = self.rows(sql, args![step]).await?;
+        rows.iter().map(count).collect()
     }
 
     /// Visits the completed partitions of a phase, a page at a time.

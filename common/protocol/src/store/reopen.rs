@@ -13,7 +13,7 @@ use super::runs::save_steps;
 use super::steps::lock_step;
 use super::{PossibleCommits, RunRow, Store};
 use crate::states::Transition;
-use crate::{RunId, StepId};
+use crate::{PartitionId, RunId, StepId};
 
 pub struct Reopening<'a> {
     pub file: &'a JobFile,
@@ -21,6 +21,7 @@ pub struct Reopening<'a> {
     /// Steps to plan anew, each with what showed that this repeats nothing.
     pub discard: &'a [(StepId, PossibleCommits)],
     pub replays: &'a [Replay],
+    pub rewinds: &'a [Rewind],
     /// Those of the discarded steps whose work is to be done again.
     pub redone: &'a [String],
 }
@@ -31,6 +32,50 @@ pub struct Replay {
     pub scopes: Vec<Scope>,
     /// The id of the last reject that they cover.
     pub through: i64,
+}
+
+/// Partitions whose ledger has lost commits, and that go on from what it still has.
+pub struct Rewind {
+    pub step: StepId,
+    /// Theirs, or the earliest of theirs. No later phase has anything left in the ledger.
+    pub phase: Phase,
+    /// Each with the number of its splits that the ledger still knows.
+    pub parts: Vec<(PartitionId, i64)>,
+}
+
+/// The next owner's fence reads the true checkpoint, and drops the rejects and blobs beyond it. A
+/// split that the ledger has lost stays made, since the cursor that is left lies before it.
+async fn rewind(link: &mut Link, rewind: &Rewind) -> Result<()> {
+    let step = rewind.step;
+    let sql = "UPDATE partwise_step SET state = 'pending', phase = $2 WHERE id = $1";
+    link.must_change(sql, args![step, rewind.phase.word()])
+        .await?;
+    for later in Phase::ALL.iter().filter(|phase| **phase > rewind.phase) {
+        for table in ["partwise_reject", "partwise_partition"] {
+            let sql = format!(
+                "DELETE FROM {table} WHERE step = $1 AND part IN (
+                     SELECT part FROM partwise_partition WHERE step = $1 AND phase = $2)"
+            );
+            link.execute(&sql, args![step, later.word()]).await?;
+        }
+    }
+    let sql = "UPDATE partwise_step SET rejects = (
+                   SELECT count(*) FROM partwise_reject WHERE step = $1) WHERE id = $1";
+    link.execute(sql, args![step]).await?;
+    for &(part, splits) in &rewind.parts {
+        let sql = update(
+            Transition::Rewind,
+            "ended = NULL",
+            "step = $1 AND part = $2",
+        );
+        link.execute(&sql, args![step, part]).await?;
+        let sql = "UPDATE partwise_partition SET seq = 0, tried_from = 0, position = NULL,
+                       splits = $3, rows_read = 0, filtered = 0, rejected = 0, written = 0,
+                       aggregated = 0, deleted = 0, blobs = 0, reject_digests = 0
+                   WHERE step = $1 AND part = $2";
+        link.execute(sql, args![step, part, splits]).await?;
+    }
+    Ok(())
 }
 
 async fn discard(link: &mut Link, step: StepId, seen: PossibleCommits) -> Result<()> {
@@ -108,7 +153,7 @@ async fn reopen_partitions(link: &mut Link, run: RunId) -> Result<()> {
 
 impl Store {
     /// One transaction, which holds only if the run is still as it was seen. Whatever has completed
-    /// stays so, but for the steps that are replayed.
+    /// stays so, but for the steps that are replayed or rewound.
     pub async fn reopen(&self, seen: &RunRow, with: Reopening<'_>) -> Result<()> {
         let definition = with.file.to_stored()?;
         let skip = serde_json::to_string(with.skip)?;
@@ -144,6 +189,9 @@ impl Store {
         }
         for replay in with.replays {
             add_replay(&mut link, replay).await?;
+        }
+        for one in with.rewinds {
+            rewind(&mut link, one).await?;
         }
         save_steps(&mut link, seen.id, with.file).await?;
         reopen_steps(&mut link, seen.id).await?;

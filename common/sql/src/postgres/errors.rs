@@ -10,6 +10,7 @@ use crate::server::Role;
 const PROTOCOL_VIOLATION: &str = "08P01";
 const POOLER_REFUSES: &[&str] = &[
     "authentication failed",
+    "does not exist",
     "login rejected",
     "no such database",
     "no such user",

@@ -63,10 +63,14 @@ impl Server {
                 url.scheme()
             );
         }
-        if url.fragment().is_some() {
-            bail!(Usage, "what follows its # would be lost; {ENCODE_IT}");
-        }
         let mut options = Options::of(url, after_jdbc.is_some());
+        match url.fragment() {
+            Some(rest) if rest.contains(['@', '=']) => {
+                bail!(Usage, "what follows its # would be lost; {ENCODE_IT}")
+            }
+            Some(_) => options.ignore("what follows its #".into()),
+            None => {}
+        }
         let mut hosts = Vec::new();
         for url in &each {
             hosts.push(Host {

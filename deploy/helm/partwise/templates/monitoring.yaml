@@ -17,5 +17,6 @@ kind: PrometheusRule
 metadata:
   name: {{ include "partwise.name" . }}
   labels: {{ merge (include "partwise.labels" . | fromYaml) .Values.alerts.labels | toJson }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- $own := printf "namespace=%q, job=\"%s-coordinator\"" .Release.Namespace (include "partwise.name" .) }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "job!=\"\"" $own | fromYaml | toYaml | nindent 2 }}
 {{- end }}
