@@ -1,15 +1,22 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t partwise .
-FROM rust:1.95-bookworm AS build
+# From the repository's root, either of:
+#
+#   deploy/image build                                     takes a binary made here, and pulls nothing
+#   docker build -f deploy/Dockerfile -t partwise .        compiles in a container
+FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
-    cargo build --release --locked && install -s target/release/partwise /partwise
+    cargo build --release --locked && deploy/image files --binary target/release/partwise /files
 
-# The base brings libc, CA certificates and time zones, and no shell.
-# For `exec` and `command`, copy the binary into an image that has your programs.
-FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /partwise /usr/local/bin/partwise
+# `deploy/image build` puts a folder of its own in this stage's place.
+FROM scratch AS files
+COPY --from=build /files /
+
+# The binary with its C library, certificates and time zones. There is no shell.
+FROM scratch
+COPY --from=files / /
+ENV PATH=/usr/local/bin:/usr/bin:/bin
 USER 65532:65532
 WORKDIR /tmp
 ENTRYPOINT ["partwise"]

@@ -10,7 +10,8 @@ const TOTAL: &str = "{ table = 'total', aggregate = { n = 'count(*)' } }";
 
 fn target() -> Db {
     let db = Db::new(Kind::Sqlite);
-    db.with_source(200).run("CREATE TABLE total (id INTEGER PRIMARY KEY, n INTEGER)");
+    db.with_source(200)
+        .run("CREATE TABLE total (id INTEGER PRIMARY KEY, n INTEGER)");
     db
 }
 
@@ -59,8 +60,7 @@ fn a_rewind_does_the_lost_chunks_again_wherever_the_loss_is_noticed() {
 
 #[test]
 fn a_run_does_not_complete_over_the_loss_of_a_completed_step() {
-    let export =
-        "[[step]]\nname = 'export'\nread = { table = 'total', select = 'n' }\nwrite = { file = 'n.csv' }";
+    let export = "[[step]]\nname = 'export'\nread = { table = 'total', select = 'n' }\nwrite = { file = 'n.csv' }";
     let db = target();
     let job = step(&format!("{ROWS}\nwrite = {TOTAL}\n{export}"));
     let (site, outcome) = lose(&db, &job, "after-phase=0*off", "before-clean-up=0*off");

@@ -450,7 +450,14 @@ impl Database {
 
     /// Marks the session, so that a successor can end it.
     pub async fn label(&mut self, label: &str) -> Result<()> {
-        watched!(self.label(label))?;
+        match watched!(self.label(label)).at(|| "marking a session for a successor to end") {
+            // As with evicting, the ledger does not depend on it.
+            Err(error) if error.class == Class::Permanent => {
+                tracing::warn!("{error}");
+                return Ok(());
+            }
+            other => other?,
+        }
         if let Some(renewal) = &mut self.renewal {
             renewal.label = Some(label.into());
         }

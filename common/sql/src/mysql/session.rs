@@ -82,7 +82,16 @@ pub async fn check_writable(database: &mut MySql) -> Result<()> {
              COMMITTED transactions; set it to ROW or MIXED"
         );
     }
-    Ok(())
+    let name = "CONCAT('partwise ', CONNECTION_ID())";
+    let probe = format!("DO GET_LOCK({name}, 0); DO RELEASE_LOCK({name})");
+    match database.execute(&probe).await {
+        Err(cause) if cause.class == Class::Permanent => bail!(
+            Permanent,
+            "it forbids GET_LOCK, as some versions of Galera do, and chunks take turns by that; \
+             use a version that has it: {cause}"
+        ),
+        outcome => outcome.map(drop),
+    }
 }
 
 impl MySql {
