@@ -16,7 +16,8 @@ COPY --from=build /files /
 # The binary with its C library, certificates and time zones. There is no shell.
 FROM scratch
 COPY --from=files / /
-ENV PATH=/usr/local/bin:/usr/bin:/bin
+# Without a locale, Java 17 would turn all text beyond ASCII into question marks.
+ENV PATH=/usr/local/bin:/usr/bin:/bin LANG=C.UTF-8
 USER 65532:65532
 WORKDIR /tmp
 ENTRYPOINT ["partwise"]

@@ -44,7 +44,7 @@ def run_command() -> list[str]:
 def read_chart(values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """Returns each role's pod, and the job files."""
     # Only the check needs it.
-    import yaml
+    import yaml  # type: ignore[import-untyped]
 
     pods = {}
     jobs = {}

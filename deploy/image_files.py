@@ -14,6 +14,7 @@ CERTIFICATES = (
 )
 # Partwise has its own time zones. These are for the programs that it runs.
 ZONES = Path("/usr/share/zoneinfo")
+LOCALES = (Path("/usr/lib/locale/C.utf8"), Path("/usr/lib/locale/C.UTF-8"))
 TEXTS = {
     "etc/passwd": f"root:x:0:0::/:/sbin/nologin\npartwise:x:{USER}:{USER}::/tmp:/sbin/nologin\n",
     "etc/group": f"root:x:0:\npartwise:x:{USER}:\n",
@@ -69,6 +70,8 @@ def lay_out(root: Path, binary: Path, folders: list[Path]) -> None:
         )
     shutil.copy(bundle, inside(root, Path(CERTIFICATES[0])))
     shutil.copytree(ZONES, inside(root, ZONES), symlinks=True)
+    for locale in filter(Path.exists, LOCALES):
+        shutil.copytree(locale, inside(root, locale))
     for name, text in TEXTS.items():
         (root / name).write_text(text)
     for folder in folders:

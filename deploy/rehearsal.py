@@ -1,8 +1,9 @@
 """Runs the chart's pods as containers, through what a cluster would do to them."""
 
 import os
+import tempfile
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -151,4 +152,6 @@ def rehearse(cluster: Cluster) -> None:
 
 def check_image(tag: str) -> None:
     with ExitStack() as stack:
+        # Podman leaves a file in its folder when a container runs out of memory.
+        stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
         rehearse(Cluster(stack, tag))

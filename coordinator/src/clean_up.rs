@@ -12,6 +12,9 @@ use partwise_sql::{Database, ledger};
 use crate::lost_commits;
 use crate::step_task::StepTask;
 
+/// By a database's name: its session, or the error that has been waited out already.
+type OpenTargets = BTreeMap<String, Result<Database>>;
+
 /// The steps that have been planned, by the database that holds their ledger.
 fn by_target<'a>(run: &'a Run, rows: &'a [StepRow]) -> BTreeMap<&'a str, Vec<&'a StepRow>> {
     let mut targets = BTreeMap::<_, Vec<_>>::new();
@@ -38,18 +41,43 @@ async fn fail_if_lost(task: &StepTask, row: &StepRow, target: &mut Database) -> 
     }
 }
 
-async fn close_ledgers(task: &StepTask, rows: &[StepRow], to: RunState) -> Result<()> {
-    let mut targets = Vec::new();
-    // All are looked at before any is closed, since a run that fails goes on from its ledgers.
-    for (name, steps) in by_target(&task.run, rows) {
-        let mut target = task.connect(name).await?;
-        let completed = steps.iter().filter(|it| it.state == StepState::Completed);
-        for row in completed.filter(|_| to == RunState::Completed) {
-            fail_if_lost(task, row, &mut target).await?;
+/// Before a run completes. A database that cannot be asked has said that it has committed, so that
+/// is only warned of.
+async fn look_for_lost_commits(task: &StepTask, rows: &[StepRow]) -> Result<OpenTargets> {
+    let mut targets = OpenTargets::new();
+    for (name, mut steps) in by_target(&task.run, rows) {
+        steps.retain(|row| row.state == StepState::Completed);
+        let Some(last) = steps.last() else { continue };
+        let looking = async || {
+            let mut target = task.connect(name).await?;
+            for row in &steps {
+                fail_if_lost(task, row, &mut target).await?;
+            }
+            Ok(target)
+        };
+        match task.retrying(looking).await {
+            Ok(target) => _ = targets.insert(name.into(), Ok(target)),
+            Err(cause) if cause.class == Class::Superseded => return Err(cause),
+            Err(cause) => {
+                let warning = format!(
+                    "could not make sure that database {name} still has its commits; after a \
+                     failover, run `partwise resume {} --rewind`: {cause}",
+                    task.run.id
+                );
+                task.store().warn(last.id, &warning).await?;
+                targets.insert(name.into(), Err(cause));
+            }
         }
-        targets.push((target, steps));
     }
-    for (mut target, steps) in targets {
+    Ok(targets)
+}
+
+async fn close_ledgers(task: &StepTask, rows: &[StepRow], open: &mut OpenTargets) -> Result<()> {
+    for (name, steps) in by_target(&task.run, rows) {
+        let mut target = match open.remove(name) {
+            Some(target) => target?,
+            None => task.connect(name).await?,
+        };
         if ledger::exists(&mut target).await? {
             for row in steps {
                 let highest_known = task.store().highest_part(row.id).await?;
@@ -116,12 +144,19 @@ pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()>
     };
     if is_final {
         failpoint::reach("before-clean-up")?;
+    }
+    // All are looked at before any is closed, since a run that fails goes on from its ledgers.
+    let mut open = match to {
+        RunState::Completed => look_for_lost_commits(&task, &rows).await?,
+        _ => OpenTargets::new(),
+    };
+    if is_final {
         store.touch(&task.driving).await?;
         // Whoever cancels a run wants it over with, even if its database is down.
         let closed = match to {
-            RunState::Cancelled => close_ledgers(&task, &rows, to).await,
+            RunState::Cancelled => close_ledgers(&task, &rows, &mut open).await,
             _ => {
-                task.retrying(async || close_ledgers(&task, &rows, to).await)
+                task.retrying(async || close_ledgers(&task, &rows, &mut open).await)
                     .await
             }
         };

@@ -8,7 +8,7 @@ use partwise_protocol::{Counts, Keeper, PartitionId, StepState};
 use partwise_sql::Range;
 
 use crate::step_task::StepTask;
-use crate::{inbox, moves, planning, rejects_file, sequences, unlogged};
+use crate::{inbox, lost_commits, moves, planning, rejects_file, sequences, unlogged};
 
 pub async fn close_phase(task: StepTask) -> Result<()> {
     let store = task.store();
@@ -145,7 +145,7 @@ async fn check_account(task: &StepTask, layout: &Layout) -> Result<()> {
         );
     }
     // The ledger's count is of the whole step, and a scan that wrote rows has its share in that.
-    if phase == Phase::Merge && task.step().scans_to_target() {
+    if phase != Phase::Scan && task.step().scans_to_target() {
         let count = |_, _, _| completed += 1;
         task.store()
             .each_completed(task.row.id, Phase::Scan, count)
@@ -155,12 +155,15 @@ async fn check_account(task: &StepTask, layout: &Layout) -> Result<()> {
     // lost commits. That would be too late for blobs and files, which are let go of here.
     let lets_go = task.step().scans_to_blobs() || task.step().has_an_inbox();
     let needs_a_look = completed > 1 || completed == 1 && lets_go;
-    // A replay's earlier rows have been removed.
-    if Keeper::of(task.step(), phase) == Keeper::Ledger && needs_a_look && !is_replayed {
-        task.check_ledger(async |ledger| ledger.check_all_done(completed).await)
-            .await?;
+    if Keeper::of(task.step(), phase) != Keeper::Ledger || !needs_a_look {
+        return Ok(());
     }
-    Ok(())
+    // The rows of the partitions before a replay may have been removed.
+    task.check_ledger(async |ledger| match is_replayed {
+        true => lost_commits::check_step(task, &task.row, ledger.target).await,
+        false => ledger.check_all_done(completed).await,
+    })
+    .await
 }
 
 async fn warn_of_late_rows(task: &StepTask, plan: &StepPlan, layout: &Layout) -> Result<()> {

@@ -7,7 +7,7 @@ use partwise_protocol::{RunId, RunState, SetId, StepState};
 use uuid::Uuid;
 
 use crate::databases::{self, OtherSource};
-use crate::job_changes;
+use crate::{job_changes, lost_commits};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -102,6 +102,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
                 if has_lost_a_race || repeat == Repeat::No && !always_repeats =>
             {
                 databases::recognize(store, run.id, Some(file), OtherSource::Refuse).await?;
+                lost_commits::check_still_whole(store, run.id, file).await?;
                 return Ok(Launch::AlreadyCompleted(run.id));
             }
             Some((run, RunState::Cancelled)) if key.is_some() && repeat == Repeat::No => {

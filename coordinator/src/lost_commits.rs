@@ -6,17 +6,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use partwise_base::Result;
-use partwise_job::{Job, When};
-use partwise_plan::Sessions;
-use partwise_protocol::ledger::StepLedger;
-use partwise_protocol::store::StepRow;
-use partwise_protocol::{Keeper, StepState};
+use partwise_base::{Error, Notice, Result};
+use partwise_job::{Job, JobFile, When, Work};
+use partwise_plan::{BoundJob, Sessions};
+use partwise_protocol::ledger::{Kept, StepLedger};
+use partwise_protocol::store::{StepRow, Store};
+use partwise_protocol::{RunId, StepState};
 use partwise_sql::Database;
 
 use crate::step_task::StepTask;
 
-/// Fails unless a database has all that a completed step has written to it.
+/// Fails unless a database has all that a step's completed partitions have written to it.
 pub(crate) async fn check_step(
     task: &StepTask,
     row: &StepRow,
@@ -28,17 +28,37 @@ pub(crate) async fn check_step(
     let Some(position) = job.position(&row.name).filter(|_| is_known) else {
         return Ok(());
     };
-    let by_phase = task.store().completed_by_phase(row.id).await?;
-    let in_ledger = by_phase
-        .into_iter()
-        .filter(|(phase, _)| Keeper::of(&job.steps[position], *phase) == Keeper::Ledger);
     let mut ledger = StepLedger {
         target,
         run: &task.run,
         step: row.id,
         name: &row.name,
     };
-    ledger.check_kept(in_ledger.map(|it| it.1).sum()).await
+    let kept = ledger.what_is_kept(task.store(), &job.steps[position]);
+    let kept = kept.await?;
+    let loss = ledger.has_lost_work();
+    match kept {
+        Kept::All => Ok(()),
+        Kept::Some => Err(loss),
+        Kept::Nothing => unless_disposed_of(task, position, loss).await,
+    }
+}
+
+/// A command may pack a step's database away, or make it anew. It has seen the step's work before
+/// it began, so a database that is gone since then is only warned of.
+async fn unless_disposed_of(task: &StepTask, position: usize, cause: Error) -> Result<()> {
+    let job = task.run.job.job();
+    let follows = job.follows(|earlier| earlier == position);
+    let rows = task.store().steps(task.run.id).await?;
+    let has_run_since = |later: usize| {
+        let is_a_command = matches!(job.steps[later].work, Work::Command(_));
+        is_a_command && follows[later] && rows[later].state == StepState::Completed
+    };
+    if !(0..rows.len()).any(has_run_since) {
+        return Err(cause);
+    }
+    let warning = format!("unless a later command has removed it: {cause}");
+    task.store().warn(rows[position].id, &warning).await
 }
 
 /// Adds the steps that a step follows, at any distance.
@@ -81,15 +101,57 @@ pub(crate) async fn check_forerunners(task: &StepTask, sessions: &mut Sessions) 
         };
         match sessions.all().find(|it| it.address().name == name) {
             Some(open) => check_step(task, &row, open).await?,
-            None => {
-                let mut target = task.connect(name).await?;
-                check_step(task, &row, &mut target).await?;
-                target.close().await;
-            }
+            None => match task.connect(name).await {
+                Ok(mut target) => {
+                    check_step(task, &row, &mut target).await?;
+                    target.close().await;
+                }
+                Err(cause) if cause.is_temporary() => return Err(cause),
+                Err(cause) => unless_disposed_of(task, position, cause).await?,
+            },
         }
         if step.when == When::Success {
             add_forerunners(job, position, vouched_for);
         }
+    }
+    Ok(())
+}
+
+/// Before a run is called complete once more. A database that cannot be asked is passed over.
+pub(crate) async fn check_still_whole(store: &Store, id: RunId, file: &JobFile) -> Result<()> {
+    let run = store.run(id).await?;
+    let job = BoundJob {
+        file: file.clone(),
+        ..(*run.job).clone()
+    };
+    let mut targets = BTreeMap::new();
+    for (step, row) in run.job.job().steps.iter().zip(store.steps(id).await?) {
+        let is_known = row.state == StepState::Completed && row.plan_id() != Some("");
+        let Some(name) = step.ledger().filter(|_| is_known) else {
+            continue;
+        };
+        if !targets.contains_key(name) {
+            let opening = async { Database::open(&job.address(name)?, &Notice::default()).await };
+            targets.insert(name, opening.await.ok());
+        }
+        let Some(Some(target)) = targets.get_mut(name) else {
+            continue;
+        };
+        let mut ledger = StepLedger {
+            target,
+            run: &run,
+            step: row.id,
+            name: &row.name,
+        };
+        match ledger.what_is_kept(store, step).await {
+            Ok(Kept::Some) => return Err(ledger.has_lost_work()),
+            // Somebody may have tidied the ledger.
+            Ok(Kept::Nothing) => tracing::warn!("{}", ledger.has_lost_work()),
+            Ok(Kept::All) | Err(_) => {}
+        }
+    }
+    for target in targets.into_values().flatten() {
+        target.close().await;
     }
     Ok(())
 }

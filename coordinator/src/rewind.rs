@@ -9,7 +9,7 @@ use partwise_job::{Step, When, Work};
 use partwise_plan::Phase;
 use partwise_protocol::ledger::StepLedger;
 use partwise_protocol::store::{Reopening, Rewind, Run, StepRow, Store};
-use partwise_protocol::{Keeper, PartitionId, RunId, RunState};
+use partwise_protocol::{Keeper, PartitionId, RunId, RunState, StepState};
 use partwise_sql::{Database, ledger};
 
 use crate::databases::{self, OtherSource};
@@ -27,6 +27,8 @@ struct Loss {
     kept_phases: Vec<Phase>,
     /// Whether the store has every partition as completed.
     had_ended: bool,
+    /// Whether rows that a replay has written since would be read again by the scan.
+    reaches_behind_a_replay: bool,
 }
 
 enum Remedy {
@@ -63,6 +65,7 @@ async fn find_loss(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Resu
         had_ended: partitions.iter().all(|it| it.is_completed),
         ..Loss::default()
     };
+    let has_replay = partitions.iter().any(|it| it.is_replay);
     for known in partitions {
         if Keeper::of(step, known.phase) != Keeper::Ledger {
             continue;
@@ -81,6 +84,7 @@ async fn find_loss(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Resu
         if sequence < known.sequence || splits < known.splits {
             loss.behind.push((known.part, splits));
             loss.lost_phases.push(known.phase);
+            loss.reaches_behind_a_replay |= has_replay && !known.is_replay;
         }
     }
     Ok(loss)
@@ -116,12 +120,13 @@ async fn remedy(store: &Store, step: &Step, row: &StepRow, loss: Loss) -> Result
         || row.phase == Phase::Scan
         || !loss.had_ended
         || store.has_blobs(row.id).await?;
-    if !has_blobs || loss.kept_phases.iter().any(|kept| *kept > phase) {
+    let has_later_work = loss.kept_phases.iter().any(|kept| *kept > phase);
+    if !has_blobs || has_later_work || loss.reaches_behind_a_replay {
         return Err(refusal(
             step,
             &format!(
-                "has lost only a part of what it wrote, and its partial results cannot make up for \
-                 that. Take its rows out, and use `run --redo {name}`"
+                "has lost only a part of what it wrote, and that part cannot be done again \
+                 alone. Take its rows out, and use `run --redo {name}`"
             ),
         ));
     }
@@ -169,7 +174,10 @@ pub async fn rewind(store: &Store, id: RunId) -> Result<Launch> {
     let run = store.run(id).await?.with_secrets()?;
     let job = run.job.job();
     let rows = store.steps(id).await?;
+    // For each step: whether it or one before it is set back, and whether such a one had ended.
     let mut goes_back = vec![false; rows.len()];
+    let mut had_ended = vec![false; rows.len()];
+    let mut skip = run.skip.clone();
     let mut discard = Vec::new();
     let mut rewinds = Vec::new();
     let mut warnings = Vec::new();
@@ -179,8 +187,16 @@ pub async fn rewind(store: &Store, id: RunId) -> Result<Launch> {
         let commits = store.possible_commits(row.id).await?;
         let loss = find_loss(store, &run, step, row).await?;
         let follows_a_loss = step.after.iter().any(|&earlier| goes_back[earlier]);
-        // An alarm or a clean-up has run because of the failure itself, as it does before any resume.
-        let of_follower = match follows_a_loss && step.when == When::Success {
+        let follows_a_lost_end = step.after.iter().any(|&earlier| had_ended[earlier]);
+        // A clean-up after a failure has run as it does before any resume. One after what seemed
+        // a success may have removed the rows that are needed again.
+        let is_affected = match step.when {
+            When::Success => follows_a_loss,
+            When::Always => follows_a_lost_end,
+            When::Failure => false,
+        };
+        let has_ended = loss.had_ended;
+        let of_follower = match is_affected {
             true => remedy_of_follower(step, row, &loss)?,
             false => Remedy::Nothing,
         };
@@ -188,14 +204,16 @@ pub async fn rewind(store: &Store, id: RunId) -> Result<Launch> {
             (Remedy::Nothing, of_follower) => of_follower,
             (own, _) => own,
         };
-        goes_back[position] = follows_a_loss || !matches!(remedy, Remedy::Nothing);
+        let is_set_back = !matches!(remedy, Remedy::Nothing);
+        goes_back[position] = follows_a_loss || is_set_back;
+        had_ended[position] = follows_a_lost_end || is_set_back && has_ended;
+        // A step may be on that list though it had completed, and must not be left out now.
+        if is_set_back && row.state != StepState::Skipped {
+            skip.retain(|name| *name != step.name);
+        }
         let name = &step.name;
         match remedy {
             Remedy::Nothing => {}
-            // Later runs may have taken what it has lost.
-            _ if seen.state == RunState::Completed && step.outlives_its_run() => {
-                return Err(refusal(step, "needs none: a new run takes what is missing"));
-            }
             Remedy::PlanAnew => {
                 warnings.push(format!("step {name} starts again"));
                 discard.push((row.id, commits));
@@ -216,7 +234,7 @@ pub async fn rewind(store: &Store, id: RunId) -> Result<Launch> {
     }
     let reopening = Reopening {
         file: &run.job.file,
-        skip: &run.skip,
+        skip: &skip,
         discard: &discard,
         replays: &[],
         rewinds: &rewinds,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use partwise_base::{Context, Result, bail, environment, suggest};
+use partwise_base::{Code, Context, Result, bail, environment, suggest};
 use partwise_coordinator::launch::{self, Launch, Repeat, Request};
 use partwise_coordinator::sets::Fan;
 use partwise_job::{JobFile, Now, Params, Process, Step, Template};
@@ -280,7 +280,14 @@ impl Follower<'_> {
                 return Ok(None);
             };
             settled?;
-            let repeated = work_done(&store.status(old).await?, request.file);
+            let mut repeated = work_done(&store.status(old).await?, request.file);
+            let steps = store.steps(old).await?;
+            if steps
+                .iter()
+                .any(|it| it.error_code == Some(Code::StoreBehind))
+            {
+                repeated += " by the state store's count, and all that it has forgotten";
+            }
             say(format!(
                 "cancelled run {old}; starting over repeats {repeated}"
             ));

@@ -161,3 +161,28 @@ fn own_server_options_of_mysql_are_told_apart() {
         site.refuses(1, "way to log in").hides("retry_for");
     }
 }
+
+#[test]
+fn a_step_that_changes_its_schema_or_role_still_finds_its_own_ledger() {
+    let pooled = Db::new(Kind::Postgres).pooled("transaction");
+    for db in [Db::new(Kind::Postgres), pooled, Db::new(Kind::MySql)] {
+        let other = format!("{}_other", db.name);
+        db.with_source(30).run(&format!(
+            "CREATE SCHEMA {other}; CREATE TABLE {other}.source AS SELECT * FROM source;
+             CREATE TABLE {other}.partwise_checkpoint (run TEXT)"
+        ));
+        let mut change = format!("USE {other}");
+        if db.kind == Kind::Postgres {
+            db.account(
+                "ALL",
+                &[&format!("SCHEMA {other}"), &format!("{other}.source")],
+            );
+            let role = db.name.replace("partwise_test", "u");
+            change = format!("SET search_path = {other}; SET ROLE {role}");
+        }
+        let job = increment_step("partition = { table = 'source' }\nchunk = 4");
+        Site::new(&db, &job.replace("UPDATE", &format!("{change}; UPDATE"))).run();
+        db.assert_incremented(0);
+        assert_eq!(db.count(&format!("{other}.source WHERE n = 1")), 30);
+    }
+}

@@ -99,12 +99,16 @@ fn a_rewind_is_refused_where_it_might_not_give_the_lost_rows() {
             "step purge follows a step that has lost commits",
         ),
         (
+            format!("{copy}\n[[step]]\nname = 'tidy'\nwhen = 'always'\ncommand = ['true']"),
+            "step tidy follows a step that has lost commits",
+        ),
+        (
             copy.replace("'source'", "'source', delete = true"),
             "has deleted the lost rows",
         ),
         (
             format!("{ROWS}\nwrite = [{{ table = 'copy' }}, {TOTAL}]"),
-            "its partial results cannot make up",
+            "cannot be done again alone",
         ),
     ] {
         let db = target();
@@ -140,4 +144,88 @@ fn a_split_that_the_ledger_has_lost_stays_made() {
     run.wait().exits(1);
     site.partwise("resume 1 --rewind").exits(0);
     db.assert_copied_once();
+}
+
+#[test]
+fn a_replay_s_lost_commits_are_noticed_and_done_again() {
+    for noticed in ["before-complete", "before-clean-up"] {
+        let db = target();
+        db.run(
+            "CREATE TRIGGER picky BEFORE INSERT ON copy WHEN new.id = 7
+             BEGIN SELECT RAISE(ABORT, 'not yet'); END",
+        );
+        let site = Site::new(&db, &copy_step("skip_limit = 1"));
+        site.run();
+        db.run("DROP TRIGGER picky");
+        let file = db.url.strip_prefix("sqlite://").unwrap();
+        let backup = std::fs::read(file).unwrap();
+        let replay = site
+            .start_failing("rejects 1 --replay", &format!("{noticed}=1*return(freeze)"))
+            .once_frozen();
+        std::fs::write(file, backup).unwrap();
+        replay.signal(Signal::CONT);
+        replay.wait().exits(1).says("--rewind");
+        site.partwise("resume 1 --rewind").exits(0);
+        db.assert_copied_once();
+    }
+}
+
+#[test]
+fn a_step_that_is_named_in_skip_is_rewound_all_the_same() {
+    let db = target();
+    let check = "\n[[step]]\nname = 'check'\nassert = 'SELECT count(*) > 0 FROM total'";
+    let site = Site::new(&db, &(copy_step("") + check));
+    let file = db.url.strip_prefix("sqlite://").unwrap();
+    db.run("INSERT INTO total VALUES (1, 1)");
+    let backup = std::fs::read(file).unwrap();
+    db.run("DELETE FROM total");
+    site.refuses(1, "does not hold");
+    std::fs::write(file, backup).unwrap();
+    site.partwise("run job.toml --skip work").exits(1);
+    site.partwise("resume 1 --rewind").exits(0);
+    db.assert_copied_once();
+}
+
+#[test]
+fn a_command_may_pack_the_target_away() {
+    let db = target();
+    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let job = format!(
+        "{}\n[[step]]\nname = 'pack'\ncommand = ['mv', '{file}', 'packed']\n\
+         [[step]]\nname = 'send'\ncommand = ['cp', 'packed', 'sent']",
+        copy_step("")
+    );
+    let site = Site::new(&db, &job);
+    site.partwise("run job.toml")
+        .exits(0)
+        .says("unless a later command has removed it");
+    assert!(site.path("sent").exists());
+}
+
+#[test]
+fn a_completed_run_is_rewound_though_a_later_one_has_taken_its_new_rows() {
+    let db = target();
+    let add = "[[step]]\nname = 'add'\nsql = 'INSERT INTO total (n) VALUES (:day)'";
+    let sync = "read = { table = 'source', since = 'id' }\nchunk = 10\nwrite = { table = 'copy' }";
+    let job = format!("params.day = {{ type = 'integer' }}\n{}{add}", step(sync));
+    let site = Site::new(&db, &job).with("PARTWISE_SLOTS", "1");
+    let run = site
+        .start_failing(
+            "run job.toml -p day=1",
+            "after-commit=6*off->1*return(freeze)",
+        )
+        .once_frozen();
+    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let backup = std::fs::read(file).unwrap();
+    run.signal(Signal::CONT);
+    run.wait().exits(0);
+    std::fs::write(file, backup).unwrap();
+
+    site.partwise("run job.toml -p day=1")
+        .exits(1)
+        .says("--rewind");
+    site.partwise("run job.toml -p day=2").exits(0);
+    site.partwise("resume 1 --rewind").exits(0);
+    db.assert_copied_once();
+    assert_eq!(db.rows("SELECT n FROM total ORDER BY n"), ["1", "2"]);
 }

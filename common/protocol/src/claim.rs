@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::events::Listeners;
 use crate::heartbeat::Lease;
-use crate::ledger::{Session, StepLedger};
+use crate::ledger::{NO_PARTITION, Session, StepLedger};
 use crate::receipts::{Book, Changes, Inbox, OpenReceipts, Owed, Receipt};
 use crate::store::{Ending, Finished, Held, NewBlob, Run, Store};
 use crate::{Checkpoint, Counts, Keeper, PartitionState, Reject, Split};
@@ -192,7 +192,10 @@ impl Claim {
         if self.held.phase == Phase::Scan || !self.step().scans_to_target() {
             return Ok(());
         }
-        let by_phase = self.store().completed_by_phase(self.held.step).await?;
+        let by_phase = self
+            .store()
+            .completed_by_phase(self.held.step, NO_PARTITION)
+            .await?;
         let scanned = by_phase.iter().find(|(phase, _)| *phase == Phase::Scan);
         let scanned = scanned.map_or(0, |(_, count)| *count);
         self.ledger()?.check_all_done(scanned).await

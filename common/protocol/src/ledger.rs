@@ -7,12 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use partwise_base::{Code, Error, Result, bail, error};
+use partwise_job::Step;
 use partwise_sql::Database;
 use partwise_sql::ledger::{self, LedgerRow, TABLE};
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Held, Run};
-use crate::{Checkpoint, PartitionId, StepId, Token};
+use crate::store::{Held, Run, Store};
+use crate::{Checkpoint, Keeper, PartitionId, StepId, Token};
 
 /// A step's own row. Planning writes it, and it stays until `prune`. Its JSON is a stored format.
 #[derive(Default, Serialize, Deserialize)]
@@ -34,8 +35,16 @@ impl Mark {
     }
 }
 
+/// How much of a step's completed work a database has.
+pub enum Kept {
+    All,
+    Some,
+    /// Not even its mark.
+    Nothing,
+}
+
 /// Below every partition's number.
-const NO_PARTITION: PartitionId = PartitionId(-1);
+pub(crate) const NO_PARTITION: PartitionId = PartitionId(-1);
 
 /// `evidence` says what shows it.
 pub fn store_behind(evidence: impl std::fmt::Display, step: &str) -> Error {
@@ -43,7 +52,8 @@ pub fn store_behind(evidence: impl std::fmt::Display, step: &str) -> Error {
         Permanent[StoreBehind],
         "the state store has gone back in time, as after a restore or a failover: {evidence}. \
          Check what step {step} has written. If that is whole, go on with --skip {step}; if not, \
-         undo it and start over with --fresh"
+         undo it and start over with --fresh. But undo nothing of a step with `once`, `since` or \
+         `delete`: there, --fresh takes only what is missing"
     )
 }
 
@@ -256,11 +266,13 @@ impl StepLedger<'_> {
             .iter()
             .map(|held| (held.part.0, fence_number(held)))
             .collect();
-        let rows = self
-            .run
-            .ledger()
-            .fence(self.target, self.step.0, &numbers)
-            .await?;
+        let rows = self.run.ledger();
+        let rows = match rows.fence(self.target, self.step.0, &numbers).await {
+            Err(cause) if cause.code == Code::MissingObject => {
+                return Err(self.target_behind(format!("no longer has its table {TABLE}")));
+            }
+            rows => rows?,
+        };
         let mut fenced = Vec::new();
         for mut held in parts {
             let is_ours =
@@ -339,27 +351,34 @@ impl StepLedger<'_> {
         Ok(())
     }
 
-    /// Some time after a step has completed: its partitions must all still be there.
-    pub async fn check_kept(&mut self, completed: i64) -> Result<()> {
-        let done = match self.count_done().await {
-            // The table itself was among the lost commits.
-            Err(cause) if cause.code == Code::MissingObject => None,
-            done => Some(done?),
-        };
-        let is_kept = match done {
-            None => false,
-            Some(done) if done >= completed.max(1) => true,
-            // After the rows, since the clean-up that removes them closes the mark as it does so.
-            Some(_) => {
-                let mark = self.mark().await?;
-                mark.is_some_and(|mark| completed == 0 || mark.closed.is_some())
+    /// Whether the partitions that the store has as completed are all still there, a replay's too.
+    pub async fn what_is_kept(&mut self, store: &Store, step: &Step) -> Result<Kept> {
+        loop {
+            let closed = match self.closed_through().await {
+                Ok(Some(closed)) => closed,
+                Ok(None) => return Ok(Kept::Nothing),
+                // The table itself was among the lost commits.
+                Err(cause) if cause.code == Code::MissingObject => return Ok(Kept::Nothing),
+                Err(cause) => return Err(cause),
+            };
+            let by_phase = store.completed_by_phase(self.step, closed).await?;
+            let in_ledger = |(phase, _): &&(_, i64)| Keeper::of(step, *phase) == Keeper::Ledger;
+            let completed: i64 = by_phase.iter().filter(in_ledger).map(|it| it.1).sum();
+            if self.count_done().await? >= completed {
+                return Ok(Kept::All);
             }
-        };
-        if is_kept {
-            return Ok(());
+            // Otherwise a clean-up has removed the rows meanwhile.
+            if self.closed_through().await? == Some(closed) {
+                return Ok(Kept::Some);
+            }
         }
-        let evidence = format!("no longer has all that step {} has written", self.name);
-        Err(self.target_behind(evidence))
+    }
+
+    pub fn has_lost_work(&self) -> Error {
+        self.target_behind(format!(
+            "no longer has all that step {} has written",
+            self.name
+        ))
     }
 
     /// Those of the partitions that have committed anything.

@@ -79,6 +79,9 @@ pub(super) trait Connection {
     /// Begins a transaction with some statements, which may be none, and returns their counts.
     async fn begin(&mut self, sql: &str) -> Result<Vec<u64>>;
 
+    /// A statement that brings the session back to the schemas and the role that it has now.
+    async fn way_back(&mut self) -> Result<Option<String>>;
+
     /// Keeps the session from changing anything.
     async fn forbid_writes(&mut self) -> Result<()>;
 

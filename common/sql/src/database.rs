@@ -153,6 +153,14 @@ impl Database {
         checked.at(|| format!("cannot write to database {name}"))
     }
 
+    /// What to run after some statements, so that the ledger and the step's tables are found again.
+    pub async fn way_back_from(&mut self, statements: &[Statement]) -> Result<Option<String>> {
+        if !statements.iter().any(Statement::may_change_namespace) {
+            return Ok(None);
+        }
+        watched!(self.way_back())
+    }
+
     /// Runs one of a step's statements outside any transaction.
     pub async fn execute_outside(&mut self, statement: &Statement, sql: &str) -> Result<Vec<u64>> {
         // No ledger fences these, so an owner whose session has been ended must stay out.

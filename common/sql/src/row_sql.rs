@@ -99,6 +99,7 @@ impl RowSql {
         }
         let dialect = &*database.dialect();
         let follows_zone = dialect.zone_switch(None).is_some();
+        let way_back = database.way_back_from(&self.statements).await?;
         let mut sql = String::new();
         // For each statement that is sent, the place in `rows` whose count it adds to.
         let mut owners = Vec::new();
@@ -109,6 +110,9 @@ impl RowSql {
             if is_time_to_send(&sql, index, &(0..rows.len())) {
                 counts.extend(database.execute(&std::mem::take(&mut sql)).await?);
             }
+        }
+        if let Some(sql) = way_back {
+            database.execute(&sql).await?;
         }
         let mut missed = Missed::default();
         if !self.is_counted {

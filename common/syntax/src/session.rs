@@ -1,6 +1,7 @@
-//! What a PostgreSQL statement leaves in its session. Behind a pooler, other clients would get it.
+//! What a statement leaves in its session. Behind a pooler, other clients would get it.
 
 use partwise_base::Result;
+use sqlparser::tokenizer::Token;
 
 use crate::{Engine, Statement};
 
@@ -26,10 +27,25 @@ impl Statement {
         (0..self.tokens.len()).any(is_at)
     }
 
-    /// Whether it calls `set_config` with anything but `true` for its last argument.
-    fn sets_config(&self) -> bool {
-        let text: String = self.text.to_lowercase().split_whitespace().collect();
-        text.matches("set_config(").count() > text.matches(",true)").count()
+    /// Whether the call whose name is at a token has `true` for its last argument.
+    fn ends_in_true(&self, call: usize) -> bool {
+        let mut depth = 0;
+        for (at, located) in self.tokens.iter().enumerate().skip(call + 1) {
+            match located.token {
+                Token::LParen => depth += 1,
+                Token::RParen if depth == 1 => {
+                    return self.has_at(at - 1, &["TRUE"])
+                        && self.tokens[at - 2].token == Token::Comma;
+                }
+                Token::RParen => depth -= 1,
+                _ => {}
+            }
+        }
+        false
+    }
+
+    fn sets_config_for_the_session(&self) -> bool {
+        (0..self.tokens.len()).any(|at| self.has_at(at, &["set_config"]) && !self.ends_in_true(at))
     }
 
     /// What routines and `DO` blocks leave is not seen.
@@ -55,9 +71,12 @@ impl Statement {
             "nothing"
         } else if self.starts_with(&["DECLARE"]) && self.has_phrase(&[&["WITH"], &["HOLD"]]) {
             "a cursor without WITH HOLD"
-        } else if self.count(SESSION_LOCKS) > 0 {
+        } else if self
+            .words()
+            .any(|it| SESSION_LOCKS.contains(&&*it.to_lowercase()))
+        {
             "pg_advisory_xact_lock"
-        } else if self.count(&["set_config"]) > 0 && self.sets_config() {
+        } else if self.sets_config_for_the_session() {
             "set_config(…, true)"
         } else {
             let is_temporary = self.has_phrase(&[&["INTO"], TEMPORARY])
@@ -67,6 +86,18 @@ impl Statement {
             return (is_temporary && !goes_by_itself).then_some(Remnant::TemporaryTable);
         };
         Some(Remnant::Other(instead))
+    }
+
+    /// Whether names may mean other tables after it, or be read with other rights.
+    pub fn may_change_namespace(&self) -> bool {
+        const SETTINGS: &[&str] = &["search_path", "SCHEMA", "ROLE", "AUTHORIZATION"];
+        match self.engine {
+            Engine::Postgres => {
+                self.is_a_setting() && self.count(SETTINGS) > 0 || self.count(&["set_config"]) > 0
+            }
+            Engine::MySql => self.starts_with(&["USE"]),
+            Engine::Sqlite => false,
+        }
     }
 
     pub fn is_a_setting(&self) -> bool {
@@ -108,7 +139,7 @@ mod tests {
         }
         for sql in [
             "SELECT pg_advisory_lock(1)",
-            "SELECT set_config('a.b', 'c', false)",
+            "SELECT set_config('a.b', lower('c'), false), jsonb_set(a, p, v, true)",
             "PREPARE p AS SELECT 1",
             "RESET ALL",
             "DECLARE c CURSOR WITH HOLD FOR SELECT 1",

@@ -49,6 +49,7 @@ impl Statements<'_> {
         let statements = &self.sql.statements;
         let target = chunk.target().await?;
         let dialect = &*target.dialect();
+        let way_back = target.way_back_from(statements).await?;
         let mut changed = 0;
         for (index, statement) in statements.iter().enumerate() {
             let is_outside = self.sql.commits_by_itself || index < self.sql.pragmas_before;
@@ -66,6 +67,9 @@ impl Statements<'_> {
             if statement.changes_rows() {
                 changed += counts.last().copied().unwrap_or(0);
             }
+        }
+        if let Some(sql) = way_back {
+            target.execute(&sql).await?;
         }
         chunk.count_written(changed);
         Ok(changed)

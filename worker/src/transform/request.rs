@@ -1,5 +1,7 @@
 //! One request, and where its redirects lead.
 
+use std::sync::Once;
+
 use partwise_base::{Result, bail};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::{Method, Response, StatusCode, Url};
@@ -16,10 +18,10 @@ pub struct Request {
     pub body: Option<String>,
 }
 
-/// Whether two URLs differ, but only as `http` from `https`, or by a slash at the end.
+/// Whether two URLs differ by a slash at the end of their path.
 fn is_respelled(url: &Url, next: &Url) -> bool {
-    let place = |url: &Url| format!("{:?}{}", url.host(), url.path().trim_end_matches('/'));
-    place(url) == place(next) && (url.scheme() != next.scheme() || url.path() != next.path())
+    let [path, next] = [url.path(), next.path()];
+    path != next && path.trim_end_matches('/') == next.trim_end_matches('/')
 }
 
 impl Request {
@@ -66,6 +68,15 @@ impl Request {
                 "the service redirects to another host, where the row is not sent; \
                  put the final URL in the job"
             );
+        }
+        if shows_result && status == StatusCode::FOUND {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                tracing::warn!(
+                    "the service answers a POST with 302, which is taken to mean that it is done; \
+                     if that leads to a login or a new address, the rows have not arrived"
+                )
+            });
         }
         if shows_result {
             self.method = Method::GET;

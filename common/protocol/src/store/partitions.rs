@@ -34,6 +34,7 @@ pub struct Believed {
     pub part: PartitionId,
     pub phase: Phase,
     pub is_completed: bool,
+    pub is_replay: bool,
     pub sequence: i64,
     pub splits: i64,
 }
@@ -206,12 +207,14 @@ impl Store {
     }
 
     pub async fn progress_of(&self, step: StepId) -> Result<Vec<Believed>> {
-        let sql = "SELECT part, phase, state, seq, splits FROM partwise_partition WHERE step = $1";
+        let sql = "SELECT part, phase, state, replay, seq, splits FROM partwise_partition
+                   WHERE step = $1";
         let believed = |row: &StoreRow| {
             Ok(Believed {
                 part: PartitionId(row.int("part")?),
                 phase: Phase::from_word(&row.text("phase")?)?,
                 is_completed: row.text("state")? == PartitionState::Completed.word(),
+                is_replay: row.flag("replay")?,
                 sequence: row.int("seq")?,
                 splits: row.int("splits")?,
             })
@@ -220,15 +223,19 @@ impl Store {
         rows.iter().map(believed).collect()
     }
 
-    /// How many partitions have completed in each phase.
-    pub async fn completed_by_phase(&self, step: StepId) -> Result<Vec<(Phase, i64)>> {
+    /// How many partitions with a number above `above` have completed in each phase.
+    pub async fn completed_by_phase(
+        &self,
+        step: StepId,
+        above: PartitionId,
+    ) -> Result<Vec<(Phase, i64)>> {
         let sql = "SELECT phase, count(*) AS completed FROM partwise_partition
-                   WHERE step = $1 AND state = 'completed' GROUP BY phase";
+                   WHERE step = $1 AND part > $2 AND state = 'completed' GROUP BY phase";
         let count = |row: &StoreRow| {
             let phase = Phase::from_word(&row.text("phase")?)?;
             Ok((phase, row.int("completed")?))
         };
-        let rows = self.rows(sql, args![step]).await?;
+        let rows = self.rows(sql, args![step, above]).await?;
         rows.iter().map(count).collect()
     }
 

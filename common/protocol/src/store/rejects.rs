@@ -212,8 +212,11 @@ impl Store {
     /// back may have lost some. It may also hold a dead try's again, whose rows a later try wrote.
     pub async fn has_true_rejects(&self, step: StepId) -> Result<bool> {
         // Earlier partitions than a replay's were checked before it, and their rejects are going.
-        let sql = "SELECT coalesce(max(replayed_by), 0) AS first FROM partwise_reject
-                   WHERE step = $1";
+        // After a rewind of a replay that had completed, they have gone, and all were checked.
+        let sql = "SELECT coalesce(
+                       (SELECT max(replayed_by) FROM partwise_reject WHERE step = $1),
+                       (SELECT max(part) + 1 FROM partwise_partition WHERE step = $1 AND replay = 1),
+                       0) AS first";
         let first = self.row(sql, args![step]).await?.int("first")?;
         let totals = async |count: &str, digests: &str, table: &str| -> Result<(i64, i64)> {
             let sql = format!(

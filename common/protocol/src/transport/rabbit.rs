@@ -150,7 +150,8 @@ impl Transport for Rabbit {
             Default::default(),
             FieldTable::default(),
         );
-        let mut consumer = patiently(subscribing).await?;
+        let subscribed = patiently(subscribing).await;
+        let mut consumer = subscribed.inspect_err(|_| self.broker.distrust(&line))?;
         loop {
             let delivery = consumer
                 .next()

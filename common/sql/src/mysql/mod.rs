@@ -126,6 +126,11 @@ impl Connection for MySql {
         begin_plainly(self, "BEGIN", sql).await
     }
 
+    async fn way_back(&mut self) -> Result<Option<String>> {
+        let name = self.query("SELECT DATABASE()").await?[0][0].to_string();
+        Ok(Some(format!("USE {}", self.dialect.quote(&name))))
+    }
+
     async fn forbid_writes(&mut self) -> Result<()> {
         let sql = "SET SESSION TRANSACTION READ ONLY";
         self.execute(sql).await.map(drop)

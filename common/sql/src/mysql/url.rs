@@ -15,9 +15,31 @@ pub struct MySqlUrl {
     pub(super) certificate_name: Option<String>,
 }
 
+/// Whatever way a JDBC driver is told to use its hosts, Partwise takes the first that is writable.
+fn without_mode(url: &str) -> String {
+    const MODES: [&str; 5] = [
+        "aurora",
+        "failover",
+        "loadbalance",
+        "replication",
+        "sequential",
+    ];
+    let bare = url.split_once("://").and_then(|(scheme, rest)| {
+        let (scheme, mode) = scheme.rsplit_once(':')?;
+        MODES.contains(&mode).then(|| format!("{scheme}://{rest}"))
+    });
+    bare.unwrap_or_else(|| url.to_owned())
+}
+
 /// The JDBC drivers' ways from before `sslMode`.
 fn implied_mode(options: &mut Options, is_mariadb: bool) -> Result<Option<TlsMode>> {
-    let uses = options.flag(&["useSSL", "ssl", "tls"])?;
+    // Go's driver has this one, and checks everything.
+    match options.flag(&["tls"])? {
+        Some(true) => return Ok(Some(TlsMode::VerifyFull)),
+        Some(false) => return Ok(Some(TlsMode::Disable)),
+        None => {}
+    }
+    let uses = options.flag(&["useSSL", "ssl"])?;
     let requires = options.flag(&["requireSSL"])? == Some(true);
     let verifies = options.flag(&["verifyServerCertificate"])? == Some(true);
     let trusts_any = options.flag(&["trustServerCertificate"])?;
@@ -36,10 +58,24 @@ fn implied_mode(options: &mut Options, is_mariadb: bool) -> Result<Option<TlsMod
 
 impl MySqlUrl {
     pub fn parse(text: &str) -> Result<Self> {
-        let (mut server, mut options) = Server::parse(text)?;
+        let (mut server, mut options) = Server::parse(&without_mode(text))?;
         let is_mariadb = text.to_lowercase().starts_with("jdbc:mariadb:");
         let implied = implied_mode(&mut options, is_mariadb)?;
         server.tls = Tls::read(&mut options, implied)?;
+        // No older version is ever used, and a newer one is no weaker.
+        let versions = [
+            ("TLSv1.2", ()),
+            ("TLSv1.2,TLSv1.3", ()),
+            ("TLSv1,TLSv1.1,TLSv1.2", ()),
+        ];
+        let names = [
+            "tlsVersions",
+            "enabledTLSProtocols",
+            "enabledSslProtocolSuites",
+        ];
+        if options.choice(&names, &versions)?.is_some() {
+            options.ignore("its TLS versions, since 1.2 or 1.3 is used".into());
+        }
         // Without TLS, the driver asks the server for a key to send the password under.
         if options.flag(&["allowPublicKeyRetrieval"])? == Some(false)
             && server.tls.mode < TlsMode::Require
@@ -94,7 +130,7 @@ mod tests {
             ("mysql?ssl-mode=required", TlsMode::Require),
             ("mysql?ssl-ca=ca.crt", TlsMode::VerifyCa),
             ("jdbc:mysql?useSSL=false", TlsMode::Disable),
-            ("jdbc:mysql?requireSSL=true", TlsMode::Require),
+            ("jdbc:mysql:replication?requireSSL=true", TlsMode::Require),
             (
                 "jdbc:mysql?useSSL=true&verifyServerCertificate=true",
                 TlsMode::VerifyCa,
@@ -113,7 +149,7 @@ mod tests {
             "jdbc:mysql?trustCertificateKeyStoreUrl=file:roots.jks",
             "jdbc:mysql?enabledTLSProtocols=TLSv1.3",
             "jdbc:mysql?allowPublicKeyRetrieval=false",
-            "jdbc:mysql:replication?",
+            "jdbc:mysql:fabric?",
         ] {
             assert!(parse(url).is_err(), "{url}");
         }

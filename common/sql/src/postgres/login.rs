@@ -37,6 +37,8 @@ fn driver_options(url: &PostgresUrl, host: &Host) -> Result<PgConnectOptions> {
         .filter_map(|(name, value)| Some((name, value?)));
     let own = Url::parse_with_params("postgres://", given).expect("a fixed URL");
     let options = PgConnectOptions::from_url(&own).map_err(classify_login)?;
+    // Or the driver would read PGSSLROOTCERT by itself. Named roots are the tunnel's business.
+    let options = options.ssl_root_cert_from_pem(Vec::new());
     Ok(options.ssl_mode(match server.tls.mode {
         TlsMode::Disable => PgSslMode::Disable,
         TlsMode::Prefer => PgSslMode::Prefer,

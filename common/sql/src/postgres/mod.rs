@@ -222,6 +222,18 @@ impl Connection for Postgres {
         counts(self.session.begin(sql)).await
     }
 
+    async fn way_back(&mut self) -> Result<Option<String>> {
+        let is_local = self.session.is_pooled();
+        let mut statements = Vec::new();
+        // In this order, since the first resets the second.
+        for name in ["session_authorization", "role", "search_path"] {
+            let value = self.query(&format!("SHOW {name}")).await?;
+            let value = SQL.text(&value[0][0].to_string());
+            statements.push(format!("SELECT set_config('{name}', {value}, {is_local})"));
+        }
+        Ok(Some(statements.join("; ")))
+    }
+
     async fn forbid_writes(&mut self) -> Result<()> {
         self.session.forbid_writes().await
     }
@@ -236,7 +248,8 @@ impl Connection for Postgres {
         if self.session.role.is_read_only {
             bail!(
                 Permanent[ReadOnly],
-                "it is read-only, by default_transaction_read_only; turn that off for this account"
+                "it is read-only, by default_transaction_read_only; turn that off for this account, \
+                 or take it out of the URL"
             );
         }
         Ok(())

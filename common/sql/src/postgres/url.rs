@@ -119,14 +119,27 @@ fn read_tls(options: &mut Options) -> Result<Tls> {
     if implied.is_none() {
         options.default_from("PGSSLMODE", &["sslmode"]);
     }
-    Tls::read(options, implied)
+    // libpq's way from before sslmode.
+    let is_required = std::env::var("PGREQUIRESSL").is_ok_and(|it| it == "1");
+    let implied =
+        implied.or((is_required && !options.has(&["sslmode"])).then_some(TlsMode::Require));
+    let names_roots = options.has(Tls::ROOTS);
+    let mut tls = Tls::read(options, implied)?;
+    // The variable is for all servers, so it forces no TLS on one whose URL asks for none.
+    if let Ok(roots) = std::env::var("PGSSLROOTCERT")
+        && tls.mode >= TlsMode::Require
+        && !names_roots
+        && !roots.is_empty()
+    {
+        tls.trust(roots);
+    }
+    Ok(tls)
 }
 
 impl PostgresUrl {
     pub fn parse(text: &str) -> Result<Self> {
         let (mut server, mut options) = Server::parse(text)?;
         // The driver knows libpq's other variables by itself.
-        options.default_from("PGSSLROOTCERT", Tls::ROOTS);
         options.default_from("PGSSLCERT", &["sslcert"]);
         options.default_from("PGSSLKEY", &["sslkey"]);
         options.default_from("PGCHANNELBINDING", &["channel_binding"]);
@@ -234,6 +247,8 @@ mod tests {
         ] {
             assert!(parse(options).is_err(), "{options}");
         }
+        let refusal = parse("password=ab&Secret9").err().unwrap();
+        assert!(!refusal.message.contains("Secret9"));
     }
 
     #[test]

@@ -18,7 +18,7 @@ pub use tls::{Tls, TlsMode};
 use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const ENCODE_IT: &str = "in a password, write / ? # as %2F %3F %23";
+const ENCODE_IT: &str = "in a password, write / ? # & as %2F %3F %23 %26";
 
 /// It holds a secret, so it is never printed.
 #[derive(Clone)]
@@ -44,6 +44,13 @@ fn decoded(part: &str) -> Result<Option<String>> {
     let text = percent_decode_str(part).decode_utf8();
     let text = text.map_err(|_| error!(Usage, "it has a % that is not UTF-8; write % as %25"))?;
     Ok((!text.is_empty()).then(|| text.into_owned()))
+}
+
+/// As in `?user=app;password=secret`.
+fn parts_by_semicolons(url: &Url) -> bool {
+    let has_option = |text: &str| text.split_once(';').is_some_and(|it| it.1.contains('='));
+    let mut options = url.query().unwrap_or_default().split('&');
+    has_option(url.path()) || options.any(|it| !it.starts_with("password=") && has_option(it))
 }
 
 impl Server {
@@ -80,6 +87,24 @@ impl Server {
         }
         if hosts.len() > 1 && hosts.iter().any(|host| host.name.is_none()) {
             bail!(Usage, "its list of hosts has an empty place");
+        }
+        // Neither may be looked up or shown, since each may hold a password.
+        let is_a_list = |name: &String| name.contains(['(', '=', ';']);
+        if hosts
+            .iter()
+            .filter_map(|it| it.name.as_ref())
+            .any(is_a_list)
+        {
+            bail!(
+                Usage,
+                "write each of its hosts as name:port, and its options after a ?"
+            );
+        }
+        if parts_by_semicolons(url) {
+            bail!(
+                Usage,
+                "part its options from each other with &, and from its path with ?"
+            );
         }
         let password = decoded(url.password().unwrap_or_default())?;
         let database = decoded(url.path().trim_start_matches('/'))?;
@@ -129,7 +154,13 @@ mod tests {
         ] {
             assert_eq!(Server::parse(url).unwrap().0.at(), named);
         }
-        let refusal = Server::parse("postgres://app:secret/app").err().unwrap();
-        assert!(!refusal.message.contains("secret"));
+        for url in [
+            "postgres://app:secret/app",
+            "jdbc:postgresql://db/app?user=app;password=secret",
+            "jdbc:mysql://db/app;user=app;password=secret",
+            "jdbc:mysql://(host=db,user=app,password=secret)/app",
+        ] {
+            assert!(!Server::parse(url).err().unwrap().message.contains("secret"));
+        }
     }
 }

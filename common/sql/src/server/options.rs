@@ -48,23 +48,36 @@ fn has_stray_at_sign(url: &Url) -> bool {
     is_in_an_option || is_in_a_name || url[Position::BeforePath..Position::AfterPath].contains('@')
 }
 
+/// Whether an option without a value follows a password, as it does if that has a bare `&`.
+fn may_have_cut_password(url: &Url) -> bool {
+    let mut after = url
+        .query_pairs()
+        .skip_while(|(name, _)| name != "password")
+        .skip(1);
+    after.any(|(name, value)| value.is_empty() && name != "ssl")
+}
+
 impl Options {
     pub fn of(url: &Url, is_jdbc: bool) -> Self {
         Self {
             left: url.query_pairs().into_owned().collect(),
             known: Vec::new(),
             ignored: Vec::new(),
-            may_be_named: !has_stray_at_sign(url),
+            may_be_named: !has_stray_at_sign(url) && !may_have_cut_password(url),
             is_jdbc,
         }
     }
 
+    pub fn has(&self, names: &[&str]) -> bool {
+        let is_given = |name: &&str| self.left.iter().any(|it| folded(&it.0) == folded(name));
+        names.iter().any(is_given)
+    }
+
     /// Gives an option the value of a variable, unless the URL has one of its names.
     pub fn default_from(&mut self, variable: &str, names: &[&str]) {
-        let is_given = |name: &&str| self.left.iter().any(|it| folded(&it.0) == folded(name));
         if let Ok(value) = std::env::var(variable)
             && !value.is_empty()
-            && !names.iter().any(is_given)
+            && !self.has(names)
         {
             self.left.push((names[0].into(), value));
         }
@@ -129,7 +142,7 @@ impl Options {
         if !self.left.is_empty() && !self.may_be_named {
             bail!(
                 Usage,
-                "it has an @ after its host, and an option that is not known; {}",
+                "what seems to be an option may be a part of its password; {}",
                 super::ENCODE_IT
             );
         }

@@ -66,7 +66,7 @@ impl Tls {
         let named = options.choice(&["sslmode"], Self::MODES)?;
         let mut tls = Self {
             mode: named.or(implied).unwrap_or_default(),
-            roots: options.text(Self::ROOTS),
+            roots: None,
             certificate: options.text(&["sslcert"]),
             key: options.text(&["sslkey"]),
         };
@@ -79,18 +79,26 @@ impl Tls {
         if tls.certificate.is_some() != tls.key.is_some() {
             bail!(Usage, "sslcert and sslkey must be given together");
         }
+        let roots = options.text(Self::ROOTS);
         if tls.mode == TlsMode::Disable {
-            if tls.roots.take().is_some() || tls.certificate.is_some() {
+            if roots.is_some() || tls.certificate.is_some() {
                 options.ignore("its certificates, since it turns TLS off".into());
             }
-        } else if tls.roots.take_if(|roots| roots == "system").is_some() {
-            // Anybody can have a certificate from those roots, so only its name proves anything.
-            tls.mode = TlsMode::VerifyFull;
-        } else if tls.roots.is_some() {
-            // As in the servers' own clients, whoever names a root has it checked.
-            tls.mode = tls.mode.max(TlsMode::VerifyCa);
+        } else if let Some(roots) = roots {
+            tls.trust(roots);
         }
         Ok(tls)
+    }
+
+    /// As in the servers' own clients, whoever names a root has it checked.
+    pub fn trust(&mut self, roots: String) {
+        if roots == "system" {
+            // Anybody can have a certificate from those roots, so only its name proves anything.
+            self.mode = TlsMode::VerifyFull;
+        } else {
+            self.mode = self.mode.max(TlsMode::VerifyCa);
+            self.roots = Some(roots);
+        }
     }
 
     /// Trusts the named roots and no others.

@@ -199,6 +199,10 @@ impl Connection for Sqlite {
         begin_plainly(self, BEGIN, sql).await
     }
 
+    async fn way_back(&mut self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     async fn forbid_writes(&mut self) -> Result<()> {
         self.execute("PRAGMA query_only = ON").await.map(drop)
     }
