@@ -52,7 +52,7 @@ on_each_database!(all_that_comes_of_a_row_is_written_or_none_of_it);
 
 fn rows_with_different_columns_stand_or_fall_together(db: &Db) {
     db.with_source(9).run(
-        "CREATE TABLE line (id BIGINT, part INTEGER NOT NULL CHECK (id <> 5), note VARCHAR(9) DEFAULT 'none');
+        "CREATE TABLE line (id BIGINT, part INTEGER NOT NULL, note VARCHAR(9) DEFAULT 'none', CHECK (id <> 5));
          CREATE TABLE total (parts BIGINT)",
     );
     let program =

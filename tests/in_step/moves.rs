@@ -196,7 +196,13 @@ fn an_upsert_that_could_fold_two_rows_into_one_is_refused() {
     site.refuses(1, "may take two rows of the source for one");
     site.edit("upsert", "insert");
     assert_eq!(counts(&site.run()), [2, 0, 1, 1]);
-    to.run("DELETE FROM t; ALTER TABLE t MODIFY id VARCHAR(9) COLLATE utf8mb4_nopad_bin");
+    let exact = match to.is_mariadb() {
+        true => "utf8mb4_nopad_bin",
+        false => "utf8mb4_0900_bin",
+    };
+    to.run(&format!(
+        "DELETE FROM t; ALTER TABLE t MODIFY id VARCHAR(9) COLLATE {exact}"
+    ));
     site.edit("insert", "upsert");
     assert_eq!(site.run()["deleted"], 1);
 }

@@ -163,9 +163,7 @@ pub fn types_of(db: &Db) -> Vec<&'static Type> {
     match db.kind {
         Kind::Postgres => POSTGRES.iter().collect(),
         Kind::Sqlite => SQLITE.iter().collect(),
-        Kind::MySql if db.one("SELECT VERSION()").contains("MariaDB") => {
-            MYSQL.iter().chain(MARIADB_ONLY).collect()
-        }
+        Kind::MySql if db.is_mariadb() => MYSQL.iter().chain(MARIADB_ONLY).collect(),
         Kind::MySql => MYSQL.iter().collect(),
     }
 }

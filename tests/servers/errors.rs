@@ -153,7 +153,7 @@ fn own_server_options_of_mysql_are_told_apart() {
     );
 
     // MySQL has no login that the driver lacks, but for those of its commercial edition.
-    if db.one("SELECT version()").contains("MariaDB") {
+    if db.is_mariadb() {
         db.run("INSTALL SONAME 'auth_ed25519'")
             .run("CREATE USER curved IDENTIFIED VIA ed25519 USING PASSWORD('word')");
         let url = format!("mysql://curved:word@{}", db.host());

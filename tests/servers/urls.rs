@@ -26,7 +26,7 @@ fn needing_tls(db: &Db) -> Site {
          WHERE variable_name = 'Ssl_cipher' AND variable_value <> ''",
         "",
     );
-    let query = match db.kind == Kind::MySql && !db.one("SELECT version()").contains("MariaDB") {
+    let query = match db.kind == Kind::MySql && !db.is_mariadb() {
         true => query.replace("information_schema", "performance_schema"),
         false => query.into(),
     };

@@ -200,6 +200,10 @@ impl Db {
             .unwrap()
     }
 
+    pub fn is_mariadb(&self) -> bool {
+        self.kind == Kind::MySql && self.one("SELECT version()").contains("MariaDB")
+    }
+
     pub fn pick<'a>(&self, postgres: &'a str, mysql: &'a str, sqlite: &'a str) -> &'a str {
         [postgres, mysql, sqlite][self.kind as usize]
     }
