@@ -54,6 +54,18 @@ fn upsert_and_update(db: &Db) {
 }
 on_each_database!(upsert_and_update);
 
+fn a_json_key_finds_its_row(db: &Db) {
+    let json = db.pick("jsonb", "JSON", "TEXT");
+    db.run(&format!(
+        r#"CREATE TABLE source (id INTEGER PRIMARY KEY, doc {json}); CREATE TABLE copy (id INTEGER, doc {json});
+           INSERT INTO source VALUES (1, '{{"a": [true]}}'), (2, '"b"'), (3, '3');
+           INSERT INTO copy SELECT 0, doc FROM source"#
+    ));
+    Site::new(db, &(copy_step("") + "\nmode = 'update'\nkey = 'doc'")).run();
+    assert_eq!(db.rows("SELECT id FROM copy ORDER BY id"), ["1", "2", "3"]);
+}
+on_each_database!(a_json_key_finds_its_row);
+
 fn values_never_become_sql(db: &Db) {
     let nasty = "'); DROP TABLE copy; -- \\' \\ :id $$ \"";
     db.with_source(2)

@@ -39,9 +39,24 @@ fn a_database_that_is_always_read_only_fails_at_once() {
     site.refuses(1, "is read-only").hides("lost the connection");
     let writing = step("assert = 'WITH gone AS (DELETE FROM source) SELECT 1'");
     Site::new(&db, &writing).refuses(1, "is set to be read-only");
-    let url = format!("{}&options=-c%20default_transaction_read_only=off", db.url);
-    site.with("APP_URL", &url).run();
-    db.assert_copied_once();
+}
+
+#[test]
+fn a_url_lifts_read_only_also_behind_a_pooler() {
+    for is_pooled in [false, true] {
+        let mut db = Db::new(Kind::Postgres);
+        db.with_source(5).run(&format!(
+            "ALTER DATABASE {} SET default_transaction_read_only = on",
+            db.name
+        ));
+        if is_pooled {
+            db = db.pooled("transaction");
+        }
+        let options = "-c%20work_mem=8MB%20-c%20default_transaction_read_only=off";
+        let url = format!("{}&options={options}", db.url);
+        Site::new(&db, &copy_step("")).with("APP_URL", &url).run();
+        db.assert_copied_once();
+    }
 }
 
 #[test]

@@ -296,11 +296,13 @@ impl Change {
             let condition = self.condition.as_deref().unwrap_or("1 = 1");
             sql += &format!("UPDATE {table} SET {set} WHERE ({condition})");
             for at in self.keys() {
-                let name = dialect.quote(&self.columns[at].name);
-                if self.nulls_match && batch.columns[at].get(row).is_null() {
+                let column = &self.columns[at];
+                let name = dialect.quote(&column.name);
+                let key = batch.columns[at].get(row);
+                if self.nulls_match && key.is_null() {
                     sql += &format!(" AND {name} IS NULL");
                 } else {
-                    sql += &format!(" AND {name} = {}", value(at));
+                    sql += &format!(" AND {name} = {}", dialect.comparand_for(column, key));
                 }
             }
             sql.push(';');

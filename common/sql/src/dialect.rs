@@ -93,6 +93,15 @@ impl dyn Dialect + '_ {
         sql
     }
 
+    /// A comparand that is cast to the column's type, where it must be.
+    pub fn comparand_for(&self, column: &ColumnInfo, cell: Cell<'_>) -> String {
+        let comparand = self.comparand(cell);
+        match self.comparand_type(column) {
+            Some(type_name) => format!("CAST({comparand} AS {type_name})"),
+            None => comparand,
+        }
+    }
+
     pub fn comparison(&self, column: &str, operator: &str, cell: Cell<'_>) -> String {
         self.compare(column, operator, cell)
             .unwrap_or_else(|| format!("{column} {operator} {}", self.comparand(cell)))

@@ -36,9 +36,7 @@ fn equality(dialect: &dyn Dialect, columns: &[ColumnInfo], key: &[Value]) -> Str
         let name = dialect.quote(&column.name);
         match (value.cell(), dialect.comparand_type(column)) {
             (Cell::Null, _) => format!("{name} IS NULL"),
-            (cell, Some(type_name)) => {
-                format!("{name} = CAST({} AS {type_name})", dialect.comparand(cell))
-            }
+            (cell, Some(_)) => format!("{name} = {}", dialect.comparand_for(column, cell)),
             (cell, None) => dialect.comparison(&name, "=", cell),
         }
     };

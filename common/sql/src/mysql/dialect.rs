@@ -89,8 +89,9 @@ impl Dialect for MySqlDialect {
         }
     }
 
-    fn comparand_type<'c>(&self, _: &'c ColumnInfo) -> Option<&'c str> {
-        None
+    /// Beside MySQL's own JSON, text would be taken for a JSON string, and equal no document.
+    fn comparand_type<'c>(&self, column: &'c ColumnInfo) -> Option<&'c str> {
+        (column.base_type == "json").then_some("JSON")
     }
 
     fn comparand(&self, cell: Cell<'_>) -> String {

@@ -68,6 +68,11 @@ pub(super) fn label_number(label: &str) -> i64 {
     lock_number(Uuid::new_v5(&Uuid::NAMESPACE_DNS, label.as_bytes()))
 }
 
+fn read_only_setting(url: &PostgresUrl) -> Option<&str> {
+    let (_, value) = url.settings.iter().rfind(|(name, _)| name == READ_ONLY)?;
+    Some(value)
+}
+
 /// The statements that make the settings, for the session or for the open transaction.
 fn setup(url: &PostgresUrl, purpose: &Purpose, is_pooled: bool) -> Vec<String> {
     let scope = if is_pooled { "LOCAL" } else { "SESSION" };
@@ -76,13 +81,14 @@ fn setup(url: &PostgresUrl, purpose: &Purpose, is_pooled: bool) -> Vec<String> {
         true => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned(),
         false => "SET default_transaction_isolation = 'read committed'".to_owned(),
     }];
+    // A default comes too late for the transaction that has begun. Its own mode must be set before
+    // any SELECT, so also before `set_config`.
+    if is_pooled && let Some(value) = read_only_setting(url) {
+        let value = SQL.text(value);
+        statements.push(format!("SET LOCAL transaction_read_only = {value}"));
+    }
     statements.extend(purpose.defaults.iter().map(set));
     for (name, value) in &url.settings {
-        // A default comes too late for the transaction that has begun.
-        let name = match is_pooled && name == READ_ONLY {
-            true => "transaction_read_only",
-            false => name,
-        };
         let name = SQL.text(name);
         let value = SQL.text(value);
         statements.push(format!("SELECT set_config({name}, {value}, {is_pooled})"));
@@ -95,7 +101,7 @@ impl Session {
     pub async fn connect(url: &PostgresUrl, purpose: &Purpose) -> Result<Self> {
         let connect = |host| Self::connect_to(url, host, purpose);
         let mut session = url.server.find(connect).await?;
-        if let Some((_, value)) = url.settings.iter().rfind(|(name, _)| name == READ_ONLY) {
+        if let Some(value) = read_only_setting(url) {
             let is_off = ["off", "false", "no", "0"].contains(&&*value.to_lowercase());
             session.role.is_read_only = session.role.is_standby || !is_off;
         }
