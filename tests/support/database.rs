@@ -293,6 +293,10 @@ impl Db {
             _ => (format!("{user}@'%'"), "IDENTIFIED BY"),
         };
         self.run(&format!("CREATE USER {account} {secret} 'limited'"));
+        if self.kind == Kind::Postgres {
+            // Before version 15, every account has this right.
+            self.run("REVOKE CREATE ON SCHEMA public FROM PUBLIC");
+        }
         tables
             .iter()
             .for_each(|table| _ = self.run(&format!("GRANT {rights} ON {table} TO {account}")));
