@@ -41,20 +41,23 @@ async fn fail_if_lost(task: &StepTask, row: &StepRow, target: &mut Database) -> 
     }
 }
 
+async fn connect_and_look(task: &StepTask, name: &str, steps: &[&StepRow]) -> Result<Database> {
+    let mut target = task.connect(name).await?;
+    for row in steps.iter().filter(|row| row.state == StepState::Completed) {
+        fail_if_lost(task, row, &mut target).await?;
+    }
+    Ok(target)
+}
+
 /// Before a run completes. A database that cannot be asked has said that it has committed, so that
 /// is only warned of.
 async fn look_for_lost_commits(task: &StepTask, rows: &[StepRow]) -> Result<OpenTargets> {
     let mut targets = OpenTargets::new();
-    for (name, mut steps) in by_target(&task.run, rows) {
-        steps.retain(|row| row.state == StepState::Completed);
-        let Some(last) = steps.last() else { continue };
-        let looking = async || {
-            let mut target = task.connect(name).await?;
-            for row in &steps {
-                fail_if_lost(task, row, &mut target).await?;
-            }
-            Ok(target)
+    for (name, steps) in by_target(&task.run, rows) {
+        let Some(last) = steps.iter().rfind(|row| row.state == StepState::Completed) else {
+            continue;
         };
+        let looking = async || connect_and_look(task, name, &steps).await;
         match task.retrying(looking).await {
             Ok(target) => _ = targets.insert(name.into(), Ok(target)),
             Err(cause) if cause.class == Class::Superseded => return Err(cause),
@@ -72,10 +75,17 @@ async fn look_for_lost_commits(task: &StepTask, rows: &[StepRow]) -> Result<Open
     Ok(targets)
 }
 
-async fn close_ledgers(task: &StepTask, rows: &[StepRow], open: &mut OpenTargets) -> Result<()> {
+async fn close_ledgers(
+    task: &StepTask,
+    rows: &[StepRow],
+    end: RunState,
+    open: &mut OpenTargets,
+) -> Result<()> {
     for (name, steps) in by_target(&task.run, rows) {
         let mut target = match open.remove(name) {
             Some(target) => target?,
+            // It may be another server by now, and a closed mark would hide what that lacks.
+            None if end == RunState::Completed => connect_and_look(task, name, &steps).await?,
             None => task.connect(name).await?,
         };
         if ledger::exists(&mut target).await? {
@@ -87,6 +97,10 @@ async fn close_ledgers(task: &StepTask, rows: &[StepRow], open: &mut OpenTargets
                     step: row.id,
                     name: &row.name,
                 };
+                // A new mark would vouch for work that is gone.
+                if row.names_its_plan() && ledger.closed_through().await?.is_none() {
+                    continue;
+                }
                 let highest = ledger.highest_part().await?.max(highest_known);
                 // After the number is read, never before. A coordinator that slept while the run
                 // was replayed would remove the replay's checkpoints.
@@ -154,9 +168,9 @@ pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()>
         store.touch(&task.driving).await?;
         // Whoever cancels a run wants it over with, even if its database is down.
         let closed = match to {
-            RunState::Cancelled => close_ledgers(&task, &rows, &mut open).await,
+            RunState::Cancelled => close_ledgers(&task, &rows, to, &mut open).await,
             _ => {
-                task.retrying(async || close_ledgers(&task, &rows, &mut open).await)
+                task.retrying(async || close_ledgers(&task, &rows, to, &mut open).await)
                     .await
             }
         };

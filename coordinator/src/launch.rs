@@ -258,6 +258,9 @@ pub async fn resume(store: &Store, id: RunId, file: Option<&JobFile>) -> Result<
             warnings
                 .iter()
                 .for_each(|warning| tracing::warn!("{warning}"));
+            // Without its secrets, a database cannot be asked, and is passed over.
+            let stored = run.clone().with_secrets().unwrap_or(run);
+            lost_commits::check_still_whole(store, id, file.unwrap_or(&stored.job.file)).await?;
             return Ok(Launch::AlreadyCompleted(id));
         }
         // What --skip left out is for after the run has completed.

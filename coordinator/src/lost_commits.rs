@@ -6,13 +6,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use partwise_base::{Error, Notice, Result};
+use partwise_base::{Error, Notice, Result, bail};
 use partwise_job::{Job, JobFile, When, Work};
 use partwise_plan::{BoundJob, Sessions};
 use partwise_protocol::ledger::{Kept, StepLedger};
 use partwise_protocol::store::{StepRow, Store};
 use partwise_protocol::{RunId, StepState};
-use partwise_sql::Database;
+use partwise_sql::{Database, ledger};
 
 use crate::step_task::StepTask;
 
@@ -23,9 +23,8 @@ pub(crate) async fn check_step(
     target: &mut Database,
 ) -> Result<()> {
     let job = task.run.job.job();
-    // Format 1 names no plan, and has other rules for which partitions have a row.
-    let is_known = row.plan_id().is_some_and(|id| !id.is_empty());
-    let Some(position) = job.position(&row.name).filter(|_| is_known) else {
+    // Format 1 has other rules for which partitions have a row.
+    let Some(position) = job.position(&row.name).filter(|_| row.names_its_plan()) else {
         return Ok(());
     };
     let mut ledger = StepLedger {
@@ -39,22 +38,28 @@ pub(crate) async fn check_step(
     let loss = ledger.has_lost_work();
     match kept {
         Kept::All => Ok(()),
-        Kept::Some => Err(loss),
-        Kept::Nothing => unless_disposed_of(task, position, loss).await,
+        Kept::Nothing if !task.run.ledger().has_earlier_run(target).await? => {
+            unless_disposed_of(task, position, loss).await
+        }
+        Kept::Nothing | Kept::Some => Err(loss),
     }
 }
 
-/// A command may pack a step's database away, or make it anew. It has seen the step's work before
-/// it began, so a database that is gone since then is only warned of.
-async fn unless_disposed_of(task: &StepTask, position: usize, cause: Error) -> Result<()> {
-    let job = task.run.job.job();
+/// Whether a command has completed that looked for a step's work before it began, and found it.
+fn has_command_run_since(job: &Job, rows: &[StepRow], position: usize) -> bool {
     let follows = job.follows(|earlier| earlier == position);
+    (0..rows.len()).any(|later| {
+        let step = &job.steps[later];
+        let has_looked = matches!(step.work, Work::Command(_)) && step.when == When::Success;
+        has_looked && follows[later] && rows[later].state == StepState::Completed
+    })
+}
+
+/// For a database that is gone, or whose ledger begins anew. A command may have packed it away or
+/// made another, so after one that is only warned of.
+async fn unless_disposed_of(task: &StepTask, position: usize, cause: Error) -> Result<()> {
     let rows = task.store().steps(task.run.id).await?;
-    let has_run_since = |later: usize| {
-        let is_a_command = matches!(job.steps[later].work, Work::Command(_));
-        is_a_command && follows[later] && rows[later].state == StepState::Completed
-    };
-    if !(0..rows.len()).any(has_run_since) {
+    if !has_command_run_since(task.run.job.job(), &rows, position) {
         return Err(cause);
     }
     let warning = format!("unless a later command has removed it: {cause}");
@@ -125,8 +130,9 @@ pub(crate) async fn check_still_whole(store: &Store, id: RunId, file: &JobFile) 
         ..(*run.job).clone()
     };
     let mut targets = BTreeMap::new();
-    for (step, row) in run.job.job().steps.iter().zip(store.steps(id).await?) {
-        let is_known = row.state == StepState::Completed && row.plan_id() != Some("");
+    let rows = store.steps(id).await?;
+    for (position, (step, row)) in run.job.job().steps.iter().zip(&rows).enumerate() {
+        let is_known = row.state == StepState::Completed && row.names_its_plan();
         let Some(name) = step.ledger().filter(|_| is_known) else {
             continue;
         };
@@ -143,11 +149,24 @@ pub(crate) async fn check_still_whole(store: &Store, id: RunId, file: &JobFile) 
             step: row.id,
             name: &row.name,
         };
-        match ledger.what_is_kept(store, step).await {
-            Ok(Kept::Some) => return Err(ledger.has_lost_work()),
-            // Somebody may have tidied the ledger.
-            Ok(Kept::Nothing) => tracing::warn!("{}", ledger.has_lost_work()),
+        let kept = ledger.what_is_kept(store, step).await;
+        let loss = ledger.has_lost_work();
+        match kept {
             Ok(Kept::All) | Err(_) => {}
+            Ok(Kept::Some) => return Err(loss),
+            Ok(Kept::Nothing) => {
+                let may_be_disposed_of = has_command_run_since(run.job.job(), &rows, position)
+                    && !run.ledger().has_earlier_run(target).await?;
+                if !may_be_disposed_of {
+                    bail!(
+                        Permanent[TargetBehind],
+                        "{loss}. But if only {} has been emptied, the run is complete, and a \
+                         rewind would write its rows twice",
+                        ledger::TABLE
+                    );
+                }
+                tracing::warn!("unless a later command has removed it: {loss}");
+            }
         }
     }
     for target in targets.into_values().flatten() {

@@ -42,8 +42,7 @@ fn refusal(step: &Step, why: &str) -> Error {
 }
 
 async fn find_loss(store: &Store, run: &Run, step: &Step, row: &StepRow) -> Result<Loss> {
-    let is_planned = row.plan_id().is_some_and(|id| !id.is_empty());
-    let Some(name) = step.ledger().filter(|_| is_planned) else {
+    let Some(name) = step.ledger().filter(|_| row.names_its_plan()) else {
         return Ok(Loss::default());
     };
     let mut target = Database::open(&run.job.address(name)?, &Notice::default()).await?;

@@ -201,3 +201,24 @@ fn a_step_that_changes_its_schema_or_role_still_finds_its_own_ledger() {
         assert_eq!(db.count(&format!("{other}.source WHERE n = 1")), 30);
     }
 }
+
+#[test]
+fn each_row_of_a_writers_sql_begins_in_the_same_schema() {
+    for db in [Kind::Postgres, Kind::MySql].map(Db::new) {
+        let other = format!("{}_other", db.name);
+        db.with_source(9).run(&format!(
+            "CREATE SCHEMA {other}; CREATE TABLE {other}.copy (id BIGINT CHECK (id <> 5))"
+        ));
+        let change = db.pick("SET search_path =", "USE", "");
+        let insert = "INSERT INTO copy (id) VALUES (:id)";
+        let job = step(&format!(
+            "read = {{ table = 'source' }}\npartition = {{ count = 1 }}\nskip_limit = 1
+             write = {{ sql = '{insert}; {change} {other}; {insert}' }}"
+        ));
+        assert_eq!(counts(&Site::new(&db, &job).run()), [9, 0, 1, 8]);
+        assert_eq!(
+            [db.count("copy"), db.count(&format!("{other}.copy"))],
+            [8, 8]
+        );
+    }
+}

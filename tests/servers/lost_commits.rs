@@ -229,3 +229,77 @@ fn a_completed_run_is_rewound_though_a_later_one_has_taken_its_new_rows() {
     db.assert_copied_once();
     assert_eq!(db.rows("SELECT n FROM total ORDER BY n"), ["1", "2"]);
 }
+
+#[test]
+fn a_completed_run_that_has_lost_everything_is_not_called_complete() {
+    let db = target();
+    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let backup = std::fs::read(file).unwrap();
+    let site = Site::new(&db, &copy_step(""));
+    site.partwise("run job.toml --key k").exits(0);
+    std::fs::write(file, backup).unwrap();
+    for command in ["run job.toml --key k", "resume 1"] {
+        site.partwise(command).exits(1).says("--rewind");
+    }
+    site.partwise("resume 1 --rewind").exits(0);
+    db.assert_copied_once();
+}
+
+/// A copy, then a command that takes the target back to the file `backup`, then a total.
+fn going_back_during_a_command(db: &Db, when: &str) -> Site {
+    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let job = format!(
+        "{}\n[[step]]\nname = 'notify'\nwhen = '{when}'\ncommand = ['cp', 'backup', '{file}']\n\
+         [[step]]\nname = 'report'\nsql = 'INSERT INTO total (n) SELECT count(*) FROM copy'",
+        copy_step("")
+    );
+    Site::new(db, &job)
+}
+
+#[test]
+fn a_command_excuses_no_loss_in_a_database_that_has_kept_its_past() {
+    // An alarm looks at nothing before it runs, so it excuses not even a first run's loss.
+    for (when, has_a_past) in [("success", true), ("always", false)] {
+        let db = target();
+        if has_a_past {
+            Site::new(&db, &increment_step("partition = { table = 'source' }")).run();
+        }
+        let site = going_back_during_a_command(&db, when);
+        let file = db.url.strip_prefix("sqlite://").unwrap();
+        std::fs::copy(file, site.path("backup")).unwrap();
+        site.refuses(1, "no longer has all that step work has written");
+        assert_eq!(db.count("total"), 0);
+    }
+}
+
+#[test]
+fn a_loss_that_was_only_warned_of_is_not_hidden_from_a_rewind() {
+    let db = target();
+    let site = going_back_during_a_command(&db, "success");
+    let file = db.url.strip_prefix("sqlite://").unwrap();
+    std::fs::copy(file, site.path("backup")).unwrap();
+    site.partwise("run job.toml")
+        .exits(0)
+        .says("unless a later command has removed it");
+    site.partwise("resume 1 --rewind")
+        .exits(2)
+        .says("follows a step that has lost commits");
+}
+
+#[test]
+fn a_loss_between_the_last_look_and_the_closing_is_noticed() {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(db.with_source(50), &copy_step(""));
+    let run = site
+        .start_failing("run job.toml", "before-ledger-closes=1*return(freeze)")
+        .once_frozen();
+    db.run(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+         WHERE datname = current_database() AND application_name LIKE 'partwise%';
+         DELETE FROM copy; DELETE FROM partwise_checkpoint WHERE part >= 0",
+    );
+    run.signal(Signal::CONT);
+    run.wait().exits(1).says("--rewind");
+    site.partwise("resume 1 --rewind").exits(0);
+    db.assert_copied_once();
+}

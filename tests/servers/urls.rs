@@ -152,3 +152,19 @@ fn tls_with_a_named_root_carries_a_first_login_and_a_large_copy() {
             .refuses(1, db.pick("authentication failed", "Access denied", ""));
     }
 }
+
+#[test]
+fn tls_root_in_a_variable_is_honoured_or_warned_of() {
+    let db = Db::new(Kind::Postgres);
+    let url = jdbc(&db, "");
+    let with_root = |root| {
+        needing_tls(&db)
+            .with("APP_URL", &url)
+            .with("PGSSLROOTCERT", root)
+    };
+    with_root("system").refuses(1, "certificate");
+    with_root("other.pem")
+        .partwise("run job.toml")
+        .exits(0)
+        .says("PGSSLROOTCERT");
+}

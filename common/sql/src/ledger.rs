@@ -184,6 +184,16 @@ impl Ledger<'_> {
         first_run(database, &condition).await
     }
 
+    /// Whether the database has the ledger, with a mark of any run that was created before this one.
+    pub async fn has_earlier_run(&self, database: &mut Database) -> Result<bool> {
+        // A receipt, which is no run's, has its inbox in both columns.
+        let condition = format!(
+            "part = {MARK} AND attempt < {} AND run <> job_identity",
+            self.created
+        );
+        Ok(exists(database).await? && first_run(database, &condition).await?.is_some())
+    }
+
     pub async fn mark(&self, database: &mut Database, step: i64) -> Result<Option<LedgerRow>> {
         let condition = format!("{} AND part = {MARK}", self.of_step(step));
         Ok(select(database, &condition).await?.pop())

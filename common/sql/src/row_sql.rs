@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
-use partwise_base::{Result, bail};
+use partwise_base::{Class, Result, bail};
 use partwise_data::calendar::{self, SECOND};
 use partwise_data::{Batch, Cell, Value};
 use partwise_syntax::{Placeholder, Statement};
@@ -107,12 +107,22 @@ impl RowSql {
         for (index, &row) in rows.iter().enumerate() {
             let added = confined.render(batch, row, zone, dialect, follows_zone, &mut sql)?;
             owners.extend(added.into_iter().map(|is_users| is_users.then_some(index)));
-            if is_time_to_send(&sql, index, &(0..rows.len())) {
-                counts.extend(database.execute(&std::mem::take(&mut sql)).await?);
+            // Every row begins in the same schema.
+            if let Some(way_back) = &way_back {
+                sql.extend([way_back, ";"]);
+                owners.push(None);
             }
-        }
-        if let Some(sql) = way_back {
-            database.execute(&sql).await?;
+            if !is_time_to_send(&sql, index, &(0..rows.len())) {
+                continue;
+            }
+            let outcome = database.execute(&std::mem::take(&mut sql)).await;
+            // MySQL's rollback leaves a USE in force. PostgreSQL refuses this, and needs none.
+            if let (Err(cause), Some(way_back)) = (&outcome, &way_back)
+                && cause.class != Class::Outage
+            {
+                let _ = database.execute(way_back).await;
+            }
+            counts.extend(outcome?);
         }
         let mut missed = Missed::default();
         if !self.is_counted {

@@ -98,6 +98,11 @@ impl StepRow {
     pub fn plan_id(&self) -> Option<&str> {
         self.layout.as_ref().map(|layout| layout.id.as_str())
     }
+
+    /// Whether it has been planned, and not by a release of format 1.
+    pub fn names_its_plan(&self) -> bool {
+        self.plan_id().is_some_and(|id| !id.is_empty())
+    }
 }
 
 pub(super) async fn lock_step(link: &mut Link, step: StepId) -> Result<()> {

@@ -224,14 +224,14 @@ impl Connection for Postgres {
 
     async fn way_back(&mut self) -> Result<Option<String>> {
         let is_local = self.session.is_pooled();
-        let mut statements = Vec::new();
+        let mut calls = Vec::new();
         // In this order, since the first resets the second.
         for name in ["session_authorization", "role", "search_path"] {
             let value = self.query(&format!("SHOW {name}")).await?;
             let value = SQL.text(&value[0][0].to_string());
-            statements.push(format!("SELECT set_config('{name}', {value}, {is_local})"));
+            calls.push(format!("set_config('{name}', {value}, {is_local})"));
         }
-        Ok(Some(statements.join("; ")))
+        Ok(Some(format!("SELECT {}", calls.join(", "))))
     }
 
     async fn forbid_writes(&mut self) -> Result<()> {

@@ -125,13 +125,16 @@ fn read_tls(options: &mut Options) -> Result<Tls> {
         implied.or((is_required && !options.has(&["sslmode"])).then_some(TlsMode::Require));
     let names_roots = options.has(Tls::ROOTS);
     let mut tls = Tls::read(options, implied)?;
-    // The variable is for all servers, so it forces no TLS on one whose URL asks for none.
     if let Ok(roots) = std::env::var("PGSSLROOTCERT")
-        && tls.mode >= TlsMode::Require
+        && tls.mode != TlsMode::Disable
         && !names_roots
         && !roots.is_empty()
     {
-        tls.trust(roots);
+        // A file is for all servers, so it forces no TLS on one whose URL asks for none.
+        match tls.mode >= TlsMode::Require || roots == "system" {
+            true => tls.trust(roots),
+            false => options.ignore("PGSSLROOTCERT, since sslmode does not require TLS".into()),
+        }
     }
     Ok(tls)
 }
@@ -247,8 +250,11 @@ mod tests {
         ] {
             assert!(parse(options).is_err(), "{options}");
         }
-        let refusal = parse("password=ab&Secret9").err().unwrap();
-        assert!(!refusal.message.contains("Secret9"));
+        for options in ["password=ab&Secret9", "Password=ab&Secret9"] {
+            let refusal = parse(options).err().unwrap();
+            assert!(refusal.message.contains("a part of its password"));
+            assert!(!refusal.message.contains("Secret9"));
+        }
     }
 
     #[test]

@@ -50,7 +50,8 @@ fn decoded(part: &str) -> Result<Option<String>> {
 fn parts_by_semicolons(url: &Url) -> bool {
     let has_option = |text: &str| text.split_once(';').is_some_and(|it| it.1.contains('='));
     let mut options = url.query().unwrap_or_default().split('&');
-    has_option(url.path()) || options.any(|it| !it.starts_with("password=") && has_option(it))
+    let is_a_password = |option: &str| option.to_lowercase().starts_with("password=");
+    has_option(url.path()) || options.any(|it| !is_a_password(it) && has_option(it))
 }
 
 impl Server {

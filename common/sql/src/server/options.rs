@@ -41,9 +41,9 @@ fn folded(word: &str) -> String {
 
 /// Whether an `@` follows the host, other than in an option's value that is known to hold one.
 fn has_stray_at_sign(url: &Url) -> bool {
-    let is_in_an_option = url
-        .query_pairs()
-        .any(|(name, value)| !["user", "password"].contains(&&*name) && value.contains('@'));
+    let is_in_an_option = url.query_pairs().any(|(name, value)| {
+        !["user", "password"].contains(&&*folded(&name)) && value.contains('@')
+    });
     let is_in_a_name = url.query_pairs().any(|(name, _)| name.contains('@'));
     is_in_an_option || is_in_a_name || url[Position::BeforePath..Position::AfterPath].contains('@')
 }
@@ -52,7 +52,7 @@ fn has_stray_at_sign(url: &Url) -> bool {
 fn may_have_cut_password(url: &Url) -> bool {
     let mut after = url
         .query_pairs()
-        .skip_while(|(name, _)| name != "password")
+        .skip_while(|(name, _)| folded(name) != "password")
         .skip(1);
     after.any(|(name, value)| value.is_empty() && name != "ssl")
 }
