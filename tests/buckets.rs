@@ -220,7 +220,7 @@ fn a_file_is_moved_between_a_disk_and_a_bucket_once_despite_a_kill() {
 #[test]
 fn downloads_and_deletions_stay_inside_their_folder() {
     let (db, bucket) = (Db::new(Kind::Sqlite), Bucket::new());
-    let service = Service::start(|_, nth| Reply::new(200, "", &format!("body {nth}")));
+    let service = Service::start(|_, nth| Reply::new(200, "", format!("body {nth}")));
     db.run("CREATE TABLE source (id INTEGER PRIMARY KEY, name TEXT); INSERT INTO source VALUES (1, 'a'), (2, '..')");
     let download = "{ download = { url = '${SERVICE}/{id}', to = '${BUCKET}/got/{name}' } }";
     let site = site(

@@ -177,7 +177,7 @@ fn statuses_decide_between_retry_reject_and_failure() {
         ("/3", _) => Reply::status(404),
         // It is sent beside the first, so successes follow it and show that there is no outage.
         ("/4", _) => Reply::status(503),
-        ("/5", _) => Reply::new(200, "", &"x".repeat(17 << 20)),
+        ("/5", _) => Reply::new(200, "", "x".repeat(17 << 20)),
         ("/private", _) => Reply::status(401),
         _ => Reply::status(200),
     });

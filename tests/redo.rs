@@ -45,7 +45,7 @@ on_each_database!(a_step_is_done_again_with_those_that_follow_it);
 #[test]
 fn a_file_is_downloaded_anew_under_a_new_key() {
     let db = Db::new(Kind::Sqlite);
-    let service = Service::start(|_, earlier| Reply::new(200, "", &earlier.to_string()));
+    let service = Service::start(|_, earlier| Reply::new(200, "", earlier.to_string()));
     let download = format!(
         "process.download = {{ url = '{}', to = 'in/{{id}}' }}",
         service.url
