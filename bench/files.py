@@ -11,17 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import duckdb
-from harness import (
-    BENCH,
-    Sample,
-    alternate,
-    expect,
-    load,
-    partwise,
-    peer,
-    ratio,
-    scratch,
-)
+from harness import BENCH, Sample, alternate, expect, load, partwise, peer, ratio, scratch
 from peers.common import Database
 from versus import LOG_ROWS, generate_loans, loan_totals
 
@@ -31,9 +21,7 @@ LOG_FIGURES = (
 )
 
 
-def checking(
-    db: Database, folder: str
-) -> Callable[[Callable[[], Sample]], Callable[[], Sample]]:
+def checking(db: Database, folder: str) -> Callable[[Callable[[], Sample]], Callable[[], Sample]]:
     """Wraps an entrant, whose totals must be those that DuckDB finds in the folder's CSV files."""
     peer("loans_duckdb", folder, db.url)
     wanted = loan_totals(db)
@@ -97,21 +85,13 @@ def export(rounds: int) -> None:
 
         def checked(run: Callable[[], Sample]) -> Sample:
             sample = run()
-            expect(
-                duckdb.execute(LOG_FIGURES.format(f"'{file}'")).fetchall(),
-                wanted,
-                "export",
-            )
+            expect(duckdb.execute(LOG_FIGURES.format(f"'{file}'")).fetchall(), wanted, "export")
             file.unlink()
             return sample
 
         entrants: dict[str, Callable[[], Sample]] = {
-            "Partwise": partial(
-                checked, partial(partwise, "export", db, FILE=str(file))
-            ),
-            "ConnectorX and pyarrow": partial(
-                checked, partial(peer, "access_parquet", db.url, str(file))
-            ),
+            "Partwise": partial(checked, partial(partwise, "export", db, FILE=str(file))),
+            "ConnectorX and pyarrow": partial(checked, partial(peer, "access_parquet", db.url, str(file))),
         }
         ratio(alternate(rounds, entrants), "Partwise", "ConnectorX and pyarrow")
 
@@ -131,12 +111,7 @@ def bucket(rounds: int) -> None:
     with scratch("loans") as db, tempfile.TemporaryDirectory() as folder:
         generate_loans(folder, 146, 12_000_000)
         checked = checking(db, folder)
-        upload = [
-            sys.executable,
-            str(BENCH / "peers/upload.py"),
-            folder,
-            f"{url.path[1:]}/loans",
-        ]
+        upload = [sys.executable, str(BENCH / "peers/upload.py"), folder, f"{url.path[1:]}/loans"]
         subprocess.run(upload, env=os.environ | keys, check=True)
         os.sync()
         entrants = {

@@ -4,25 +4,8 @@ import shutil
 import sys
 import tempfile
 
-from harness import (
-    PARTWISE,
-    Sample,
-    alternate,
-    expect,
-    load,
-    measure,
-    partwise,
-    peer,
-    ratio,
-    scratch,
-)
-from versus import (
-    LOG_ROWS,
-    checked_statistics,
-    generate_loans,
-    loan_totals,
-    one_row_partitions,
-)
+from harness import PARTWISE, Sample, alternate, expect, load, measure, partwise, peer, ratio, scratch
+from versus import LOG_ROWS, checked_statistics, generate_loans, loan_totals, one_row_partitions
 
 
 def need_disk(gigabytes: int) -> None:
@@ -31,10 +14,7 @@ def need_disk(gigabytes: int) -> None:
 
 
 def tenfold(rounds: int, at_size: dict[str, list[Sample]]) -> None:
-    ratio(
-        alternate(rounds, {name: samples.pop for name, samples in at_size.items()}),
-        *reversed(at_size),
-    )
+    ratio(alternate(rounds, {name: samples.pop for name, samples in at_size.items()}), *reversed(at_size))
 
 
 def access(rounds: int) -> None:
@@ -44,9 +24,7 @@ def access(rounds: int) -> None:
         with scratch("access") as db:
             load(db, "access_log.postgres.sql", rows)
             checked = checked_statistics(db)
-            samples[f"{rows:,} rows"] = [
-                checked(lambda: partwise("access", db)) for _ in range(rounds)
-            ]
+            samples[f"{rows:,} rows"] = [checked(lambda: partwise("access", db)) for _ in range(rounds)]
     tenfold(rounds, samples)
 
 
@@ -74,36 +52,18 @@ def groups(_rounds: int) -> None:
         db.execute(
             f"CREATE TABLE event AS SELECT id, id * 7919 % {count} AS k FROM generate_series(1::bigint, {count * 11 // 10}) id"
         )
-        db.execute(
-            "ALTER TABLE event ADD PRIMARY KEY (id); CREATE TABLE per_key (k bigint, total bigint)"
-        )
+        db.execute("ALTER TABLE event ADD PRIMARY KEY (id); CREATE TABLE per_key (k bigint, total bigint)")
         db.execute("VACUUM ANALYZE event")
-        alternate(
-            1,
-            {
-                "20M groups, --memory 256MB": lambda: partwise(
-                    "groups", db, "--memory", "256MB"
-                )
-            },
-        )
-        wanted = [
-            (count, *db.execute("SELECT sum(id), sum(k::numeric * id) FROM event")[0])
-        ]
+        alternate(1, {"20M groups, --memory 256MB": lambda: partwise("groups", db, "--memory", "256MB")})
+        wanted = [(count, *db.execute("SELECT sum(id), sum(k::numeric * id) FROM event")[0])]
         expect(
-            db.execute(
-                "SELECT count(*), sum(total), sum(k::numeric * total) FROM per_key"
-            ),
-            wanted,
-            "groups",
+            db.execute("SELECT count(*), sum(total), sum(k::numeric * total) FROM per_key"), wanted, "groups"
         )
 
 
 def partitions(rounds: int) -> None:
     def time_status(env: dict[str, str]) -> None:
-        alternate(
-            3,
-            {"status of that run": lambda: measure([PARTWISE, "status", "1"], env)[0]},
-        )
+        alternate(3, {"status of that run": lambda: measure([PARTWISE, "status", "1"], env)[0]})
 
     with scratch("dispatch") as db:
         entrants = {

@@ -43,34 +43,19 @@ def scratch(name: str, *, mysql: bool = False) -> Iterator[Database]:
 
 def load(db: Database, script: str, rows: int = 0) -> None:
     if db.mysql:
-        command = [
-            "mariadb",
-            "--no-defaults",
-            "--protocol=tcp",
-            f"-h{db.host}",
-            f"-P{db.port}",
-        ]
+        command = ["mariadb", "--no-defaults", "--protocol=tcp", f"-h{db.host}", f"-P{db.port}"]
         command += [f"-u{db.user}", f"--init-command=SET @rows = {rows}", db.name]
     else:
         command = ["psql", "-Xq", db.url, "-v", f"rows={rows}", "-v", "ON_ERROR_STOP=1"]
     with (BENCH / "sql" / script).open() as sql:
-        env = os.environ | {
-            "MYSQL_PWD": db.password,
-            "PGOPTIONS": "-c client_min_messages=warning",
-        }
-        subprocess.run(
-            command, stdin=sql, stdout=subprocess.DEVNULL, env=env, check=True
-        )
+        env = os.environ | {"MYSQL_PWD": db.password, "PGOPTIONS": "-c client_min_messages=warning"}
+        subprocess.run(command, stdin=sql, stdout=subprocess.DEVNULL, env=env, check=True)
 
 
 def make_tasks(db: Database, rows: int, seconds: str = "0") -> None:
     db.execute("DROP TABLE IF EXISTS task")
-    db.execute(
-        "CREATE TABLE task (id bigint PRIMARY KEY, n int, seconds float8, touched int)"
-    )
-    db.execute(
-        f"INSERT INTO task SELECT id, 0, {seconds}, 0 FROM generate_series(1, {rows}) id"
-    )
+    db.execute("CREATE TABLE task (id bigint PRIMARY KEY, n int, seconds float8, touched int)")
+    db.execute(f"INSERT INTO task SELECT id, 0, {seconds}, 0 FROM generate_series(1, {rows}) id")
     db.execute("VACUUM ANALYZE task")
 
 
@@ -85,27 +70,17 @@ def measure(command: list[str], env: dict[str, str]) -> tuple[Sample, str]:
         timed = ["time", "-f", "%M", "-o", "peak", *command]
         start = time.perf_counter()
         done = subprocess.run(
-            timed,
-            cwd=folder,
-            env=os.environ | env,
-            capture_output=True,
-            text=True,
-            check=False,
+            timed, cwd=folder, env=os.environ | env, capture_output=True, text=True, check=False
         )
         seconds = time.perf_counter() - start
         if done.returncode != 0:
             sys.exit(f"{command[:3]} failed:\n{done.stderr}{done.stdout}")
-        return Sample(
-            seconds, int(Path(folder, "peak").read_text()) * 1024 / 1e6
-        ), done.stdout
+        return Sample(seconds, int(Path(folder, "peak").read_text()) * 1024 / 1e6), done.stdout
 
 
 def partwise(job: str, db: Database, *flags: str, **env: str) -> Sample:
     """The whole process is timed, from its start with no state store to its exit."""
-    return measure(
-        [PARTWISE, "run", str(BENCH / f"jobs/{job}.toml"), *flags],
-        {"APP_URL": db.url, **env},
-    )[0]
+    return measure([PARTWISE, "run", str(BENCH / f"jobs/{job}.toml"), *flags], {"APP_URL": db.url, **env})[0]
 
 
 def partwise_merging_in_parallel(job: str, db: Database) -> Sample:
@@ -119,9 +94,7 @@ def partwise_merging_in_parallel(job: str, db: Database) -> Sample:
 
 def peer(script: str, *arguments: str, line: int = -1) -> Sample:
     """A peer times itself, which leaves out Python's start and its imports."""
-    sample, output = measure(
-        [sys.executable, str(BENCH / f"peers/{script}.py"), *arguments], {}
-    )
+    sample, output = measure([sys.executable, str(BENCH / f"peers/{script}.py"), *arguments], {})
     return Sample(float(output.splitlines()[line].split()[-1]), sample.megabytes)
 
 
@@ -129,20 +102,16 @@ def peer(script: str, *arguments: str, line: int = -1) -> Sample:
 def cluster(db: Database, workers: int, *flags: str) -> Iterator[dict[str, str]]:
     """Worker processes that are up. Yields the variables with which a run uses them."""
     with scratch("state") as state:
-        env = {
-            "PARTWISE_STATE": state.url,
-            "PARTWISE_BROKER": os.environ["PARTWISE_TEST_RABBITMQ"],
-        }
+        env = {"PARTWISE_STATE": state.url, "PARTWISE_BROKER": os.environ["PARTWISE_TEST_RABBITMQ"]}
         command = [PARTWISE, "worker", "--log-level", "warn", *flags]
         started = [
-            subprocess.Popen(command, env=os.environ | env | {"APP_URL": db.url})
-            for _ in range(workers)
+            subprocess.Popen(command, env=os.environ | env | {"APP_URL": db.url}) for _ in range(workers)
         ]
         try:
             while (
-                subprocess.check_output(
-                    [PARTWISE, "workers", "--json"], env=os.environ | env
-                ).count(b'"slots"')
+                subprocess.check_output([PARTWISE, "workers", "--json"], env=os.environ | env).count(
+                    b'"slots"'
+                )
                 < workers
             ):
                 time.sleep(0.1)
@@ -154,9 +123,7 @@ def cluster(db: Database, workers: int, *flags: str) -> Iterator[dict[str, str]]
                 worker.wait()
 
 
-def alternate(
-    rounds: int, entrants: dict[str, Callable[[], Sample]]
-) -> dict[str, Sample]:
+def alternate(rounds: int, entrants: dict[str, Callable[[], Sample]]) -> dict[str, Sample]:
     """Each entrant's median time and highest memory, over rounds in which they take turns."""
     samples: dict[str, list[Sample]] = {name: [] for name in entrants}
     for _ in range(rounds):
@@ -165,9 +132,7 @@ def alternate(
     results = {}
     for name, taken in samples.items():
         times = sorted(sample.seconds for sample in taken)
-        results[name] = Sample(
-            statistics.median(times), max(sample.megabytes for sample in taken)
-        )
+        results[name] = Sample(statistics.median(times), max(sample.megabytes for sample in taken))
         print(
             f"  {name:<34}{results[name].seconds:7.2f} s  ({times[0]:.2f} to {times[-1]:.2f}){results[name].megabytes:6.0f} MB",
             flush=True,

@@ -45,9 +45,7 @@ EXTRA_ROW = MEMBERS + 1
 
 def digest(db: Database, where: str = "true") -> tuple[int, int]:
     """A count and a checksum of the members that come out alike in MariaDB and PostgreSQL."""
-    time = (
-        "updated_at" if db.mysql else "to_char(updated_at, 'YYYY-MM-DD HH24:MI:SS.US')"
-    )
+    time = "updated_at" if db.mysql else "to_char(updated_at, 'YYYY-MM-DD HH24:MI:SS.US')"
     row = f"concat_ws('|', id, name, email, balance, birth_date, {time}, points, tier)"
     hexadecimal = f"left(md5({row}), 8)"
     number = (
@@ -55,9 +53,7 @@ def digest(db: Database, where: str = "true") -> tuple[int, int]:
         if db.mysql
         else f"('x' || {hexadecimal})::bit(32)::bigint"
     )
-    [(count, total)] = db.execute(
-        f"SELECT count(*), sum({number}) FROM member WHERE {where}"
-    )
+    [(count, total)] = db.execute(f"SELECT count(*), sum({number}) FROM member WHERE {where}")
     return int(count), int(total or 0)
 
 
@@ -87,20 +83,11 @@ def create(rounds: int) -> None:
 
         readers = "workers = 4, concurrency = 2, multiple readers per thread, rows per range = 50000"
         entrants = {
-            "Partwise": lambda: checked(
-                lambda: partwise("create", old, NEW_URL=new.url)
-            ),
+            "Partwise": lambda: checked(lambda: partwise("create", old, NEW_URL=new.url)),
             "pgloader": lambda: checked(lambda: pgloader(old, new, "create tables")),
-            "pgloader, several readers": lambda: checked(
-                lambda: pgloader(old, new, readers)
-            ),
+            "pgloader, several readers": lambda: checked(lambda: pgloader(old, new, readers)),
         }
-        ratio(
-            alternate(rounds, entrants),
-            "Partwise",
-            "pgloader",
-            "pgloader, several readers",
-        )
+        ratio(alternate(rounds, entrants), "Partwise", "pgloader", "pgloader, several readers")
 
 
 def verify(rounds: int) -> None:
@@ -111,35 +98,19 @@ def verify(rounds: int) -> None:
             state = f"sqlite://{folder}/state.db"
             sample = partwise("verify", old, "--state", state, NEW_URL=new.url)
             rejects = json.loads(
-                subprocess.check_output(
-                    [PARTWISE, "rejects", "1", "--json", "--state", state]
-                )
+                subprocess.check_output([PARTWISE, "rejects", "1", "--json", "--state", state])
             )
-        found = {
-            int(number)
-            for it in rejects
-            for number in re.findall(r"\bid = (\d+)", it["cause"])
-        }
+        found = {int(number) for it in rejects for number in re.findall(r"\bid = (\d+)", it["cause"])}
         expect(found, planted, "verify")
         return sample
 
     def reladiff(old: Database, new: Database) -> Sample:
-        command = [
-            str(Path(sys.executable).with_name("reladiff")),
-            old.url,
-            "member",
-            new.url,
-            "member",
-        ]
+        command = [str(Path(sys.executable).with_name("reladiff")), old.url, "member", new.url, "member"]
         columns = [flag for name in COLUMNS for flag in ("--columns", name)]
         # Its sorting fails on a NULL.
         options = ["--threads", "2", "--assume-unique-key", "--skip-sort-results"]
         sample, output = measure([*command, *columns, *options], {"COLUMNS": "1000"})
-        expect(
-            {int(line.split()[1].rstrip(",")) for line in output.splitlines()},
-            planted,
-            "reladiff",
-        )
+        expect({int(line.split()[1].rstrip(",")) for line in output.splitlines()}, planted, "reladiff")
         return sample
 
     with scratch("old", mysql=True) as old, scratch("new") as new:
@@ -147,14 +118,9 @@ def verify(rounds: int) -> None:
         partwise("create", old, NEW_URL=new.url)
         for row, statement in DIFFERENCES.items():
             new.execute(f"{statement} WHERE id = {row}")
-        new.execute(
-            f"INSERT INTO member SELECT {EXTRA_ROW}, {', '.join(COLUMNS)} FROM member WHERE id = 1"
-        )
+        new.execute(f"INSERT INTO member SELECT {EXTRA_ROW}, {', '.join(COLUMNS)} FROM member WHERE id = 1")
         new.execute("VACUUM (FREEZE, ANALYZE) member")
-        entrants = {
-            "Partwise": lambda: ours(old, new),
-            "reladiff": lambda: reladiff(old, new),
-        }
+        entrants = {"Partwise": lambda: ours(old, new), "reladiff": lambda: reladiff(old, new)}
         ratio(alternate(rounds, entrants), "Partwise", "reladiff")
 
 
@@ -162,15 +128,7 @@ def pt_archiver(old: Database, new: Database) -> Sample:
     def table(db: Database) -> str:
         return f"h={db.host},P={db.port},u={db.user},p={db.password},D={db.name},t=member,L=1"
 
-    command = [
-        "pt-archiver",
-        "--source",
-        table(old),
-        "--dest",
-        table(new),
-        "--where",
-        f"id <= {MOVED}",
-    ]
+    command = ["pt-archiver", "--source", table(old), "--dest", table(new), "--where", f"id <= {MOVED}"]
     bulk = ["--bulk-insert", "--bulk-delete", "--limit", "10000", "--commit-each"]
     # Its bulk file takes no utf8mb4, which these rows do not need.
     charset = ["--charset", "utf8", "--no-check-charset"]
@@ -188,20 +146,14 @@ def move(rounds: int) -> None:
         return sample
 
     entrants = {
-        "Partwise": lambda: checked(
-            lambda old, new: partwise("move", old, NEW_URL=new.url)
-        ),
+        "Partwise": lambda: checked(lambda old, new: partwise("move", old, NEW_URL=new.url)),
         "pt-archiver": lambda: checked(pt_archiver),
     }
     ratio(alternate(rounds, entrants), "Partwise", "pt-archiver")
 
 
 def since(rounds: int) -> None:
-    with (
-        scratch("old", mysql=True) as old,
-        scratch("new") as new,
-        scratch("whole") as whole,
-    ):
+    with scratch("old", mysql=True) as old, scratch("new") as new, scratch("whole") as whole:
         load(old, "member.mysql.sql", WATCHED)
         old.execute("CREATE INDEX by_time ON member (updated_at)")
         for target in (new, whole):
@@ -211,9 +163,7 @@ def since(rounds: int) -> None:
 
         def changes() -> Sample:
             changed = f"id % {WATCHED // CHANGES} = 0"
-            old.execute(
-                f"UPDATE member SET points = points + 1, updated_at = now(6) WHERE {changed}"
-            )
+            old.execute(f"UPDATE member SET points = points + 1, updated_at = now(6) WHERE {changed}")
             sample = partwise("since", old, NEW_URL=new.url)
             expect(digest(new), digest(old), "since")
             return sample
@@ -224,11 +174,7 @@ def since(rounds: int) -> None:
             expect(digest(whole), digest(old), "the full copy")
             return sample
 
-        ratio(
-            alternate(rounds, {"since": changes, "full copy": full_copy}),
-            "since",
-            "full copy",
-        )
+        ratio(alternate(rounds, {"since": changes, "full copy": full_copy}), "since", "full copy")
 
 
 def tenants(rounds: int) -> None:
@@ -247,6 +193,4 @@ def tenants(rounds: int) -> None:
             "1000": lambda: one_set(db, 1000),
         }
         for count, sample in alternate(rounds, entrants).items():
-            print(
-                f"  each of {count} tenants takes {sample.seconds / int(count) * 1000:.1f} ms"
-            )
+            print(f"  each of {count} tenants takes {sample.seconds / int(count) * 1000:.1f} ms")

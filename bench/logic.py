@@ -5,17 +5,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 
-from harness import (
-    BENCH,
-    Sample,
-    alternate,
-    expect,
-    load,
-    partwise,
-    peer,
-    ratio,
-    scratch,
-)
+from harness import BENCH, Sample, alternate, expect, load, partwise, peer, ratio, scratch
 from versus import MEMBERS, digest, generate_loans, loan_totals
 
 WEIGHTS = 500_000
@@ -32,13 +22,9 @@ def expressions(rounds: int) -> None:
         duckdb("plain")
         wanted = {"plain": loan_totals(db)}
         db.execute("CREATE TABLE book_weight (isbn text PRIMARY KEY, weight integer)")
-        db.execute(
-            "INSERT INTO book_weight SELECT isbn, 1 + isbn::bigint % 7 FROM loan_total"
-        )
+        db.execute("INSERT INTO book_weight SELECT isbn, 1 + isbn::bigint % 7 FROM loan_total")
         missing = WEIGHTS - db.execute("SELECT count(*) FROM book_weight")[0][0]
-        db.execute(
-            f"INSERT INTO book_weight SELECT 1e12 + n, 1 FROM generate_series(1, {missing}) n"
-        )
+        db.execute(f"INSERT INTO book_weight SELECT 1e12 + n, 1 FROM generate_series(1, {missing}) n")
         db.execute("VACUUM ANALYZE book_weight")
         for variant in ("computed", "decimal", "lookup"):
             duckdb(variant)
@@ -51,9 +37,7 @@ def expressions(rounds: int) -> None:
             return sample
 
         def ours(variant: str, job: str, *flags: str) -> Callable[[], Sample]:
-            return partial(
-                checked, variant, partial(partwise, job, db, *flags, LOANS=folder)
-            )
+            return partial(checked, variant, partial(partwise, job, db, *flags, LOANS=folder))
 
         entrants: dict[str, Callable[[], Sample]] = {
             "plain": ours("plain", "loans", "--skip", "apply"),
@@ -72,24 +56,14 @@ def build_processor(folder: str) -> str:
     """Returns its class path."""
     sdk = BENCH.parent / "sdk/java"
     goals = ["compile", "dependency:copy-dependencies", "-DincludeScope=runtime"]
-    subprocess.run(
-        ["mvn", "-q", "-B", "-f", sdk, *goals, f"-DoutputDirectory={folder}"],
-        check=True,
-    )
+    subprocess.run(["mvn", "-q", "-B", "-f", sdk, *goals, f"-DoutputDirectory={folder}"], check=True)
     classes = f"{folder}:{folder}/*:{sdk}/target/classes"
-    subprocess.run(
-        ["javac", "-cp", classes, "-d", folder, BENCH / "jobs/Interest.java"],
-        check=True,
-    )
+    subprocess.run(["javac", "-cp", classes, "-d", folder, BENCH / "jobs/Interest.java"], check=True)
     return classes
 
 
 def java(rounds: int) -> None:
-    with (
-        scratch("old") as old,
-        scratch("new") as new,
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    with scratch("old") as old, scratch("new") as new, tempfile.TemporaryDirectory() as folder:
         classes = build_processor(folder)
         load(old, "member.postgres.sql", MEMBERS)
         load(new, "member.postgres.sql")

@@ -51,21 +51,13 @@ def chart(ratios: dict[str, float]) -> str:
     parts = [f'<rect width="600" height="{height}" fill="#fff"/>']
     for row, (name, value) in enumerate(ratios.items()):
         top = 28 + row * 30
-        parts.append(
-            f'<text x="{left - 8}" y="{top + 15}" text-anchor="end">{name}</text>'
-        )
+        parts.append(f'<text x="{left - 8}" y="{top + 15}" text-anchor="end">{name}</text>')
         parts.append(
             f'<rect x="{left}" y="{top}" width="{value * scale:.0f}" height="20" fill="{"#2f9e69" if value <= 1 else "#c98a12"}"/>'
         )
-        parts.append(
-            f'<text x="{left + 6}" y="{top + 15}" fill="#fff">{value:.2f}</text>'
-        )
-    parts.append(
-        f'<path d="M{left + scale:.0f} 22V{height}" stroke="#333" stroke-dasharray="4"/>'
-    )
-    parts.append(
-        f'<text x="{left + scale:.0f}" y="16" text-anchor="middle">time of the fastest peer</text>'
-    )
+        parts.append(f'<text x="{left + 6}" y="{top + 15}" fill="#fff">{value:.2f}</text>')
+    parts.append(f'<path d="M{left + scale:.0f} 22V{height}" stroke="#333" stroke-dasharray="4"/>')
+    parts.append(f'<text x="{left + scale:.0f}" y="16" text-anchor="middle">time of the fastest peer</text>')
     start = f'<svg xmlns="http://www.w3.org/2000/svg" width="600" height="{height}" font-family="sans-serif" font-size="13">'
     return "\n".join([start, *parts, "</svg>\n"])
 
@@ -74,10 +66,7 @@ def main() -> None:
     workloads = {**USUAL, **LARGE}
     parser = argparse.ArgumentParser(prog="bench/run")
     parser.add_argument(
-        "names",
-        nargs="*",
-        metavar="WORKLOAD",
-        help=f"{', '.join(workloads)}; default: all but full-*",
+        "names", nargs="*", metavar="WORKLOAD", help=f"{', '.join(workloads)}; default: all but full-*"
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="write the ratios here, as SVG")

@@ -20,9 +20,7 @@ def cpu_by_session(store: Database) -> dict[int, float]:
     spent = {}
     for (pid,) in store.execute(sql):
         with suppress(FileNotFoundError, ProcessLookupError):
-            spent[pid] = (
-                int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e6
-            )
+            spent[pid] = int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e6
     return spent
 
 
@@ -35,9 +33,7 @@ def watch(store: Database, progress: Callable[[], float]) -> tuple[float, float]
     return risen / (time.perf_counter() - start), cpu / risen
 
 
-def during(
-    job: str, db: Database, env: dict[str, str], progress: Callable[[], float]
-) -> tuple[float, float]:
+def during(job: str, db: Database, env: dict[str, str], progress: Callable[[], float]) -> tuple[float, float]:
     with ThreadPoolExecutor() as pool:
         run = pool.submit(partwise, job, db, **env)
         time.sleep(3)
@@ -54,20 +50,11 @@ def costs(_rounds: int) -> None:
 
     with scratch("costs") as db, cluster(db, WORKERS, "--slots", "1") as env:
         store = Database(env["PARTWISE_STATE"])
-        print(
-            f"  an idle worker: {watch(store, worker_seconds)[1]:.2f} ms of the store's CPU a second"
-        )
+        print(f"  an idle worker: {watch(store, worker_seconds)[1]:.2f} ms of the store's CPU a second")
         make_tasks(db, WORKERS * SECONDS * 200, "0.01")
         print(
             f"  a busy one: {during('waiting', db, env, worker_seconds)[1]:.2f} ms, with its share of the coordinator's"
         )
         make_tasks(db, PARTITIONS)
-        rate, cpu = during(
-            "ungrouped",
-            db,
-            env,
-            lambda: float(db.execute("SELECT sum(n) FROM task")[0][0]),
-        )
-        print(
-            f"  partitions claimed one by one: {rate:.0f} a second, {cpu:.2f} ms each"
-        )
+        rate, cpu = during("ungrouped", db, env, lambda: float(db.execute("SELECT sum(n) FROM task")[0][0]))
+        print(f"  partitions claimed one by one: {rate:.0f} a second, {cpu:.2f} ms each")

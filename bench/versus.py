@@ -33,9 +33,7 @@ def digest(db: Database, select: str) -> object:
     """A count and a checksum of a query with four columns, in any order."""
     text = "concat_ws('|', a, b, c, d)"
     summed = f"sum(crc32({text}))" if db.mysql else f"sum(hashtextextended({text}, 0))"
-    return db.execute(
-        f"WITH t (a, b, c, d) AS ({select}) SELECT count(*), {summed} FROM t"
-    )
+    return db.execute(f"WITH t (a, b, c, d) AS ({select}) SELECT count(*), {summed} FROM t")
 
 
 def checked_statistics(db: Database) -> Callable[[Callable[[], Sample]], Sample]:
@@ -44,11 +42,7 @@ def checked_statistics(db: Database) -> Callable[[Callable[[], Sample]], Sample]
     def checked(run: Callable[[], Sample]) -> Sample:
         db.empty_results()
         sample = run()
-        expect(
-            [digest(db, f"SELECT * FROM {result.table}") for result in RESULTS],
-            wanted,
-            "access log",
-        )
+        expect([digest(db, f"SELECT * FROM {result.table}") for result in RESULTS], wanted, "access log")
         return sample
 
     return checked
@@ -60,13 +54,9 @@ def access(rounds: int, *, mysql: bool) -> float:
         checked = checked_statistics(db)
         entrants = {
             "Partwise": lambda: checked(lambda: partwise("access", db)),
-            "Partwise, parallel merge": lambda: checked(
-                lambda: partwise_merging_in_parallel("access", db)
-            ),
+            "Partwise, parallel merge": lambda: checked(lambda: partwise_merging_in_parallel("access", db)),
             "plain SQL": lambda: checked(lambda: peer("access_sql", db.url)),
-            "ConnectorX and DuckDB": lambda: checked(
-                lambda: peer("access_duckdb", db.url)
-            ),
+            "ConnectorX and DuckDB": lambda: checked(lambda: peer("access_duckdb", db.url)),
         }
         if not mysql:
             entrants["floor"] = lambda: checked(lambda: peer("access_floor", db.url))
@@ -79,10 +69,7 @@ def access(rounds: int, *, mysql: bool) -> float:
 
 def generate_loans(folder: str, files: int, rows: int) -> None:
     script = str(BENCH / "peers/loans_generate.py")
-    subprocess.run(
-        [sys.executable, script, folder, "--files", str(files), "--rows", str(rows)],
-        check=True,
-    )
+    subprocess.run([sys.executable, script, folder, "--files", str(files), "--rows", str(rows)], check=True)
 
 
 def loan_totals(db: Database) -> object:
@@ -93,9 +80,7 @@ def loans(rounds: int) -> float:
     with scratch("loans") as db, tempfile.TemporaryDirectory() as folder:
         generate_loans(folder, 146, 12_000_000)
         load(db, "loans.postgres.sql")
-        print(
-            f"  the whole job, with its update, takes {partwise('loans', db, LOANS=folder).seconds:.2f} s"
-        )
+        print(f"  the whole job, with its update, takes {partwise('loans', db, LOANS=folder).seconds:.2f} s")
         subprocess.run(
             [sys.executable, str(BENCH / "peers/loans_check.py"), folder, db.url],
             stdout=subprocess.DEVNULL,
@@ -110,22 +95,14 @@ def loans(rounds: int) -> float:
             return sample
 
         entrants = {
-            "Partwise": lambda: checked(
-                lambda: partwise("loans", db, "--skip", "apply", LOANS=folder)
-            ),
-            "DuckDB": lambda: checked(
-                lambda: peer("loans_duckdb", folder, db.url, line=-2)
-            ),
+            "Partwise": lambda: checked(lambda: partwise("loans", db, "--skip", "apply", LOANS=folder)),
+            "DuckDB": lambda: checked(lambda: peer("loans_duckdb", folder, db.url, line=-2)),
         }
         return ratio(alternate(rounds, entrants), "Partwise", "DuckDB")
 
 
 def copy(rounds: int) -> float:
-    with (
-        scratch("old") as old,
-        scratch("new") as new,
-        scratch("between", mysql=True) as between,
-    ):
+    with scratch("old") as old, scratch("new") as new, scratch("between", mysql=True) as between:
         load(old, "member.postgres.sql", MEMBERS)
         load(new, "member.postgres.sql")
         between.execute("""CREATE TABLE member (id bigint PRIMARY KEY, name text, email text, balance decimal(12,2),
@@ -141,18 +118,10 @@ def copy(rounds: int) -> float:
             return sample
 
         entrants = {
-            "Partwise": lambda: into(
-                new, lambda: partwise("copy", old, NEW_URL=new.url)
-            ),
-            "COPY through a pipe": lambda: into(
-                new, lambda: peer("copy_pipe", old.url, new.url)
-            ),
-            "Partwise, to MariaDB": lambda: into(
-                between, lambda: partwise("copy", old, NEW_URL=between.url)
-            ),
-            "Partwise, from MariaDB": lambda: into(
-                new, lambda: partwise("copy", between, NEW_URL=new.url)
-            ),
+            "Partwise": lambda: into(new, lambda: partwise("copy", old, NEW_URL=new.url)),
+            "COPY through a pipe": lambda: into(new, lambda: peer("copy_pipe", old.url, new.url)),
+            "Partwise, to MariaDB": lambda: into(between, lambda: partwise("copy", old, NEW_URL=between.url)),
+            "Partwise, from MariaDB": lambda: into(new, lambda: partwise("copy", between, NEW_URL=new.url)),
         }
         return ratio(alternate(rounds, entrants), "Partwise", "COPY through a pipe")
 
@@ -182,14 +151,9 @@ def dispatch(rounds: int) -> float:
 def delete(rounds: int) -> float:
     def script(db: Database, nas: str) -> Sample:
         start = time.perf_counter()
-        names = subprocess.check_output(
-            ["psql", "-XqAt", db.url, "-c", "SELECT id FROM task WHERE n = 0"]
-        )
+        names = subprocess.check_output(["psql", "-XqAt", db.url, "-c", "SELECT id FROM task WHERE n = 0"])
         subprocess.run(["xargs", "rm"], input=names, cwd=nas, check=True)
-        subprocess.run(
-            ["psql", "-Xq", db.url, "-c", "UPDATE task SET n = n + 1 WHERE n = 0"],
-            check=True,
-        )
+        subprocess.run(["psql", "-Xq", db.url, "-c", "UPDATE task SET n = n + 1 WHERE n = 0"], check=True)
         return Sample(time.perf_counter() - start)
 
     def checked(run: Callable[[Database, str], Sample]) -> Sample:

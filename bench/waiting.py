@@ -41,48 +41,30 @@ def http(rounds: int) -> None:
         writer.close()
 
     loop = asyncio.new_event_loop()
-    port = (
-        loop.run_until_complete(asyncio.start_server(serve, "127.0.0.1", 0))
-        .sockets[0]
-        .getsockname()[1]
-    )
+    port = loop.run_until_complete(asyncio.start_server(serve, "127.0.0.1", 0)).sockets[0].getsockname()[1]
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
     def run(db: Database, writer: str) -> Sample:
         make_tasks(db, rows)
         db.execute("DROP TABLE IF EXISTS answered; CREATE TABLE answered (LIKE task)")
-        sample = partwise(
-            f"http-{writer}",
-            db,
-            "--slots",
-            str(SLOTS),
-            SERVICE=f"http://127.0.0.1:{port}",
-        )
+        sample = partwise(f"http-{writer}", db, "--slots", str(SLOTS), SERVICE=f"http://127.0.0.1:{port}")
         if writer == "sql":
             expect_tasks_done(db, "http")
         else:
-            expect(
-                db.execute("SELECT count(*), count(DISTINCT id) FROM answered"),
-                [(rows, rows)],
-                "http",
-            )
+            expect(db.execute("SELECT count(*), count(DISTINCT id) FROM answered"), [(rows, rows)], "http")
         return sample
 
     with scratch("http") as db:
         entrants = {
             "Partwise, writing a table": lambda: run(db, "table"),
             "Partwise, with SQL for each row": lambda: run(db, "sql"),
-            "bare sockets": lambda: peer(
-                "http_bare", str(port), str(rows), str(CONCURRENCY * SLOTS)
-            ),
+            "bare sockets": lambda: peer("http_bare", str(port), str(rows), str(CONCURRENCY * SLOTS)),
         }
         results = alternate(rounds, entrants)
     latency = statistics.mean(answers)
     for name, sample in results.items():
         share = rows * latency / (CONCURRENCY * SLOTS) / sample.seconds
-        print(
-            f"  {name}: {share:.1%} of what concurrency allows, at {latency * 1000:.1f} ms an answer"
-        )
+        print(f"  {name}: {share:.1%} of what concurrency allows, at {latency * 1000:.1f} ms an answer")
 
 
 def scaling(rounds: int) -> None:
@@ -96,11 +78,7 @@ def scaling(rounds: int) -> None:
     with scratch("scaling") as db:
         ratio(
             alternate(
-                rounds,
-                {
-                    "1 worker": lambda: run(db, 1),
-                    "16 workers, 16 times the rows": lambda: run(db, 16),
-                },
+                rounds, {"1 worker": lambda: run(db, 1), "16 workers, 16 times the rows": lambda: run(db, 16)}
             ),
             "1 worker",
             "16 workers, 16 times the rows",
@@ -116,9 +94,7 @@ def straggler(rounds: int) -> None:
 
     with scratch("straggler") as db:
         entrants = {
-            "80% in one partition": lambda: run(
-                db, "CASE WHEN id <= 600 THEN 0.048 ELSE 0.004 END"
-            ),
+            "80% in one partition": lambda: run(db, "CASE WHEN id <= 600 THEN 0.048 ELSE 0.004 END"),
             "even": lambda: run(db, "0.015"),
         }
         ratio(alternate(rounds, entrants), "80% in one partition", "even")
@@ -141,10 +117,7 @@ def turns(rounds: int) -> None:
 
     with scratch("turns") as db:
         db.execute("CREATE TABLE arrival (at timestamptz)")
-        alternate(
-            rounds,
-            {"beside a long run": lambda: run(db, 1600), "alone": lambda: run(db, 1)},
-        )
+        alternate(rounds, {"beside a long run": lambda: run(db, 1600), "alone": lambda: run(db, 1)})
 
 
 def backfill(rounds: int) -> None:
@@ -155,24 +128,14 @@ def backfill(rounds: int) -> None:
         make_tasks(db, rows)
         # Or the checkpoint that precedes a timed process would fall into the measurement.
         db.execute("CHECKPOINT")
-        worker, latencies, choose = (
-            threading.Thread(target=work),
-            list[float](),
-            random.Random(1),
-        )
+        worker, latencies, choose = threading.Thread(target=work), list[float](), random.Random(1)
         with psycopg.connect(db.url, autocommit=True) as pg:
             worker.start()
             start = time.perf_counter()
-            while (
-                worker.is_alive()
-                or start + len(latencies) * 0.005 < time.perf_counter() - 0.005
-            ):
+            while worker.is_alive() or start + len(latencies) * 0.005 < time.perf_counter() - 0.005:
                 due = start + len(latencies) * 0.005
                 time.sleep(max(0, due - time.perf_counter()))
-                pg.execute(
-                    "UPDATE task SET touched = touched + 1 WHERE id = %s",
-                    [choose.randint(1, rows)],
-                )
+                pg.execute("UPDATE task SET touched = touched + 1 WHERE id = %s", [choose.randint(1, rows)])
                 latencies.append(time.perf_counter() - due)
         return statistics.quantiles(latencies, n=100)[-1] * 1000
 

@@ -19,32 +19,20 @@ def engine() -> list[str]:
         return shlex.split(os.environ["ENGINE"])
     # Podman's defaults need systemd, and its default runtime refuses a mixture of cgroups 1 and 2.
     if Path("/sys/fs/cgroup/unified").exists():
-        return [
-            "podman",
-            "--runtime=runc",
-            "--cgroup-manager=cgroupfs",
-            "--events-backend=file",
-        ]
+        return ["podman", "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=file"]
     return ["podman"]
 
 
 def run_command() -> list[str]:
     """On this machine's network, so that its loopback is ours. Podman's own limits may be too high to set."""
     limits = ["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]
-    return [
-        *engine(),
-        "run",
-        "--network=host",
-        "--pull=never",
-        "--http-proxy=false",
-        *limits,
-    ]
+    return [*engine(), "run", "--network=host", "--pull=never", "--http-proxy=false", *limits]
 
 
 def read_chart(values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """Returns each role's pod, and the job files."""
     # Only the check needs it.
-    import yaml  # type: ignore[import-untyped]
+    import yaml
 
     pods = {}
     jobs = {}
@@ -79,9 +67,7 @@ def memory_limit(pod: dict[str, Any]) -> int:
     return int(limit[:-2]) * {"Mi": 1, "Gi": 1024}[limit[-2:]]
 
 
-def mount_options(
-    stack: ExitStack, pod: dict[str, Any], jobs: dict[str, str]
-) -> list[str]:
+def mount_options(stack: ExitStack, pod: dict[str, Any], jobs: dict[str, str]) -> list[str]:
     """Each container gets folders of its own, so none shares a file with another."""
     volumes = {volume["name"]: volume for volume in pod["volumes"]}
     options = []
@@ -91,9 +77,7 @@ def mount_options(
         if "configMap" in volumes[mount["name"]]:
             for name, text in jobs.items():
                 (folder / name).write_text(text)
-        options.append(
-            f"--volume={folder}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}"
-        )
+        options.append(f"--volume={folder}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}")
     return options
 
 
@@ -110,20 +94,13 @@ class Container:
         self.grace = pod["terminationGracePeriodSeconds"]
         # Pods have addresses of their own, and these containers share one.
         self.port = free_port()
-        arguments = [
-            word.replace("0.0.0.0:8080", f"127.0.0.1:{self.port}")
-            for word in container["args"]
-        ]
-        variables = secret | {
-            variable["name"]: variable["value"] for variable in container["env"]
-        }
+        arguments = [word.replace("0.0.0.0:8080", f"127.0.0.1:{self.port}") for word in container["args"]]
+        variables = secret | {variable["name"]: variable["value"] for variable in container["env"]}
         options = [f"--env={name}={value}" for name, value in variables.items()]
         options += security_options(pod)
         options += memory_options(mebibytes or memory_limit(pod))
         options += mount_options(stack, pod, jobs)
-        self.id = run(
-            *run_command(), "--detach", *options, container["image"], *arguments
-        )
+        self.id = run(*run_command(), "--detach", *options, container["image"], *arguments)
         stack.callback(self.remove)
         for probe in ("livenessProbe", "readinessProbe"):
             if probe in container:
@@ -133,9 +110,7 @@ class Container:
         """Empty unless it answers with a success."""
         try:
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            return str(
-                direct.open(f"http://127.0.0.1:{self.port}{path}").read().decode()
-            )
+            return str(direct.open(f"http://127.0.0.1:{self.port}{path}").read().decode())
         except OSError:
             return ""
 
@@ -143,15 +118,10 @@ class Container:
         until(path, lambda: self.get(path) != "" or not self.state()["Running"])
 
     def is_at_work(self) -> bool:
-        return (
-            re.search(r"^partwise_claims [1-9]", self.get("/metrics"), re.MULTILINE)
-            is not None
-        )
+        return re.search(r"^partwise_claims [1-9]", self.get("/metrics"), re.MULTILINE) is not None
 
     def state(self) -> dict[str, Any]:
-        return dict(
-            json.loads(run(*engine(), "inspect", "--format={{json .State}}", self.id))
-        )
+        return dict(json.loads(run(*engine(), "inspect", "--format={{json .State}}", self.id)))
 
     def peak_mebibytes(self) -> int:
         """The most memory that its process has had in use."""
@@ -166,9 +136,7 @@ class Container:
 
     def logs(self) -> str:
         command = [*engine(), "logs", "--tail=20", self.id]
-        return subprocess.run(
-            command, capture_output=True, text=True, check=False
-        ).stderr
+        return subprocess.run(command, capture_output=True, text=True, check=False).stderr
 
     def remove(self) -> None:
         run(*engine(), "rm", "--force", "--time=0", self.id)

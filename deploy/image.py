@@ -19,28 +19,16 @@ def compiled() -> Path:
 
 
 def build(tag: str, binary: Path, folders: list[Path]) -> None:
-    with (
-        tempfile.TemporaryDirectory() as files,
-        tempfile.TemporaryDirectory() as nothing,
-    ):
+    with tempfile.TemporaryDirectory() as files, tempfile.TemporaryDirectory() as nothing:
         lay_out(Path(files), binary, folders)
-        options = [
-            "--file",
-            str(DEPLOY / "Dockerfile"),
-            "--tag",
-            tag,
-            "--build-context",
-            f"files={files}",
-        ]
+        options = ["--file", str(DEPLOY / "Dockerfile"), "--tag", tag, "--build-context", f"files={files}"]
         subprocess.run([*engine(), "build", "--quiet", *options, nothing], check=True)
     print(f"built {tag}", flush=True)
 
 
 def arguments() -> argparse.Namespace:
     common = argparse.ArgumentParser(add_help=False)
-    common.add_argument(
-        "--binary", type=Path, help="default: that of `cargo build --release`"
-    )
+    common.add_argument("--binary", type=Path, help="default: that of `cargo build --release`")
     common.add_argument(
         "--add",
         type=Path,
@@ -63,9 +51,7 @@ def arguments() -> argparse.Namespace:
         parents=[tagged],
         help="builds it, and runs the chart's pods; needs helm, psql, PyYAML and scripts/with-servers",
     )
-    files = commands.add_parser(
-        "files", parents=[common], help="only lays the image's files out in a folder"
-    )
+    files = commands.add_parser("files", parents=[common], help="only lays the image's files out in a folder")
     files.add_argument("folder", type=Path)
     return parser.parse_args()
 

@@ -8,10 +8,7 @@ from pathlib import Path
 USER = 65532
 # Name resolution is a part of the C library from version 2.34 on. Before, it loads these.
 RESOLVERS = ("libnss_files.so.2", "libnss_dns.so.2")
-CERTIFICATES = (
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-)
+CERTIFICATES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 # Partwise has its own time zones. These are for the programs that it runs.
 ZONES = Path("/usr/share/zoneinfo")
 LOCALES = (Path("/usr/lib/locale/C.utf8"), Path("/usr/lib/locale/C.UTF-8"))
@@ -34,9 +31,7 @@ def libraries_of(program: Path) -> set[Path]:
     with program.open("rb") as file:
         if file.read(4) != b"\x7fELF":
             return set()
-    listing = subprocess.run(
-        ["ldd", program], capture_output=True, text=True, check=False
-    ).stdout
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=False).stdout
     return {Path(path) for path in re.findall(r"(/\S+) \(0x", listing)}
 
 
@@ -65,9 +60,7 @@ def lay_out(root: Path, binary: Path, folders: list[Path]) -> None:
     add_libraries(root, [binary])
     bundle = next((Path(path) for path in CERTIFICATES if Path(path).exists()), None)
     if bundle is None or not ZONES.exists():
-        raise SystemExit(
-            "this machine has no certificates or time zones; install ca-certificates and tzdata"
-        )
+        raise SystemExit("this machine has no certificates or time zones; install ca-certificates and tzdata")
     shutil.copy(bundle, inside(root, Path(CERTIFICATES[0])))
     shutil.copytree(ZONES, inside(root, ZONES), symlinks=True)
     for locale in filter(Path.exists, LOCALES):

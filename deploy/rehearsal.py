@@ -34,18 +34,13 @@ class Cluster:
         self.stack = stack
         server = os.environ["PARTWISE_TEST_POSTGRES"]
         run("psql", "-X", server, "-c", "CREATE DATABASE rehearsal")
-        stack.callback(
-            run, "psql", "-X", server, "-c", "DROP DATABASE rehearsal WITH (FORCE)"
-        )
+        stack.callback(run, "psql", "-X", server, "-c", "DROP DATABASE rehearsal WITH (FORCE)")
         self.url = f"{server.rpartition('/')[0]}/rehearsal"
         certificates = os.environ["PARTWISE_TEST_SERVERS"]
         repository, _, version = tag.rpartition(":")
         values = {
             "image": {"repository": repository, "tag": version},
-            "jobs": {
-                "load.toml": monthly_load.JOB,
-                "ca.crt": Path(certificates, "ca.crt").read_text(),
-            },
+            "jobs": {"load.toml": monthly_load.JOB, "ca.crt": Path(certificates, "ca.crt").read_text()},
             "lease": "3s",
             "job": {"enabled": True, "args": ["/jobs/load.toml"]},
             "worker": {"resources": {"limits": {"memory": f"{WORKER_MEBIBYTES}Mi"}}},
@@ -68,9 +63,7 @@ class Cluster:
 
     def start_starved_worker(self) -> Container:
         secret = self.secret | {"PARTWISE_MEMORY": "2GB"}
-        return Container(
-            self.stack, self.pods["worker"], self.jobs, secret, TOO_FEW_MEBIBYTES
-        )
+        return Container(self.stack, self.pods["worker"], self.jobs, secret, TOO_FEW_MEBIBYTES)
 
     def is_running(self) -> bool:
         return self.sql("SELECT state FROM partwise_run") == "running"
@@ -82,10 +75,7 @@ class Cluster:
 
     def await_progress(self, what: str) -> None:
         before = self.rows_summed()
-        until(
-            f"progress after {what}",
-            lambda: self.rows_summed() > before or not self.is_running(),
-        )
+        until(f"progress after {what}", lambda: self.rows_summed() > before or not self.is_running())
         expect(self.is_running(), f"the load goes on after {what}")
 
 
@@ -99,22 +89,14 @@ def rehearse(cluster: Cluster) -> None:
     cluster.await_progress("a start from zero")
     workers += [cluster.start("worker") for _ in range(2)]
     cluster.await_progress("a scale-out")
-    until(
-        "every worker at work", lambda: all(worker.is_at_work() for worker in workers)
-    )
+    until("every worker at work", lambda: all(worker.is_at_work() for worker in workers))
     peaks = [workers[-1].peak_mebibytes()]
     workers.pop().delete()
     cluster.await_progress("a scale-in")
 
     starved = cluster.start_starved_worker()
-    until(
-        "a container's end",
-        lambda: not starved.state()["Running"] or not cluster.is_running(),
-    )
-    expect(
-        starved.state()["ExitCode"] == 137,
-        "the kernel kills a worker at its memory limit",
-    )
+    until("a container's end", lambda: not starved.state()["Running"] or not cluster.is_running())
+    expect(starved.state()["ExitCode"] == 137, "the kernel kills a worker at its memory limit")
     cluster.await_progress("that")
 
     run(*engine(), "kill", launcher.id)
@@ -129,24 +111,12 @@ def rehearse(cluster: Cluster) -> None:
 
     until("the run's end", lambda: not cluster.is_running())
     errors = cluster.sql("SELECT error FROM partwise_step")
-    expect(
-        cluster.sql("SELECT state FROM partwise_run") == "completed",
-        f"the run completes {errors}",
-    )
+    expect(cluster.sql("SELECT state FROM partwise_run") == "completed", f"the run completes {errors}")
     books = cluster.sql("SELECT count(*) FROM book")
-    expect(
-        cluster.sql(monthly_load.COUNT_WRONG_SUMS) == "0",
-        f"each of {books} sums is right",
-    )
-    expect(
-        all(worker.state()["Running"] for worker in workers),
-        "no other worker was killed",
-    )
+    expect(cluster.sql(monthly_load.COUNT_WRONG_SUMS) == "0", f"each of {books} sums is right")
+    expect(all(worker.state()["Running"] for worker in workers), "no other worker was killed")
     peaks += [worker.peak_mebibytes() for worker in workers]
-    expect(
-        max(peaks) < WORKER_MEBIBYTES,
-        f"they stayed within {WORKER_MEBIBYTES} MiB: {peaks}",
-    )
+    expect(max(peaks) < WORKER_MEBIBYTES, f"they stayed within {WORKER_MEBIBYTES} MiB: {peaks}")
     expect(cluster.sql(DEMAND) == "0", "demand is back at zero")
 
 

@@ -16,9 +16,7 @@ PATIENCE_SECONDS = 300
 
 
 def run(*command: str, feed: str | None = None) -> str:
-    return subprocess.run(
-        command, input=feed, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout.strip()
+    return subprocess.run(command, input=feed, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
 def expect(holds: bool, what: str) -> None:
@@ -42,9 +40,7 @@ def free_port() -> int:
 
 @contextmanager
 def background(command: list[str]) -> Iterator[None]:
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             yield
         finally:
@@ -53,6 +49,4 @@ def background(command: list[str]) -> Iterator[None]:
 
 def render(values: dict[str, Any]) -> str:
     """The chart's manifests."""
-    return run(
-        "helm", "template", "partwise", CHART, "-f", "-", feed=json.dumps(values)
-    )
+    return run("helm", "template", "partwise", CHART, "-f", "-", feed=json.dumps(values))

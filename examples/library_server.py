@@ -35,18 +35,14 @@ def make_database(port: int) -> None:
             CREATE TABLE IF NOT EXISTS book (isbn TEXT PRIMARY KEY, loan_cnt INTEGER);
             CREATE TABLE IF NOT EXISTS required_update (isbn TEXT PRIMARY KEY, loan_cnt INTEGER);
         """)
-        libraries = [
-            (f"L{n:03}", f"http://127.0.0.1:{port}/{n}") for n in range(LIBRARIES)
-        ]
+        libraries = [(f"L{n:03}", f"http://127.0.0.1:{port}/{n}") for n in range(LIBRARIES)]
         database.executemany("REPLACE INTO library VALUES (?, ?)", libraries)
         known = [(str(9788900000000 + row),) for row in range(BOOKS * 9 // 10)]
         database.executemany("REPLACE INTO book VALUES (?, 0)", known)
 
 
 if __name__ == "__main__":
-    server = ThreadingHTTPServer(
-        ("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 0), Handler
-    )
+    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 0), Handler)
     make_database(server.server_port)
     print(f"serving on port {server.server_port}", flush=True)
     server.serve_forever()

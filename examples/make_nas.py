@@ -15,7 +15,4 @@ with sqlite3.connect("nas.db") as database:
         for number in range(20):
             path = f"{day:%Y/%m/%d}/{number}.log"
             Path("nas", path).write_text("log\n")
-            database.execute(
-                "INSERT INTO stored_file (path, created_on) VALUES (?, ?)",
-                (path, str(day)),
-            )
+            database.execute("INSERT INTO stored_file (path, created_on) VALUES (?, ?)", (path, str(day)))

@@ -24,18 +24,13 @@ def make_database() -> None:
             DROP TABLE IF EXISTS notification;
             CREATE TABLE notification (noti_no INTEGER PRIMARY KEY, user_id INTEGER, message TEXT, sent_at TEXT);
         """)
-        rows = [
-            (number, number, f"Your order {number} has shipped")
-            for number in range(1, 1001)
-        ]
+        rows = [(number, number, f"Your order {number} has shipped") for number in range(1, 1001)]
         database.executemany("INSERT INTO notification VALUES (?, ?, ?, NULL)", rows)
 
 
 if __name__ == "__main__":
     ThreadingHTTPServer.request_queue_size = 128
-    server = ThreadingHTTPServer(
-        ("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 8099), Handler
-    )
+    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 8099), Handler)
     make_database()
     print(f"serving on port {server.server_port}", flush=True)
     server.serve_forever()

@@ -18,9 +18,7 @@ def main() -> None:
 
     start = time.perf_counter()
     queries = [f"SELECT * FROM access_log WHERE {ids}" for ids in db.id_ranges(JOBS)]
-    parquet.write_table(
-        connectorx.read_sql(db.url, queries, return_type="arrow"), args.file
-    )
+    parquet.write_table(connectorx.read_sql(db.url, queries, return_type="arrow"), args.file)
     print(f"{time.perf_counter() - start:.3f}")
 
 

@@ -20,10 +20,7 @@ async def main() -> None:
     args = parser.parse_args()
     start = time.perf_counter()
     await asyncio.gather(
-        *(
-            call(args.port, args.requests // args.connections)
-            for _ in range(args.connections)
-        )
+        *(call(args.port, args.requests // args.connections) for _ in range(args.connections))
     )
     print(f"{time.perf_counter() - start:.3f}")
 

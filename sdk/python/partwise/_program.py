@@ -50,9 +50,7 @@ class Conversation:
         while line := self.requests.readline():
             header = json.loads(line)
             if header["protocol"] != PROTOCOL:
-                raise RuntimeError(
-                    f"Partwise speaks protocol {header['protocol']}; upgrade this package"
-                )
+                raise RuntimeError(f"Partwise speaks protocol {header['protocol']}; upgrade this package")
             types = {column["name"]: column["type"] for column in header["columns"]}
             ids, rows = [], []
             for _ in range(header["rows"]):
@@ -68,18 +66,10 @@ class Conversation:
 
     def answer(self, row_id: int, result: Result) -> None:
         if isinstance(result, Exception):
-            cause = (
-                str(result) if isinstance(result, Reject | UnfitValue) else repr(result)
-            )
+            cause = str(result) if isinstance(result, Reject | UnfitValue) else repr(result)
             self.send(json.dumps({"id": row_id, "error": cause}))
             return
-        rows = (
-            []
-            if result is None
-            else [result]
-            if isinstance(result, Mapping)
-            else list(result)
-        )
+        rows = [] if result is None else [result] if isinstance(result, Mapping) else list(result)
         if isinstance(result, str) or not all(isinstance(row, Mapping) for row in rows):
             raise TypeError(f"{result!r} is no row; return a dict, several, or None")
         self.send(f'{{"id":{row_id},"rows":[{",".join(map(dump_row, rows))}]}}')
@@ -103,9 +93,7 @@ def _connect() -> Conversation:
         sys.exit("start this program from a job's `exec = { command = [...] }`")
 
 
-def run(
-    process: Callable[[Row], Result], *, reject: tuple[type[Exception], ...] = ()
-) -> None:
+def run(process: Callable[[Row], Result], *, reject: tuple[type[Exception], ...] = ()) -> None:
     """Calls `process` for each row, until Partwise has no more.
 
     `Reject`, and the exceptions in `reject`, set the row aside. Any other fails the chunk.

@@ -40,9 +40,7 @@ def parse_row(row: dict[str, Any], types: Mapping[str, str]) -> dict[str, Any]:
         try:
             row[name] = parse(value)
         except (ArithmeticError, AttributeError, TypeError, ValueError):
-            raise UnfitValue(
-                f"{name} is {value!r}, which is no {types[name]} in Python"
-            ) from None
+            raise UnfitValue(f"{name} is {value!r}, which is no {types[name]} in Python") from None
     return row
 
 

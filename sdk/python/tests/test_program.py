@@ -10,17 +10,8 @@ from pathlib import Path
 
 def answers(program, types, *rows, protocol=1):
     columns = [{"name": name, "type": kind} for name, kind in types.items()]
-    header = {
-        "protocol": protocol,
-        "batch": 7,
-        "rows": len(rows),
-        "columns": columns,
-        "params": {"p": 2},
-    }
-    lines = [
-        header,
-        *({"id": number, "row": row} for number, row in enumerate(rows, 1)),
-    ]
+    header = {"protocol": protocol, "batch": 7, "rows": len(rows), "columns": columns, "params": {"p": 2}}
+    lines = [header, *({"id": number, "row": row} for number, row in enumerate(rows, 1))]
     done = subprocess.run(
         ["sh", "-c", '"$@" 3>&1 1>&2', "sh", sys.executable, "-c"]
         + ["import partwise\n" + textwrap.dedent(program)],
@@ -34,9 +25,7 @@ def answers(program, types, *rows, protocol=1):
 
 
 def numbers(program, *values, **more):
-    return answers(
-        program, {"n": "integer"}, *({"n": value} for value in values), **more
-    )
+    return answers(program, {"n": "integer"}, *({"n": value} for value in values), **more)
 
 
 class ProgramTest(unittest.TestCase):
@@ -68,26 +57,12 @@ class ProgramTest(unittest.TestCase):
         self.assertEqual(len(said), 2)
         self.assertTrue(said[1].startswith("{'id': 2, 'fatal': 'ZeroDivisionError"))
         self.assertIn("is no row", numbers("partwise.run(lambda row: '')", 1)[0])
-        self.assertIn(
-            "upgrade", numbers("partwise.run(lambda row: row)", 1, protocol=2)[0]
-        )
+        self.assertIn("upgrade", numbers("partwise.run(lambda row: row)", 1, protocol=2)[0])
 
     def test_values_have_their_types_and_come_back_whole(self):
-        types = {
-            "a": "decimal",
-            "b": "float",
-            "c": "bytes",
-            "d": "date",
-            "e": "timestamp",
-        }
+        types = {"a": "decimal", "b": "float", "c": "bytes", "d": "date", "e": "timestamp"}
         digits = "0." + "1234567890" * 4
-        row = {
-            "a": digits,
-            "b": "-Infinity",
-            "c": "\\x00ff",
-            "d": "2024-02-29",
-            "e": "2024-01-01T10:00:00",
-        }
+        row = {"a": digits, "b": "-Infinity", "c": "\\x00ff", "d": "2024-02-29", "e": "2024-01-01T10:00:00"}
         program = "partwise.run(lambda row: {**row, 'f': ' '.join(type(v).__name__ for v in row.values())})"
         self.assertEqual(
             answers(program, types, row, {"d": "infinity"})[:2],
@@ -103,7 +78,6 @@ class ProgramTest(unittest.TestCase):
     def test_a_batch_needs_one_result_for_each_row(self):
         program = "partwise.run_batches(lambda it: [{'n': len(it.rows) * it.params['p']}, None])"
         self.assertEqual(
-            numbers(program, 1, 1),
-            ["{'id':1,'rows':[{'n':4}]}", "{'id':2,'rows':[]}", "{'done': 7}"],
+            numbers(program, 1, 1), ["{'id':1,'rows':[{'n':4}]}", "{'id':2,'rows':[]}", "{'done': 7}"]
         )
         self.assertIn("2 results for 3 rows", numbers(program, 1, 1, 1)[0])
