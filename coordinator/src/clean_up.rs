@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use partwise_base::{Class, Code, Error, Notice, Result, failpoint};
 use partwise_plan::Phase;
-use partwise_protocol::ledger::StepLedger;
+use partwise_protocol::ledger::{Kept, StepLedger};
 use partwise_protocol::store::{Run, StepRow, Store};
 use partwise_protocol::{RunId, RunState, StepState};
 use partwise_sql::{Database, ledger};
@@ -41,23 +41,20 @@ async fn fail_if_lost(task: &StepTask, row: &StepRow, target: &mut Database) -> 
     }
 }
 
-async fn connect_and_look(task: &StepTask, name: &str, steps: &[&StepRow]) -> Result<Database> {
-    let mut target = task.connect(name).await?;
-    for row in steps.iter().filter(|row| row.state == StepState::Completed) {
-        fail_if_lost(task, row, &mut target).await?;
-    }
-    Ok(target)
-}
-
 /// Before a run completes. A database that cannot be asked has said that it has committed, so that
 /// is only warned of.
 async fn look_for_lost_commits(task: &StepTask, rows: &[StepRow]) -> Result<OpenTargets> {
     let mut targets = OpenTargets::new();
-    for (name, steps) in by_target(&task.run, rows) {
-        let Some(last) = steps.iter().rfind(|row| row.state == StepState::Completed) else {
-            continue;
+    for (name, mut steps) in by_target(&task.run, rows) {
+        steps.retain(|row| row.state == StepState::Completed);
+        let Some(last) = steps.last() else { continue };
+        let looking = async || {
+            let mut target = task.connect(name).await?;
+            for row in &steps {
+                fail_if_lost(task, row, &mut target).await?;
+            }
+            Ok(target)
         };
-        let looking = async || connect_and_look(task, name, &steps).await;
         match task.retrying(looking).await {
             Ok(target) => _ = targets.insert(name.into(), Ok(target)),
             Err(cause) if cause.class == Class::Superseded => return Err(cause),
@@ -75,6 +72,41 @@ async fn look_for_lost_commits(task: &StepTask, rows: &[StepRow]) -> Result<Open
     Ok(targets)
 }
 
+/// Returns false, and leaves the rows, if the step must be whole and is not.
+async fn close_step(
+    task: &StepTask,
+    row: &StepRow,
+    must_be_whole: bool,
+    target: &mut Database,
+) -> Result<bool> {
+    let highest_known = task.store().highest_part(row.id).await?;
+    let mut ledger = StepLedger {
+        target,
+        run: &task.run,
+        step: row.id,
+        name: &row.name,
+    };
+    let highest = ledger.highest_part().await?.max(highest_known);
+    // After the number is read, never before. A coordinator that slept while the run was replayed
+    // would remove the replay's checkpoints.
+    task.store().touch(&task.driving).await?;
+    failpoint::reach("before-ledger-closes")?;
+    // A closed mark vouches for the step's work. A retry or a pooler may have led to another server
+    // since the last look, so this one is in the transaction that closes.
+    ledger.lock_mark().await?;
+    let job = task.run.job.job();
+    if must_be_whole && let Some(position) = job.position(&row.name) {
+        let kept = ledger.what_is_kept(task.store(), &job.steps[position]);
+        if !matches!(kept.await?, Kept::All) {
+            target.commit().await?;
+            return Ok(false);
+        }
+    }
+    ledger.close(highest).await?;
+    failpoint::reach("while-cleaning-up")?;
+    Ok(true)
+}
+
 async fn close_ledgers(
     task: &StepTask,
     rows: &[StepRow],
@@ -84,30 +116,16 @@ async fn close_ledgers(
     for (name, steps) in by_target(&task.run, rows) {
         let mut target = match open.remove(name) {
             Some(target) => target?,
-            // It may be another server by now, and a closed mark would hide what that lacks.
-            None if end == RunState::Completed => connect_and_look(task, name, &steps).await?,
             None => task.connect(name).await?,
         };
-        if ledger::exists(&mut target).await? {
-            for row in steps {
-                let highest_known = task.store().highest_part(row.id).await?;
-                let mut ledger = StepLedger {
-                    target: &mut target,
-                    run: &task.run,
-                    step: row.id,
-                    name: &row.name,
-                };
-                // A new mark would vouch for work that is gone.
-                if row.names_its_plan() && ledger.closed_through().await?.is_none() {
-                    continue;
-                }
-                let highest = ledger.highest_part().await?.max(highest_known);
-                // After the number is read, never before. A coordinator that slept while the run
-                // was replayed would remove the replay's checkpoints.
-                task.store().touch(&task.driving).await?;
-                failpoint::reach("before-ledger-closes")?;
-                ledger.close(highest).await?;
-                failpoint::reach("while-cleaning-up")?;
+        let has_ledger = ledger::exists(&mut target).await?;
+        for row in steps {
+            let must_be_whole = end == RunState::Completed
+                && row.state == StepState::Completed
+                && row.names_its_plan();
+            let is_closed = has_ledger && close_step(task, row, must_be_whole, &mut target).await?;
+            if must_be_whole && !is_closed {
+                fail_if_lost(task, row, &mut target).await?;
             }
         }
         target.close().await;

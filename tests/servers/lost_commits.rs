@@ -293,11 +293,8 @@ fn a_loss_between_the_last_look_and_the_closing_is_noticed() {
     let run = site
         .start_failing("run job.toml", "before-ledger-closes=1*return(freeze)")
         .once_frozen();
-    db.run(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-         WHERE datname = current_database() AND application_name LIKE 'partwise%';
-         DELETE FROM copy; DELETE FROM partwise_checkpoint WHERE part >= 0",
-    );
+    // The connection stays, as it does when a pooler turns to another server.
+    db.run("DELETE FROM copy; DELETE FROM partwise_checkpoint WHERE part >= 0");
     run.signal(Signal::CONT);
     run.wait().exits(1).says("--rewind");
     site.partwise("resume 1 --rewind").exits(0);

@@ -404,11 +404,16 @@ impl StepLedger<'_> {
         Ok(PartitionId(highest))
     }
 
+    /// Begins a transaction, unless one is open, in which nobody else closes the step.
+    pub async fn lock_mark(&mut self) -> Result<()> {
+        let name = format!("mark of {} {}", self.run.uuid, self.step);
+        self.target.lock(&name).await
+    }
+
     /// Once the run has ended: one closed mark takes the place of the rows up to a partition.
     pub async fn close(&mut self, highest: PartitionId) -> Result<()> {
         // Or a coordinator that slept between the read and the write would lower the mark.
-        let name = format!("mark of {} {}", self.run.uuid, self.step);
-        self.target.lock(&name).await?;
+        self.lock_mark().await?;
         let closed = self.mark().await?.and_then(|mark| mark.closed);
         self.set_mark(closed.max(Some(highest))).await?;
         let rows = self.run.ledger();
