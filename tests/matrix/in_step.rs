@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{DATABASES, ZERO_DATES, database, fill_sources, types_of};
+use super::{DATABASES, database, fill_sources, types_of};
 use crate::support::*;
 
 /// Verifies the copies that a job's run has just made. Only the rows that it rejected may differ.
@@ -56,7 +56,6 @@ fn a_new_table_loses_nothing(from: Kind, to: Kind) {
         "CREATE TABLE every (id INTEGER PRIMARY KEY{});",
         columns.collect::<String>()
     );
-    sql += old.pick("", ZERO_DATES, "");
     for at in 0..types.len() {
         sql += &format!(
             "INSERT INTO every (id, v{at}) SELECT id + {}, v FROM from_{at};",

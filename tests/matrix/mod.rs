@@ -15,8 +15,6 @@ use crate::support::*;
 
 const DATABASES: &str = "[databases]\nold = \"${APP_URL}\"\nnew = \"${NEW_URL}\"\n";
 const STEPS_IN_A_JOB: usize = 60;
-/// Lets MySQL 8 take the zero dates that MariaDB takes as it comes.
-const ZERO_DATES: &str = "SET sql_mode = '';";
 
 fn database(kind: Kind) -> Db {
     let db = Db::new(kind);
@@ -28,7 +26,7 @@ fn database(kind: Kind) -> Db {
 
 /// A table `from_N` for each type: its values by id, from 1, and then NULL.
 fn fill_sources(db: &Db, types: &[&Type]) {
-    let mut sql = String::from(db.pick("", ZERO_DATES, ""));
+    let mut sql = String::new();
     for (at, column) in types.iter().enumerate() {
         let values = column.values.iter().chain(&["NULL"]).zip(1..);
         let rows: Vec<String> = values
@@ -191,7 +189,7 @@ fn make_wide_tables(old: &Db, new: &Db, pairs: &[Pair]) {
         format!("CREATE TABLE wide_{source} (id INTEGER PRIMARY KEY{columns});")
     };
     new.run(&create(|pair| pair.to.sql));
-    let mut sql = create(|pair| pair.from.sql) + old.pick("", ZERO_DATES, "");
+    let mut sql = create(|pair| pair.from.sql);
     for pair in pairs {
         sql += &format!(
             "INSERT INTO wide_{source} (id, v{}) SELECT id + {}, v FROM from_{source};",

@@ -20,7 +20,7 @@ fn lose(db: &Db, job: &str, kept: &str, noticed: &str) -> (Site, Outcome) {
     let site = Site::new(db, job).with("PARTWISE_SLOTS", "1");
     let points = format!("{kept}->1*return(freeze);{noticed}->1*return(freeze)");
     let mut run = site.start_failing("run job.toml", &points).once_frozen();
-    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let file = db.file();
     let backup = std::fs::read(file).unwrap();
     run.signal(Signal::CONT);
     let (point, _) = noticed.split_once('=').unwrap();
@@ -157,7 +157,7 @@ fn a_replay_s_lost_commits_are_noticed_and_done_again() {
         let site = Site::new(&db, &copy_step("skip_limit = 1"));
         site.run();
         db.run("DROP TRIGGER picky");
-        let file = db.url.strip_prefix("sqlite://").unwrap();
+        let file = db.file();
         let backup = std::fs::read(file).unwrap();
         let replay = site
             .start_failing("rejects 1 --replay", &format!("{noticed}=1*return(freeze)"))
@@ -175,7 +175,7 @@ fn a_step_that_is_named_in_skip_is_rewound_all_the_same() {
     let db = target();
     let check = "\n[[step]]\nname = 'check'\nassert = 'SELECT count(*) > 0 FROM total'";
     let site = Site::new(&db, &(copy_step("") + check));
-    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let file = db.file();
     db.run("INSERT INTO total VALUES (1, 1)");
     let backup = std::fs::read(file).unwrap();
     db.run("DELETE FROM total");
@@ -189,7 +189,7 @@ fn a_step_that_is_named_in_skip_is_rewound_all_the_same() {
 #[test]
 fn a_command_may_pack_the_target_away() {
     let db = target();
-    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let file = db.file();
     let job = format!(
         "{}\n[[step]]\nname = 'pack'\ncommand = ['mv', '{file}', 'packed']\n\
          [[step]]\nname = 'send'\ncommand = ['cp', 'packed', 'sent']",
@@ -215,7 +215,7 @@ fn a_completed_run_is_rewound_though_a_later_one_has_taken_its_new_rows() {
             "after-commit=6*off->1*return(freeze)",
         )
         .once_frozen();
-    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let file = db.file();
     let backup = std::fs::read(file).unwrap();
     run.signal(Signal::CONT);
     run.wait().exits(0);
@@ -233,7 +233,7 @@ fn a_completed_run_is_rewound_though_a_later_one_has_taken_its_new_rows() {
 #[test]
 fn a_completed_run_that_has_lost_everything_is_not_called_complete() {
     let db = target();
-    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let file = db.file();
     let backup = std::fs::read(file).unwrap();
     let site = Site::new(&db, &copy_step(""));
     site.partwise("run job.toml --key k").exits(0);
@@ -245,15 +245,17 @@ fn a_completed_run_that_has_lost_everything_is_not_called_complete() {
     db.assert_copied_once();
 }
 
-/// A copy, then a command that takes the target back to the file `backup`, then a total.
+/// A copy, then a command that takes the target back to what it is now, then a total.
 fn going_back_during_a_command(db: &Db, when: &str) -> Site {
-    let file = db.url.strip_prefix("sqlite://").unwrap();
+    let file = db.file();
     let job = format!(
         "{}\n[[step]]\nname = 'notify'\nwhen = '{when}'\ncommand = ['cp', 'backup', '{file}']\n\
          [[step]]\nname = 'report'\nsql = 'INSERT INTO total (n) SELECT count(*) FROM copy'",
         copy_step("")
     );
-    Site::new(db, &job)
+    let site = Site::new(db, &job);
+    std::fs::copy(file, site.path("backup")).unwrap();
+    site
 }
 
 #[test]
@@ -265,8 +267,6 @@ fn a_command_excuses_no_loss_in_a_database_that_has_kept_its_past() {
             Site::new(&db, &increment_step("partition = { table = 'source' }")).run();
         }
         let site = going_back_during_a_command(&db, when);
-        let file = db.url.strip_prefix("sqlite://").unwrap();
-        std::fs::copy(file, site.path("backup")).unwrap();
         site.refuses(1, "no longer has all that step work has written");
         assert_eq!(db.count("total"), 0);
     }
@@ -276,8 +276,6 @@ fn a_command_excuses_no_loss_in_a_database_that_has_kept_its_past() {
 fn a_loss_that_was_only_warned_of_is_not_hidden_from_a_rewind() {
     let db = target();
     let site = going_back_during_a_command(&db, "success");
-    let file = db.url.strip_prefix("sqlite://").unwrap();
-    std::fs::copy(file, site.path("backup")).unwrap();
     site.partwise("run job.toml")
         .exits(0)
         .says("unless a later command has removed it");

@@ -200,6 +200,11 @@ impl Db {
             .unwrap()
     }
 
+    /// The path of a SQLite database.
+    pub fn file(&self) -> &str {
+        self.url.strip_prefix("sqlite://").unwrap()
+    }
+
     pub fn is_mariadb(&self) -> bool {
         self.kind == Kind::MySql && self.one("SELECT version()").contains("MariaDB")
     }
