@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use jiff::{SignedDuration, Timestamp};
 use partwise_coordinator::schedule;
 use partwise_data::{Value, calendar};
-use partwise_protocol::RunId;
 use partwise_protocol::env::{Env, LocalWork, System};
 use partwise_protocol::store::Store;
+use partwise_protocol::{ProcessId, RunId};
 
 use crate::support::*;
 
@@ -57,7 +57,9 @@ async fn periods(site: &Site, cron: &str, start: &str, hours: i64) -> Vec<[Times
         .unwrap();
     for _ in 0..hours * 6 {
         *clock.0.lock().unwrap() += SignedDuration::from_mins(10);
-        schedule::fire_due(&store).await.unwrap();
+        schedule::fire_due(&store, &ProcessId("test".into()))
+            .await
+            .unwrap();
     }
     let instant = |value: &Value| match *value {
         Value::Instant(instant) => instant,

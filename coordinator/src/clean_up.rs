@@ -9,8 +9,8 @@ use partwise_protocol::store::{Run, StepRow, Store};
 use partwise_protocol::{RunId, RunState, StepState};
 use partwise_sql::{Database, ledger};
 
-use crate::lost_commits;
 use crate::step_task::StepTask;
+use crate::{lost_commits, notify};
 
 /// By a database's name: its session, or the error that has been waited out already.
 type OpenTargets = BTreeMap<String, Result<Database>>;
@@ -221,7 +221,12 @@ pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()>
         store.drop_spent_blobs(task.run.id).await?;
         free_space(store).await;
     }
-    store.end_run(&task.driving, from, to).await?;
+    let end = store.final_status(task.run.id, to).await?;
+    let notifications = notify::of_end(&task.run.job.file, &end, task.coordinator.id());
+    store
+        .end_run(&task.driving, from, &end, &notifications)
+        .await?;
+    failpoint::reach("after-run-ends")?;
     task.coordinator.heartbeat.trouble.clear();
     tracing::info!(run = task.run.id.0, "run {to}");
     Ok(())

@@ -8,6 +8,9 @@ use partwise_job::{Firings, Moment, Now};
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
+/// Firings are counted one by one, and a schedule may have one a second.
+pub const MOST_COUNTED: usize = 1000;
+
 pub struct Cron {
     text: String,
     pattern: croner::Cron,
@@ -93,6 +96,13 @@ impl Cron {
 
     pub fn last_before(&self, firing: Timestamp) -> Result<Timestamp> {
         self.last_at_or_before(firing - SECOND)
+    }
+
+    /// How many firings there are from one on and before a time, up to [`MOST_COUNTED`].
+    pub fn count(&self, first: Timestamp, before: Timestamp) -> i64 {
+        let firings = std::iter::successors(Some(first), |it| self.first_after(*it).ok());
+        let counted = firings.take_while(|it| *it < before).take(MOST_COUNTED);
+        counted.count() as i64
     }
 
     /// A firing, with the time that it was planned for if the clocks have jumped over that.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use partwise_base::{Error, Result, failpoint};
+use partwise_base::{Error, Reason, Result, Wait, failpoint};
 use partwise_protocol::PartitionId;
 use partwise_protocol::store::{Ready, Slots, Unfinished};
 use partwise_protocol::transport::{Offer, Report};
@@ -135,9 +135,10 @@ impl Dispatcher {
         } else if self.offers.len() < untaken {
             self.unanswered += 1;
             if self.unanswered == UNANSWERED_ROUNDS {
-                let reason =
+                let text =
                     "a worker: those that are idle take no offer; is their --broker the same?";
-                task.store().set_waiting(task.row.id, Some(reason)).await?;
+                let reason = Reason::new(Wait::Broker, text);
+                task.store().set_waiting(task.row.id, Some(&reason)).await?;
             }
         }
         Ok(())
@@ -168,7 +169,7 @@ impl Dispatcher {
     async fn publish(&mut self, task: &StepTask, offers: Vec<Offer>) -> Result<Option<Error>> {
         failpoint::reach("before-offer")?;
         if let Err(cause) = task.coordinator.transport.offer(&offers).await {
-            let reason = format!("an outage to end: {cause}");
+            let reason = Reason::new(Wait::Outage, format!("an outage to end: {cause}"));
             task.store().set_waiting(task.row.id, Some(&reason)).await?;
             let policy = task.step().retry;
             let lasted = self

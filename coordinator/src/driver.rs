@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use partwise_base::retry::{Retries, RetryPolicy};
-use partwise_base::{Class, Code, Error, Notice, Result, error};
+use partwise_base::{Class, Code, Error, Notice, Reason, Result, error};
 use partwise_job::Params;
 use partwise_plan::Phase;
 use partwise_protocol::store::{Driving, Run, RunRow, StepRow, Store};
@@ -66,7 +66,7 @@ struct Known {
     /// Steps that need a task, while there are too many.
     queued: BTreeSet<usize>,
     running: BTreeMap<Subject, RunningTask>,
-    shown: BTreeMap<Subject, String>,
+    shown: BTreeMap<Subject, Reason>,
 }
 
 pub struct Driver {
@@ -518,10 +518,10 @@ impl Driver {
                 (Subject::Step(position), _) => {
                     self.coordinator
                         .store()
-                        .set_waiting(known.ids[position], reason.as_deref())
+                        .set_waiting(known.ids[position], reason.as_ref())
                         .await?
                 }
-                (Subject::Run, Some(reason)) => trouble.set(reason.clone()),
+                (Subject::Run, Some(reason)) => trouble.set(reason.wait, &reason.text),
                 (Subject::Run, None) => drop(trouble.clear()),
             }
             match reason {

@@ -18,6 +18,7 @@ mod lost_commits;
 mod mended;
 mod metrics;
 mod moves;
+pub mod notify;
 mod planning;
 pub mod preview;
 mod programs;
@@ -27,6 +28,7 @@ pub mod rejects_file;
 pub mod replay;
 pub mod rewind;
 pub mod schedule;
+pub mod schedule_status;
 mod sequences;
 pub mod sets;
 pub mod since;
@@ -34,6 +36,7 @@ mod step_task;
 mod stopped_publishing;
 mod stopping;
 mod unlogged;
+mod watch;
 pub mod web;
 
 use std::collections::BTreeSet;
@@ -50,6 +53,7 @@ use partwise_protocol::transport::Transport;
 use partwise_protocol::{ProcessId, RunId, SetId, work_thread};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 const LOOK_FOR_RUNS: Duration = Duration::from_millis(250);
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
@@ -78,6 +82,8 @@ impl Coordinator {
 
     /// Sees a run to its end or its pause. While another process drives it, stands by to take over.
     pub async fn drive(&self, run: RunId) -> Result<()> {
+        // On a task of its own, so that counting a huge run never holds its offers up.
+        let _watching = AbortOnDropHandle::new(tokio::spawn(watch::watch(self.clone(), run)));
         driver::Driver::new(self.clone(), run).run().await
     }
 
@@ -108,7 +114,8 @@ impl Coordinator {
         }
     }
 
-    /// Drives every run that nobody else does, and fires schedules, until told to stop.
+    /// Drives every run that nobody else does, fires schedules and sends notifications, until told to
+    /// stop.
     pub async fn serve(&self, stop: CancellationToken) {
         let mut drivers = JoinSet::new();
         let serving = async {
@@ -131,10 +138,12 @@ impl Coordinator {
         let firing = async {
             loop {
                 tokio::time::sleep(LOOK_FOR_RUNS).await;
-                let _ = schedule::fire_due(self.store()).await;
+                let _ = schedule::fire_due(self.store(), self.id()).await;
             }
         };
-        stop.run_until_cancelled(futures::future::join(serving, firing))
+        let sender = notify::Sender::for_all_jobs(self.heartbeat.clone());
+        let sending = sender.serve(&stop);
+        stop.run_until_cancelled(futures::future::join3(serving, firing, sending))
             .await;
         drivers.shutdown().await;
     }
@@ -143,6 +152,8 @@ impl Coordinator {
     async fn drive_or_let_go(self, run: RunId) -> RunId {
         if let Err(cause) = work_thread::catch_panic(self.drive(run)).await {
             tracing::error!(run = run.0, "{cause}");
+            // If no process can, it stalls, and somebody must hear of that.
+            let _ = watch::look(&self, run, RETRY_AFTER_ERROR).await;
             let _ = self.store().let_go(run, self.id()).await;
             tokio::time::sleep(RETRY_AFTER_ERROR).await;
         }

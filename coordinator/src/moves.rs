@@ -1,6 +1,6 @@
 //! Before a move begins and after it stops: finishes what a crash has left between its two sides.
 
-use partwise_base::{Class, Code, Result};
+use partwise_base::{Class, Code, Result, Wait};
 use partwise_plan::{Baseline, Layout, Scope, Sessions, StepPlan};
 use partwise_protocol::moves::{Copies, Exported, Settled};
 use partwise_protocol::notes::{Note, Notebook};
@@ -177,8 +177,10 @@ async fn finish_exports(
     head.check_not_publishing(None, &task.step().name)?;
     let published = Wanted::AnyIn(head.published.as_deref().unwrap_or("none"));
     while let Some(note) = notebook.find::<Exported>(book, published).await?.pop() {
-        task.notice
-            .set("the deletion of rows that an earlier run has put into files".into());
+        task.notice.set(
+            Wait::Answer,
+            "the deletion of rows that an earlier run has put into files",
+        );
         let departure = note.value.delete(source).await?;
         if !departure.staying.is_empty() {
             let named = departure.staying.iter().take(NAMED);

@@ -1,13 +1,11 @@
 //! Rejects as CSV, with their whole rows and in the order of their source.
 
-use std::io::Write;
-
 use jiff::tz::TimeZone;
 use partwise_base::{Context, Result, failpoint};
 use partwise_data::{Batch, Cell, Field, Kind, Schema};
 use partwise_files::{DraftName, OutputFile, Pattern, stat, storage};
 use partwise_job::FileWrite;
-use partwise_protocol::store::{StepRow, Store};
+use partwise_protocol::store::{RejectFilter, StepRow, Store};
 
 use crate::step_task::StepTask;
 
@@ -19,15 +17,16 @@ const REJECTS_AT_ONCE: usize = 100;
 async fn each_piece(
     store: &Store,
     steps: &[StepRow],
+    filter: &RejectFilter,
     write: &FileWrite,
-    mut take: impl FnMut(Vec<u8>) -> Result<()>,
+    mut take: impl AsyncFnMut(Vec<u8>) -> Result<()>,
 ) -> Result<()> {
     let fields = COLUMNS.map(|name| Field::new(name, Kind::Text(None)));
     let mut encoder = partwise_files::encoder(write, &fields, &TimeZone::UTC)?;
     let mut batch = Batch::new(Schema::new(fields));
     for step in steps {
         for ids in store
-            .rejects_in_order(step.id)
+            .rejects_in_order(step.id, filter)
             .await?
             .chunks(REJECTS_AT_ONCE)
         {
@@ -39,16 +38,27 @@ async fn each_piece(
                 );
                 encoder.push_row(&batch, &[0, 1, 2, 3], 0)?;
             }
-            take(encoder.take_piece()?)?;
+            take(encoder.take_piece()?).await?;
         }
     }
-    take(encoder.take_piece()?)
+    take(encoder.take_piece()?).await
 }
 
-pub async fn write_to(store: &Store, steps: &[StepRow], to: &mut dyn Write) -> Result<()> {
+/// Gives the file's bytes, some at a time.
+pub async fn stream(
+    store: &Store,
+    steps: &[StepRow],
+    filter: &RejectFilter,
+    mut take: impl AsyncFnMut(Vec<u8>) -> Result<()>,
+) -> Result<()> {
     let write = FileWrite::csv("");
     let mut assembler = partwise_files::assembler(&write);
-    each_piece(store, steps, &write, |piece| assembler.append(piece, to)).await
+    let assemble = async |piece| {
+        let mut bytes = Vec::new();
+        assembler.append(piece, &mut bytes)?;
+        take(bytes).await
+    };
+    each_piece(store, steps, filter, &write, assemble).await
 }
 
 /// For a step that has `rejects`, and is about to complete.
@@ -78,10 +88,9 @@ pub(crate) async fn publish(task: &StepTask) -> Result<()> {
         writer: &store.env().random_id().simple().to_string(),
     };
     let mut file = OutputFile::begin(&path, &write, name)?;
-    each_piece(store, std::slice::from_ref(&task.row), &write, |piece| {
-        file.append(piece)
-    })
-    .await?;
+    let steps = std::slice::from_ref(&task.row);
+    let all = RejectFilter::default();
+    each_piece(store, steps, &all, &write, async |piece| file.append(piece)).await?;
     let file = file.finish()?;
     store.touch(&task.driving).await?;
     failpoint::reach("before-rejects-file")?;

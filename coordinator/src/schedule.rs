@@ -1,13 +1,18 @@
 //! One run, or one set, for each firing of a cron expression, in the job's zone.
 
-use partwise_base::{Class, Result};
+use partwise_base::{Class, Error, Result};
 use partwise_job::{Each, JobFile, Params};
 use partwise_plan::load_job;
-use partwise_protocol::store::{NewRun, NewSet, Schedule, Store};
-use partwise_protocol::work_thread;
+use partwise_protocol::status::Advice;
+use partwise_protocol::store::{
+    Firing, Missed, NewRun, NewSet, RunFilter, RunLine, Schedule, Store,
+};
+use partwise_protocol::{ProcessId, RunState, work_thread};
 
 use crate::cron::{self, Cron};
 use crate::launch::identity;
+use crate::notify::{self, Miss};
+use crate::schedule_status;
 use crate::sets::Fan;
 
 pub async fn add(
@@ -33,6 +38,7 @@ pub async fn add(
         catch_up,
         due,
         error: None,
+        told: jiff::Timestamp::UNIX_EPOCH,
     };
     Ok(Schedule {
         id: store.add_schedule(&schedule).await?,
@@ -40,28 +46,130 @@ pub async fn add(
     })
 }
 
-pub async fn fire_due(store: &Store) -> Result<()> {
+/// `process` is the first to try whatever notifications come of it.
+pub async fn fire_due(store: &Store, process: &ProcessId) -> Result<()> {
     for schedule in store.due_schedules().await? {
-        match fire(store, &schedule).await {
+        let now = store.now().await?;
+        let outcome = match fire(store, &schedule, now, process).await {
             Err(cause) if cause.class != Class::Superseded => {
-                store
-                    .note_schedule_error(schedule.id, &cause.message)
-                    .await?
+                note_failure(store, &schedule, now, &cause, process).await
             }
-            _ => {}
+            outcome => outcome,
+        };
+        match outcome {
+            // Another coordinator was faster.
+            Err(cause) if cause.class == Class::Superseded => {}
+            outcome => outcome?,
         }
     }
     Ok(())
 }
 
-async fn fire(store: &Store, schedule: &Schedule) -> Result<()> {
+/// The firing stays due, and is tried again and again. Somebody is told once for each that comes.
+async fn note_failure(
+    store: &Store,
+    schedule: &Schedule,
+    now: jiff::Timestamp,
+    cause: &Error,
+    process: &ProcessId,
+) -> Result<()> {
+    let cron = Cron::parse(&schedule.cron, &schedule.file.job.zone);
+    let latest = cron.and_then(|cron| cron.last_at_or_before(now));
+    let firing = latest.unwrap_or(schedule.due).max(schedule.due);
+    if firing <= schedule.told && schedule.error.as_ref() == Some(&cause.message) {
+        return Ok(());
+    }
+    let misses = [cannot_start(schedule, firing, cause)];
+    let notifications = notify::of_miss(&schedule.file, &misses, process);
+    store
+        .note_schedule_error(schedule, firing, &cause.message, &notifications)
+        .await
+}
+
+fn cannot_start<'a>(schedule: &'a Schedule, firing: jiff::Timestamp, cause: &Error) -> Miss<'a> {
+    Miss {
+        schedule,
+        firing,
+        error: format!("the run for {firing} cannot start: {cause}"),
+        advice: schedule_status::advice_for_error(schedule),
+        is_a_failure: true,
+    }
+}
+
+/// The firings before the one that runs, which only `--catch-up` would run too.
+fn passed_over(
+    schedule: &Schedule,
+    cron: &Cron,
+    firing: jiff::Timestamp,
+) -> Result<Option<Missed>> {
+    if firing <= schedule.due {
+        return Ok(None);
+    }
+    let usual_cause = "no coordinator was up, or none could reach the state store";
+    Ok(Some(Missed {
+        first: schedule.due,
+        last: cron.last_before(firing)?.max(schedule.due),
+        firings: cron.count(schedule.due, firing),
+        cause: schedule.error.clone().unwrap_or(usual_cause.into()),
+    }))
+}
+
+/// What there is to tell although a firing makes its run: that earlier ones never will, or that the
+/// run will not start by itself.
+async fn misses<'a>(
+    store: &Store,
+    schedule: &'a Schedule,
+    firing: jiff::Timestamp,
+    missed: Option<&Missed>,
+) -> Result<Vec<Miss<'a>>> {
+    let job = &schedule.file.job;
+    let mut misses = Vec::new();
+    if job.notify.is_empty() {
+        return Ok(misses);
+    }
+    if let Some(missed) = missed.filter(|it| it.last > schedule.told) {
+        misses.push(Miss {
+            schedule,
+            firing: missed.last,
+            error: schedule_status::describe(missed),
+            advice: schedule_status::advice_for_missed(schedule),
+            is_a_failure: false,
+        });
+    }
+    if let Err(cause) = schedule.file.clone().with_secrets(load_job) {
+        misses.push(cannot_start(schedule, firing, &cause));
+    }
+    let paused = RunFilter {
+        job: Some(&job.name),
+        state: Some(RunState::Paused),
+        ..RunFilter::default()
+    };
+    if !job.overlap
+        && let Some(RunLine { id, .. }) = store.run_lines(paused, 1).await?.pop()
+    {
+        misses.push(Miss {
+            schedule,
+            firing,
+            error: format!("the run for {firing} cannot start while run {id} is paused"),
+            advice: Advice::new("Go on with that run", format!("resume {id}")),
+            is_a_failure: false,
+        });
+    }
+    Ok(misses)
+}
+
+async fn fire(
+    store: &Store,
+    schedule: &Schedule,
+    now: jiff::Timestamp,
+    process: &ProcessId,
+) -> Result<()> {
     let file = &schedule.file;
     let cron = Cron::parse(&schedule.cron, &file.job.zone)?;
     let time = if schedule.catch_up {
         schedule.due
     } else {
-        cron.last_at_or_before(store.now().await?)?
-            .max(schedule.due)
+        cron.last_at_or_before(now)?.max(schedule.due)
     };
     let fan = fan_at(store, schedule, time).await?;
     // A firing is the same run as one that is started by hand with the same values, so that a day
@@ -98,10 +206,16 @@ async fn fire(store: &Store, schedule: &Schedule) -> Result<()> {
         title: &fan.title(),
         repeats: false,
     };
-    let set = Some(set).filter(|_| fan.is_a_set());
-    let made = store
-        .fire(schedule, cron.first_after(time)?, set, runs.collect())
-        .await?;
+    let missed = passed_over(schedule, &cron, time)?;
+    let misses = misses(store, schedule, time, missed.as_ref()).await?;
+    let firing = Firing {
+        next: cron.first_after(time)?,
+        set: Some(set).filter(|_| fan.is_a_set()),
+        runs: runs.collect(),
+        missed,
+        notifications: notify::of_miss(file, &misses, process),
+    };
+    let made = store.fire(schedule, firing).await?;
     match made.first() {
         Some(run) => tracing::info!(run = run.0, schedule = schedule.id, "fired for {time}"),
         None => tracing::info!(

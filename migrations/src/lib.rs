@@ -9,4 +9,5 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("../sql/0004_redo.sql"),
     include_str!("../sql/0005_files.sql"),
     include_str!("../sql/0006_sets.sql"),
+    include_str!("../sql/0007_on_call.sql"),
 ];

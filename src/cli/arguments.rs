@@ -134,6 +134,25 @@ pub struct RunArguments {
 }
 
 #[derive(Args)]
+pub struct StatusArguments {
+    pub run: Option<RunId>,
+    /// The runs of one `each` or --each
+    #[arg(long, value_name = "SET", conflicts_with = "run")]
+    pub set: Option<i64>,
+    /// Only the runs of this job, by its name or its file
+    #[arg(long, value_name = "JOB", conflicts_with_all = ["run", "set"])]
+    pub job: Option<String>,
+    /// So many of the newest runs. Older ones that are running, paused or failed are shown too
+    #[arg(long, default_value = "20", value_name = "N", conflicts_with_all = ["run", "set"])]
+    pub limit: u32,
+    /// Keep showing it, until the run ends
+    #[arg(long)]
+    pub watch: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
 pub struct TryArguments {
     #[command(flatten)]
     pub job: JobArguments,
@@ -194,18 +213,8 @@ pub enum Command {
     Try(TryArguments),
     /// Run a job to its end, or go on with its unfinished run
     Run(RunArguments),
-    /// Show recent runs, or one run by step with what it waits for
-    Status {
-        run: Option<RunId>,
-        /// The runs of one `each` or --each
-        #[arg(long, value_name = "SET", conflicts_with = "run")]
-        set: Option<i64>,
-        /// Keep showing it, until the run ends
-        #[arg(long)]
-        watch: bool,
-        #[command(flatten)]
-        format: Format,
-    },
+    /// Show open and recent runs, or one run by step, with what it waits for and what to do
+    Status(StatusArguments),
     /// List a run's partitions. Here --state also takes pending, running, completed or failed
     Partitions {
         run: RunId,

@@ -1,119 +1,17 @@
-//! The commands that only look at the store.
-
-use std::io::IsTerminal;
-use std::time::Duration;
+//! `partitions`, `rejects` and `workers`.
 
 use partwise_base::{Result, bail, suggest};
 use partwise_coordinator::rejects_file;
-use partwise_protocol::store::status::{
-    PartitionFilter, PartitionStatus, RejectStatus, RunStatus, WorkerStatus,
+use partwise_protocol::store::{
+    PartitionFilter, PartitionStatus, RejectFilter, RejectStatus, Store, WorkerStatus,
 };
-use partwise_protocol::store::{Entry, Store};
-use partwise_protocol::{PartitionState, RunId, RunState};
+use partwise_protocol::{PartitionState, RunId};
 
 use super::arguments::Format;
 use super::listing::Listing;
-use super::output::{self, number, plain, print, span};
-use super::sets;
+use super::output::{self, number, span};
 
-const RECENT_RUNS: i64 = 20;
-pub const WATCH_EVERY: Duration = Duration::from_secs(1);
 const ROWS_PER_PAGE: i64 = 2000;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Showing {
-    Once,
-    Watching,
-}
-
-pub fn clear_screen(showing: Showing, format: Format) {
-    if showing == Showing::Watching && !format.json && std::io::stdout().is_terminal() {
-        print("\x1b[2J\x1b[H");
-    }
-}
-
-pub fn run_row(run: &RunStatus) -> Vec<String> {
-    let waiting = run
-        .waiting
-        .as_ref()
-        .map(|reason| format!("waiting for {reason}"));
-    vec![
-        run.id.to_string(),
-        run.job.clone(),
-        output::params(run),
-        run.state.to_string(),
-        run.created.clone(),
-        span(run.seconds),
-        waiting.or(run.error.clone()).unwrap_or_default(),
-    ]
-}
-
-pub const RUN_COLUMNS: [&str; 7] = [
-    ">run",
-    "job",
-    "parameters",
-    "state",
-    "created",
-    ">time",
-    "note",
-];
-
-/// For people, a set is one line.
-async fn recent_lines(store: &Store) -> Result<Vec<Vec<String>>> {
-    let mut lines = Vec::new();
-    for entry in store.recent_entries(RECENT_RUNS).await? {
-        lines.push(match entry {
-            Entry::Run(run) => run_row(&store.status(run).await?),
-            Entry::Set(set) => sets::line(&store.set_status(set).await?),
-        });
-    }
-    Ok(lines)
-}
-
-pub async fn runs(store: &Store, showing: Showing, format: Format) -> Result<()> {
-    loop {
-        store.bury_dead().await?;
-        if format.json {
-            output::json(&store.recent_runs(RECENT_RUNS).await?);
-        } else {
-            let lines = recent_lines(store).await?;
-            clear_screen(showing, format);
-            Listing::new(format, &RUN_COLUMNS, Vec::clone)
-                .print_all(&lines, "there are no runs yet");
-        }
-        if showing == Showing::Once || output::is_closed() {
-            return Ok(());
-        }
-        tokio::time::sleep(WATCH_EVERY).await;
-    }
-}
-
-pub async fn status(store: &Store, run: RunId, showing: Showing, format: Format) -> Result<()> {
-    loop {
-        store.bury_dead().await?;
-        let status = store.status(run).await?;
-        clear_screen(showing, format);
-        if format.json {
-            output::json(&status);
-        } else {
-            print(output::describe(&status));
-            let errors = status.steps.iter().filter_map(|step| {
-                Some(format!(
-                    "error: step {}: {}",
-                    step.name,
-                    step.error.as_ref()?
-                ))
-            });
-            for line in output::warnings(&status).chain(errors) {
-                print(plain(&line));
-            }
-        }
-        if showing == Showing::Once || output::is_closed() || status.state != RunState::Running {
-            return Ok(());
-        }
-        tokio::time::sleep(WATCH_EVERY).await;
-    }
-}
 
 fn partition_row(part: &PartitionStatus) -> Vec<String> {
     vec![
@@ -197,7 +95,9 @@ pub async fn rejects(store: &Store, run: RunId, format: Format) -> Result<()> {
     for step in store.steps(run).await? {
         let mut after = 0;
         while !output::is_closed() {
-            let more = store.rejects(&step, after, ROWS_PER_PAGE).await?;
+            let more = store
+                .rejects(&step, &RejectFilter::default(), after, ROWS_PER_PAGE)
+                .await?;
             let Some(last) = more.last() else { break };
             after = last.id;
             page.extend(more);
@@ -212,7 +112,9 @@ pub async fn rejects(store: &Store, run: RunId, format: Format) -> Result<()> {
 
 pub async fn rejects_as_csv(store: &Store, run: RunId) -> Result<()> {
     store.run_row(run).await?;
-    rejects_file::write_to(store, &store.steps(run).await?, &mut output::Stdout).await
+    let steps = store.steps(run).await?;
+    let print = async |bytes: Vec<u8>| Ok(output::print_bytes(&bytes)?);
+    rejects_file::stream(store, &steps, &RejectFilter::default(), print).await
 }
 
 fn worker_row(worker: &WorkerStatus) -> Vec<String> {
@@ -220,6 +122,9 @@ fn worker_row(worker: &WorkerStatus) -> Vec<String> {
     let running: Vec<String> = slots
         .map(|it| format!("run {}, {} #{}", it.run, it.step, it.partition))
         .collect();
+    let silence = worker
+        .seconds_silent
+        .map(|it| format!("not heard from for {}", span(it)));
     vec![
         worker.name.clone(),
         worker.role.clone(),
@@ -227,7 +132,7 @@ fn worker_row(worker: &WorkerStatus) -> Vec<String> {
         worker.slots.to_string(),
         span(worker.seconds_up),
         running.join("\n"),
-        worker.trouble.clone().unwrap_or_default(),
+        silence.or(worker.trouble.clone()).unwrap_or_default(),
     ]
 }
 

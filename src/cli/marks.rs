@@ -7,16 +7,17 @@ use partwise_coordinator::sets::Fan;
 use partwise_coordinator::since::{KnownMark, Register, Verdict};
 use partwise_job::{Job, Now, Read, Step};
 use partwise_plan::{BoundJob, load_job};
+use partwise_protocol::status::assignments;
 use partwise_protocol::store::Store;
 
 use super::arguments::MarksArguments;
 use super::listing::Listing;
-use super::output::{self, say};
+use super::output::say;
 
 fn row(mark: &KnownMark) -> Vec<String> {
     vec![
         mark.step.clone(),
-        output::values(&mark.params).join(" "),
+        assignments(&mark.params).join(" "),
         mark.column.clone(),
         mark.mark.clone().unwrap_or("none yet".into()),
         match mark.unfinished {

@@ -1,17 +1,21 @@
 //! The command line.
 
 mod arguments;
+mod describe;
 mod inbox;
 mod init;
 mod inspect;
 mod listing;
 mod marks;
 mod node;
+mod notify;
 mod output;
 mod plan;
 mod progress;
 mod running;
+mod schedules;
 mod sets;
+mod status;
 mod steer;
 mod trial;
 
@@ -22,7 +26,6 @@ use std::sync::Arc;
 
 use arguments::{Arguments, Command, LogFormat, Settings};
 use clap::{CommandFactory, Parser};
-use inspect::Showing;
 use node::Node;
 use partwise_base::{Class, Result, error};
 use partwise_coordinator::Rejects;
@@ -164,13 +167,6 @@ async fn dispatch(
 ) -> Result<Exit> {
     let store = async || existing_store(&settings).await;
     let any_store = async || open_store(&settings).await;
-    let showing = |watch| {
-        if watch {
-            Showing::Watching
-        } else {
-            Showing::Once
-        }
-    };
     match command {
         Command::Init { example, list } => init::init(example.as_deref(), list)?,
         Command::Plan {
@@ -232,24 +228,7 @@ async fn dispatch(
             inspect::rejects(&store().await?, run, format).await?
         }
         Command::Marks(arguments) => marks::marks(&any_store().await?, arguments).await?,
-        Command::Status {
-            set: Some(set),
-            watch,
-            format,
-            ..
-        } => sets::status(&store().await?, SetId(set), showing(watch), format).await?,
-        Command::Status {
-            run: None,
-            watch,
-            format,
-            ..
-        } => inspect::runs(&any_store().await?, showing(watch), format).await?,
-        Command::Status {
-            run: Some(run),
-            watch,
-            format,
-            ..
-        } => inspect::status(&store().await?, run, showing(watch), format).await?,
+        Command::Status(arguments) => status::status(&settings, arguments).await?,
         Command::Partitions { run, step, format } => {
             inspect::partitions(
                 &store().await?,
@@ -290,7 +269,7 @@ async fn dispatch(
             };
             return steer::prune(any_store().await?, older_than, rejects).await;
         }
-        Command::Schedule(command) => steer::schedule(&any_store().await?, command).await?,
+        Command::Schedule(command) => schedules::schedule(&any_store().await?, command).await?,
         Command::Worker { allow_exec, listen } => {
             Node::serve_as_worker(
                 &settings,

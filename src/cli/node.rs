@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use partwise_base::retry::RetryPolicy;
 use partwise_base::{Notice, Result, bail, error};
+use partwise_coordinator::web::Password;
 use partwise_coordinator::{Coordinator, web};
 use partwise_protocol::heartbeat::Heartbeat;
 use partwise_protocol::store::Store;
@@ -122,7 +123,7 @@ impl Node {
         let slots = match role {
             Role::Coordinator | Role::Run if transport.is_shared() => 0,
             Role::Coordinator | Role::Run | Role::Worker => slots(settings),
-            Role::Cancel => 0,
+            Role::Cancel | Role::Notify => 0,
         };
         let heartbeat = Heartbeat::join(store, role, slots, settings.lease.0).await?;
         options.memory = memory(settings);
@@ -174,6 +175,10 @@ impl Node {
         role: Role,
         listener: Option<TcpListener>,
     ) -> Result<Option<Self>> {
+        let password = match (role, &listener) {
+            (Role::Coordinator, Some(listener)) => page_password(listener)?,
+            _ => None,
+        };
         let stop = stop_on_signal()?;
         let started = CancellationToken::new();
         if let Some(listener) = &listener {
@@ -205,7 +210,9 @@ impl Node {
         );
         if let Some(listener) = listener {
             tracing::info!("listening on http://{}", listener.local_addr()?);
-            tokio::spawn(axum::serve(listener, web::routes(heartbeat.clone())).into_future());
+            tokio::spawn(
+                axum::serve(listener, web::routes(heartbeat.clone(), password)).into_future(),
+            );
         }
         Ok(Some(node))
     }
@@ -256,6 +263,17 @@ impl Node {
         node.coordinator.serve(node.stop.clone()).await;
         node.shut_down().await
     }
+}
+
+fn page_password(listener: &TcpListener) -> Result<Option<Password>> {
+    let password = Password::from_environment()?;
+    if password.is_none() && !listener.local_addr()?.ip().is_loopback() {
+        tracing::warn!(
+            "the status page shows rejected values to whoever can reach it; set {}",
+            Password::VARIABLE
+        );
+    }
+    Ok(password)
 }
 
 async fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {

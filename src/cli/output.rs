@@ -5,10 +5,6 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
-use partwise_protocol::RunState;
-use partwise_protocol::store::status::RunStatus;
-
-use super::arguments::Format;
 
 static CLOSED: AtomicBool = AtomicBool::new(false);
 
@@ -21,18 +17,10 @@ pub fn print(text: impl Display) {
 }
 
 /// For text that is printed as it is. A closed pipe takes everything.
-pub struct Stdout;
-
-impl Write for Stdout {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        match std::io::stdout().write(bytes) {
-            Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(bytes.len()),
-            written => written,
-        }
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        std::io::stdout().flush()
+pub fn print_bytes(bytes: &[u8]) -> std::io::Result<()> {
+    match std::io::stdout().write_all(bytes) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
     }
 }
 
@@ -116,122 +104,4 @@ pub fn table(names: &[&str], rows: Vec<Vec<String>>) -> String {
         }
     }
     table.trim_fmt()
-}
-
-/// Each as `name=value`.
-pub fn values(params: &serde_json::Value) -> Vec<String> {
-    let values = params.as_object().into_iter().flatten();
-    let values = values.map(|(name, value)| {
-        format!(
-            "{name}={}",
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), String::from)
-        )
-    });
-    values.collect()
-}
-
-pub fn params(run: &RunStatus) -> String {
-    values(&run.params)
-        .into_iter()
-        .chain(run.key.iter().map(|key| format!("--key {key}")))
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
-pub fn describe(run: &RunStatus) -> String {
-    let going = run.state == RunState::Running;
-    let rows = run.steps.iter().map(|step| {
-        let counts = step.counts;
-        let parts = step.partitions;
-        let mut row = vec![
-            step.name.clone(),
-            step.state.to_string(),
-            span(step.seconds),
-            format!("{}/{}", parts.completed, parts.total),
-        ];
-        row.extend([counts.read, counts.filtered, counts.rejected].map(number));
-        row.push(if run.steps.iter().any(|step| step.counts.aggregated > 0) {
-            number(counts.aggregated)
-        } else {
-            String::new()
-        });
-        row.push(number(counts.written));
-        let has_deleted = run.steps.iter().any(|step| step.counts.deleted > 0);
-        row.push(if has_deleted {
-            number(counts.deleted)
-        } else {
-            String::new()
-        });
-        row.push(
-            step.rate
-                .filter(|_| going)
-                .map(|rate| number(rate as i64))
-                .unwrap_or_default(),
-        );
-        row.push(step.seconds_left.map(span).unwrap_or_default());
-        row
-    });
-    let names = [
-        "step",
-        "state",
-        ">time",
-        ">partitions",
-        ">read",
-        ">filtered",
-        ">rejected",
-        ">aggregated",
-        ">written",
-        ">deleted",
-        ">rows/s",
-        ">left",
-    ];
-    let title = format!("run {}: {} {}", run.id, run.job, params(run));
-    let mut lines = vec![
-        format!("{}, {}, {}", title.trim_end(), run.state, span(run.seconds)),
-        table(&names, rows.collect()),
-    ];
-    lines.extend(
-        run.waiting
-            .iter()
-            .filter(|reason| {
-                run.steps
-                    .iter()
-                    .all(|step| step.waiting.as_ref() != Some(reason))
-            })
-            .map(|reason| format!("waiting for {reason}")),
-    );
-    for step in &run.steps {
-        lines.extend(
-            step.waiting
-                .iter()
-                .map(|reason| format!("{} is waiting for {reason}", step.name)),
-        );
-        lines.extend((step.counts.rejected > 0).then(|| {
-            format!(
-                "{} set rows aside; see `partwise rejects {}`",
-                step.name, run.id
-            )
-        }));
-    }
-    plain(&lines.join("\n"))
-}
-
-pub fn warnings(run: &RunStatus) -> impl Iterator<Item = String> {
-    run.steps.iter().flat_map(|step| {
-        step.warnings
-            .iter()
-            .map(|warning| format!("warning: step {}: {warning}", step.name))
-    })
-}
-
-/// The end of `run`. Its failure is the caller's to report.
-pub fn run(run: &RunStatus, format: Format) {
-    if format.json {
-        json(run)
-    } else {
-        print(describe(run))
-    }
-    warnings(run).for_each(say);
 }

@@ -87,6 +87,7 @@ pub async fn plan(
     let file = load_job(&job.job)?;
     let fan = running::fan_of(&file, &job.params, &each.each).await?;
     running::check_databases(&file)?;
+    super::notify::warn_of_lacks(settings, &file);
     let mut all = Vec::new();
     let mut exit = Exit::Completed;
     for params in &fan.combinations {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use partwise_protocol::status::{RunStatus, StepStatus};
 use partwise_protocol::store::Store;
-use partwise_protocol::store::status::{RunStatus, StepStatus};
 use partwise_protocol::{RunId, StepState};
 
 use super::arguments::{LogFormat, Settings};

@@ -7,8 +7,9 @@ use partwise_coordinator::launch::{self, Launch, Repeat, Request};
 use partwise_coordinator::sets::Fan;
 use partwise_job::{JobFile, Now, Params, Process, Step, Template};
 use partwise_plan::load_job;
+use partwise_protocol::heartbeat::Heartbeat;
+use partwise_protocol::status::RunStatus;
 use partwise_protocol::store::Store;
-use partwise_protocol::store::status::RunStatus;
 use partwise_protocol::{Role, RunId, RunState, StepState};
 use partwise_sql::Address;
 use partwise_worker::Options;
@@ -16,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::arguments::{Format, LogFormat, RunArguments, Settings};
 use super::node::{Node, stop_on_signal, wait_for_store};
-use super::output::{self, number, say};
-use super::{Exit, existing_store, progress, steer};
+use super::output::{number, say};
+use super::{Exit, describe, existing_store, notify, progress, steer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Following {
@@ -62,6 +63,7 @@ pub fn check_databases(file: &JobFile) -> Result<()> {
 /// Finds, before any work, what this process would lack for the job.
 fn check_here(file: &JobFile, settings: &Settings, options: &Options) -> Result<()> {
     check_databases(file)?;
+    notify::warn_of_lacks(settings, file);
     if settings.broker.is_some() {
         return Ok(());
     }
@@ -315,22 +317,41 @@ impl Follower<'_> {
                 say(format!(
                     "run {run} has already completed; `run --again` does the work once more"
                 ));
-                return self.report(run).await;
+                return self.report_without_work(run).await;
             }
-            Launch::Stopped(run) | Launch::Replacing(run) => return self.report(run).await,
+            Launch::Stopped(run) | Launch::Replacing(run) => {
+                return self.report_without_work(run).await;
+            }
         };
         if self.following == Following::Detached {
-            output::run(&self.store.status(run).await?, self.format);
+            describe::summary(&self.store.status(run).await?, self.format);
             return Ok(Exit::Completed);
         }
+        let job = self.store.job_of(run).await?;
         let node = self.start_node().await?;
-        let driven = tokio::select! {
-            driven = node.coordinator.drive(run) => driven,
-            () = progress::show(&self.store, run, self.settings) => Ok(()),
-            () = node.stop.cancelled() => Ok(()),
+        let following = async {
+            tokio::select! {
+                driven = node.coordinator.drive(run) => driven,
+                () = progress::show(&self.store, run, self.settings) => Ok(()),
+                () = node.stop.cancelled() => Ok(()),
+            }
         };
+        let heartbeat = &node.coordinator.heartbeat;
+        let driven = notify::sending_beside(self.settings, heartbeat, &job, following).await;
         let drained = node.shut_down().await;
         driven.and(drained)?;
+        self.report(run).await
+    }
+
+    /// The command that ended the run may have died before it had told anybody.
+    async fn report_without_work(&self, run: RunId) -> Result<Exit> {
+        let job = self.store.job_of(run).await?;
+        if self.store.backlog(&job).await?.pending > 0 {
+            let lease = self.settings.lease.0;
+            let heartbeat = Heartbeat::join(self.store.clone(), Role::Notify, 0, lease).await?;
+            notify::sending_beside(self.settings, &heartbeat, &job, async { Ok(()) }).await?;
+            heartbeat.leave().await;
+        }
         self.report(run).await
     }
 
@@ -338,14 +359,14 @@ impl Follower<'_> {
     async fn report(&self, run: RunId) -> Result<Exit> {
         let mut status = self.store.status(run).await?;
         // After an interrupt, the advice below says it better.
-        status.waiting = None;
-        output::run(&status, self.format);
+        status.forget_waits();
+        describe::summary(&status, self.format);
         let advice = match status.state {
             RunState::Completed => return Ok(Exit::Completed),
-            RunState::Failed => format!(
-                "error: {}\nmend the cause and run it again: it goes on where it stopped",
-                status.error.unwrap_or_default()
-            ),
+            RunState::Failed => {
+                let lines: Vec<String> = describe::errors_and_advice(&status).collect();
+                lines.join("\n")
+            }
             RunState::Paused => {
                 format!("run {run} is paused; `partwise resume {run}` goes on with it")
             }

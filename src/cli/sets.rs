@@ -1,23 +1,23 @@
-//! `run`, `status` and `cancel` for the runs of one `each` or `--each`.
+//! `run` and `cancel` for the runs of one `each` or `--each`.
 
 use std::time::Duration;
 
 use partwise_base::{Class, Result};
 use partwise_coordinator::launch::{Launch, Request, identity};
 use partwise_coordinator::sets::Fan;
-use partwise_protocol::store::status::RunStatus;
+use partwise_job::Job;
+use partwise_protocol::status::RunStatus;
 use partwise_protocol::store::{SetStatus, Store};
 use partwise_protocol::{Role, RunId, RunState, SetId};
 use partwise_worker::Options;
 use tokio_util::sync::CancellationToken;
 
-use super::Exit;
-use super::arguments::{Format, LogFormat, Settings};
-use super::inspect::{RUN_COLUMNS, Showing, WATCH_EVERY, clear_screen, run_row};
+use super::arguments::{LogFormat, Settings};
 use super::listing::Listing;
 use super::node::Node;
 use super::output::{self, plain, print, say, span};
 use super::running::{Follower, Following};
+use super::{Exit, describe, notify};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
@@ -37,43 +37,19 @@ pub fn line(set: &SetStatus) -> Vec<String> {
         set.title.clone(),
         set.state().to_string(),
         set.created.clone(),
-        span(set.seconds),
+        span(set.working_seconds),
+        String::new(),
         format!("{}; see `partwise status --set {}`", tally(set), set.id),
     ]
 }
 
-fn title(set: &SetStatus) -> String {
+pub fn title(set: &SetStatus) -> String {
     let SetStatus { id, job, title, .. } = set;
     plain(&format!(
         "set {id}: {job} {title}, {}, {}",
         tally(set),
         span(set.seconds)
     ))
-}
-
-async fn statuses(store: &Store, runs: impl IntoIterator<Item = RunId>) -> Result<Vec<RunStatus>> {
-    let mut statuses = Vec::new();
-    for run in runs {
-        statuses.push(store.status(run).await?);
-    }
-    Ok(statuses)
-}
-
-pub async fn status(store: &Store, id: SetId, showing: Showing, format: Format) -> Result<()> {
-    loop {
-        store.bury_dead().await?;
-        let set = store.set_status(id).await?;
-        let runs = statuses(store, store.members(id).await?.iter().map(|it| it.run)).await?;
-        clear_screen(showing, format);
-        if !format.json {
-            print(title(&set));
-        }
-        Listing::new(format, &RUN_COLUMNS, run_row).print_all(&runs, "it has no runs");
-        if showing == Showing::Once || output::is_closed() || set.state() != RunState::Running {
-            return Ok(());
-        }
-        tokio::time::sleep(WATCH_EVERY).await;
-    }
 }
 
 pub async fn cancel(settings: &Settings, options: Options, store: Store, set: SetId) -> Result<()> {
@@ -106,7 +82,8 @@ async fn show_progress(store: Store, set: SetId) {
         tokio::time::sleep(PROGRESS_EVERY).await;
         let looking = async {
             let mut line = title(&store.set_status(set).await?);
-            for run in statuses(&store, store.due_members(set).await?.into_iter().take(1)).await? {
+            let next = store.due_members(set).await?.into_iter().take(1);
+            for run in store.statuses(next.collect()).await? {
                 line.extend(
                     run.waiting
                         .map(|it| format!("; run {} is waiting for {it}", run.id)),
@@ -183,8 +160,7 @@ impl Follower<'_> {
             self.store.mark_filled(set.id).await?;
         }
         if self.following == Following::ToTheEnd {
-            self.drive_set(set.id, request.file.job.longest_retry_for())
-                .await?;
+            self.drive_set(set.id, &request.file.job).await?;
         }
         let exit = self.report_set(set.id, runs).await?;
         if !refusals.is_empty() {
@@ -197,39 +173,49 @@ impl Follower<'_> {
         Ok(exit)
     }
 
-    async fn drive_set(&self, set: SetId, retry_for: Duration) -> Result<()> {
+    async fn drive_set(&self, set: SetId, job: &Job) -> Result<()> {
         let node = self.start_node().await?;
         // On a task of its own: this one would hold the store's connection while it drives.
         let shows = self.settings.log_format == LogFormat::Text;
         let progress = shows.then(|| tokio::spawn(show_progress(self.store.clone(), set)));
-        let driving = node.coordinator.drive_set(set, retry_for);
-        let driven = node.stop.clone().run_until_cancelled(driving).await;
-        progress.inspect(|task| task.abort());
-        driven.unwrap_or(Ok(())).and(node.shut_down().await)
+        let driving = node.coordinator.drive_set(set, job.longest_retry_for());
+        let following = async {
+            let driven = node.stop.run_until_cancelled(driving).await;
+            progress.inspect(|task| task.abort());
+            driven.unwrap_or(Ok(()))
+        };
+        let heartbeat = &node.coordinator.heartbeat;
+        let driven = notify::sending_beside(self.settings, heartbeat, &job.name, following).await;
+        driven.and(node.shut_down().await)
     }
 
     async fn report_set(&self, set: SetId, runs: Vec<RunId>) -> Result<Exit> {
-        let mut runs = statuses(&self.store, runs).await?;
-        runs.iter_mut().for_each(|run| run.waiting = None);
+        let mut runs = self.store.statuses(runs).await?;
+        runs.iter_mut().for_each(RunStatus::forget_waits);
         if !self.format.json && !runs.is_empty() {
             print(title(&self.store.set_status(set).await?));
         }
         Listing::new(self.format, &REPORT_COLUMNS, report_row)
             .print_all(&runs, "no run was started");
         for run in &runs {
-            output::warnings(run).for_each(|warning| say(format!("run {}: {warning}", run.id)));
-            if let Some(error) = &run.error {
+            describe::warnings(run).for_each(|warning| say(format!("run {}: {warning}", run.id)));
+            for error in run.errors() {
                 say(format!(
                     "error: run {} ({}): {error}",
                     run.id,
-                    output::params(run)
+                    describe::params(run)
                 ));
             }
         }
         let has = |state| runs.iter().any(|run| run.state == state);
         let is_left = self.following == Following::Detached;
         if has(RunState::Failed) {
-            say("mend the cause and run it again: it repeats nothing that has been written");
+            let failed = runs.iter().find(|run| run.state == RunState::Failed);
+            let advice = failed.into_iter().flat_map(|run| &run.advice);
+            advice.map(describe::advice).for_each(say);
+            say(
+                "the same command goes on with all that have failed, and repeats nothing that has been written",
+            );
             Ok(Exit::Failed)
         } else if has(RunState::Paused)
             || has(RunState::Cancelled)
@@ -255,17 +241,14 @@ const REPORT_COLUMNS: [&str; 7] = [
 
 /// The counts are those of all its steps.
 fn report_row(run: &RunStatus) -> Vec<String> {
-    let sum = |count: fn(&partwise_protocol::Counts) -> i64| {
-        run.steps.iter().map(|it| count(&it.counts)).sum::<i64>()
-    };
-    let deleted = Some(sum(|it| it.deleted)).filter(|rows| *rows > 0);
+    let deleted = Some(run.total(|it| it.deleted)).filter(|rows| *rows > 0);
     vec![
         run.id.to_string(),
-        output::params(run),
+        describe::params(run),
         run.state.to_string(),
-        output::number(sum(|it| it.read)),
-        output::number(sum(|it| it.rejected)),
-        output::number(sum(|it| it.written)),
+        output::number(run.total(|it| it.read)),
+        output::number(run.total(|it| it.rejected)),
+        output::number(run.total(|it| it.written)),
         deleted.map(output::number).unwrap_or_default(),
     ]
 }

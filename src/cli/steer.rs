@@ -1,17 +1,15 @@
 //! The commands with which an operator changes what runs.
 
 use partwise_base::{Result, bail};
-use partwise_coordinator::{Pruned, Rejects, schedule};
+use partwise_coordinator::{Pruned, Rejects};
 use partwise_job::Span;
-use partwise_plan::load_job;
-use partwise_protocol::store::{Schedule, Store};
+use partwise_protocol::store::Store;
 use partwise_protocol::{Role, RunId, RunState};
 use partwise_worker::Options;
 use tokio_util::sync::CancellationToken;
 
 use super::Exit;
-use super::arguments::{ScheduleCommand, Settings};
-use super::listing::Listing;
+use super::arguments::Settings;
 use super::node::Node;
 use super::output::{print, say};
 
@@ -111,90 +109,7 @@ pub async fn prune(store: Store, older_than: Span, rejects: Rejects) -> Result<E
             ));
         }
     }
+    store.prune_notifications(older_than.0).await?;
     print(format!("removed {removed} runs"));
     Ok(exit)
-}
-
-#[derive(serde::Serialize)]
-struct ScheduleStatus {
-    id: i64,
-    job: String,
-    cron: String,
-    timezone: String,
-    params: std::collections::BTreeMap<String, String>,
-    catch_up: bool,
-    next: String,
-    error: Option<String>,
-}
-
-pub async fn schedule(store: &Store, command: ScheduleCommand) -> Result<()> {
-    match command {
-        ScheduleCommand::Add {
-            job,
-            cron,
-            catch_up,
-        } => {
-            let added =
-                schedule::add(store, load_job(&job.job)?, cron, job.params, catch_up).await?;
-            print(format!(
-                "schedule {} first fires at {}, if a coordinator is up",
-                added.id, added.due
-            ));
-        }
-        ScheduleCommand::Remove { schedule } => match store.remove_schedule(&schedule).await? {
-            0 => bail!(
-                Usage,
-                "there is no schedule {schedule}; `partwise schedule list` shows them"
-            ),
-            count => print(format!("schedules removed: {count}")),
-        },
-        ScheduleCommand::List { format } => {
-            let schedules = store.schedules().await?;
-            let all: Vec<_> = schedules.into_iter().map(ScheduleStatus::of).collect();
-            let names = [
-                ">id",
-                "job",
-                "cron",
-                "timezone",
-                "parameters",
-                "next",
-                "error",
-            ];
-            Listing::new(format, &names, ScheduleStatus::row)
-                .print_all(&all, "there are no schedules");
-        }
-    }
-    Ok(())
-}
-
-impl ScheduleStatus {
-    fn of(schedule: Schedule) -> Self {
-        Self {
-            id: schedule.id,
-            timezone: schedule.file.job.zone_name().into(),
-            job: schedule.file.job.name,
-            cron: schedule.cron,
-            params: schedule.params.into_iter().collect(),
-            catch_up: schedule.catch_up,
-            next: schedule.due.to_string(),
-            error: schedule.error,
-        }
-    }
-
-    fn row(&self) -> Vec<String> {
-        let params: Vec<String> = self
-            .params
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect();
-        vec![
-            self.id.to_string(),
-            self.job.clone(),
-            self.cron.clone(),
-            self.timezone.clone(),
-            params.join(" "),
-            self.next.clone(),
-            self.error.clone().unwrap_or_default(),
-        ]
-    }
 }

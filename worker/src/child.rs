@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use partwise_base::{Class, Error, Result, bail, environment, error, lock};
+use partwise_base::{Class, Code, Error, Result, bail, environment, error, lock};
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -127,7 +127,7 @@ impl Child {
         tie_to_worker(&mut command);
         let mut process = command.spawn().map_err(|cause| {
             error!(
-                Permanent,
+                Permanent[ProgramFailed],
                 "cannot start {name}: {cause}; is it installed, and on the PATH?"
             )
         })?;
@@ -186,17 +186,27 @@ impl Child {
             Ok(Ok(status)) => format!(" ({status})"),
             _ => String::new(),
         };
-        cause.reworded(|cause| format!("exec: {} {cause}{status}{words}", self.name))
+        cause
+            .reworded(|cause| format!("exec: {} {cause}{status}{words}", self.name))
+            .with_code(Code::ProgramFailed)
     }
 }
 
 /// A `command` step. Its output goes to our standard error, which keeps `--json` clean.
-pub async fn run(arguments: &[String], folder: &Path) -> Result<()> {
-    let mut child = Child::start(arguments, folder, Stdio::null(), std::io::stderr().into())?;
+pub async fn run(
+    arguments: &[String],
+    folder: &Path,
+    variables: [(&str, String); 2],
+) -> Result<()> {
+    let mut child = Child::spawn(arguments, folder, Prints::Dropped, |command| {
+        command.stdin(Stdio::null());
+        command.stdout(std::io::stderr());
+        command.envs(variables);
+    })?;
     let status = child.process.wait().await?;
     if !status.success() {
         bail!(
-            Transient,
+            Transient[ProgramFailed],
             "{} ended with {status}{}",
             child.name.clone(),
             child.last_words().await

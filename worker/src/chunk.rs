@@ -7,6 +7,7 @@ use partwise_base::{Error, Result};
 use partwise_files::{DraftName, Progress};
 use partwise_plan::ReceiptId;
 use partwise_protocol::receipts::Owed;
+use partwise_protocol::stopwatch::Activity;
 use partwise_protocol::store::{BlobRef, NewBlob};
 use partwise_protocol::{Claim, Counts, Reject};
 use partwise_sql::{Database, Dialect};
@@ -55,6 +56,19 @@ impl<'a> Chunk<'a> {
         self.writing = Writing::SideBySide;
     }
 
+    /// Returns the activity before.
+    pub fn spend_time_on(&self, activity: Activity) -> Activity {
+        self.claim.stopwatch.switch_to(activity)
+    }
+
+    /// What the time in the step's writers counts as. Summing in memory writes nothing yet.
+    pub fn activity_of_writers(&self) -> Activity {
+        match self.claim.step().only_aggregates() {
+            true => Activity::Processing,
+            false => Activity::Writing,
+        }
+    }
+
     pub fn rows_read(&self) -> i64 {
         self.claim.counts.read
     }
@@ -78,6 +92,7 @@ impl<'a> Chunk<'a> {
 
     /// Fails if the rejects pass the step's `skip_limit`.
     pub async fn record_dropped(&mut self, dropped: Dropped) -> Result<()> {
+        self.claim.stopwatch.note_batch();
         self.claim.counts.filtered += dropped.filtered as i64;
         self.claim.save_rejects(dropped.rejected).await
     }
@@ -154,7 +169,11 @@ impl<'a> Chunk<'a> {
     }
 
     pub async fn read_blob(&self, blob: &BlobRef) -> Result<Vec<u8>> {
-        self.claim.store().read_blob(blob).await
+        self.claim.stopwatch.note_batch();
+        let before = self.spend_time_on(Activity::Reading);
+        let bytes = self.claim.store().read_blob(blob).await;
+        self.spend_time_on(before);
+        bytes
     }
 
     /// Call just before an effect that no transaction covers, such as renaming a file.

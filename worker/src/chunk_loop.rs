@@ -2,6 +2,7 @@
 
 use partwise_base::Result;
 use partwise_plan::{Cursor, Scope};
+use partwise_protocol::stopwatch::Activity;
 use partwise_protocol::{Claim, Parting};
 use partwise_sql::Database;
 use tokio::time::Instant;
@@ -51,12 +52,15 @@ pub async fn run(
             is_limited: pace.is_limited(),
         };
         let mut chunk = Chunk::new(claim, pace.writing());
+        // Until the task says otherwise.
+        chunk.spend_time_on(Activity::Writing);
         let advance = task.run_chunk(request, &mut chunk).await?;
         cursor = advance.cursor;
         if cursor == Cursor::Done || must_commit || task.is_due() || claim.has_open_blobs() {
             commit(claim, &mut *task, &cursor).await?;
             must_commit = false;
         }
+        claim.stopwatch.switch_to(Activity::Other);
         pace.chunk_took(claim, turns, advance.rows, began.elapsed(), &cursor)
             .await?;
     }
@@ -64,6 +68,7 @@ pub async fn run(
 }
 
 async fn commit(claim: &mut Claim, task: &mut dyn Task, cursor: &Cursor) -> Result<()> {
+    claim.stopwatch.switch_to(Activity::Writing);
     task.flush(&mut Chunk::ending(claim)).await?;
     claim.commit(cursor.clone()).await?;
     task.committed().await

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use partwise_base::{Result, failpoint, lock};
+use partwise_base::{Reason, Result, Wait, failpoint, lock};
 use partwise_job::{Process, Step};
 use partwise_plan::{Layout, Phase};
 use partwise_protocol::heartbeat::Lease;
@@ -63,7 +63,7 @@ impl Worker {
             if trouble.get().is_none() {
                 tracing::warn!("waiting: {cause}");
             }
-            trouble.set(cause.message);
+            trouble.set(Wait::Outage, cause.message);
             tokio::time::sleep(RETRY_AFTER).await;
             if self.heartbeat.reaches_store() && self.transport.check().await.is_ok() {
                 trouble.clear();
@@ -82,7 +82,8 @@ impl Worker {
             Answer::Gone => {}
             Answer::Declined(why) => {
                 let name = &self.heartbeat.process.name;
-                let reason = format!("a worker that can take it; {name} cannot: {why}");
+                let text = format!("a worker that can take it; {name} cannot: {why}");
+                let reason = Reason::new(Wait::FitWorker, text);
                 self.heartbeat
                     .store
                     .set_waiting(offer.step, Some(&reason))

@@ -20,6 +20,7 @@ mod task;
 #[cfg(test)]
 mod testing;
 mod ties;
+mod timesheets;
 mod transform;
 pub mod trial;
 mod turns;
@@ -28,12 +29,14 @@ mod verdicts;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::future::{join, try_join_all};
 use partwise_base::{Class, Context, Error, Result};
 use partwise_protocol::events::Listeners;
 use partwise_protocol::heartbeat::Heartbeat;
 use partwise_protocol::transport::Transport;
 use partwise_protocol::work_thread;
 use slot::Slot;
+use timesheets::Timesheets;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 pub use transform::{BoxError, Processor, Row};
@@ -53,6 +56,7 @@ pub struct Worker {
     options: Options,
     runs: intake::KnownRuns,
     successes: Arc<transform::Successes>,
+    timesheets: Timesheets,
     /// Tells every slot to end its chunk and hand its partitions back.
     stop: CancellationToken,
 }
@@ -67,6 +71,7 @@ impl Worker {
         stop: CancellationToken,
     ) -> Result<impl Future<Output = Result<()>> + Send> {
         let worker = Arc::new(Self {
+            timesheets: Timesheets::new(heartbeat.store.clone()),
             heartbeat,
             transport,
             options,
@@ -88,13 +93,13 @@ impl Worker {
         }
         Ok(async move {
             let feeding = async {
-                worker
-                    .stop
-                    .run_until_cancelled(worker.feed(idle_slots))
-                    .await;
+                let serving = join(worker.feed(idle_slots), worker.timesheets.keep_saving());
+                worker.stop.run_until_cancelled(serving).await;
                 Ok(())
             };
-            tokio::try_join!(futures::future::try_join_all(slots), feeding).map(drop)
+            tokio::try_join!(try_join_all(slots), feeding)?;
+            worker.timesheets.save_all().await;
+            Ok(())
         })
     }
 

@@ -3,9 +3,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use partwise_base::{Context, Result};
+use partwise_base::{Context, Reason, Result, Wait};
 use partwise_job::{Process, Target, Work};
 use partwise_plan::{Cursor, Phase, StepPlan, fragment};
+use partwise_protocol::stopwatch::Activity;
 use partwise_protocol::store::Gate;
 use partwise_protocol::{Claim, Parting, PartitionId};
 use partwise_sql::Database;
@@ -221,7 +222,10 @@ impl Pace {
                 let is_far_off = begins > Instant::now() + LONG_WAIT;
                 Ok(Some(Next::HandBack(
                     if turns.has_given_way() && is_far_off {
-                        Parting::Parked(format!("its limit, rate = {rate}"))
+                        Parting::Parked(Reason::new(
+                            Wait::Limit,
+                            format!("its limit, rate = {rate}"),
+                        ))
                     } else {
                         Parting::Plain
                     },
@@ -247,7 +251,11 @@ impl Pace {
             if self.gives_way(claim, turns, prospect).await? {
                 return Ok(Waited::CutShort);
             }
-            tokio::time::sleep_until(time.min(Instant::now() + PAUSE_POLL)).await;
+            if !wait.is_zero() {
+                claim.stopwatch.switch_to(Activity::Waiting(Wait::Limit));
+                tokio::time::sleep_until(time.min(Instant::now() + PAUSE_POLL)).await;
+                claim.stopwatch.switch_to(Activity::Other);
+            }
             self.check_in(claim).await?;
             if self.gate.rate != rate {
                 return Ok(Waited::RateChanged);
@@ -301,7 +309,7 @@ impl Pace {
         Ok(())
     }
 
-    async fn reason_to_pause(&mut self, claim: &Claim) -> Result<Option<String>> {
+    async fn reason_to_pause(&mut self, claim: &Claim) -> Result<Option<Reason>> {
         let Some(pause_while) = &self.plan.step().pause_while else {
             return Ok(None);
         };
@@ -318,10 +326,10 @@ impl Pace {
             notice.clear();
             return Ok(None);
         }
-        notice.set(format!(
-            "pause_while to turn false: {}",
-            pause_while.sql.trim()
-        ));
+        notice.set(
+            Wait::PauseWhile,
+            format!("pause_while to turn false: {}", pause_while.sql.trim()),
+        );
         Ok(notice.get())
     }
 

@@ -5,6 +5,7 @@ use partwise_base::Result;
 use partwise_data::{Batch, Origin};
 use partwise_files::Progress;
 use partwise_plan::ReceiptId;
+use partwise_protocol::stopwatch::Activity;
 use partwise_sql::Consumer;
 
 use crate::chunk::{Chunk, Dropped};
@@ -27,6 +28,8 @@ pub struct Feed<'a, 'claim> {
 
 impl<'a, 'claim> Feed<'a, 'claim> {
     pub fn new(pipeline: &'a mut Pipeline, chunk: &'a mut Chunk<'claim>) -> Self {
+        // Whatever time is not spent in here is the source's.
+        chunk.spend_time_on(Activity::Reading);
         Self {
             pipeline,
             chunk,
@@ -36,13 +39,29 @@ impl<'a, 'claim> Feed<'a, 'claim> {
 
     /// Comes when the source has stopped.
     pub async fn finish(mut self) -> Result<()> {
-        match self.last_tie.finish() {
-            Some(batch) => self.transform_and_write(batch).await,
+        if let Some(batch) = self.last_tie.finish() {
+            self.transform_and_write(batch).await?;
+        }
+        self.chunk.spend_time_on(Activity::Writing);
+        Ok(())
+    }
+
+    async fn pass_on(&mut self, batch: &Batch) -> Result<()> {
+        if self.pipeline.transforms.is_empty() {
+            return self.write(batch).await;
+        }
+        if batch.schema.find_origin(Origin::Tie).is_none() {
+            // The source uses its batch again, with the columns that it has now.
+            return self.transform_and_write(batch.clone()).await;
+        }
+        match self.last_tie.push(batch)? {
+            Some(whole) => self.transform_and_write(whole).await,
             None => Ok(()),
         }
     }
 
     async fn transform_and_write(&mut self, mut batch: Batch) -> Result<()> {
+        self.chunk.spend_time_on(Activity::Processing);
         for transform in &mut self.pipeline.transforms {
             let dropped = transform.apply(&mut batch, self.chunk.attempt()).await?;
             self.pipeline
@@ -58,6 +77,7 @@ impl<'a, 'claim> Feed<'a, 'claim> {
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
+        self.chunk.spend_time_on(self.chunk.activity_of_writers());
         let handled = self.pipeline.sink.write(batch, self.chunk).await?;
         self.chunk.record_handled(handled).await
     }
@@ -69,17 +89,9 @@ impl Consumer for Feed<'_, '_> {
         self.chunk.count_read(batch.len());
         // A scan that never waits for a server must still notice that it has been called off.
         tokio::task::yield_now().await;
-        if self.pipeline.transforms.is_empty() {
-            return self.write(batch).await;
-        }
-        if batch.schema.find_origin(Origin::Tie).is_none() {
-            // The source uses its batch again, with the columns that it has now.
-            return self.transform_and_write(batch.clone()).await;
-        }
-        match self.last_tie.push(batch)? {
-            Some(whole) => self.transform_and_write(whole).await,
-            None => Ok(()),
-        }
+        self.pass_on(batch).await?;
+        self.chunk.spend_time_on(Activity::Reading);
+        Ok(())
     }
 }
 

@@ -113,6 +113,7 @@ impl Slot {
         let listeners = worker.options.listeners.clone();
         let mut claim = Claim::new(lease, parts, run, position, layout.id.clone(), listeners);
         let mut turns = Turns::new(worker.clone());
+        worker.timesheets.clock_in(&claim);
 
         let grace_ends = async {
             worker.stop.cancelled().await;
@@ -129,6 +130,10 @@ impl Slot {
             // Any of it may be in the middle of something.
             self.prepared = None;
             self.sessions = Sessions::default();
+        }
+        // Before the partitions complete, since the end of the run may follow at once.
+        if worker.timesheets.clock_out(&claim) && outcome.is_ok() {
+            worker.timesheets.save(step.id).await;
         }
         let completed = match claim.end(outcome).await {
             Ok(completed) => completed as u32,

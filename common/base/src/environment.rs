@@ -42,7 +42,7 @@ pub fn lookup(name: &str, default: Option<&str>) -> Result<String> {
     let Some(value) = std::env::var(name).ok().filter(|value| !value.is_empty()) else {
         let unset = || {
             error!(
-                Usage,
+                Usage[MissingVariable],
                 "the variable {name} is not set; export it for this process"
             )
         };

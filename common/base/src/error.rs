@@ -27,7 +27,7 @@ pub enum Class {
 }
 
 words! {
-    /// Which error it is, for the causes that some code tells apart. The store keeps it.
+    /// Which error it is, for the causes that some code or advice tells apart. The store keeps it.
     pub enum Code {
         Other = "other",
         /// A table, column, function or SQLite file is not there.
@@ -50,6 +50,12 @@ words! {
         TimedOut = "timed_out",
         SkipLimit = "skip_limit",
         ProcessDied = "process_died",
+        AssertionFailed = "assertion_failed",
+        /// A `command` or an `exec` could not start, or has ended badly.
+        ProgramFailed = "program_failed",
+        /// A server has refused the login, or the account lacks a right.
+        Denied = "denied",
+        MissingVariable = "missing_variable",
         /// A column's type is no longer the one in the plan.
         TypeChanged = "type_changed",
         /// The ledger shows work that the state store has forgotten.

@@ -14,7 +14,7 @@ mod words;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::{Class, Code, Context, Error, Result};
-pub use notice::Notice;
+pub use notice::{Notice, Reason, Wait};
 pub use suggest::suggest;
 
 /// Locks a mutex even if a thread panicked with it. Ours guard plain values that are never half

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Class, Code, Error, Notice, Result};
+use crate::{Class, Code, Error, Notice, Result, Wait};
 
 const PAUSE_IN_OUTAGE: Duration = Duration::from_millis(400);
 
@@ -72,10 +72,10 @@ impl RetryPolicy {
                 Err(error) => error,
             };
             let pause = retries.pause_after(&error, self)?;
-            notice.set(match error.class {
-                Class::Outage => format!("an outage to end: {error}"),
-                _ => format!("another try, after: {error}"),
-            });
+            match error.class {
+                Class::Outage => notice.set(Wait::Outage, format!("an outage to end: {error}")),
+                _ => notice.set(Wait::Retry, format!("another try, after: {error}")),
+            }
             tokio::time::sleep(pause).await;
         }
     }

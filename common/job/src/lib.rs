@@ -12,6 +12,7 @@ mod keys;
 mod max_deletes;
 mod mentions;
 mod model;
+mod notify;
 mod now;
 mod params;
 mod parse;
@@ -35,6 +36,7 @@ pub use keys::{
 };
 pub use max_deletes::MaxDeletes;
 pub use model::*;
+pub use notify::{FACTS, Notify, Occasion, texts_in};
 pub use now::{Firings, Moment, Now};
 pub use params::Params;
 use partwise_base::Result;

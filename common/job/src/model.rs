@@ -11,8 +11,8 @@ use partwise_expr::Expression;
 
 use crate::keys::Param;
 use crate::{
-    FileRead, FileSet, FileWrite, Grouping, Lag, MaxDeletes, MergeMode, Mode, OnMissing, Process,
-    Span, Type, When,
+    FileRead, FileSet, FileWrite, Grouping, Lag, MaxDeletes, MergeMode, Mode, Notify, OnMissing,
+    Process, Span, Type, When,
 };
 
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct Job {
     pub overlap: bool,
     /// How many runs of a set are active at once.
     pub at_once: u32,
+    pub stalled_after: Duration,
+    pub notify: Vec<Notify>,
     pub params: IndexMap<String, Param>,
     /// URLs by name, with their `${VARIABLES}` not filled in.
     pub databases: IndexMap<String, String>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use partwise_base::retry::Record;
-use partwise_base::{Class, Code, Error, Notice, Result, bail, error, failpoint};
+use partwise_base::{Class, Code, Error, Notice, Reason, Result, bail, error, failpoint};
 use partwise_files::Progress;
 use partwise_job::Step;
 use partwise_plan::{Cursor, Phase, ReceiptId};
@@ -17,6 +17,7 @@ use crate::events::Listeners;
 use crate::heartbeat::Lease;
 use crate::ledger::{NO_PARTITION, Session, StepLedger};
 use crate::receipts::{Book, Changes, Inbox, OpenReceipts, Owed, Receipt};
+use crate::stopwatch::Stopwatch;
 use crate::store::{Ending, Finished, Held, NewBlob, Run, Store};
 use crate::{Checkpoint, Counts, Keeper, PartitionState, Reject, Split};
 
@@ -44,6 +45,7 @@ pub struct Claim {
     notes: Option<Changes>,
     /// How far into its files the partition has come, for the progress bar only.
     pub bytes_read: u64,
+    pub stopwatch: Stopwatch,
     began: Instant,
     waiting: VecDeque<Held>,
     finished: Vec<Finished>,
@@ -64,7 +66,7 @@ pub enum Parting {
     /// What is left may be taken again at once.
     Plain,
     /// What is left would only wait for this, so no slot takes it for a while.
-    Parked(String),
+    Parked(Reason),
 }
 
 impl Claim {
@@ -81,6 +83,7 @@ impl Claim {
             receipts: OpenReceipts::new(Inbox::of(run.job.job(), run.job.step(position))),
             notes: None,
             bytes_read: 0,
+            stopwatch: Stopwatch::start(),
             lease,
             run,
             position,
@@ -214,11 +217,16 @@ impl Claim {
         let is_done = self.held.checkpoint.cursor == Cursor::Done;
         if self.held.failures >= self.step().retry.attempts && !is_done {
             let cause = self.held.last_error.as_deref().unwrap_or("it was cut off");
-            bail!(
+            let failure = error!(
                 Permanent,
-                "gave up after {} attempts without progress: {cause}",
-                self.held.failures
+                "gave up after {} attempts without progress: {cause}", self.held.failures
             );
+            let has_died = self.held.last_error_code == Some(Code::ProcessDied);
+            return Err(failure.with_code(if has_died {
+                Code::ProcessDied
+            } else {
+                Code::Other
+            }));
         }
         Ok(Some(&self.held))
     }
@@ -371,6 +379,7 @@ impl Claim {
         self.held.checkpoint = next;
         self.held.failures = 0;
         self.open_blobs.clear();
+        self.stopwatch.note_commit();
         for OpenReject { place, cause, .. } in std::mem::take(&mut self.open_rejects) {
             self.listeners
                 .reject(self.run.id, &self.step().name, &place, &cause)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use partwise_base::{Error, Notice, Result, failpoint, lock};
+use partwise_base::{Error, Notice, Reason, Result, failpoint, lock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +19,7 @@ struct Entry {
     /// False while the store may or may not have granted it.
     granted: bool,
     notice: Notice,
-    shown: Option<String>,
+    shown: Option<Reason>,
     lost: CancellationToken,
 }
 
@@ -116,7 +116,7 @@ impl Heartbeat {
     async fn beat(&self) -> Result<()> {
         // Taken first, since a claim that is granted during the call is missing from its answer.
         let before = lock(&self.claims).clone();
-        let trouble = self.trouble.get();
+        let trouble = self.trouble.get().map(|reason| reason.text);
         let credited = self
             .store
             .heartbeat(&self.process, trouble.as_deref())
@@ -128,7 +128,7 @@ impl Heartbeat {
                 entry.lost.cancel();
             } else if notice != entry.shown {
                 self.store
-                    .show_waiting(&self.process.id, &token, notice.as_deref())
+                    .show_waiting(&self.process.id, &token, notice.as_ref())
                     .await?;
                 lock(&self.claims)
                     .entry(token)

@@ -16,6 +16,8 @@ pub mod notes;
 pub mod receipts;
 mod reject;
 mod states;
+pub mod status;
+pub mod stopwatch;
 pub mod store;
 pub mod transport;
 pub mod work_thread;

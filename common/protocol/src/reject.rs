@@ -1,12 +1,16 @@
 //! A row that is set aside.
 
+use std::sync::LazyLock;
+
 use partwise_base::environment::scrub;
 use partwise_data::{Batch, Cell, Origin, Schema, Value};
 use partwise_sql::ColumnInfo;
+use regex::{Captures, Regex};
 
 /// A long value is cut, since the reject says where the whole is.
 const LONGEST_VALUE: usize = 1000;
 const LONGEST_CAUSE: usize = 2000;
+const LONGEST_PATTERN: usize = 300;
 
 #[derive(Clone, Debug)]
 pub struct Reject {
@@ -46,6 +50,24 @@ fn shown(cell: Cell<'_>, longest: usize) -> serde_json::Value {
     }
 }
 
+fn pattern_of(cause: &str) -> String {
+    static VALUE: LazyLock<Regex> = LazyLock::new(|| {
+        let names = r#"(?i:constraint|relation|column|table|index|for key) ["'`][^"'`]*["'`]"#;
+        let kept = format!(r"(?<kept>{names}|HTTP \d+|(?:column|table|decimal\() ?\d[\w, ]*[:)])");
+        let rows = r"(?<row>=|contains )\(.*\)";
+        let texts = r#""(?:[^"\\]|\\.)*"|\B'[^']*'"#;
+        let numbers = r"-?\b(?:[0-9a-f]{8}(?:-[0-9a-f]+){4}|\d(?:[\w.:+-]*\w)?)";
+        Regex::new(&format!("{kept}|{rows}|{texts}|{numbers}")).expect("a fixed pattern")
+    });
+    let replacement = |found: &Captures<'_>| match (found.name("kept"), found.name("row")) {
+        (Some(kept), _) => kept.as_str().to_owned(),
+        (_, Some(before)) => format!("{}(…)", before.as_str()),
+        _ => "…".to_owned(),
+    };
+    let pattern = VALUE.replace_all(cause, replacement);
+    pattern.chars().take(LONGEST_PATTERN).collect()
+}
+
 impl Reject {
     /// Tells it from other rows. Stored checkpoints hold sums of these.
     pub fn digest(&self) -> i64 {
@@ -53,6 +75,12 @@ impl Reject {
         let both = format!("{} {:?}", self.place, self.origin);
         crc32fast::hash(both.as_bytes()).into()
     }
+
+    /// The cause without the row's own values, so that rejects for one reason can be counted together.
+    pub fn pattern(&self) -> String {
+        pattern_of(&self.cause)
+    }
+
     /// For a row of which only the key is at hand.
     pub fn of_key(columns: &[ColumnInfo], key: &[Value], cause: &str) -> Self {
         let mut schema = Schema::new(columns.iter().map(ColumnInfo::field));
@@ -96,6 +124,47 @@ impl Reject {
             whole: whole.or_else(|| uncut().map(|it| it.to_string())),
             row: shown,
             cells: Some(batch.select(&[row], &Vec::from_iter(0..batch.schema.visible))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_keeps_names_and_loses_values() {
+        for (cause, pattern) in [
+            (
+                r#"column qty2: "a \"b\"" is not an integer"#,
+                "column qty2: … is not an integer",
+            ),
+            (
+                "column 3: -12.50 is outside the column's range",
+                "column 3: … is outside the column's range",
+            ),
+            (
+                "column day: 2024-02-30 doesn't exist",
+                "column day: … doesn't exist",
+            ),
+            (
+                "Duplicate entry '17' for key 'PRIMARY'",
+                "Duplicate entry … for key 'PRIMARY'",
+            ),
+            (
+                r#"violates unique constraint "loan_pkey": Key (id)=(7, (x)) already exists"#,
+                r#"violates unique constraint "loan_pkey": Key (id)=(…) already exists"#,
+            ),
+            (
+                "the service answered HTTP 404 for 17",
+                "the service answered HTTP 404 for …",
+            ),
+            (
+                "no row with id = f81d4fae-7dec-11d0-a765-00a0c91e6bf6",
+                "no row with id = …",
+            ),
+        ] {
+            assert_eq!(pattern_of(cause), pattern);
         }
     }
 }

@@ -18,6 +18,8 @@ words! {
         Running = "running",
         /// It has failed or is cancelled, but a chunk of it could still commit.
         Stopping = "stopping",
+        /// Only shown, and never stored: it is running, and its run is paused.
+        Paused = "paused",
         Completed = "completed",
         Failed = "failed",
         Skipped = "skipped",
@@ -41,6 +43,8 @@ words! {
         Coordinator = "coordinator",
         Run = "run",
         Cancel = "cancel",
+        /// A command that has no work to do, and sends the notifications that an earlier one left.
+        Notify = "notify",
     }
 }
 
@@ -57,7 +61,10 @@ serialize_as_word!(RunState, StepState, PartitionState, Role);
 
 impl StepState {
     pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Pending | Self::Running | Self::Stopping)
+        !matches!(
+            self,
+            Self::Pending | Self::Running | Self::Stopping | Self::Paused
+        )
     }
 }
 

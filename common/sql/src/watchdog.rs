@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use partwise_base::{Class, Code, Error, Notice, Result, error, lock};
+use partwise_base::{Class, Code, Error, Notice, Result, Wait, error, lock};
 use partwise_data::Batch;
 use tokio::time::Instant;
 
@@ -175,35 +175,47 @@ impl Watchdog {
             Ok(Some(Activity::Working)) => (Finding::Alive, None),
             Ok(Some(Activity::Blocked { by })) => (
                 Finding::Alive,
-                Some(format!("a lock in database {name}, held by {by}")),
+                Some((
+                    Wait::Lock,
+                    format!("a lock in database {name}, held by {by}"),
+                )),
             ),
             Ok(Some(Activity::Sending)) => (Finding::Doubt(WHEN_UNCLEAR), None),
             // It may wait in the queue of another pooler than the one that has answered.
             Ok(Some(Activity::Gone)) if matches!(trace, Trace::Lock(_)) => (
                 Finding::Doubt(WHEN_UNANSWERED),
-                Some(format!("the pooler of database {name}")),
+                Some((Wait::Outage, format!("the pooler of database {name}"))),
             ),
             Ok(Some(Activity::Idle | Activity::Gone)) => (Finding::Proof, None),
             Ok(None) => (
                 Finding::Doubt(WHEN_UNCLEAR),
-                Some(format!(
-                    "a statement in database {name}, whose address now leads to other servers"
+                Some((
+                    Wait::Answer,
+                    format!(
+                        "a statement in database {name}, whose address now leads to other servers"
+                    ),
                 )),
             ),
             Err(cause) if cause.code == Code::Unreachable => (
                 Finding::Doubt(WHEN_UNANSWERED),
-                Some(format!("database {name}, which does not answer")),
+                Some((
+                    Wait::Outage,
+                    format!("database {name}, which does not answer"),
+                )),
             ),
             // A server that says no is alive.
             Err(cause) => (
                 Finding::Alive,
-                Some(format!(
-                    "a statement in database {name}, which cannot be asked about it: {cause}"
+                Some((
+                    Wait::Answer,
+                    format!(
+                        "a statement in database {name}, which cannot be asked about it: {cause}"
+                    ),
                 )),
             ),
         };
         match waits_for {
-            Some(reason) => self.notice.set(reason),
+            Some((wait, reason)) => self.notice.set(wait, reason),
             None => drop(self.notice.clear()),
         }
         finding

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use partwise_base::{Notice, Result};
+use partwise_base::{Notice, Result, Wait};
 use partwise_data::calendar;
 use partwise_files::{FileEntry, Pattern, is_in_a_bucket, open_for_writing};
 
@@ -45,7 +45,7 @@ impl Arrivals {
         let mut arrivals = Self::default();
         let wait = time_to_wait(&files, settle);
         if is_on_a_disk && !wait.is_zero() {
-            notice.set("new files to be still, as `settle` says".into());
+            notice.set(Wait::Source, "new files to be still, as `settle` says");
             tokio::time::sleep(wait).await;
             notice.clear();
             let mut still = Vec::new();

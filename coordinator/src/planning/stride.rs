@@ -94,6 +94,20 @@ impl Stride {
         Ok(self.cuts)
     }
 
+    /// About how many rows the latest range has after these integer keys, if it goes on as densely as
+    /// it has begun.
+    fn rows_beyond(&self, keys: &[Vec<Value>], last: &Value) -> Option<u64> {
+        let (start, next) = self.period.as_ref()?;
+        let start = start.cell().as_integer()?;
+        let after_last = last.cell().as_integer()?.saturating_add(1);
+        let end = next.cell().as_integer()?.min(after_last);
+        let keys = keys.iter().filter_map(|key| key[0].cell().as_integer());
+        let own: Vec<i128> = keys.filter(|key| *key >= start).collect();
+        let latest = *own.last()?;
+        let density = own.len() as f64 / (latest.checked_sub(start)? as f64 + 1.0);
+        Some(((end.checked_sub(latest)? as f64 - 1.0) * density) as u64)
+    }
+
     /// Goes along the index from period to period, reading more keys at once where periods are
     /// small.
     async fn leap(&mut self, keyset: &Keyset, database: &mut Database) -> Result<()> {
@@ -114,7 +128,17 @@ impl Stride {
             for key in &keys {
                 has_period = self.see(key[0].cell())?;
             }
-            let Some(latest) = keys.last().filter(|_| keys.len() as u64 == limit) else {
+            let is_full = keys.len() as u64 == limit;
+            if matches!(self.measure, Measure::Width(..)) {
+                let leapt_over = self.rows_beyond(&keys, &last).filter(|_| is_full);
+                let rows = self
+                    .cuts
+                    .rows
+                    .unwrap_or(0)
+                    .saturating_add(keys.len() as u64);
+                self.cuts.rows = Some(rows.saturating_add(leapt_over.unwrap_or(0)));
+            }
+            let Some(latest) = keys.last().filter(|_| is_full) else {
                 return Ok(());
             };
             left.from = Some(match self.period.clone().filter(|_| has_period) {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use partwise_base::{Notice, Result, bail};
+use partwise_base::{Notice, Result, Wait, bail};
 use partwise_data::calendar::{self, DAY, SECOND};
 use partwise_data::{Cell, Kind, Value, spelling};
 use partwise_job::Lag;
@@ -259,9 +259,10 @@ impl<'a> Search<'a> {
         };
         let value = self.greatest_from_old(&condition, database).await?;
         if let Some(Lag::Time(span)) = self.lag.filter(|_| value.is_some()) {
-            self.notice.set(format!(
-                "its lag of {span}, in which rows with lower ids may commit"
-            ));
+            self.notice.set(
+                Wait::Source,
+                format!("its lag of {span}, in which rows with lower ids may commit"),
+            );
             tokio::time::sleep(span.0).await;
             self.notice.clear();
         }

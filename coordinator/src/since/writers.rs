@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use partwise_base::{Notice, Result};
+use partwise_base::{Notice, Result, Wait};
 use partwise_sql::{Database, OpenTransaction, Table, Transactions};
 use tokio::time::Instant;
 
@@ -69,7 +69,7 @@ pub async fn wait(
         }
         if let Some(writer) = writers.first() {
             for_writers = true;
-            notice.set(format!(
+            notice.set(Wait::Source, format!(
                 "an open writer to end, since its rows may lie below the new mark: {} in database {}",
                 writer.session,
                 database.address().name

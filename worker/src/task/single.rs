@@ -4,11 +4,15 @@ use async_trait::async_trait;
 use partwise_base::{Result, bail};
 use partwise_job::Work;
 use partwise_plan::StepPlan;
+use partwise_protocol::stopwatch::Activity;
 use partwise_sql::Database;
 
 use super::{Advance, Request, Task};
 use crate::child;
 use crate::chunk::Chunk;
+
+/// In characters. Linux starts no program that has a variable of more than 128 kB.
+const LONGEST_ERROR: usize = 16_000;
 
 pub struct Assertion<'a> {
     pub plan: &'a StepPlan,
@@ -18,7 +22,8 @@ pub struct Assertion<'a> {
 
 #[async_trait(?Send)]
 impl Task for Assertion<'_> {
-    async fn run_chunk(&mut self, _: Request<'_>, _: &mut Chunk<'_>) -> Result<Advance> {
+    async fn run_chunk(&mut self, _: Request<'_>, chunk: &mut Chunk<'_>) -> Result<Advance> {
+        chunk.spend_time_on(Activity::Reading);
         let truth = self.database.truth(self.query).await?;
         if !truth.holds {
             let as_written = match &self.plan.step().work {
@@ -26,7 +31,7 @@ impl Task for Assertion<'_> {
                 _ => self.query,
             };
             bail!(
-                Permanent,
+                Permanent[AssertionFailed],
                 "the assertion does not hold: it gave {}: {as_written}",
                 truth.shown
             );
@@ -42,9 +47,25 @@ pub struct Command<'a> {
 
 #[async_trait(?Send)]
 impl Task for Command<'_> {
-    async fn run_chunk(&mut self, _: Request<'_>, _: &mut Chunk<'_>) -> Result<Advance> {
+    async fn run_chunk(&mut self, _: Request<'_>, chunk: &mut Chunk<'_>) -> Result<Advance> {
         let job = &self.plan.job;
-        child::run(&job.arguments(self.arguments)?, job.file.folder()).await?;
+        let claim = chunk.claim();
+        let run = claim.run().id;
+        let errors = claim.store().errors(run).await?.join("\n");
+        let variables = [
+            ("PARTWISE_RUN", run.to_string()),
+            (
+                "PARTWISE_ERROR",
+                errors.chars().take(LONGEST_ERROR).collect(),
+            ),
+        ];
+        chunk.spend_time_on(Activity::Processing);
+        child::run(
+            &job.arguments(self.arguments)?,
+            job.file.folder(),
+            variables,
+        )
+        .await?;
         Ok(Advance::DONE)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use partwise_base::retry::Record;
-use partwise_base::{Class, Code, Error, Result, bail, error, lock};
+use partwise_base::{Class, Code, Error, Result, Wait, bail, error, lock};
 use partwise_job::{Template, TemplatePlace};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, Response, StatusCode, Url};
@@ -237,6 +237,7 @@ impl Client {
         let error = Error::new(class, format!("the service answered HTTP {status}{start}"));
         match status {
             StatusCode::CONFLICT => error.with_code(Code::Conflict),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => error.with_code(Code::Denied),
             _ => error,
         }
     }
@@ -301,7 +302,10 @@ impl Client {
                             "an earlier try had failed, and may yet have been done; then {cause}"
                         );
                     }
-                    notice.set("the HTTP service to end an earlier try of a request".into());
+                    notice.set(
+                        Wait::Retry,
+                        "the HTTP service to end an earlier try of a request",
+                    );
                     drop(permit);
                     tokio::time::sleep(CONFLICT_PAUSE).await;
                     continue;
@@ -327,7 +331,10 @@ impl Client {
                         ..Record::default()
                     },
                 )?;
-                notice.set(format!("an outage of the HTTP service to end: {cause}"));
+                notice.set(
+                    Wait::Outage,
+                    format!("an outage of the HTTP service to end: {cause}"),
+                );
                 // With the permit in hand, so that a service that is down is not flooded.
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use partwise_base::{Error, Notice, Result, bail, error};
+use partwise_base::{Error, Notice, Result, Wait, bail, error};
 use partwise_data::Cell;
 use partwise_plan::StepPlan;
 use serde_json::Value as Json;
@@ -66,11 +66,14 @@ async fn read_answers(
             .is_err()
         {
             looks += 1;
-            notice.set(format!(
-                "{} to answer; does it flush each line?{}",
-                child.name,
-                child.stderr()
-            ));
+            notice.set(
+                Wait::Answer,
+                format!(
+                    "{} to answer; does it flush each line?{}",
+                    child.name,
+                    child.stderr()
+                ),
+            );
             if looks == LOOKS_BEFORE_HUNG {
                 bail!(
                     Permanent,

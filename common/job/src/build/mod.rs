@@ -16,10 +16,11 @@ use processes::processes;
 pub(crate) use processes::select_items;
 
 use crate::keys::{
-    Every, JobKeys, Names, PartitionKeys, PauseWhile, ReadKeys, StepKeys, WriteColumns, WriteKeys,
-    listed,
+    Every, JobKeys, Names, NotifyKeys, PartitionKeys, PauseWhile, ReadKeys, StepKeys, WriteColumns,
+    WriteKeys, listed,
 };
 use crate::model::*;
+use crate::notify::{Notify, Occasion, USUAL_STALLED_AFTER};
 use crate::{FileSet, Grouping, MaxDeletes, OnMissing};
 
 const DEFAULT_RETRY_FOR: Duration = Duration::from_secs(600);
@@ -167,6 +168,23 @@ fn list(names: &Option<Names>) -> Option<Vec<String>> {
     names.as_ref().map(|names| names.list().to_vec())
 }
 
+fn notify(keys: &NotifyKeys, stalled_after: Duration) -> Result<Notify> {
+    let on = match &keys.on {
+        Some(words) => {
+            let each = words.list().iter().map(|word| Occasion::from_word(word));
+            each.collect::<Result<_>>()?
+        }
+        None => vec![Occasion::Failed],
+    };
+    Ok(Notify {
+        on,
+        url: keys.url.clone(),
+        json: keys.json.clone(),
+        headers: keys.headers.clone(),
+        stalled_after: keys.stalled_after.map_or(stalled_after, |span| span.0),
+    })
+}
+
 pub fn job(keys: &JobKeys, path: &Path) -> Result<Job> {
     let stem = || {
         path.file_stem()
@@ -175,7 +193,13 @@ pub fn job(keys: &JobKeys, path: &Path) -> Result<Job> {
             .into_owned()
     };
     let steps = (0..keys.steps.len()).map(|position| step(keys, position));
+    let stalled_after = keys
+        .stalled_after
+        .map_or(USUAL_STALLED_AFTER, |span| span.0);
+    let notify = keys.notify.iter().map(|it| notify(it, stalled_after));
     Ok(Job {
+        stalled_after,
+        notify: notify.collect::<Result<_>>()?,
         name: keys.name.clone().unwrap_or_else(stem),
         zone: keys.zone()?,
         timeout: keys.timeout,

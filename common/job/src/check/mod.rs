@@ -10,6 +10,7 @@ mod expressions;
 mod file_read;
 mod file_write;
 mod in_step;
+mod notify;
 mod process;
 mod read;
 mod set;
@@ -81,6 +82,10 @@ pub fn check(job: &JobKeys) -> Checked {
     let is_outside = job.at_once.is_some_and(|runs| !(1..=1024).contains(&runs));
     top.key("at_once")
         .refuse_if(is_outside, "`at_once` is 1 to 1024")?;
+    notify::check_stalled_after(job.stalled_after, &top)?;
+    for (index, keys) in job.notify.iter().enumerate() {
+        notify::check_notify(job, keys, &top.key("notify").key(index))?;
+    }
     for (name, param) in &job.params {
         let at = top.key("params").key(name);
         at.refuse_if(name == "range", "`range` is taken; rename it")?;

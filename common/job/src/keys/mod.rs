@@ -24,8 +24,10 @@ macro_rules! either {
 }
 
 mod files;
+mod notify;
 
 pub use files::*;
+pub use notify::*;
 
 tables! {
     /// A Partwise job.
@@ -42,6 +44,9 @@ tables! {
         pub overlap: bool,
         /// How many runs of one `each` or `--each` are active at once. Default: 1.
         pub at_once: Option<u32>,
+        /// A run that makes no progress for this long is stalled. Default: 15m.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub stalled_after: Option<Span>,
         #[serde(default)]
         pub params: IndexMap<String, Param>,
         /// URLs by name: postgres://, mysql:// or sqlite://.
@@ -49,6 +54,11 @@ tables! {
         pub databases: IndexMap<String, String>,
         #[serde(default, rename = "step")]
         pub steps: Vec<StepKeys>,
+        /// Who is told when a run fails, stalls or completes.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[serde(deserialize_with = "super::parse::one_or_more")]
+        #[schemars(with = "OneOrMore<NotifyKeys>")]
+        pub notify: Vec<NotifyKeys>,
     }
 
     pub struct Param {

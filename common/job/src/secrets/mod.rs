@@ -4,12 +4,13 @@ mod places;
 
 use std::path::Path;
 
+use indexmap::IndexMap;
 use partwise_base::environment::{self, WITHHELD};
 use partwise_base::{Result, error};
 pub(crate) use places::names_a_secret;
 
-use crate::JobFile;
 use crate::keys::{ExecKeys, JobKeys, ProcessKeys};
+use crate::{JobFile, texts_in};
 
 /// A value that could hold a secret.
 struct Sensitive<'a> {
@@ -33,7 +34,46 @@ fn add_arguments<'a>(arguments: &'a mut [String], owner: &str, found: &mut Vec<S
     }
 }
 
-fn sensitive(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
+/// Finds the values of one part of a job. Workers need no secret of a notification.
+type Part = fn(&mut JobKeys) -> Vec<Sensitive<'_>>;
+const PARTS: [Part; 2] = [of_steps, of_notifications];
+
+fn add_headers<'a>(
+    headers: &'a mut IndexMap<String, String>,
+    owner: &str,
+    found: &mut Vec<Sensitive<'a>>,
+) {
+    for (name, value) in headers {
+        found.push(Sensitive {
+            place: format!("{name} in {owner}"),
+            secrets: places::in_header(name, value),
+            value,
+        });
+    }
+}
+
+fn of_notifications(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
+    let mut found = Vec::new();
+    for (index, notify) in job.notify.iter_mut().enumerate() {
+        let owner = format!("[[notify]] {}", index + 1);
+        found.push(Sensitive {
+            place: format!("the url in {owner}"),
+            secrets: places::in_webhook(&notify.url),
+            value: &mut notify.url,
+        });
+        add_headers(&mut notify.headers, &owner, &mut found);
+        for (pointer, value) in notify.json.iter_mut().flat_map(texts_in) {
+            found.push(Sensitive {
+                place: format!("json{pointer} in {owner}"),
+                secrets: places::in_field(&pointer, value),
+                value,
+            });
+        }
+    }
+    found
+}
+
+fn of_steps(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
     let mut found = Vec::new();
     for (name, value) in &mut job.databases {
         found.push(Sensitive {
@@ -68,13 +108,7 @@ fn sensitive(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
                 secrets: places::in_url(value),
                 value,
             });
-            for (name, value) in headers {
-                found.push(Sensitive {
-                    place: format!("{name} in {processor}"),
-                    secrets: places::in_header(name, value),
-                    value,
-                });
-            }
+            add_headers(headers, &processor, &mut found);
         }
     }
     found
@@ -82,18 +116,19 @@ fn sensitive(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
 
 /// Keeps the job's secrets out of this process's messages, in which a program may repeat them.
 pub(crate) fn hide(job: &JobKeys) {
-    for found in sensitive(&mut job.clone()) {
-        found
-            .secrets
-            .iter()
-            .for_each(|secret| environment::hide(secret));
+    for part in PARTS {
+        for found in part(&mut job.clone()) {
+            found.secrets.iter().for_each(|it| environment::hide(it));
+        }
     }
 }
 
 pub(crate) fn withhold(mut job: JobKeys) -> JobKeys {
-    for found in sensitive(&mut job) {
-        if !found.secrets.is_empty() {
-            *found.value = WITHHELD.into();
+    for part in PARTS {
+        for found in part(&mut job) {
+            if !found.secrets.is_empty() {
+                *found.value = WITHHELD.into();
+            }
         }
     }
     job
@@ -102,16 +137,23 @@ pub(crate) fn withhold(mut job: JobKeys) -> JobKeys {
 impl JobFile {
     /// Takes the values that were withheld from the file, which is loaded only if there are any.
     pub fn with_secrets(self, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
+        self.restore(of_steps, load)
+    }
+
+    /// The same for the values of `[[notify]]`, and no others.
+    pub fn with_notify_secrets(self, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
+        self.restore(of_notifications, load)
+    }
+
+    fn restore(self, part: Part, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
         let mut keys = self.keys.clone();
-        let mut withheld = sensitive(&mut keys);
+        let mut withheld = part(&mut keys);
         withheld.retain(|found| *found.value == WITHHELD);
         if withheld.is_empty() {
             return Ok(self);
         }
         let mut on_disk = load(&self.path).ok();
-        let spelled = on_disk
-            .as_mut()
-            .map_or(vec![], |file| sensitive(&mut file.keys));
+        let spelled = on_disk.as_mut().map_or(vec![], |file| part(&mut file.keys));
         for Sensitive { place, value, .. } in withheld {
             let found = spelled.iter().find(|found| found.place == place).ok_or_else(|| {
                 error!(

@@ -124,6 +124,28 @@ pub(super) fn in_url(template: &str) -> Vec<String> {
     secrets
 }
 
+/// A webhook's path is often all the proof that its service asks for, however it is spelled.
+pub(super) fn in_webhook(template: &str) -> Vec<String> {
+    const SHORTEST_PART: usize = 16;
+    let text = as_spelled(template);
+    let after_scheme = text.split_once("://").map_or(&*text, |(_, rest)| rest);
+    let parts = after_scheme.split(['/', '?']).skip(1);
+    let long = parts.filter(|part| part.replace(FILLED_IN, "").len() >= SHORTEST_PART);
+    long.map(String::from).chain(in_url(template)).collect()
+}
+
+/// A text in a JSON body, under a name such as `routing_key`.
+pub(super) fn in_field(pointer: &str, template: &str) -> Vec<String> {
+    let value = as_spelled(template);
+    let name = pointer
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
+    let is_named = names_a_secret(&name) || name == "key";
+    Vec::from_iter((is_named && is_spelled_out(&value, &name)).then_some(value))
+}
+
 /// Whether it is unlike any word, so that it can be taken out of messages wherever it stands.
 fn is_token_like(text: &str) -> bool {
     text.contains(|letter: char| letter.is_ascii_digit()) && text.contains(char::is_alphabetic)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use partwise_base::{Error, Result};
+use partwise_base::{Code, Error, Reason, Result};
 use partwise_plan::{Cursor, Phase, Scope};
 use partwise_sql::Edge;
 use tokio::time::Instant;
@@ -12,8 +12,8 @@ use super::link::{Link, StoreRow, args};
 use super::pacing::{IS_DUE, end_outage, room_beside};
 use super::partitions::{highest_part, insert_partitions, update};
 use super::receipts::change_receipts;
-use super::steps::lock_step;
-use super::{Process, StepRow, Store};
+use super::steps::{error_code, lock_step};
+use super::{Process, StepRow, Store, tries};
 use crate::receipts::Changes;
 use crate::states::Transition;
 use crate::{Checkpoint, Counts, Keeper, PartitionId, PartitionState, ProcessId, StepId, Token};
@@ -41,6 +41,7 @@ pub struct Held {
     /// Earlier claims whose database sessions may still be open.
     pub stale: Vec<Token>,
     pub last_error: Option<String>,
+    pub last_error_code: Option<Code>,
 }
 
 /// What a worker asks the store for.
@@ -120,6 +121,7 @@ impl Held {
                 .map(|token| Token(token.into()))
                 .collect(),
             last_error: row.get("error")?,
+            last_error_code: error_code(row)?,
         })
     }
 
@@ -379,11 +381,13 @@ impl Store {
         &self,
         process: &ProcessId,
         token: &Token,
-        reason: Option<&str>,
+        reason: Option<&Reason>,
     ) -> Result<()> {
-        let sql = "UPDATE partwise_partition SET waiting = $3
+        let text = reason.map(|reason| reason.text.as_str());
+        let wait = reason.map(|reason| reason.wait.word());
+        let sql = "UPDATE partwise_partition SET waiting = $3, wait = coalesce($4, wait)
                    WHERE owner = $1 AND state = 'running' AND token = $2";
-        self.execute(sql, args![process, token, reason])
+        self.execute(sql, args![process, token, text, wait])
             .await
             .map(drop)
     }
@@ -501,8 +505,11 @@ impl Store {
         copy_checkpoint(&mut link, held).await?;
         let sql = update(
             transition,
-            "error = $5, error_code = $6, failures = $7, tried_from = seq, ahead = 0,
-             not_before = {now} + $8, ended = {now}, stale = stale || ' ' || token",
+            &format!(
+                "error = $5, error_code = $6, failures = $7, tried_from = seq, ahead = 0,
+                 not_before = {{now}} + $8, ended = {{now}}, stale = stale || ' ' || token, {}",
+                tries::note("$5")
+            ),
             IS_HELD,
         );
         link.must_change(

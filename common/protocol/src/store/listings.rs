@@ -1,5 +1,7 @@
-//! Lists for operators: partitions, rejects, processes and gauges.
+//! Lists for operators: partitions and processes.
 //! The JSON of these types is a promise to users: add fields, and never change one.
+
+use std::collections::BTreeMap;
 
 use partwise_base::Result;
 use partwise_plan::Scope;
@@ -7,9 +9,11 @@ use serde::Serialize;
 
 use super::claims::counts;
 use super::link::{StoreRow, args};
-use super::rejects::HAS_COMMITTED;
-use super::status::seconds;
+use super::processes::IS_SILENT;
+use super::status::{moment, seconds};
+use super::tries::{self, FailedTry};
 use super::{StepRow, Store};
+use crate::status::Tally;
 use crate::{Counts, PartitionId, PartitionState, RunId, StepId};
 
 #[derive(Clone, Debug, Serialize)]
@@ -24,6 +28,11 @@ pub struct PartitionStatus {
     pub counts: Counts,
     pub seconds: Option<f64>,
     pub error: Option<String>,
+    /// When its latest attempt began.
+    pub started: Option<String>,
+    pub waiting: Option<String>,
+    /// The latest, newest first.
+    pub failed_attempts: Vec<FailedTry>,
 }
 
 pub struct PartitionFilter {
@@ -31,17 +40,6 @@ pub struct PartitionFilter {
     /// The last partition of the page before.
     pub after: Option<PartitionId>,
     pub limit: i64,
-}
-
-#[derive(Debug, Serialize)]
-pub struct RejectStatus {
-    #[serde(skip)]
-    pub id: i64,
-    pub step: String,
-    pub partition: PartitionId,
-    pub place: String,
-    pub cause: String,
-    pub row: serde_json::Value,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -52,6 +50,8 @@ pub struct WorkerStatus {
     pub slots: i64,
     pub seconds_up: f64,
     pub trouble: Option<String>,
+    /// For how long it has not been heard from, once that is unusual.
+    pub seconds_silent: Option<f64>,
     pub running: Vec<SlotStatus>,
 }
 
@@ -65,7 +65,6 @@ pub struct SlotStatus {
 /// When a worker was busy with a partition, in milliseconds from 1970.
 #[derive(Clone, Debug, Serialize)]
 pub struct Stint {
-    pub step: String,
     pub partition: PartitionId,
     pub worker: String,
     pub state: String,
@@ -73,11 +72,12 @@ pub struct Stint {
     pub to: i64,
 }
 
-pub struct Gauge {
-    pub name: String,
-    /// The value of its `state` label, or empty for none.
-    pub state: String,
-    pub figure: i64,
+/// Partitions with neighbouring numbers.
+#[derive(Serialize)]
+pub struct PartitionGroup {
+    first: PartitionId,
+    last: PartitionId,
+    partitions: Tally,
 }
 
 impl Store {
@@ -108,6 +108,9 @@ impl Store {
                 counts: counts(row)?,
                 seconds: row.get::<Option<i64>>("took")?.map(seconds),
                 error: row.get("error")?,
+                started: row.get::<Option<i64>>("started")?.map(moment),
+                waiting: row.get("waiting")?,
+                failed_attempts: tries::parse(&row.text("tries")?),
             })
         };
         self.rows(sql, args![step.id, after, state, filter.limit])
@@ -117,54 +120,41 @@ impl Store {
             .collect()
     }
 
-    /// A page of a step's rejects, of chunks that are known to have committed.
-    pub async fn rejects(
-        &self,
-        step: &StepRow,
-        after: i64,
-        limit: i64,
-    ) -> Result<Vec<RejectStatus>> {
-        let sql = &format!(
-            "SELECT j.id, j.part, j.place, j.cause, j.cells FROM partwise_reject j
-             WHERE {HAS_COMMITTED} AND j.id > $2 ORDER BY j.id LIMIT $3"
+    /// A step's partitions in no more than so many groups of neighbours, in order.
+    pub async fn partition_groups(&self, step: StepId, most: i64) -> Result<Vec<PartitionGroup>> {
+        let size = (self.highest_part(step).await?.0 + most - 1) / most;
+        let count = |state| format!("count(CASE state WHEN '{state}' THEN 1 END) AS {state}");
+        let counts: Vec<String> = PartitionState::ALL.iter().map(count).collect();
+        let sql = format!(
+            "SELECT min(part) AS earliest, max(part) AS latest, {} FROM partwise_partition
+             WHERE step = $1 AND part > 0 GROUP BY (part - 1) / $2 ORDER BY 1",
+            counts.join(", ")
         );
-        let status = |row: &StoreRow| {
-            Ok(RejectStatus {
-                id: row.int("id")?,
-                step: step.name.clone(),
-                partition: PartitionId(row.int("part")?),
-                place: row.text("place")?,
-                cause: row.text("cause")?,
-                row: row.json("cells")?,
-            })
-        };
-        self.rows(sql, args![step.id, after, limit])
-            .await?
-            .iter()
-            .map(status)
-            .collect()
-    }
-
-    /// The first letter of each partition's state, in order.
-    pub async fn grid(&self, step: StepId) -> Result<String> {
-        let sql = "SELECT coalesce(string_agg(substr(state, 1, 1), '' ORDER BY part), '') AS grid
-                   FROM partwise_partition WHERE step = $1 AND phase <> 'publish'";
-        self.row(sql, args![step]).await?.text("grid")
+        let mut groups = Vec::new();
+        for row in self.rows(&sql, args![step, size.max(1)]).await? {
+            let mut partitions = Tally::default();
+            for &state in PartitionState::ALL {
+                partitions.add(state, row.int(state.word())?);
+            }
+            groups.push(PartitionGroup {
+                first: PartitionId(row.int("earliest")?),
+                last: PartitionId(row.int("latest")?),
+                partitions,
+            });
+        }
+        Ok(groups)
     }
 
     /// The longest stints, which are the ones that a timeline can show. A group under way is one.
-    pub async fn stints(&self, run: RunId, limit: i64) -> Result<Vec<Stint>> {
-        let sql = "SELECT s.name, p.part, p.worker, p.state, p.started,
-                          coalesce(p.ended, $3) AS until
-                   FROM partwise_partition p JOIN partwise_step s ON s.id = p.step
-                   WHERE s.run = $1 AND p.state <> 'pending' AND (p.state <> 'running' OR p.part \
-                   IN (
+    pub async fn stints(&self, step: StepId, limit: i64) -> Result<Vec<Stint>> {
+        let sql = "SELECT part, worker, state, started, coalesce(ended, $3) AS until
+                   FROM partwise_partition
+                   WHERE step = $1 AND state <> 'pending' AND (state <> 'running' OR part IN (
                        SELECT min(part) FROM partwise_partition
-                       WHERE state = 'running' GROUP BY token))
-                   ORDER BY coalesce(p.ended, $3) - p.started DESC LIMIT $2";
+                       WHERE step = $1 AND state = 'running' GROUP BY token))
+                   ORDER BY coalesce(ended, $3) - started DESC LIMIT $2";
         let stint = |row: &StoreRow| {
             Ok(Stint {
-                step: row.text("name")?,
                 partition: PartitionId(row.int("part")?),
                 worker: row.text("worker")?,
                 state: row.text("state")?,
@@ -173,37 +163,52 @@ impl Store {
             })
         };
         let now = self.now().await?.as_millisecond();
-        self.rows(sql, args![run, limit, now])
+        self.rows(sql, args![step, limit, now])
             .await?
             .iter()
             .map(stint)
             .collect()
     }
 
-    async fn busy_slots(&self, process: &str) -> Result<Vec<SlotStatus>> {
-        let sql = "SELECT s.run, s.name, min(p.part) AS part
+    /// By the ids of their processes.
+    async fn busy_slots(&self) -> Result<BTreeMap<String, Vec<SlotStatus>>> {
+        let sql = "SELECT s.run, s.name, min(p.part) AS part, p.owner
                    FROM partwise_partition p JOIN partwise_step s ON s.id = p.step
-                   WHERE p.owner = $1 AND p.state = 'running'
-                   GROUP BY s.run, s.name, p.token ORDER BY 1, 2, 3";
-        let slot = |row: &StoreRow| {
-            Ok(SlotStatus {
-                run: RunId(row.int("run")?),
-                step: row.text("name")?,
-                partition: PartitionId(row.int("part")?),
-            })
-        };
-        self.rows(sql, args![process])
-            .await?
-            .iter()
-            .map(slot)
-            .collect()
+                   WHERE p.owner IS NOT NULL AND p.state = 'running'
+                   GROUP BY s.run, s.name, p.owner, p.token ORDER BY 1, 2, 3";
+        let mut slots = BTreeMap::<_, Vec<_>>::new();
+        for row in self.rows(sql, &[]).await? {
+            slots
+                .entry(row.text("owner")?)
+                .or_default()
+                .push(SlotStatus {
+                    run: RunId(row.int("run")?),
+                    step: row.text("name")?,
+                    partition: PartitionId(row.int("part")?),
+                });
+        }
+        Ok(slots)
     }
 
+    /// The processes whose lease has not ended.
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>> {
-        let sql = "SELECT q.*, {now} - started AS up FROM partwise_process q
-                   WHERE lease_until > {now} ORDER BY role DESC, name";
+        self.processes("lease_until > {now}").await
+    }
+
+    /// Those that have died without leaving. They are forgotten after an hour.
+    pub async fn lost_processes(&self) -> Result<Vec<WorkerStatus>> {
+        self.processes("lease_until <= {now}").await
+    }
+
+    async fn processes(&self, condition: &str) -> Result<Vec<WorkerStatus>> {
+        let sql = format!(
+            "SELECT q.*, {{now}} - started AS up,
+                    CASE WHEN {IS_SILENT} THEN {{now}} - seen END AS silent
+             FROM partwise_process q WHERE {condition} ORDER BY role DESC, name"
+        );
+        let mut running = self.busy_slots().await?;
         let mut workers = Vec::new();
-        for row in self.rows(sql, &[]).await? {
+        for row in self.rows(&sql, &[]).await? {
             workers.push(WorkerStatus {
                 name: row.text("name")?,
                 role: row.text("role")?,
@@ -211,37 +216,10 @@ impl Store {
                 slots: row.int("slots")?,
                 seconds_up: seconds(row.int("up")?),
                 trouble: row.get("trouble")?,
-                running: self.busy_slots(&row.text("id")?).await?,
+                seconds_silent: row.get::<Option<i64>>("silent")?.map(seconds),
+                running: running.remove(&row.text("id")?).unwrap_or_default(),
             });
         }
         Ok(workers)
-    }
-
-    /// For the whole deployment.
-    pub async fn gauges(&self) -> Result<Vec<Gauge>> {
-        let of_open_runs = "FROM partwise_partition p JOIN partwise_step s ON s.id = p.step
-                            JOIN partwise_run r ON r.id = s.run WHERE r.ended IS NULL";
-        let sql = format!(
-            "SELECT 'runs' AS name, state, count(*) AS figure FROM partwise_run GROUP BY state
-             UNION ALL SELECT 'partitions', p.state, count(*)
-                 {of_open_runs} AND p.phase <> 'publish' GROUP BY p.state
-             UNION ALL SELECT 'open_run_progress', '',
-                 CAST(coalesce(sum(p.rows_read + p.ahead + p.written + p.seq), 0) AS BIGINT)
-                 {of_open_runs}
-             UNION ALL SELECT 'demand_partitions', '', partitions FROM partwise_demand
-             UNION ALL SELECT 'worker_slots', '', CAST(coalesce(sum(slots), 0) AS BIGINT)
-                 FROM partwise_process WHERE lease_until > {{now}}
-             UNION ALL SELECT 'schedule_overdue_seconds', '',
-                 coalesce(({{now}} - min(due)) / 1000, 0) FROM partwise_schedule WHERE due < \
-                 {{now}}"
-        );
-        let gauge = |row: &StoreRow| {
-            Ok(Gauge {
-                name: row.text("name")?,
-                state: row.text("state")?,
-                figure: row.int("figure")?,
-            })
-        };
-        self.rows(&sql, &[]).await?.iter().map(gauge).collect()
     }
 }

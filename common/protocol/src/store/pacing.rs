@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use partwise_base::{Error, Result};
+use partwise_base::{Error, Reason, Result};
 
 use super::claims::held_args;
 use super::link::{Link, args};
@@ -170,12 +170,16 @@ impl Store {
     }
 
     /// Keeps every slot from a step for a moment, since it would only wait.
-    pub async fn park(&self, step: StepId, reason: &str) -> Result<()> {
-        let sql = "UPDATE partwise_step SET not_before = {now} + $2, waiting = $3, wants_slot = 0
+    pub async fn park(&self, step: StepId, reason: &Reason) -> Result<()> {
+        let sql = "UPDATE partwise_step SET not_before = {now} + $2, waiting = $3, wait = $4,
+                       wants_slot = 0
                    WHERE id = $1";
-        self.execute(sql, args![step, PARKED_FOR, reason])
-            .await
-            .map(drop)
+        self.execute(
+            sql,
+            args![step, PARKED_FOR, &reason.text, reason.wait.word()],
+        )
+        .await
+        .map(drop)
     }
 
     /// Books microseconds of the step's rate, or gives some back. Returns how far off they begin.
@@ -195,7 +199,7 @@ impl Store {
 
     /// Holds the step's partitions back for a moment. Returns how long its outage has lasted.
     pub async fn note_outage(&self, step: StepId, cause: &Error) -> Result<Duration> {
-        let sql = "UPDATE partwise_step SET waiting = $2, not_before = {now} + $3,
+        let sql = "UPDATE partwise_step SET waiting = $2, wait = 'outage', not_before = {now} + $3,
                        outage_since = CASE WHEN outage_since < {now} THEN outage_since
                                            ELSE {now} END
                    WHERE id = $1 RETURNING {now} - outage_since AS lasted";

@@ -7,7 +7,7 @@ use super::claims::counts;
 use super::link::{Link, StoreRow, args};
 use super::pacing::IS_DUE;
 use super::processes::alive;
-use super::{Driving, Held, Store};
+use super::{Driving, Held, Store, tries};
 use crate::states::Transition;
 use crate::{Counts, Keeper, PartitionId, PartitionState, StepId, Token};
 
@@ -155,10 +155,14 @@ impl Store {
 
     /// Takes back the partitions of processes whose lease has ended, at the cost of an attempt.
     pub async fn reclaim(&self, step: StepId) -> Result<u64> {
+        let error = "'its process, ' || worker || ', died or stopped answering'";
         let sql = update(
             Transition::Release,
-            "failures = failures + 1, stale = stale || ' ' || token, ahead = 0, error_code = $2,
-             error = 'its process, ' || worker || ', died or stopped answering'",
+            &format!(
+                "failures = failures + 1, stale = stale || ' ' || token, ahead = 0,
+                 error_code = $2, error = {error}, {}",
+                tries::note(error)
+            ),
             &format!("step = $1 AND NOT {}", alive("owner")),
         );
         self.execute(&sql, args![step, Code::ProcessDied.word()])

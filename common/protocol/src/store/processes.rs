@@ -30,6 +30,9 @@ pub struct Slots {
     pub idle: usize,
 }
 
+/// Whether the process `q` has missed several heartbeats. Its lease may have some time to run.
+pub(super) const IS_SILENT: &str = "q.seen < {now} - 5000 OR q.lease_until <= {now}";
+
 /// SQL that is true while the process in a column is alive.
 pub(super) fn alive(owner: &str) -> String {
     format!(

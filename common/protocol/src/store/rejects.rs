@@ -1,6 +1,5 @@
 //! Rows that were set aside, and the seals of the files that they came from.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use partwise_base::Result;
@@ -11,7 +10,7 @@ use super::link::{StoreRow, args};
 use super::{Held, Store};
 use crate::{PartitionId, Reject, RunId, StepId};
 
-const REJECTS_PER_PAGE: i64 = 5000;
+pub(super) const REJECTS_PER_PAGE: i64 = 5000;
 
 /// A step's rejects that a replay can find again.
 #[derive(Default)]
@@ -40,14 +39,8 @@ pub struct WholeReject {
 }
 
 /// Matches the rejects `j` of the step `$1` whose chunks are known to have committed.
-pub(super) const HAS_COMMITTED: &str = "j.step = $1 AND j.seq <= (
+const HAS_COMMITTED: &str = "j.step = $1 AND j.seq <= (
     SELECT seq FROM partwise_partition p WHERE p.step = $1 AND p.part = j.part)";
-
-fn compare_origins(a: &[Value], b: &[Value]) -> Ordering {
-    let mut orders = a.iter().zip(b).map(|(a, b)| a.cell().compare(b.cell()));
-    let first = orders.find(|order| order.is_ne());
-    first.unwrap_or(a.len().cmp(&b.len()))
-}
 
 impl Store {
     /// Oldest first.
@@ -69,32 +62,6 @@ impl Store {
             .iter()
             .map(seal)
             .collect()
-    }
-
-    /// The ids of a step's rejects, by file and line or by key. Those that a replay has finished
-    /// with are left out.
-    pub async fn rejects_in_order(&self, step: StepId) -> Result<Vec<i64>> {
-        let sql = format!(
-            "SELECT j.id, j.origin FROM partwise_reject j
-             WHERE {HAS_COMMITTED} AND j.id > $2 AND (j.replayed_by IS NULL OR EXISTS (
-                 SELECT 1 FROM partwise_partition p WHERE p.step = $1 AND p.state <> 'completed'))
-             ORDER BY j.id LIMIT $3"
-        );
-        let mut rejects: Vec<(i64, Vec<Value>)> = Vec::new();
-        loop {
-            let after = rejects.last().map_or(0, |(id, _)| *id);
-            let rows = self
-                .rows(&sql, args![step, after, REJECTS_PER_PAGE])
-                .await?;
-            if rows.is_empty() {
-                break;
-            }
-            for row in rows {
-                rejects.push((row.int("id")?, row.json("origin")?));
-            }
-        }
-        rejects.sort_by(|a, b| compare_origins(&a.1, &b.1));
-        Ok(rejects.into_iter().map(|(id, _)| id).collect())
     }
 
     /// In the order of the ids.
@@ -153,6 +120,7 @@ impl Store {
                 cells,
                 reject.digest(),
                 whole,
+                reject.pattern(),
             ));
         }
         let rows = serde_json::to_string(&rows)?;
@@ -169,9 +137,9 @@ impl Store {
             return Ok((limit - (total - count)).max(0) as usize);
         }
         let sql = "INSERT INTO partwise_reject
-                       (step, part, seq, place, cause, origin, cells, digest, whole)
+                       (step, part, seq, place, cause, origin, cells, digest, whole, pattern)
                    SELECT $2, $3, $4, value ->> 0, value ->> 1, value ->> 2, value ->> 3,
-                          CAST(value ->> 4 AS BIGINT), value ->> 5
+                          CAST(value ->> 4 AS BIGINT), value ->> 5, value ->> 6
                    FROM {each}($1)";
         let sequence = held.checkpoint.sequence + 1;
         link.execute(sql, args![&rows, held.step, held.part, sequence])

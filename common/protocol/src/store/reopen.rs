@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use partwise_base::{Error, Result, bail};
-use partwise_job::JobFile;
+use partwise_job::{JobFile, Step, When, Work};
 use partwise_plan::{Phase, Scope};
 
 use super::link::{Link, args};
 use super::partitions::{highest_part, insert_partitions, possible_commits, update};
 use super::processes::alive;
-use super::runs::save_steps;
+use super::runs::{restart_the_time, save_steps};
 use super::steps::lock_step;
 use super::{PossibleCommits, RunRow, Store};
 use crate::states::Transition;
@@ -84,9 +84,43 @@ async fn discard(link: &mut Link, step: StepId, seen: PossibleCommits) -> Result
     if possible_commits(link, step).await? != seen {
         return Err(Error::superseded());
     }
+    delete_step(link, step).await
+}
+
+async fn delete_step(link: &mut Link, step: StepId) -> Result<()> {
+    // Or the time that the step has worked would pass for time that the run has waited.
+    let sql = "UPDATE partwise_run SET elapsed = elapsed - (
+                   SELECT CASE WHEN s.elapsed < partwise_run.elapsed THEN s.elapsed
+                               ELSE partwise_run.elapsed END
+                   FROM partwise_step s WHERE s.id = $1)
+               WHERE id = (SELECT run FROM partwise_step WHERE id = $1)";
+    link.execute(sql, args![step]).await?;
     link.execute("DELETE FROM partwise_step WHERE id = $1", args![step])
         .await
         .map(drop)
+}
+
+/// A command with `when = "failure"` is an alarm, and must sound again if the retry fails too. A step
+/// that writes to a database is not repeated, whatever its `when`.
+async fn reset_alarms(
+    link: &mut Link,
+    run: RunId,
+    file: &JobFile,
+    discarded: &[(StepId, PossibleCommits)],
+) -> Result<()> {
+    let sql = "SELECT id FROM partwise_step WHERE run = $1 AND name = $2 AND state = 'completed'
+               AND EXISTS (SELECT 1 FROM partwise_step s WHERE s.run = $1 AND s.state = 'failed')";
+    let is_an_alarm =
+        |step: &&Step| step.when == When::Failure && matches!(step.work, Work::Command(_));
+    for step in file.job.steps.iter().filter(is_an_alarm) {
+        for row in link.rows(sql, args![run, &step.name]).await? {
+            let alarm = StepId(row.int("id")?);
+            if discarded.iter().all(|(other, _)| *other != alarm) {
+                delete_step(link, alarm).await?;
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn note_redone(link: &mut Link, run: RunId, steps: &[String]) -> Result<()> {
@@ -153,27 +187,30 @@ async fn reopen_partitions(link: &mut Link, run: RunId) -> Result<()> {
 
 impl Store {
     /// One transaction, which holds only if the run is still as it was seen. Whatever has completed
-    /// stays so, but for the steps that are replayed or rewound.
+    /// stays so, but for alarms and the steps that are replayed or rewound.
     pub async fn reopen(&self, seen: &RunRow, with: Reopening<'_>) -> Result<()> {
         let definition = with.file.to_stored()?;
         let skip = serde_json::to_string(with.skip)?;
         let is_solitary = !with.file.job.overlap;
         let mut link = self.begin().await?;
         // A run of a set is not `solitary`, and so has to be admitted anew.
-        let sql = "UPDATE partwise_run SET state = 'running', ended = NULL, started = NULL,
-                       cleared = 0, revision = revision + 1, definition = $4, skip = $5,
-                       solitary = CASE parent WHEN 0 THEN $6 ELSE 0 END,
-                       admitted = admitted * solitary
-                   WHERE id = $1 AND revision = $2 AND state = $3 RETURNING pruning";
+        let sql = format!(
+            "UPDATE partwise_run SET state = 'running', ended = NULL, {}, cleared = 0,
+                 revision = revision + 1, definition = $4, skip = $5, stalled_after = $7,
+                 solitary = CASE parent WHEN 0 THEN $6 ELSE 0 END, admitted = admitted * solitary
+             WHERE id = $1 AND revision = $2 AND state = $3 RETURNING pruning",
+            restart_the_time()
+        );
         let values = args![
             seen.id,
             seen.revision,
             seen.state.word(),
             &definition,
             &skip,
-            is_solitary
+            is_solitary,
+            with.file.job.first_stalled_after()
         ];
-        if link.row(sql, values).await?.flag("pruning")? {
+        if link.row(&sql, values).await?.flag("pruning")? {
             bail!(
                 Usage,
                 "`partwise prune` has begun to remove run {}, so it cannot go on; start a new run \
@@ -181,6 +218,8 @@ impl Store {
                 seen.id
             );
         }
+        // First, since the step that has failed may be among those that are discarded.
+        reset_alarms(&mut link, seen.id, with.file, with.discard).await?;
         for &(step, commits) in with.discard {
             discard(&mut link, step, commits).await?;
         }

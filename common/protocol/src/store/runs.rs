@@ -10,10 +10,31 @@ use partwise_plan::{BoundJob, load_job};
 use partwise_sql::ledger::Ledger;
 
 use super::link::{Arg, Link, StoreRow, args};
+use super::notifications::insert_notifications;
 use super::processes::alive;
 use super::sets::join_set;
-use super::{StepRow, Store};
+use super::times::save_totals;
+use super::{Notifications, StepRow, Store};
+use crate::status::RunStatus;
 use crate::{ProcessId, RunId, RunState, SetId};
+
+/// Whether a run has failed, and no later one has taken its place.
+pub(super) const HAS_FAILED: &str = "state = 'failed' AND NOT EXISTS (
+    SELECT 1 FROM partwise_run later
+    WHERE later.identity = partwise_run.identity AND later.id > partwise_run.id)";
+
+/// Up to when a run's row has been working or waiting.
+pub(super) const OPEN_UNTIL: &str =
+    "coalesce(ended, CASE state WHEN 'paused' THEN touched ELSE {now} END)";
+
+/// Assignments that add a run's time so far to its totals, and let its time begin anew.
+pub(super) fn restart_the_time() -> String {
+    format!(
+        "queued = queued + coalesce(started, {OPEN_UNTIL}) - opened,
+         elapsed = elapsed + coalesce({OPEN_UNTIL} - started, 0), opened = {{now}}, started = NULL,
+         progress = 0, progressed = {{now}}, stall_told = 0"
+    )
+}
 
 /// What a run does. It is fixed for one revision.
 #[derive(Clone, Debug)]
@@ -188,6 +209,14 @@ impl Store {
         RunRow::of(rows.first().ok_or_else(|| no_such_run(id))?)
     }
 
+    /// The name of a run's job.
+    pub async fn job_of(&self, id: RunId) -> Result<String> {
+        let rows = self
+            .rows("SELECT job FROM partwise_run WHERE id = $1", args![id])
+            .await?;
+        rows.first().ok_or_else(|| no_such_run(id))?.text("job")
+    }
+
     pub async fn latest_run(&self, identity: &str) -> Result<Option<RunRow>> {
         let sql = format!(
             "{} WHERE identity = $1 ORDER BY generation DESC LIMIT 1",
@@ -220,10 +249,8 @@ impl Store {
     }
 
     pub async fn failed_runs(&self, job: &str) -> Result<Vec<RunId>> {
-        let condition = "job = $1 AND state = 'failed' AND NOT EXISTS (
-            SELECT 1 FROM partwise_run later
-            WHERE later.identity = partwise_run.identity AND later.id > partwise_run.id)";
-        self.run_ids(condition, args![job]).await
+        let condition = format!("job = $1 AND {HAS_FAILED}");
+        self.run_ids(&condition, args![job]).await
     }
 
     pub async fn has_open_run(&self, job: &str) -> Result<bool> {
@@ -283,8 +310,9 @@ impl Store {
         new: NewRun<'_>,
     ) -> Result<Option<RunId>> {
         let sql = "INSERT INTO partwise_run (uuid, job, identity, generation, run_key, params,
-                                             definition, skip, solitary, scratch, created, touched)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, {now}, {now})
+                                             definition, skip, solitary, scratch, stalled_after,
+                                             created, touched, opened, progressed)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, {now}, {now}, {now}, {now})
                    ON CONFLICT (identity, generation) DO NOTHING RETURNING id";
         let uuid = self.env().random_id().to_string();
         let job = &new.file.job;
@@ -301,7 +329,8 @@ impl Store {
             &definition,
             &skip,
             !job.overlap,
-            self.scratch.as_deref()
+            self.scratch.as_deref(),
+            job.first_stalled_after()
         ];
         let Some(row) = link.rows(sql, values).await?.pop() else {
             return Ok(None);
@@ -316,10 +345,13 @@ impl Store {
 
     /// Pauses or cancels. False if the run is in no state for that.
     pub async fn halt(&self, run: RunId, state: RunState) -> Result<bool> {
-        let sql = "UPDATE partwise_run SET state = $2, ended = NULL, touched = {now}
-                   WHERE id = $1 AND (state IN ('running', 'paused')
-                                      OR state = 'failed' AND $2 = 'cancelled')";
-        Ok(self.execute(sql, args![run, state.word()]).await? == 1)
+        let sql = format!(
+            "UPDATE partwise_run SET state = $2, ended = NULL, touched = {{now}}, {}
+             WHERE id = $1 AND (state IN ('running', 'paused')
+                                OR state = 'failed' AND $2 = 'cancelled')",
+            restart_the_time()
+        );
+        Ok(self.execute(&sql, args![run, state.word()]).await? == 1)
     }
 
     /// Makes a process the run's driver. False if a live one is that already.
@@ -371,7 +403,9 @@ impl Store {
         };
         // Two ranges of an index, so that the open runs of its own set cost nothing.
         let sql = format!(
-            "UPDATE partwise_run SET admitted = 1, started = NULL WHERE id = (
+            "UPDATE partwise_run SET admitted = 1, started = NULL, progressed = {{now}},
+                 stall_told = 0
+             WHERE id = (
                  SELECT r.id FROM partwise_run r LEFT JOIN partwise_set s ON s.id = r.parent
                  WHERE r.id = $1 AND CASE WHEN s.id IS NULL THEN r.solitary = 0 OR {}
                      ELSE (s.solitary = 0 OR {} AND {}) AND s.at_once > (
@@ -400,16 +434,25 @@ impl Store {
             .map(drop)
     }
 
-    /// It holds only if the store itself shows that every step has ended.
-    pub async fn end_run(&self, driving: &Driving, from: RunState, to: RunState) -> Result<()> {
+    /// It holds only if the store itself shows that every step has ended. The notifications commit
+    /// with it, so that no death can come between the end and the telling of it.
+    pub async fn end_run(
+        &self,
+        driving: &Driving,
+        from: RunState,
+        end: &RunStatus,
+        notifications: &Notifications<'_>,
+    ) -> Result<()> {
         let mut link = self.drive(driving).await?;
         let sql = "UPDATE partwise_run SET state = $3, ended = {now}, admitted = 0, owner = NULL
                    WHERE id = $1 AND state = $2 AND NOT EXISTS (
                        SELECT 1 FROM partwise_step s WHERE s.run = $1
                        AND (s.state IN ('pending', 'running', 'stopping')
                             OR s.state = 'failed' AND $3 = 'completed'))";
-        link.must_change(sql, args![driving.run, from.word(), to.word()])
+        link.must_change(sql, args![driving.run, from.word(), end.state.word()])
             .await?;
+        save_totals(&mut link, end).await?;
+        insert_notifications(&mut link, self.env(), notifications).await?;
         link.commit().await
     }
 

@@ -1,12 +1,19 @@
 //! Jobs that start by the clock.
 
+use std::collections::BTreeMap;
+
 use partwise_base::{Result, error};
 use partwise_job::JobFile;
+use serde::Serialize;
 
-use super::link::args;
+use super::link::{Link, args};
+use super::notifications::insert_notifications;
 use super::sets::{insert_set, mark_filled};
-use super::{NewRun, NewSet, Store};
+use super::{NewRun, NewSet, Notifications, Store};
 use crate::RunId;
+
+/// For each schedule.
+const MISSES_KEPT: i64 = 20;
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -18,6 +25,51 @@ pub struct Schedule {
     /// The first firing that has made no run yet.
     pub due: jiff::Timestamp,
     pub error: Option<String>,
+    /// The latest firing that somebody has been told could not start.
+    pub told: jiff::Timestamp,
+}
+
+/// Firings that have made no run, and never will. Its JSON is a promise to users.
+#[derive(Clone, Serialize)]
+pub struct Missed {
+    #[serde(serialize_with = "as_text")]
+    pub first: jiff::Timestamp,
+    #[serde(serialize_with = "as_text")]
+    pub last: jiff::Timestamp,
+    pub firings: i64,
+    pub cause: String,
+}
+
+/// All that one firing changes.
+pub struct Firing<'a> {
+    pub next: jiff::Timestamp,
+    pub set: Option<NewSet<'a>>,
+    pub runs: Vec<NewRun<'a>>,
+    /// The earlier firings that it passes over.
+    pub missed: Option<Missed>,
+    pub notifications: Notifications<'a>,
+}
+
+fn as_text<S: serde::Serializer>(time: &jiff::Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(time)
+}
+
+async fn note_missed(link: &mut Link, schedule: i64, missed: &Missed) -> Result<()> {
+    let sql = "INSERT INTO partwise_missed (schedule, earliest, latest, firings, cause)
+               VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+    let values = args![
+        schedule,
+        missed.first.as_millisecond(),
+        missed.last.as_millisecond(),
+        missed.firings,
+        &missed.cause
+    ];
+    link.execute(sql, values).await?;
+    let sql = "DELETE FROM partwise_missed WHERE schedule = $1 AND earliest NOT IN (
+                   SELECT earliest FROM partwise_missed WHERE schedule = $1
+                   ORDER BY earliest DESC LIMIT $2)";
+    let forgetting = link.execute(sql, args![schedule, MISSES_KEPT]).await;
+    forgetting.map(drop)
 }
 
 fn instant(millis: i64) -> Result<jiff::Timestamp> {
@@ -72,6 +124,7 @@ impl Store {
                 catch_up: row.int("catch_up")? == 1,
                 due: instant(row.int("due")?)?,
                 error: row.get("error")?,
+                told: instant(row.int("told")?)?,
             })
         };
         self.rows(sql, &[]).await?.iter().map(schedule).collect()
@@ -88,13 +141,14 @@ impl Store {
 
     /// Makes a firing's runs and moves the schedule on, both or neither. It leaves out those that are
     /// there already.
-    pub async fn fire(
-        &self,
-        schedule: &Schedule,
-        next: jiff::Timestamp,
-        set: Option<NewSet<'_>>,
-        runs: Vec<NewRun<'_>>,
-    ) -> Result<Vec<RunId>> {
+    pub async fn fire(&self, schedule: &Schedule, firing: Firing<'_>) -> Result<Vec<RunId>> {
+        let Firing {
+            next,
+            set,
+            runs,
+            missed,
+            notifications,
+        } = firing;
         let mut link = self.begin().await?;
         let sql = "UPDATE partwise_schedule SET due = $3, error = NULL WHERE id = $1 AND due = $2";
         link.must_change(
@@ -119,16 +173,50 @@ impl Store {
                     .await?,
             );
         }
+        if let Some(missed) = &missed {
+            note_missed(&mut link, schedule.id, missed).await?;
+        }
+        insert_notifications(&mut link, self.env(), &notifications).await?;
         link.commit().await?;
         Ok(made)
     }
 
-    pub async fn note_schedule_error(&self, schedule: i64, cause: &str) -> Result<()> {
-        self.execute(
-            "UPDATE partwise_schedule SET error = $2 WHERE id = $1",
-            args![schedule, cause],
-        )
-        .await
-        .map(drop)
+    /// The notifications count only for the first process that finds this firing unable to start.
+    pub async fn note_schedule_error(
+        &self,
+        schedule: &Schedule,
+        firing: jiff::Timestamp,
+        cause: &str,
+        notifications: &Notifications<'_>,
+    ) -> Result<()> {
+        let due = schedule.due.as_millisecond();
+        let mut link = self.begin().await?;
+        let sql = "UPDATE partwise_schedule SET error = $3 WHERE id = $1 AND due = $2";
+        link.must_change(sql, args![schedule.id, due, cause])
+            .await?;
+        let sql = "UPDATE partwise_schedule SET told = $2 WHERE id = $1 AND told < $2";
+        if link
+            .execute(sql, args![schedule.id, firing.as_millisecond()])
+            .await?
+            == 1
+        {
+            insert_notifications(&mut link, self.env(), notifications).await?;
+        }
+        link.commit().await
+    }
+
+    /// By the schedules' ids, newest first.
+    pub async fn missed_firings(&self) -> Result<BTreeMap<i64, Vec<Missed>>> {
+        let sql = "SELECT * FROM partwise_missed ORDER BY earliest DESC";
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for row in self.rows(sql, &[]).await? {
+            all.entry(row.int("schedule")?).or_default().push(Missed {
+                first: instant(row.int("earliest")?)?,
+                last: instant(row.int("latest")?)?,
+                firings: row.int("firings")?,
+                cause: row.text("cause")?,
+            });
+        }
+        Ok(all)
     }
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use partwise_base::{Result, error};
 use partwise_job::Job;
+use serde::Serialize;
 
 use super::Store;
 use super::link::{Link, args};
-use super::processes::alive;
-use super::status::seconds;
+use super::status::{moment, seconds};
 use crate::{RunId, RunState, SetId};
 
 pub struct NewSet<'a> {
@@ -36,20 +36,18 @@ pub struct Member {
     pub state: RunState,
 }
 
+#[derive(Serialize)]
 pub struct SetStatus {
     pub id: SetId,
     pub job: String,
     pub title: String,
     pub created: String,
     pub seconds: f64,
+    /// These are sums over its runs.
+    pub working_seconds: f64,
+    pub rejected: i64,
     /// How many of its runs are in each state, by the state's word.
     pub runs: BTreeMap<&'static str, i64>,
-}
-
-/// A line of `status`.
-pub enum Entry {
-    Run(RunId),
-    Set(SetId),
 }
 
 impl SetStatus {
@@ -164,33 +162,6 @@ impl Store {
         rows.iter().map(|row| row.int("id").map(SetId)).collect()
     }
 
-    /// What a run waits for, if others of its set come first.
-    pub(super) async fn turn_in_set(&self, run: RunId) -> Result<Option<String>> {
-        let sql =
-            "SELECT s.id, s.at_once FROM partwise_run r JOIN partwise_set s ON s.id = r.parent
-                   WHERE r.id = $1 AND r.admitted = 0";
-        let Some(row) = self.rows(sql, args![run]).await?.pop() else {
-            return Ok(None);
-        };
-        let (set, at_once) = (SetId(row.int("id")?), row.int("at_once")?);
-        let turn = format!("its turn in set {set}, which has at_once = {at_once}");
-        let condition = "parent = $1 AND admitted = 1 AND state <> 'paused'";
-        let active = self.run_ids(condition, args![set]).await?;
-        if (active.len() as i64) < at_once {
-            let is_next = self.due_members(set).await?.contains(&run);
-            return Ok((!is_next).then_some(turn));
-        }
-        let undriven = format!("{condition} AND NOT {}", alive("owner"));
-        Ok(Some(
-            match self.run_ids(&undriven, args![set]).await?.first() {
-                Some(holder) => {
-                    format!("{turn}; no process drives its run {holder}, so resume or cancel that")
-                }
-                None => turn,
-            },
-        ))
-    }
-
     pub(super) async fn delete_empty_sets(&self, job: &str) -> Result<()> {
         let sql = "DELETE FROM partwise_set WHERE job = $1 AND filled = 1 AND NOT EXISTS (
                        SELECT 1 FROM partwise_member WHERE parent = partwise_set.id)";
@@ -199,7 +170,9 @@ impl Store {
 
     pub async fn set_status(&self, set: SetId) -> Result<SetStatus> {
         let sql = "SELECT s.job, s.title, s.created, r.state, count(*) AS runs,
-                          max(coalesce(r.ended, {now})) - s.created AS took
+                          max(coalesce(r.ended, {now})) - s.created AS took,
+                          CAST(sum(r.total_working) AS BIGINT) AS working,
+                          CAST(sum(r.total_rejected) AS BIGINT) AS rejected
                    FROM partwise_set s JOIN partwise_member m ON m.parent = s.id
                    JOIN partwise_run r ON r.id = m.run
                    WHERE s.id = $1 GROUP BY s.job, s.title, s.created, r.state";
@@ -210,37 +183,23 @@ impl Store {
                 "there is no set {set} in this state store; `partwise status` lists the sets"
             )
         })?;
-        let created = jiff::Timestamp::from_second(first.int("created")? / 1000);
         let mut status = SetStatus {
             id: set,
             job: first.text("job")?,
             title: first.text("title")?,
-            created: created.unwrap_or_default().to_string(),
+            created: moment(first.int("created")?),
             seconds: 0.0,
+            working_seconds: 0.0,
+            rejected: 0,
             runs: BTreeMap::new(),
         };
         for row in &rows {
             let state = RunState::from_word(&row.text("state")?)?;
             status.runs.insert(state.word(), row.int("runs")?);
             status.seconds = status.seconds.max(seconds(row.int("took")?));
+            status.working_seconds += seconds(row.int("working")?);
+            status.rejected += row.int("rejected")?;
         }
         Ok(status)
-    }
-
-    /// Newest first, with each set in the place of its runs.
-    pub async fn recent_entries(&self, limit: i64) -> Result<Vec<Entry>> {
-        let sql =
-            "SELECT id, created, CAST(0 AS BIGINT) AS is_set FROM partwise_run WHERE parent = 0
-                   UNION ALL SELECT id, created, 1 FROM partwise_set s
-                   WHERE EXISTS (SELECT 1 FROM partwise_member WHERE parent = s.id)
-                   ORDER BY created DESC, id DESC LIMIT $1";
-        let mut entries = Vec::new();
-        for row in self.rows(sql, args![limit]).await? {
-            entries.push(match row.flag("is_set")? {
-                true => Entry::Set(SetId(row.int("id")?)),
-                false => Entry::Run(RunId(row.int("id")?)),
-            });
-        }
-        Ok(entries)
     }
 }

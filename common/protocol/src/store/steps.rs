@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use partwise_base::{Code, Error, Result, environment};
+use partwise_base::{Code, Error, Reason, Result, environment};
 use partwise_plan::{Catalogue, Layout, Phase, Scope};
 
 use super::files::{StepFile, save_files};
@@ -285,9 +285,11 @@ impl Store {
             .map(drop)
     }
 
-    pub async fn set_waiting(&self, step: StepId, reason: Option<&str>) -> Result<()> {
-        let sql = "UPDATE partwise_step SET waiting = $2
+    pub async fn set_waiting(&self, step: StepId, reason: Option<&Reason>) -> Result<()> {
+        let sql = "UPDATE partwise_step SET waiting = $2, wait = coalesce($3, wait)
                    WHERE id = $1 AND coalesce(waiting, '') <> coalesce($2, '')";
-        self.execute(sql, args![step, reason]).await.map(drop)
+        let text = reason.map(|reason| reason.text.as_str());
+        let wait = reason.map(|reason| reason.wait.word());
+        self.execute(sql, args![step, text, wait]).await.map(drop)
     }
 }

@@ -9,7 +9,7 @@ use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions, QueueDeleteOpt
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::uri::AMQPUri;
 use lapin::{Channel, Connection, ConnectionProperties, Event, ExchangeKind};
-use partwise_base::{Context, Error, Notice, Result, bail, error, urls};
+use partwise_base::{Context, Error, Notice, Result, Wait, bail, error, urls};
 use partwise_sql::UrlOptions;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -164,7 +164,7 @@ impl Broker {
         tokio::spawn(async move {
             while let Some(event) = events.next().await {
                 match event {
-                    Event::ConnectionBlocked(reason) => heard.set(reason),
+                    Event::ConnectionBlocked(reason) => heard.set(Wait::Outage, reason),
                     Event::ConnectionUnblocked => drop(heard.clear()),
                     _ => {}
                 }

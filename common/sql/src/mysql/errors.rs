@@ -126,6 +126,7 @@ fn code(number: u16) -> Code {
         1213 | 3101 => Code::Deadlock,
         1040 | 1203 | 1226 => Code::TooManyConnections,
         1836 | 1874 => Code::ReadOnly,
+        1044 | 1045 | 1142 | 1143 | 1227 => Code::Denied,
         // A column, a table or a routine.
         1054 | 1146 | 1305 => Code::MissingObject,
         _ => Code::Other,

@@ -108,6 +108,7 @@ fn code(state: &str) -> Code {
     match state {
         "40P01" => Code::Deadlock,
         "53300" => Code::TooManyConnections,
+        "28000" | "28P01" | "42501" => Code::Denied,
         // A schema, a table, a column, a type or a function.
         "3F000" | "42P01" | "42703" | "42704" | "42883" => Code::MissingObject,
         _ => Code::Other,

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use partwise_base::{Notice, Result, bail, error};
+use partwise_base::{Notice, Result, Wait, bail, error};
 use partwise_data::{Batch, Origin};
 use partwise_job::{BatchProgram, Span};
 use partwise_plan::StepPlan;
@@ -76,11 +76,14 @@ impl Output {
         {
             silence += look_every;
             let awaited = replies.awaited();
-            notice.set(format!(
-                "{} to answer; {awaited}{}",
-                self.child.name,
-                self.child.stderr()
-            ));
+            notice.set(
+                Wait::Answer,
+                format!(
+                    "{} to answer; {awaited}{}",
+                    self.child.name,
+                    self.child.stderr()
+                ),
+            );
             if silence >= self.timeout {
                 bail!(
                     Permanent,

@@ -1,0 +1,142 @@
+//! One notification's POST.
+
+use std::time::Duration;
+
+use partwise_base::environment::scrub;
+use partwise_base::{Context, Error, Result, bail, error};
+use partwise_data::Cell;
+use partwise_job::{JobFile, Notify, Template, TemplatePlace, texts_in};
+use partwise_plan::load_job;
+use partwise_protocol::store::Notification;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Url};
+
+use super::facts::Facts;
+
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+struct Request {
+    url: Url,
+    headers: HeaderMap,
+    body: serde_json::Value,
+}
+
+/// A value is filled in once and never read again, so braces or a `${NAME}` in an error stay as they are.
+fn fill(template: &str, place: TemplatePlace, facts: &Facts) -> Result<String> {
+    let template = Template::parse(template).with_environment()?;
+    let text = |name: &str| facts.texts.get(name).map_or("", String::as_str);
+    template.fill(place, |name| Some(Cell::Text(text(name))))
+}
+
+/// Looks up the variables that it names, and so makes their values secrets of this process.
+fn look_up_variables(notify: &Notify) -> Result<()> {
+    let mut json = notify.json.clone();
+    let in_json = json.iter_mut().flat_map(texts_in).map(|(_, text)| &*text);
+    for text in in_json.chain(notify.headers.values()).chain([&notify.url]) {
+        Template::parse(text).with_environment()?;
+    }
+    Ok(())
+}
+
+impl Request {
+    fn new(notify: &Notify, key: &str, mut facts: Facts) -> Result<Self> {
+        // The process that made an error may not have known these for secrets, and a program may
+        // have printed them into it.
+        look_up_variables(notify)?;
+        let in_body = texts_in(&mut facts.body).into_iter().map(|(_, text)| text);
+        for text in in_body.chain(facts.texts.values_mut()) {
+            *text = scrub(std::mem::take(text));
+        }
+        let url = Url::parse(&fill(&notify.url, TemplatePlace::Url, &facts)?).ok();
+        let Some(url) = url.filter(|url| matches!(url.scheme(), "http" | "https")) else {
+            bail!(Usage, "the url is not an http:// or https:// URL");
+        };
+        let mut headers = HeaderMap::new();
+        let usual = [
+            (CONTENT_TYPE.as_str(), "application/json"),
+            ("idempotency-key", key),
+        ];
+        let own = notify
+            .headers
+            .iter()
+            .map(|(name, value)| (&**name, &**value));
+        for (name, template) in usual.into_iter().chain(own) {
+            let unfit = || error!(Usage, "the header {name} is not valid");
+            // An error may have several lines, and a header has one.
+            let text = fill(template, TemplatePlace::Argument, &facts)?;
+            let text = text.replace(char::is_control, " ");
+            headers.insert(
+                name.parse::<HeaderName>().map_err(|_| unfit())?,
+                HeaderValue::from_bytes(text.as_bytes()).map_err(|_| unfit())?,
+            );
+        }
+        let Some(mut body) = notify.json.clone() else {
+            let body = facts.body;
+            return Ok(Self { url, headers, body });
+        };
+        for (_, text) in texts_in(&mut body) {
+            *text = fill(text, TemplatePlace::Argument, &facts)?;
+        }
+        Ok(Self { url, headers, body })
+    }
+}
+
+/// Without the URL, which is often the secret.
+fn failure(cause: reqwest::Error) -> Error {
+    if cause.is_timeout() {
+        return error!(Outage, "no answer within {} s", TIMEOUT.as_secs());
+    }
+    let cause = cause.without_url();
+    let chain = std::iter::successors(Some(&cause as &dyn std::error::Error), |it| it.source());
+    error!(Outage, "{}", chain.last().unwrap_or(&cause))
+}
+
+/// A redirect would turn the POST into a GET, whose success would prove nothing.
+pub fn client() -> Result<Client> {
+    Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(TIMEOUT)
+        .user_agent(concat!("partwise/", env!("CARGO_PKG_VERSION")))
+        .build()
+        .map_err(failure)
+}
+
+pub async fn send(client: &Client, notification: &Notification) -> Result<()> {
+    let file = JobFile::from_stored(&notification.definition)?.with_notify_secrets(load_job)?;
+    let notify = file.job.notify.get(notification.place);
+    let notify = notify.ok_or_else(|| error!(Permanent, "its job has no such [[notify]]"))?;
+    let facts = serde_json::from_value(notification.facts.clone())?;
+    let Request { url, headers, body } = Request::new(notify, &notification.uuid, facts)?;
+    let request = client.post(url).headers(headers).body(body.to_string());
+    let status = request.send().await.map_err(failure)?.status();
+    // The reply's body is not shown, since it may quote the request.
+    if status.is_redirection() {
+        bail!(
+            Usage,
+            "the service answered HTTP {status}; give the address that it leads to"
+        );
+    }
+    if !status.is_success() {
+        bail!(Outage, "the service answered HTTP {status}");
+    }
+    Ok(())
+}
+
+/// Why this process could not send some of a job's notifications, found before there is any.
+pub fn warnings(file: &JobFile) -> Vec<String> {
+    let check = |(place, notify): (usize, &Notify)| {
+        let facts = Facts {
+            texts: Default::default(),
+            body: Default::default(),
+        };
+        let request = Request::new(notify, "", facts);
+        let failure = request.at(|| format!("[[notify]] {}", place + 1)).err()?;
+        Some(format!("nobody may be told: {failure}"))
+    };
+    file.job
+        .notify
+        .iter()
+        .enumerate()
+        .filter_map(check)
+        .collect()
+}
