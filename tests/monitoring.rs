@@ -42,3 +42,44 @@ fn the_metrics_are_well_formed_and_a_silent_store_has_none() {
     let metrics = get(port, "GET /metrics");
     assert!(metrics.contains("partwise_store_up") && !metrics.contains("partwise_runs"));
 }
+
+#[test]
+fn each_job_has_its_last_success_under_a_bounded_label() {
+    let db = Db::new(Kind::Sqlite);
+    let name = format!("a \"job\" {}", "x".repeat(300));
+    let job = format!("name = '{name}'\n{}", copy_step("skip_limit = 2"));
+    let site = Site::new(db.with_source(10), &job);
+    db.run("DROP TABLE copy; CREATE TABLE copy (id BIGINT CHECK (id > 2))");
+    site.run();
+    db.run("DROP TABLE copy");
+    site.refuses(1, "copy");
+    let port = free_port();
+    let _coordinator = site
+        .start(&format!("coordinator --listen 127.0.0.1:{port}"))
+        .once_it_says("listening on");
+    let metrics = get(port, "GET /metrics");
+    let figure = |family: &str| -> f64 {
+        let start = format!("partwise_job_{family}{{batch_job=\"a \\\"job\\\" xxx");
+        let line = metrics.lines().find(|line| line.starts_with(&start));
+        let line = line.unwrap_or_else(|| panic!("no {family} in {metrics}"));
+        assert!(line.len() < 200, "{line}");
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    };
+    let success = site.status();
+    let ended: jiff::Timestamp = success["ended"].as_str().unwrap().parse().unwrap();
+    assert_eq!(
+        figure("last_success_timestamp_seconds") as i64,
+        ended.as_second()
+    );
+    let working = success["working_seconds"].as_f64().unwrap();
+    assert!((figure("last_success_duration_seconds") - working).abs() < 0.01);
+    assert_eq!(figure("last_success_rejects"), 2.0);
+    assert_eq!(figure("failed_runs"), 1.0);
+}
+
+#[test]
+fn an_empty_page_password_is_refused() {
+    let site = Site::empty().with("PARTWISE_PAGE_PASSWORD", "");
+    let outcome = site.partwise("coordinator --listen 127.0.0.1:0");
+    outcome.exits(2).says("PARTWISE_PAGE_PASSWORD is empty");
+}

@@ -164,7 +164,7 @@ fn probes_metrics_and_the_page_only_read() {
     for (request, words) in [
         ("GET /", "<title>Partwise"),
         ("GET /api/runs/1", "\"written\":10"),
-        ("GET /page/runs/1", "cccccccc"),
+        ("GET /page/runs/1", "\"groups\":[{"),
         ("GET /api/runs/9", "404"),
         ("POST /api/runs/1", "405"),
     ] {

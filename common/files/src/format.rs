@@ -62,6 +62,10 @@ pub trait Reader {
     fn is_blank(&self) -> bool;
     /// Where the record begins, from 1, in its format's unit. It rises with every record.
     fn line(&self) -> u64;
+    /// How much of the text that it has read lies beyond the record, where that may be much.
+    fn bytes_ahead(&self) -> u64 {
+        0
+    }
     /// Of the record, without its line's end; before the first, of the header.
     fn checksum(&self) -> u32 {
         crc32fast::hash(self.record().trim_end().as_bytes())

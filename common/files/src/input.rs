@@ -19,6 +19,9 @@ use crate::storage::changed_while_read;
 use crate::{FileEntry, parallel, storage};
 
 pub(crate) const READ_BYTES: usize = 256 << 10;
+/// A small file is read in about so many pieces, so that its position tells how much of it is done.
+const FEWEST_READS: u64 = 100;
+const SMALLEST_READ: u64 = 4 << 10;
 /// Real data shrinks by a tenth of this or less. Gzip is not held to it: it cannot pass 1,032.
 const MOST_EXPANSION: u64 = 200;
 const EXPANSION_FREE_BYTES: u64 = 100 << 20;
@@ -47,12 +50,14 @@ struct Counting {
     bytes: Box<dyn Read + Send>,
     offset: u64,
     position: Arc<AtomicU64>,
+    largest_read: usize,
 }
 
 impl Read for Counting {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         parallel::check_still_wanted()?;
-        let len = self.bytes.read(into)?;
+        let most = into.len().min(self.largest_read);
+        let len = self.bytes.read(&mut into[..most])?;
         self.offset += len as u64;
         self.position.store(self.offset, Relaxed);
         Ok(len)
@@ -150,6 +155,7 @@ impl InputFile {
             bytes: storage(&self.path).read(&self.path, &self.entry, in_storage)?,
             offset: range.start,
             position: self.position.clone(),
+            largest_read: (self.entry.stored_bytes() / FEWEST_READS).max(SMALLEST_READ) as usize,
         }))
     }
 

@@ -4,5 +4,4 @@
 import htm from "./vendor/htm.js";
 import { h } from "./vendor/preact.js";
 
-export { Component, render } from "./vendor/preact.js";
 export const html = htm.bind(h);

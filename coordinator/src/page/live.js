@@ -1,8 +1,9 @@
 // Keeps a part of the page up to date, and says so when it cannot.
 
 import { localTime, noteStoreTime, span } from "./format.js";
-import { Component, html } from "./html.js";
+import { html } from "./html.js";
 import { served } from "./routes.js";
+import { Component } from "./vendor/preact.js";
 
 const EVERY_MS = 1000;
 /** It pauses this many times as long as an answer took, so a slow store is not made slower. */
@@ -57,12 +58,14 @@ function StaleNotice({ failure, received }) {
  * @property {(words: string) => Content} showMissing For something that the store does not have.
  * @property {number} [every] Milliseconds between two questions.
  * @property {() => void} [onFirstAnswer]
+ *
+ * @typedef {Answer & { received?: number }} State
  */
 
 /**
  * When only its `source` changes, the old data stays until the new has come, so that a search field
  * keeps its focus. Give it a new `key` to start empty.
- * @extends {Component<Props, Answer & { received?: number }>}
+ * @extends {Component<Props, State>}
  */
 export class Live extends Component {
   polling = new AbortController();

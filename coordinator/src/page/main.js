@@ -1,9 +1,10 @@
 // The frame of the page, and the view that its address chooses.
 
 import { timeZone } from "./format.js";
-import { html, render } from "./html.js";
+import { html } from "./html.js";
 import { Live } from "./live.js";
 import { currentAddress, link, match } from "./routes.js";
+import { render } from "./vendor/preact.js";
 import { job } from "./views/job.js";
 import { overview } from "./views/overview.js";
 import { partition } from "./views/partition.js";

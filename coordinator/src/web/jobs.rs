@@ -16,6 +16,7 @@ const RUNS_PER_PAGE: usize = 50;
 const RUNS_IN_CHART: i64 = 60;
 const CELLS_PER_PAGE: usize = 1000;
 const SETS_OF_A_JOB: i64 = 10;
+const OPEN_IN_FULL: i64 = 3;
 
 #[derive(Default, Deserialize)]
 pub struct Choice {
@@ -108,13 +109,15 @@ pub async fn job(State(site): Shared, Query(choice): Query<Choice>) -> View {
         };
         let open = RunFilter {
             only_open: true,
-            only_outside_sets: true,
             ..all
         };
+        let latest_open = store.run_lines(open, OPEN_IN_FULL).await?;
+        let latest_open = latest_open.iter().map(|run| run.id).collect();
         Ok(json!({
             "name": name,
             "recent": recent,
-            "open": page_of_runs(store, open, RUNS_PER_PAGE).await?,
+            "open": store.count_runs(open).await?,
+            "latest_open": store.statuses(latest_open).await?,
             "history": page_of_runs(store, choice.filter()?, RUNS_PER_PAGE).await?,
             "schedules": schedules,
             "sets": sets,

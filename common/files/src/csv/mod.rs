@@ -149,6 +149,10 @@ impl Reader for CsvReader {
         Ok(found)
     }
 
+    fn bytes_ahead(&self) -> u64 {
+        self.records.bytes_ahead() as u64
+    }
+
     fn is_blank(&self) -> bool {
         self.records.is_blank()
     }

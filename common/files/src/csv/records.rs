@@ -112,6 +112,10 @@ impl Records {
         Ok((&self.text, self.decoding.is_done))
     }
 
+    pub fn bytes_ahead(&self) -> usize {
+        self.text.len() - self.next
+    }
+
     pub fn syntax(&self) -> Syntax {
         self.scanner.syntax
     }

@@ -184,7 +184,9 @@ impl Store {
             "step = $1",
         );
         link.execute(&sql, args![step]).await?;
-        let sql = "UPDATE partwise_partition SET attempt = attempt + 1, token = $2
+        // This attempt does no work, so operators are not shown it as a try.
+        let sql = "UPDATE partwise_partition
+                   SET attempt = attempt + 1, yields = yields + 1, token = $2
                    WHERE step = $1 AND attempt > 0 AND state <> 'completed' RETURNING *";
         let rows = link.rows(sql, args![step, &token]).await?;
         link.commit().await?;

@@ -1,10 +1,11 @@
 // Many small links side by side: a step's partitions, a job's latest runs, or the runs of a set.
 
 import { number, text } from "../format.js";
-import { Component, html } from "../html.js";
+import { html } from "../html.js";
 import { link } from "../routes.js";
 import { Shape } from "./basics.js";
 import { describe, looks } from "./run-table.js";
+import { Component } from "../vendor/preact.js";
 
 const DATE = /^\d{4}-\d\d-\d\d$/;
 const months = new Intl.DateTimeFormat(undefined, { year: "numeric", month: "long", timeZone: "UTC" });
@@ -32,8 +33,13 @@ function cellAfterKey(key, from, cells) {
 }
 
 /**
+ * @typedef {{ label: string, cells: Cell[], kind?: string }} Props
+ * @typedef {{ focused?: number }} State
+ */
+
+/**
  * It is one stop for the Tab key, at its first failure if it has one. The arrow keys move within it.
- * @extends {Component<{ label: string, cells: Cell[], kind?: string }, { focused?: number }>}
+ * @extends {Component<Props, State>}
  */
 class Grid extends Component {
   /** @param {KeyboardEvent & { target: HTMLElement, currentTarget: HTMLElement }} event */

@@ -1,11 +1,17 @@
 // A failure or a wait, which ends with the command to type.
 
-import { Component, html } from "../html.js";
+import { html } from "../html.js";
 import { LongText } from "./basics.js";
+import { Component } from "../vendor/preact.js";
 
 const COPIED_MS = 2000;
 
-/** @extends {Component<{ command: string }, { isCopied?: boolean }>} */
+/**
+ * @typedef {{ command: string }} Props
+ * @typedef {{ isCopied?: boolean }} State
+ */
+
+/** @extends {Component<Props, State>} */
 class Command extends Component {
   copy = async () => {
     await navigator.clipboard.writeText(this.props.command);

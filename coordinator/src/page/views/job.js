@@ -6,6 +6,7 @@ import { Live } from "../live.js";
 import { Heading, LongText, Section, Time } from "../parts/basics.js";
 import { byState, SetGrid } from "../parts/grids.js";
 import { HistoryChart } from "../parts/history-chart.js";
+import { RunCard } from "../parts/run-card.js";
 import { RunPager, RunTable } from "../parts/run-table.js";
 import { ScheduleCards } from "../parts/schedule.js";
 import { Table } from "../parts/table.js";
@@ -19,7 +20,8 @@ const MARKS_EVERY_MS = 15_000;
  * @typedef {object} Data
  * @property {string} name
  * @property {RunLine[]} recent
- * @property {RunPage} open
+ * @property {RunStatus[]} latest_open
+ * @property {number} open
  * @property {RunPage} history
  * @property {ScheduleStatus[]} schedules
  * @property {SetStatus[]} sets
@@ -84,12 +86,14 @@ export const job = {
   title: ({ parts: [name] }) => name,
   source: ({ parts: [name], query: { state, after } }) => withQuery("page/job", { job: name, state, after }),
   show(data, { query }) {
-    const { name, open, recent, schedules } = data;
+    const { name, open, latest_open: latestOpen, recent, schedules } = data;
     return html`
       <${Heading} trail=${[["Jobs", link.overview()]]} title=${name} />
-      ${open.total > 0 && html`<${Section} title="Open runs">
-        <${RunTable} label="Open runs" runs=${open.runs} />
-        ${open.next !== null && html`<p><a href=${link.job(name, { state: "open" })}>See all open runs</a></p>`}
+      ${open > 0 && html`<${Section} title="Open runs">
+        ${latestOpen.map((run) => html`<${RunCard} key=${run.id} run=${run} />`)}
+        ${open > latestOpen.length && html`<p>
+          <a href=${link.runs({ job: name, state: "open" })}>See all ${count(open, "open run")}</a>
+        </p>`}
       <//>`}
       ${recent.length > 0 && html`<${Section} title="Latest runs"><${HistoryChart} newestFirst=${recent} /><//>`}
       ${schedules.length > 0 && html`<${Section} title="Schedules"><${ScheduleCards} schedules=${schedules} /><//>`}

@@ -1,12 +1,13 @@
 // The rows that a step has set aside: by cause, to search, and to download.
 
 import { count, number, text } from "../format.js";
-import { Component, html } from "../html.js";
+import { html } from "../html.js";
 import { Heading, LongText, Section } from "../parts/basics.js";
 import { trailToRun } from "../parts/run-card.js";
 import { Choices, Pager, Table } from "../parts/table.js";
 import { AdviceList } from "../parts/trouble.js";
 import { link, served, withQuery } from "../routes.js";
+import { Component } from "../vendor/preact.js";
 
 const TYPING_PAUSE_MS = 300;
 
@@ -24,8 +25,13 @@ const TYPING_PAUSE_MS = 300;
  */
 
 /**
+ * @typedef {{ search: string, linkTo: (search: string) => string }} Props
+ * @typedef {{ typed?: string }} State
+ */
+
+/**
  * What is typed goes into the address when the typing pauses.
- * @extends {Component<{ search: string, linkTo: (search: string) => string }, { typed?: string }>}
+ * @extends {Component<Props, State>}
  */
 class SearchField extends Component {
   timer = 0;

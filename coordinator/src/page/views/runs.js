@@ -1,4 +1,4 @@
-// The runs of all jobs, newest first.
+// The runs of all jobs or of one, newest first.
 
 import { html } from "../html.js";
 import { Heading } from "../parts/basics.js";
@@ -8,9 +8,13 @@ import { link, withQuery } from "../routes.js";
 /** @type {View<RunPage>} */
 export const runs = {
   title: () => "Runs",
-  source: ({ query: { state, after } }) => withQuery("page/runs", { state, after }),
-  show: (page, { query }) => html`
-    <${Heading} title="Runs" />
-    <${RunPager} page=${page} query=${query} linkTo=${link.runs} />
-    <${RunTable} label="Runs" runs=${page.runs} withJob />`,
+  source: ({ query: { job, state, after } }) => withQuery("page/runs", { job, state, after }),
+  show(page, { query }) {
+    const { job } = query;
+    const linkTo = (/** @type {Query} */ choice) => link.runs({ job, ...choice });
+    return html`
+      <${Heading} trail=${job && [[job, link.job(job)]]} title="Runs" />
+      <${RunPager} page=${page} query=${query} linkTo=${linkTo} />
+      <${RunTable} label="Runs" runs=${page.runs} withJob />`;
+  },
 };

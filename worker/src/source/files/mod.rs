@@ -294,6 +294,11 @@ impl<'a> FileReader<'a> {
 
     /// How many of the partition's bytes lie before where a file stands.
     fn bytes_before(&self, file: &OpenFile) -> u64 {
+        let ahead = match file.input.is_packed() {
+            true => 0,
+            false => file.pass.reader.bytes_ahead(),
+        };
+        let position = file.input.position().saturating_sub(ahead);
         let ranges = self.files[..=file.index]
             .iter()
             .flat_map(|it| &it.planned)
@@ -301,7 +306,7 @@ impl<'a> FileReader<'a> {
         let read = ranges
             .enumerate()
             .map(|(index, range)| match index == file.index {
-                true => file.input.position().clamp(range.start, range.end) - range.start,
+                true => position.clamp(range.start, range.end) - range.start,
                 false => range.end - range.start,
             });
         read.sum()
