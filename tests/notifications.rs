@@ -271,3 +271,38 @@ fn a_failure_step_gets_the_run_and_the_error_each_time() {
     let line = |run: Value| format!("1 {}\n", run["error"].as_str().unwrap());
     assert_eq!(site.read("alarms"), line(first) + &line(second));
 }
+
+#[test]
+fn a_spelled_out_url_stays_with_its_own_notify_when_the_file_changes() {
+    let db = Db::new(Kind::Sqlite);
+    let service = willing_service();
+    let notify = |on: &str| {
+        let url = format!("{}/{on}/nightly-reconcile", service.url);
+        format!("[[notify]]\non = '{on}'\nurl = '{url}'\n")
+    };
+    let job = format!("name = 'nightly-reconcile'\n{}", step(FAILING));
+    let site = Site::new(db.with_source(1), &(job + &notify("failed")));
+    site.refuses(1, "does not hold");
+    site.edit("[[notify]]", &(notify("completed") + "[[notify]]"));
+    site.partwise("resume 1").exits(1).hides("warning");
+    let paths: Vec<String> = service.requests().into_iter().map(|it| it.path).collect();
+    assert_eq!(paths, ["/failed/nightly-reconcile"; 2]);
+    assert_eq!(bodies(&service)[1]["job"], "nightly-reconcile");
+}
+
+#[test]
+fn a_queue_stalls_only_behind_a_run_that_has_stopped() {
+    let db = Db::new(Kind::Sqlite);
+    let service = willing_service();
+    let job = format!("stalled_after = '3s'\n{}", copy_step("chunk = 1\nrate = 5"));
+    let site = site(&db, &job, &service, "on = 'stalled'");
+    db.insert("source (id)", (11..=1000).map(|id| id.to_string()));
+    site.partwise("run job.toml --key first --detach").exits(0);
+    site.partwise("run job.toml --key second --detach").exits(0);
+    let _coordinator = site.coordinator();
+    until("six seconds of work", || db.count("copy") > 30);
+    let of_the_second = || bodies(&service).iter().any(|it| it["id"] == 2);
+    assert!(!of_the_second());
+    site.partwise("pause 1").exits(0);
+    until("the second's stall", of_the_second);
+}

@@ -142,6 +142,7 @@ impl Coordinator {
             }
         };
         let sender = notify::Sender::for_all_jobs(self.heartbeat.clone());
+        // A request that a stop cuts off is sent again by the next coordinator.
         let sending = sender.serve(&stop);
         stop.run_until_cancelled(futures::future::join3(serving, firing, sending))
             .await;

@@ -15,6 +15,9 @@ use crate::notify::{self, Miss};
 use crate::schedule_status;
 use crate::sets::Fan;
 
+/// Nobody is woken for a firing that an outage holds up for less than this.
+const BRIEF_OUTAGE: jiff::SignedDuration = jiff::SignedDuration::from_secs(30);
+
 pub async fn add(
     store: &Store,
     file: JobFile,
@@ -73,13 +76,23 @@ async fn note_failure(
     cause: &Error,
     process: &ProcessId,
 ) -> Result<()> {
-    let cron = Cron::parse(&schedule.cron, &schedule.file.job.zone);
-    let latest = cron.and_then(|cron| cron.last_at_or_before(now));
-    let firing = latest.unwrap_or(schedule.due).max(schedule.due);
+    let cron = Cron::parse(&schedule.cron, &schedule.file.job.zone).ok();
+    let latest = cron.as_ref().and_then(|it| it.last_at_or_before(now).ok());
+    let has_lasted = schedule.error.is_some() && now >= schedule.due + BRIEF_OUTAGE;
+    let firing = match cause.is_temporary() && !has_lasted {
+        // The error is noted, and there is nothing new to tell.
+        true => schedule.told,
+        false => latest.unwrap_or(schedule.due).max(schedule.due),
+    };
     if firing <= schedule.told && schedule.error.as_ref() == Some(&cause.message) {
         return Ok(());
     }
-    let misses = [cannot_start(schedule, firing, cause)];
+    let mut misses = vec![cannot_start(schedule, firing, cause)];
+    // After this, the firings before it count as told of.
+    if let Some(cron) = cron.filter(|_| !schedule.catch_up && schedule.told < schedule.due) {
+        let missed = passed_over(schedule, &cron, firing)?;
+        misses.extend(missed.map(|missed| never_to_run(schedule, &missed)));
+    }
     let notifications = notify::of_miss(&schedule.file, &misses, process);
     store
         .note_schedule_error(schedule, firing, &cause.message, &notifications)
@@ -93,6 +106,16 @@ fn cannot_start<'a>(schedule: &'a Schedule, firing: jiff::Timestamp, cause: &Err
         error: format!("the run for {firing} cannot start: {cause}"),
         advice: schedule_status::advice_for_error(schedule),
         is_a_failure: true,
+    }
+}
+
+fn never_to_run<'a>(schedule: &'a Schedule, missed: &Missed) -> Miss<'a> {
+    Miss {
+        schedule,
+        firing: missed.last,
+        error: schedule_status::describe(missed),
+        advice: schedule_status::advice_for_missed(schedule),
+        is_a_failure: false,
     }
 }
 
@@ -128,13 +151,7 @@ async fn misses<'a>(
         return Ok(misses);
     }
     if let Some(missed) = missed.filter(|it| it.last > schedule.told) {
-        misses.push(Miss {
-            schedule,
-            firing: missed.last,
-            error: schedule_status::describe(missed),
-            advice: schedule_status::advice_for_missed(schedule),
-            is_a_failure: false,
-        });
+        misses.push(never_to_run(schedule, missed));
     }
     if let Err(cause) = schedule.file.clone().with_secrets(load_job) {
         misses.push(cannot_start(schedule, firing, &cause));

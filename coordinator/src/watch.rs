@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::{Coordinator, notify};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-/// A look at a huge run takes a while, and gets no more than one part in so many of the time.
+/// A look at a huge run takes a while, so the pause is so many times as long, up to the longest.
 const PAUSE_PER_LOOK: u32 = 20;
 
 /// Never ends by itself. A look that fails is made up for by the next.

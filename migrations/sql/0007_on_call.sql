@@ -63,7 +63,7 @@ CREATE TABLE partwise_clock (
     clock TEXT NOT NULL
 );
 INSERT INTO partwise_clock
-SELECT id, '{"at":' || (elapsed + coalesce({now} - started, 0)) / 1000.0 || '}'
+SELECT id, '{"at":' || ((elapsed + coalesce({now} - started, 0)) / 1000.0) || '}'
 FROM partwise_step WHERE elapsed > 0 OR started IS NOT NULL;
 
 -- The latest firing that somebody has been told could not start.
@@ -99,5 +99,6 @@ CREATE TABLE partwise_notification (
     error      TEXT,
     created    BIGINT NOT NULL
 );
-CREATE INDEX partwise_pending_notifications ON partwise_notification (id) WHERE state = 'pending';
+CREATE INDEX partwise_pending_notifications ON partwise_notification (tries, id DESC)
+    WHERE state = 'pending';
 CREATE INDEX partwise_notifications_by_run ON partwise_notification (run);

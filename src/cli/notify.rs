@@ -1,6 +1,7 @@
 //! How a command that follows a run sends its job's notifications.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use partwise_base::Result;
 use partwise_coordinator::notify::{self, Sender};
@@ -13,6 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::arguments::{LogFormat, Settings};
 use super::output::say;
+
+const STORE_BACK_WITHIN: Duration = Duration::from_secs(2);
 
 fn warn(settings: &Settings, warning: &str) {
     match settings.log_format {
@@ -42,11 +45,14 @@ pub async fn sending_beside(
         let stop = stop.clone();
         async move { sender.serve(&stop).await }
     }));
-    // Work that fails has lost the store, and with it the notifications.
-    work.await?;
-    // So may work that was interrupted, and then nobody wants to wait for it.
-    if !heartbeat.reaches_store() {
-        return Ok(());
+    let outcome = work.await;
+    // Work that has ended through an outage may be ahead of the heartbeat in noticing its end.
+    let deadline = Instant::now() + STORE_BACK_WITHIN;
+    while !heartbeat.reaches_store() {
+        if Instant::now() > deadline {
+            return outcome;
+        }
+        tokio::time::sleep(STORE_BACK_WITHIN / 20).await;
     }
     let ended = Instant::now();
     stop.cancel();
@@ -63,5 +69,5 @@ pub async fn sending_beside(
         }
         Err(cause) => warn(settings, &format!("notifications may not be sent: {cause}")),
     }
-    Ok(())
+    outcome
 }

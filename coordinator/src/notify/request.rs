@@ -124,6 +124,10 @@ pub async fn send(client: &Client, notification: &Notification) -> Result<()> {
 
 /// Why this process could not send some of a job's notifications, found before there is any.
 pub fn warnings(file: &JobFile) -> Vec<String> {
+    let file = match file.clone().with_notify_secrets(load_job) {
+        Ok(file) => file,
+        Err(cause) => return vec![format!("nobody may be told: {cause}")],
+    };
     let check = |(place, notify): (usize, &Notify)| {
         let facts = Facts {
             texts: Default::default(),

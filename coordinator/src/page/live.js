@@ -111,7 +111,7 @@ export class Live extends Component {
     if (signal.aborted) return;
     this.take(answer);
     if (document.hidden) return;
-    const forLoad = answer.failure ? 0 : Math.min((Date.now() - asked) * PAUSE_FACTOR, LONGEST_PAUSE_MS);
+    const forLoad = Math.min((Date.now() - asked) * PAUSE_FACTOR, LONGEST_PAUSE_MS);
     const pause = Math.max(this.props.every ?? EVERY_MS, forLoad);
     this.timer = setTimeout(() => this.poll(signal), pause);
   }

@@ -83,6 +83,7 @@ interface RunHeading {
   key: string | null;
   set: number | null;
   state: string;
+  stalled: boolean;
   created: string;
   ended: string | null;
   working_seconds: number;
@@ -92,7 +93,6 @@ interface RunHeading {
 
 interface RunStatus extends RunHeading {
   waiting: string | null;
-  stalled: boolean;
   advice: Advice[];
   steps: StepStatus[];
 }

@@ -30,7 +30,10 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 const RECENT_RUNS: i64 = 30;
-/// However many people look, they leave the store's other connections to the heartbeat and the runs.
+/// With the older ones that are open.
+const MOST_RUNS: usize = 200;
+/// However many people look, they leave a PostgreSQL store's other connections to the heartbeat and
+/// the runs. SQLite has one, at which all take turns.
 const VIEWS_AT_ONCE: usize = 2;
 const VIEW_WITHIN: Duration = Duration::from_secs(10);
 /// The page puts users' text into text nodes only. This makes sure that nothing else could run.
@@ -187,7 +190,9 @@ async fn ready(State(site): Shared) -> (StatusCode, &'static str) {
 }
 
 async fn api_runs(State(site): Shared) -> Result<Json<Vec<RunStatus>>, Failure> {
-    let runs = site.store().recent_runs(None, RECENT_RUNS).await?;
+    let _turn = site.views.acquire().await;
+    let mut runs = site.store().recent_runs(None, RECENT_RUNS).await?;
+    runs.truncate(MOST_RUNS);
     Ok(Json(site.store().statuses(runs).await?))
 }
 

@@ -10,6 +10,7 @@ use super::{Shared, View};
 use crate::schedule_status;
 
 const OPEN_RUNS: i64 = 200;
+const QUEUED_RUNS: i64 = 20;
 /// A run's whole status costs a pass over its partitions, so the others are shown as lines.
 const IN_FULL: usize = 8;
 const OPEN_SETS: usize = 10;
@@ -38,12 +39,21 @@ pub async fn overview(State(site): Shared) -> View {
             only_outside_sets: true,
             ..RunFilter::default()
         };
-        let mut lines = store.run_lines(open, OPEN_RUNS).await?;
+        // Apart, so that a long queue cannot push out the run that it waits for.
+        let mut lines = Vec::new();
+        for (queued, most) in [(false, OPEN_RUNS), (true, QUEUED_RUNS)] {
+            let filter = RunFilter {
+                queued: Some(queued),
+                oldest_first: queued,
+                ..open
+            };
+            lines.extend(store.run_lines(filter, most).await?);
+        }
         // The latest to have stopped, and the first to have started, for which the others wait.
         let is_running = |run: &&RunLine| run.state == RunState::Running;
         let stopped = lines.iter().filter(|run| !is_running(run)).take(IN_FULL);
         let mut running: Vec<&RunLine> = lines.iter().filter(is_running).collect();
-        running.sort_by_key(|run| (run.queued, run.id));
+        running.sort_by_key(|run| (!run.stalled, run.queued, run.id));
         let in_full = stopped.chain(running.into_iter().take(IN_FULL));
         let in_full: Vec<RunId> = in_full.map(|run| run.id).collect();
         lines.retain(|run| !in_full.contains(&run.id));

@@ -9,7 +9,7 @@ use partwise_base::environment::{self, WITHHELD};
 use partwise_base::{Result, error};
 pub(crate) use places::names_a_secret;
 
-use crate::keys::{ExecKeys, JobKeys, ProcessKeys};
+use crate::keys::{ExecKeys, JobKeys, NotifyKeys, ProcessKeys, listed};
 use crate::{JobFile, texts_in};
 
 /// A value that could hold a secret.
@@ -71,6 +71,19 @@ fn of_notifications(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
         }
     }
     found
+}
+
+/// For each stored `[[notify]]` the same in the file, or else itself. One has no name, and others may
+/// have been put above it since, so it is known by its occasions and its headers' names.
+fn counterparts(stored: &[NotifyKeys], mut in_file: Vec<NotifyKeys>) -> Vec<NotifyKeys> {
+    let mut take = |old: &NotifyKeys| {
+        let is_the_same = |new: &NotifyKeys| {
+            listed(&new.on) == listed(&old.on) && new.headers.keys().eq(old.headers.keys())
+        };
+        let position = in_file.iter().position(is_the_same);
+        position.map_or_else(|| old.clone(), |position| in_file.remove(position))
+    };
+    stored.iter().map(&mut take).collect()
 }
 
 fn of_steps(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
@@ -142,7 +155,12 @@ impl JobFile {
 
     /// The same for the values of `[[notify]]`, and no others.
     pub fn with_notify_secrets(self, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
-        self.restore(of_notifications, load)
+        let stored = self.keys.notify.clone();
+        self.restore(of_notifications, |path| {
+            let mut file = load(path)?;
+            file.keys.notify = counterparts(&stored, file.keys.notify);
+            Ok(file)
+        })
     }
 
     fn restore(self, part: Part, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
@@ -155,7 +173,8 @@ impl JobFile {
         let mut on_disk = load(&self.path).ok();
         let spelled = on_disk.as_mut().map_or(vec![], |file| part(&mut file.keys));
         for Sensitive { place, value, .. } in withheld {
-            let found = spelled.iter().find(|found| found.place == place).ok_or_else(|| {
+            let is_it = |found: &&Sensitive| found.place == place && *found.value != WITHHELD;
+            let found = spelled.iter().find(is_it).ok_or_else(|| {
                 error!(
                     Usage,
                     "{place} may hold a secret, so it is not stored, and this process cannot read it \

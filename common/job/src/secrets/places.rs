@@ -124,14 +124,17 @@ pub(super) fn in_url(template: &str) -> Vec<String> {
     secrets
 }
 
-/// A webhook's path is often all the proof that its service asks for, however it is spelled.
+/// A webhook's path is often all the proof that its service asks for, however it is spelled. But a
+/// long word there may be the job's name too, so only the whole address is taken out of messages.
 pub(super) fn in_webhook(template: &str) -> Vec<String> {
     const SHORTEST_PART: usize = 16;
     let text = as_spelled(template);
     let after_scheme = text.split_once("://").map_or(&*text, |(_, rest)| rest);
-    let parts = after_scheme.split(['/', '?']).skip(1);
-    let long = parts.filter(|part| part.replace(FILLED_IN, "").len() >= SHORTEST_PART);
-    long.map(String::from).chain(in_url(template)).collect()
+    let mut parts = after_scheme.split(['/', '?']).skip(1);
+    let has_a_long_part = parts.any(|part| part.replace(FILLED_IN, "").len() >= SHORTEST_PART);
+    let mut secrets = in_url(template);
+    secrets.extend(has_a_long_part.then(|| after_scheme.to_owned()));
+    secrets
 }
 
 /// A text in a JSON body, under a name such as `routing_key`.

@@ -74,9 +74,24 @@ pub struct Clock {
     /// Oldest first, each with more rows than the one before.
     samples: Vec<Sample>,
     rows: f64,
+    /// The furthest that the step has come in this revision of its run.
+    highest_figure: i64,
+    revision: i64,
 }
 
 impl Clock {
+    /// A step's figure falls when work is lost, which must not hide the progress of other steps.
+    pub fn note_figure(&mut self, revision: i64, figure: i64) {
+        if revision != self.revision || figure > self.highest_figure {
+            self.highest_figure = figure;
+            self.revision = revision;
+        }
+    }
+
+    pub fn highest_figure(&self) -> i64 {
+        self.highest_figure
+    }
+
     pub fn look(&mut self, look: Look<'_>) {
         let span = (look.at - self.at).max(0.0);
         let is_late = span > self.pause.unwrap_or(LONGEST_PAUSE.as_secs_f64()) + LATE;
@@ -256,5 +271,15 @@ mod tests {
         step.rows -= 3000.0;
         step.look_after(1.0, Doing::Moving);
         assert_eq!(step.clock.recent_rate(), None);
+    }
+
+    #[test]
+    fn lost_work_lowers_the_figure_only_with_a_new_revision() {
+        let mut clock = Clock::default();
+        clock.note_figure(1, 500);
+        clock.note_figure(1, 20);
+        assert_eq!(clock.highest_figure(), 500);
+        clock.note_figure(2, 20);
+        assert_eq!(clock.highest_figure(), 20);
     }
 }

@@ -21,6 +21,7 @@ pub struct RunLine {
     pub state: RunState,
     /// Whether it is running, and earlier runs of its job or its set come first.
     pub queued: bool,
+    pub stalled: bool,
     pub created: String,
     pub ended: Option<String>,
     pub working_seconds: f64,
@@ -40,6 +41,8 @@ pub struct RunFilter<'a> {
     /// Only those that are running, paused, or have failed and can go on.
     pub only_open: bool,
     pub only_outside_sets: bool,
+    /// Only those that wait for their turn, or only the others.
+    pub queued: Option<bool>,
     /// The last run of the page before.
     pub after: Option<RunId>,
     pub oldest_first: bool,
@@ -64,9 +67,12 @@ pub enum Entry {
 
 const LINE: &str = "id, job, params, run_key, parent, state, admitted, created, ended,
     total_working, total_waiting, total_read, total_written, total_rejected,
+    progressed + stalled_after - {now} AS until_stalled,
     CASE state WHEN 'failed' THEN (
         SELECT s.name || ': ' || substr(s.error, 1, 200) FROM partwise_step s
         WHERE s.run = partwise_run.id AND s.error IS NOT NULL ORDER BY s.place LIMIT 1) END AS error";
+
+const IS_QUEUED: &str = "(state = 'running' AND admitted = 0)";
 
 fn is_open() -> String {
     format!("(ended IS NULL OR {HAS_FAILED})")
@@ -75,6 +81,8 @@ fn is_open() -> String {
 impl RunLine {
     fn of(row: &StoreRow) -> Result<Self> {
         let state = RunState::from_word(&row.text("state")?)?;
+        let is_running = state == RunState::Running;
+        let is_admitted = row.flag("admitted")?;
         Ok(Self {
             id: RunId(row.int("id")?),
             job: row.text("job")?,
@@ -82,7 +90,8 @@ impl RunLine {
             key: row.get("run_key")?,
             set: Some(SetId(row.int("parent")?)).filter(|set| set.0 > 0),
             state,
-            queued: state == RunState::Running && !row.flag("admitted")?,
+            queued: is_running && !is_admitted,
+            stalled: is_running && is_admitted && row.int("until_stalled")? <= 0,
             created: moment(row.int("created")?),
             ended: row.get::<Option<i64>>("ended")?.map(moment),
             working_seconds: seconds(row.int("total_working")?),
@@ -108,6 +117,7 @@ impl RunFilter<'_> {
         all.extend(self.state.map(|state| format!("state = '{state}'")));
         all.extend(self.only_open.then(is_open));
         all.extend(self.only_outside_sets.then(|| "parent = 0".into()));
+        all.extend(self.queued.map(|queued| format!("{IS_QUEUED} = {queued}")));
         let beyond = if self.oldest_first { '>' } else { '<' };
         all.extend(self.after.map(|run| format!("id {beyond} {run}")));
         all.join(" AND ")
@@ -131,11 +141,12 @@ impl Store {
         self.row(&sql, args![filter.job]).await?.int("runs")
     }
 
-    /// The newest so many, and every older one that is open. Newest first.
+    /// The newest so many, and every older one that is open, but for those that are queued in a
+    /// set. Newest first.
     pub async fn recent_runs(&self, job: Option<&str>, limit: i64) -> Result<Vec<RunId>> {
         let of_job = "job = coalesce($1, job)";
         let condition = format!(
-            "{of_job} AND ({} OR id IN (
+            "{of_job} AND ({} AND NOT (parent > 0 AND {IS_QUEUED}) OR id IN (
                  SELECT id FROM partwise_run WHERE {of_job} ORDER BY id DESC LIMIT $2))",
             is_open()
         );

@@ -112,7 +112,8 @@ pub(super) async fn insert_notifications(
 }
 
 impl Store {
-    /// New ones first, so that a service which is down holds up no other. They stay this process's until it has said how they fared, or has died.
+    /// The newest of the least tried come first, so that a backlog for a service which is down holds
+    /// up no other. They stay this process's until it has said how they fared, or has died.
     pub async fn take_notifications(
         &self,
         process: &ProcessId,
@@ -127,7 +128,7 @@ impl Store {
             "SELECT id FROM partwise_notification
              WHERE {is_free} AND job = coalesce($2, job)
                AND (tries = 0 OR tried < $3 OR {{now}} NOT BETWEEN tried AND tried + pause)
-             ORDER BY tries, id LIMIT $4"
+             ORDER BY tries, id DESC LIMIT $4"
         );
         let since = due.not_tried_since.map_or(0, |time| time.as_millisecond());
         let values = args![process, due.job, since, due.limit];

@@ -32,8 +32,9 @@ struct Circumstances {
     waiting: Option<Waiting>,
     /// Known only while something drives the run.
     pool: Option<Pool>,
-    /// Such a run is not stalled, however long it waits: if the set is, an active run of it says so.
-    is_queued_in_set: bool,
+    /// It waits for its set, or for a run that is driven. Then it is not stalled, however long that
+    /// takes: if what it waits for is, that says so.
+    is_in_a_queue: bool,
 }
 
 fn headway(row: &StoreRow, figure: i64) -> Result<Headway> {
@@ -75,7 +76,7 @@ impl Store {
         let sql = format!(
             "SELECT r.*, q.slots AS driver_slots, q.trouble FROM (
                  SELECT job, params, run_key, state, created, ended, owner, parent, revision,
-                        progress, progressed, stalled_after, stall_told, {{now}} AS now,
+                        admitted, progress, progressed, stalled_after, stall_told, {{now}} AS now,
                         queued + coalesce(started, {OPEN_UNTIL}) - opened AS in_queue,
                         elapsed + coalesce({OPEN_UNTIL} - started, 0) AS under_way
                  FROM partwise_run WHERE id = $1) AS r
@@ -97,7 +98,7 @@ impl Store {
         let under_way = seconds(row.int("under_way")?);
         let working = working_seconds(&steps, under_way);
         let headway = headway(&row, figure)?;
-        let may_stall = state == RunState::Running && !circumstances.is_queued_in_set;
+        let may_stall = state == RunState::Running && !circumstances.is_in_a_queue;
         let (waiting, advice) = match circumstances.waiting {
             Some(Waiting { reason, advice }) => (Some(reason.text), advice),
             None => (steps.iter().find_map(|it| it.waiting.clone()), Vec::new()),
@@ -132,9 +133,10 @@ impl Store {
     async fn circumstances(&self, run: RunId, row: &StoreRow) -> Result<Circumstances> {
         let earlier = self.earlier_run(run).await?;
         let turn = self.turn_in_set(run).await?;
+        let is_queued_in_set = row.int("parent")? > 0 && !row.flag("admitted")?;
         let mut found = Circumstances {
-            is_queued_in_set: turn.is_some(),
-            waiting: earlier.or(turn),
+            is_in_a_queue: earlier.as_ref().map_or(is_queued_in_set, |it| it.is_driven),
+            waiting: earlier.map(|it| it.waiting).or(turn),
             pool: None,
         };
         if let Some(slots) = row.get::<Option<i64>>("driver_slots")? {

@@ -162,7 +162,9 @@ fn step_status(
     };
 
     let rows = sums.rows_done(&layout);
-    let mut clock = row.json::<Option<Clock>>("clock")?.unwrap_or_default();
+    // A run's end asks for its status, and must not fail for what is only shown.
+    let mut clock: Clock = row.json("clock").unwrap_or_default();
+    clock.note_figure(row.int("revision")?, sums.figure());
     clock.look(Look {
         at,
         doing,
@@ -251,7 +253,7 @@ impl Store {
         for row in &rows {
             let sums = all_sums.remove(&row.int("id")?).unwrap_or_default();
             let step = step_status(run, state, row, &sums, pool)?;
-            figure += sums.figure() + i64::from(step.state.has_ended());
+            figure += step.clock.highest_figure() + i64::from(step.state.has_ended());
             steps.push(step);
         }
         Ok((steps, figure))

@@ -75,7 +75,7 @@ impl Store {
                    FROM partwise_step s JOIN partwise_timesheet t ON t.step = s.id WHERE s.run = $1";
         let mut all = BTreeMap::<i64, Sheets>::new();
         for row in self.rows(sql, args![run]).await? {
-            let sheet: Timesheet = row.json("sheet")?;
+            let sheet: Timesheet = row.json("sheet").unwrap_or_default();
             let saved = seconds(row.int("saved")?);
             let sheets = all.entry(row.int("step")?).or_default();
             sheets.times.add_all(&sheet.times);

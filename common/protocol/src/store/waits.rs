@@ -17,6 +17,13 @@ pub(super) struct Waiting {
     pub advice: Vec<Advice>,
 }
 
+/// A run's wait for an earlier one of its job.
+pub(super) struct Behind {
+    pub waiting: Waiting,
+    /// Whether that one is running, and a process drives it.
+    pub is_driven: bool,
+}
+
 /// The slots that a run's partitions can go to.
 pub(super) struct Pool {
     slots: i64,
@@ -117,7 +124,7 @@ fn limit(run: RunId, key: &str, value: i64) -> Waiting {
 
 impl Store {
     /// The run of the same job that this one waits behind.
-    pub(super) async fn earlier_run(&self, run: RunId) -> Result<Option<Waiting>> {
+    pub(super) async fn earlier_run(&self, run: RunId) -> Result<Option<Behind>> {
         // Ranges of an index, so that the open runs of its own set cost nothing.
         let ahead = |others: &str| {
             format!(
@@ -157,7 +164,10 @@ impl Store {
         let set = Some(row.int("parent")?).filter(|set| *set > 0);
         let set = set.map(|set| format!(", in set {set}")).unwrap_or_default();
         let text = format!("run {other} of this job{set}{hindrance}");
-        Ok(Some(Waiting::advised(Wait::Turn, text, advice)))
+        Ok(Some(Behind {
+            waiting: Waiting::advised(Wait::Turn, text, advice),
+            is_driven: hindrance.is_empty(),
+        }))
     }
 
     /// What a run waits for, if others of its set come first.

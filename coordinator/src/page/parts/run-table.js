@@ -10,7 +10,8 @@ const RUN_FILTERS = ["open", "failed", "completed", "cancelled"];
 
 /** @param {RunLine} run */
 export function looks(run) {
-  return run.queued ? { state: "pending", word: "queued" } : { state: run.state, word: run.state };
+  const state = run.stalled ? "stalled" : run.state;
+  return run.queued ? { state: "pending", word: "queued" } : { state, word: state };
 }
 
 /** @param {RunLine} run */

@@ -13,7 +13,7 @@ import { html } from "../html.js";
 /**
  * On a phone a row wraps, and each cell names its column. A column with nothing in it is left out.
  * @template Row
- * @param {{ label: string, columns: Column<Row>[], rows: Row[], rowKey: (row: Row) => unknown }} props
+ * @param {{ label: string, columns: Column<Row>[], rows: Row[], rowKey: (row: Row, position: number) => unknown }} props
  */
 export function Table({ label, columns, rows, rowKey }) {
   const used = columns.filter((column) => rows.some((row) => column.cell(row)));
@@ -24,7 +24,7 @@ export function Table({ label, columns, rows, rowKey }) {
   return rows.length > 0 && html`<div class="card table">
     <table aria-label=${label}>
       <thead><tr>${titles}</tr></thead>
-      <tbody>${rows.map((row) => html`<tr key=${rowKey(row)}>${cells(row)}</tr>`)}</tbody>
+      <tbody>${rows.map((row, position) => html`<tr key=${rowKey(row, position)}>${cells(row)}</tr>`)}</tbody>
     </table>
   </div>`;
 }

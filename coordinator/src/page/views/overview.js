@@ -30,9 +30,9 @@ const MISSED_LATELY_SECONDS = 3 * 24 * 3600;
  * @property {WorkerStatus[]} lost
  */
 
-/** @param {RunHeading & { stalled?: boolean }} run */
+/** @param {RunHeading} run */
 function runNeedsAttention(run) {
-  return run.state !== "running" || run.stalled === true;
+  return run.state !== "running" || run.stalled;
 }
 
 /** @param {OpenSet} open */
@@ -66,7 +66,7 @@ function openWork(data, needAttention) {
   const runs = data.runs.filter((run) => runNeedsAttention(run) === needAttention);
   const lines = data.other_runs.filter((run) => runNeedsAttention(run) === needAttention);
   const sets = data.sets.filter((open) => setNeedsAttention(open) === needAttention);
-  const label = needAttention ? "More runs that have stopped" : "More runs under way";
+  const label = needAttention ? "More runs that need attention" : "More runs under way";
   const content = html`
     ${runs.map((run) => html`<${RunCard} key=${run.id} run=${run} />`)}
     ${sets.map((open) => html`<${SetCard} key=${open.set.id} open=${open} />`)}

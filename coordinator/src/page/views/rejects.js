@@ -89,6 +89,15 @@ const COLUMNS = [
   { title: "Values", kind: "wide", cell: values },
 ];
 
+/**
+ * Rows may share a place.
+ * @param {RejectStatus} reject
+ * @param {number} position
+ */
+function rowKey({ place }, position) {
+  return `${position} ${place}`;
+}
+
 /** @type {View<Data>} */
 export const rejects = {
   title: ({ parts: [id] }) => `Rejects of run ${id}`,
@@ -111,7 +120,7 @@ export const rejects = {
       <${Section} title="Rows">
         <${Pager} summary=${summary} next=${data.next} query=${query} linkTo=${linkTo} />
         ${found > 0 && html`<p><a class="button" href=${download} download>Download ${count(found, "row")} as CSV</a></p>`}
-        <${Table} label="Rejects" columns=${COLUMNS} rows=${data.rejects} rowKey=${(/** @type {RejectStatus} */ it) => `${it.partition} ${it.place}`} />
+        <${Table} label="Rejects" columns=${COLUMNS} rows=${data.rejects} rowKey=${rowKey} />
         <${AdviceList} advice=${run.advice} />
       <//>`;
   },
