@@ -14,6 +14,7 @@ export default defineConfig({
     { name: "benchmark", testMatch: "*.bench.js", timeout: 3_600_000 },
   ],
   use: {
+    actionTimeout: 30_000,
     locale: "en-GB",
     timezoneId: "Asia/Seoul",
     viewport: { width: 1280, height: 800 },

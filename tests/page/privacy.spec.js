@@ -5,9 +5,8 @@ import { copyStep, expect, rowsOf, test } from "./support/index.js";
 test("names and values that look like markup or addresses stay text", async ({ page, cluster }) => {
   const [job, step, value] = ["<b>job</b> 50%/#?", "<i>step</i>/?a=1&b", "<img src=x onerror=alert(1)>"];
   await Promise.all([cluster.start(1), cluster.tables(0)]);
-  await cluster.file("in.csv", `id,amount\n9007199254740993,${value}\n`);
-  const keys = `read = { files = "in.csv", columns.id.type = "integer" }\nwrite = { table = "target" }\nskip_limit = 1`;
-  await cluster.job("odd", `name = "${job}"\n[[step]]\nname = "${step}"\n${keys}`);
+  await cluster.sql(`ALTER TABLE source ALTER amount TYPE text; INSERT INTO source VALUES (9007199254740993, '${value}')`);
+  await cluster.job("odd", `name = "${job}"\n${copyStep("skip_limit = 1", step)}`);
   await cluster.type("partwise run odd.toml");
 
   await page.goto(cluster.url);
