@@ -47,7 +47,8 @@ export function RunTable({ label, runs, withJob }) {
     { title: "Written", kind: "number", cell: (run) => number(run.written) },
     { title: "Note", kind: "wide", cell: note },
   ];
-  return html`<${Table} label=${label} columns=${columns} rows=${runs} rowKey=${(/** @type {RunLine} */ run) => run.id} />`;
+  const rowKey = (/** @type {RunLine} */ run) => run.id;
+  return html`<${Table} label=${label} columns=${columns} rows=${runs} rowKey=${rowKey} />`;
 }
 
 /** @param {{ page: RunPage, query: Place["query"], linkTo: (query: Query) => string }} props */

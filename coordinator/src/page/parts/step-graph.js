@@ -66,9 +66,10 @@ const top = (/** @type {Node} */ node) => node.row * (HEIGHT + ROW_GAP);
 function line(from, to) {
   const [start, end] = [top(from) + HEIGHT / 2, top(to) + HEIGHT / 2];
   const bend = left(to) - COLUMN_GAP / 2;
-  const curve = `M${left(from) + WIDTH} ${start}H${left(to) - COLUMN_GAP}C${bend} ${start} ${bend} ${end} ${left(to) - 6} ${end}`;
+  const straight = `M${left(from) + WIDTH} ${start}H${left(to) - COLUMN_GAP}`;
+  const curve = `C${bend} ${start} ${bend} ${end} ${left(to) - 6} ${end}`;
   const arrowhead = `H${left(to)}m-5 -4l5 4l-5 4`;
-  return html`<path class=${to.detail.when === "success" ? "" : "conditional"} d=${curve + arrowhead} />`;
+  return html`<path class=${to.detail.when === "success" ? "" : "conditional"} d=${straight + curve + arrowhead} />`;
 }
 
 /** @param {{ run: RunStatus, details: StepDetail[] }} props */

@@ -79,7 +79,9 @@ export function StepFigures({ run, step }) {
       <${Facts} facts=${facts} />
       <${WhereTimeWent} step=${step} />
     </div>
-    ${step.warnings.map((text) => html`<div class="problem"><strong>Warning:</strong> <${LongText} text=${text} /></div>`)}`;
+    ${step.warnings.map((text) => html`<div class="problem">
+      <strong>Warning:</strong> <${LongText} text=${text} />
+    </div>`)}`;
 }
 
 /** @param {PartitionStatus} partition */
@@ -90,9 +92,10 @@ function note({ error, waiting }) {
 
 /** @param {{ label: string, run: number, partitions: PartitionStatus[] }} props */
 export function PartitionTable({ label, run, partitions }) {
+  const address = (/** @type {PartitionStatus} */ it) => link.partition(run, it.step, it.partition);
   /** @type {import("./table.js").Column<PartitionStatus>[]} */
   const columns = [
-    { title: "Partition", cell: (it) => html`<a class="id" href=${link.partition(run, it.step, it.partition)}>${it.partition}</a>` },
+    { title: "Partition", cell: (it) => html`<a class="id" href=${address(it)}>${it.partition}</a>` },
     { title: "State", cell: (it) => html`<${State} state=${it.state} />` },
     { title: "Range", cell: (it) => html`<span class="clipped">${it.range}</span>` },
     { title: "Worker", cell: (it) => it.worker },

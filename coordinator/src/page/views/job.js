@@ -52,7 +52,8 @@ function showMarks({ marks, has_more: hasMore, advice }) {
 function Marks({ job }) {
   const showMissing = (/** @type {string} */ words) => html`<p>${words}</p>`;
   return html`<${Section} title="Marks">
-    <${Live} source=${withQuery("page/marks", { job })} every=${MARKS_EVERY_MS} show=${showMarks} showMissing=${showMissing} />
+    <${Live} source=${withQuery("page/marks", { job })} every=${MARKS_EVERY_MS}
+      show=${showMarks} showMissing=${showMissing} />
   <//>`;
 }
 
@@ -66,6 +67,7 @@ function Sets({ sets, latest: { set, page } }) {
     { title: "Working", kind: "number", cell: (it) => span(it.working_seconds) },
     { title: "Runs", kind: "wide", cell: (it) => byState(it.runs) },
   ];
+  const rowKey = (/** @type {SetStatus} */ it) => it.id;
   const earlier = sets.filter((other) => other.id !== set.id);
   return html`<${Section} title="Sets of runs">
     <div class="card stack">
@@ -75,9 +77,11 @@ function Sets({ sets, latest: { set, page } }) {
         <span class="faint">${byState(set.runs)}</span>
       </div>
       <${SetGrid} runs=${page.runs} />
-      ${page.next !== null && html`<p class="faint">These are the first ${number(page.runs.length)} of its ${count(page.total, "run")}.</p>`}
+      ${page.next !== null && html`<p class="faint">
+        These are the first ${number(page.runs.length)} of its ${count(page.total, "run")}.
+      </p>`}
     </div>
-    <${Table} label="Earlier sets" columns=${columns} rows=${earlier} rowKey=${(/** @type {SetStatus} */ it) => it.id} />
+    <${Table} label="Earlier sets" columns=${columns} rows=${earlier} rowKey=${rowKey} />
   <//>`;
 }
 

@@ -97,8 +97,11 @@ function JobTable({ jobs, schedules }) {
     { title: "Runs", kind: "number", cell: (job) => number(job.runs) },
     { title: "History", kind: "wide", cell: (job) => job.runs > 0 && html`<${RecentRuns} job=${job} />` },
   ];
-  if (rows.length === 0) return html`<p class="card">No job has run yet. Start one with <code>partwise run job.toml</code>.</p>`;
-  return html`<${Table} label="Jobs" columns=${columns} rows=${rows} rowKey=${(/** @type {JobLine} */ job) => job.name} />`;
+  if (rows.length === 0) {
+    return html`<p class="card">No job has run yet. Start one with <code>partwise run job.toml</code>.</p>`;
+  }
+  const rowKey = (/** @type {JobLine} */ job) => job.name;
+  return html`<${Table} label="Jobs" columns=${columns} rows=${rows} rowKey=${rowKey} />`;
 }
 
 /** @param {WorkerStatus[]} processes */
@@ -122,12 +125,16 @@ export const overview = {
     return html`
       <${Heading} title="Jobs"><a href=${link.processes()}>${capacity(data.processes)}</a><//>
       <${Section} title="Needs attention">
-        ${stopped.amount + others === 0 && html`<p class="card"><${State} state="completed" word="Nothing needs attention" /></p>`}
+        ${stopped.amount + others === 0 && html`<p class="card">
+          <${State} state="completed" word="Nothing needs attention" />
+        </p>`}
         ${stopped.content}
         <${ScheduleCards} schedules=${schedules} />
         <${ProcessTrouble} processes=${data.processes} lost=${data.lost} />
         <${NotificationTable} notifications=${data.notifications} withSubject />
-        ${data.has_more && html`<p>More runs are open than fit here. <a href=${link.runs({ state: "open" })}>See all open runs</a>.</p>`}
+        ${data.has_more && html`<p>
+          More runs are open than fit here. <a href=${link.runs({ state: "open" })}>See all open runs</a>.
+        </p>`}
       <//>
       ${underWay.amount > 0 && html`<${Section} title="Under way">${underWay.content}<//>`}
       <${Section} title="All jobs"><${JobTable} jobs=${data.jobs} schedules=${data.schedules} /><//>`;

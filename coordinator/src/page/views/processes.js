@@ -1,6 +1,6 @@
 // The workers and coordinators, and what each is at.
 
-import { number, span } from "../format.js";
+import { span } from "../format.js";
 import { html } from "../html.js";
 import { Heading, State } from "../parts/basics.js";
 import { ProcessTrouble } from "../parts/process-trouble.js";
@@ -30,9 +30,11 @@ const COLUMNS = [
   { title: "Role", cell: (it) => it.role },
   { title: "Version", cell: (it) => it.version },
   { title: "Up for", kind: "number", cell: (it) => span(it.seconds_up) },
-  { title: "Busy slots", kind: "number", cell: (it) => it.slots > 0 && `${number(it.running.length)} of ${number(it.slots)}` },
+  { title: "Busy slots", kind: "number", cell: (it) => it.slots > 0 && `${it.running.length} of ${it.slots}` },
   { title: "At work on", kind: "wide", cell: work },
 ];
+
+const rowKey = (/** @type {WorkerStatus} */ process) => process.name;
 
 /** @type {View<import("../parts/process-trouble.js").Processes>} */
 export const processes = {
@@ -41,5 +43,5 @@ export const processes = {
   show: (data) => html`
     <${Heading} title="Workers and coordinators" />
     <${ProcessTrouble} ...${data} />
-    <${Table} label="Processes" columns=${COLUMNS} rows=${data.processes} rowKey=${(/** @type {WorkerStatus} */ it) => it.name} />`,
+    <${Table} label="Processes" columns=${COLUMNS} rows=${data.processes} rowKey=${rowKey} />`,
 };

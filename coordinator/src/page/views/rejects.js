@@ -101,7 +101,9 @@ function rowKey({ place }, position) {
 /** @type {View<Data>} */
 export const rejects = {
   title: ({ parts: [id] }) => `Rejects of run ${id}`,
-  source: ({ parts: [id], query: { step, cause, search, after } }) => withQuery(`page/runs/${id}/rejects`, { step, cause, search, after }),
+  source({ parts: [id], query: { step, cause, search, after } }) {
+    return withQuery(`page/runs/${id}/rejects`, { step, cause, search, after });
+  },
   show(data, { query }) {
     const { run, step, found } = data;
     const { cause, search } = query;

@@ -25,7 +25,9 @@ function FailedPartitions({ run, step, failed }) {
   const all = link.step(run.id, step.name, { state: "failed" });
   return html`
     <${PartitionTable} label="Failed partitions of ${step.name}" run=${run.id} partitions=${failed} />
-    ${step.partitions.failed > failed.length && html`<p><a href=${all}>See all ${number(step.partitions.failed)} that have failed</a></p>`}
+    ${step.partitions.failed > failed.length && html`<p>
+      <a href=${all}>See all ${number(step.partitions.failed)} that have failed</a>
+    </p>`}
     <${AdviceList} advice=${step.advice} />`;
 }
 
@@ -61,14 +63,17 @@ export const run = {
       Waiting: notableWait(status.waiting_seconds),
     };
     return html`
-      <${Heading} trail=${[[status.job, link.job(status.job)]]} title="Run ${status.id}"><${RunState} run=${status} /><//>
+      <${Heading} trail=${[[status.job, link.job(status.job)]]} title="Run ${status.id}">
+        <${RunState} run=${status} />
+      <//>
       <div class="card stack summary">
         <${Facts} facts=${facts} />
         <${RunTrouble} run=${status} />
       </div>
       <${Section} title="Steps">
         ${steps.length > 1 && html`<${StepGraph} run=${status} details=${details} />`}
-        ${steps.map((step, position) => html`<${StepCard} key=${step.name} run=${status} step=${step} detail=${details[position]} />`)}
+        ${steps.map((step, position) => html`
+          <${StepCard} key=${step.name} run=${status} step=${step} detail=${details[position]} />`)}
       <//>
       ${notifications.length > 0 && html`<${Section} title="Notifications">
         <${NotificationTable} notifications=${notifications} />

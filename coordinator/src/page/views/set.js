@@ -23,7 +23,10 @@ export const set = {
       Rejected: status.rejected > 0 && number(status.rejected),
     };
     const stopped = page.runs.filter((run) => run.state === "failed" || run.state === "paused");
-    const advice = { text: "Each run's own view says what to do. To list them all", command: `partwise status --set ${status.id}` };
+    const advice = {
+      text: "Each run's own view says what to do. To list them all",
+      command: `partwise status --set ${status.id}`,
+    };
     return html`
       <${Heading} trail=${[[status.job, link.job(status.job)]]} title="Set ${status.id}" />
       <div class="card"><${Facts} facts=${facts} /></div>
@@ -31,7 +34,9 @@ export const set = {
       ${page.runs.length > 0 && html`<div class="card stack"><${SetGrid} runs=${page.runs} /></div>`}
       ${stopped.length > 0 && html`<${Section} title="Runs that have stopped">
         <${RunTable} label="Runs that have stopped" runs=${stopped.slice(0, MOST_STOPPED)} />
-        ${stopped.length > MOST_STOPPED && html`<p class="faint">The grid has ${number(stopped.length - MOST_STOPPED)} more.</p>`}
+        ${stopped.length > MOST_STOPPED && html`<p class="faint">
+          The grid has ${number(stopped.length - MOST_STOPPED)} more.
+        </p>`}
         <${AdviceList} advice=${[advice]} />
       <//>`}`;
   },

@@ -25,7 +25,9 @@ const STATES = ["failed", "running", "pending", "completed"];
 /** @type {View<Data>} */
 export const step = {
   title: ({ parts: [id, name] }) => `${name}, run ${id}`,
-  source: ({ parts: [id, name], query: { state, after } }) => withQuery(`page/runs/${id}/step`, { step: name, state, after }),
+  source({ parts: [id, name], query: { state, after } }) {
+    return withQuery(`page/runs/${id}/step`, { step: name, state, after });
+  },
   show({ run, groups, partitions, next, stints }, { parts: [, name], query }) {
     const status = run.steps.find((it) => it.name === name);
     if (status === undefined) return null;
