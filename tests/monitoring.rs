@@ -75,6 +75,9 @@ fn each_job_has_its_last_success_under_a_bounded_label() {
     assert!((figure("last_success_duration_seconds") - working).abs() < 0.01);
     assert_eq!(figure("last_success_rejects"), 2.0);
     assert_eq!(figure("failed_runs"), 1.0);
+
+    site.partwise("rejects 1 --replay").exits(1);
+    assert!(get(port, "GET /metrics").contains("partwise_job_last_success_timestamp_seconds{"));
 }
 
 #[test]

@@ -288,6 +288,29 @@ fn a_spelled_out_url_stays_with_its_own_notify_when_the_file_changes() {
     let paths: Vec<String> = service.requests().into_iter().map(|it| it.path).collect();
     assert_eq!(paths, ["/failed/nightly-reconcile"; 2]);
     assert_eq!(bodies(&service)[1]["job"], "nightly-reconcile");
+
+    // Now it cannot be told which of two is meant. One that needs no file is sent all the same.
+    site.write(
+        "job.toml",
+        site.read("job.toml") + &format!("[[notify]]\nurl = '{}/plain'", service.url),
+    );
+    site.partwise("resume 1 --job job.toml --detach").exits(0);
+    site.edit(
+        &notify("completed"),
+        &notify("failed").replace("nightly-", "another-"),
+    );
+    site.partwise("resume 1")
+        .exits(1)
+        .says("no longer has this [[notify]]");
+    site.partwise("status")
+        .says("the notification `failed` of nightly-reconcile, run 1 is not sent");
+    let later: Vec<String> = service
+        .requests()
+        .into_iter()
+        .skip(2)
+        .map(|it| it.path)
+        .collect();
+    assert_eq!(later, ["/plain"]);
 }
 
 #[test]

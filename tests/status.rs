@@ -55,7 +55,7 @@ fn every_failed_step_has_its_error_and_advice_that_fits() {
         .says("step work: ")
         .says("step it's -checked: ")
         .says("step load: ")
-        .says("Fix the program")
+        .says("Step work: Fix the program")
         .says("raise `skip_limit`");
 
     site.write("there", "");
@@ -63,6 +63,9 @@ fn every_failed_step_has_its_error_and_advice_that_fits() {
     let steps = &site.status()["steps"];
     follow(&site, &steps[2]["advice"][0]).exits(1);
     follow(&site, &steps[1]["advice"][1]).exits(0);
+    follow(&site, &steps[1]["advice"][1])
+        .exits(0)
+        .says("already completed");
     let status = site.status();
     assert_eq!(status["state"], "completed");
     assert_eq!(status["steps"][1]["state"], "skipped");
@@ -144,4 +147,39 @@ fn the_wait_for_a_lock_and_the_time_between_a_kill_and_a_restart_are_no_work() {
     db.assert_incremented(1);
     let status = site.status();
     assert!(status["waiting_seconds"].as_f64() > Some(4.0), "{status:#}");
+}
+
+#[test]
+fn advice_that_is_typed_twice_repeats_nothing() {
+    let db = Db::new(Kind::Sqlite);
+    let check = "[[step]]\nname = 'check'\nassert = 'SELECT 0'";
+    let site = Site::new(
+        db.with_source(3),
+        &(step("sql = 'UPDATE source SET n = n + 1'") + check),
+    );
+    let skipping = &site.refuses(1, "does not hold").json()["advice"][1];
+    follow(&site, skipping).exits(0);
+    follow(&site, skipping).exits(0);
+    db.assert_incremented(1);
+    site.partwise("resume 1 --skip chek")
+        .exits(2)
+        .says("`check`");
+    site.partwise("resume 1").exits(1).says("does not hold");
+    site.partwise("run job.toml --state sqlite://other.db --skip work")
+        .exits(1)
+        .says("Add the same --state");
+}
+
+#[test]
+fn a_set_whose_runs_stall_says_so_in_its_line() {
+    let db = Db::new(Kind::Sqlite);
+    let waiting = step("command = ['sh', '-c', 'until [ -e done ]; do sleep 0.1; done', '{n}']");
+    let job = format!("stalled_after = '1s'\n[params]\nn = {{ each = ['a', 'b'] }}\n{waiting}");
+    let site = Site::new(db.with_source(0), &job);
+    let run = site.start("run job.toml");
+    until("the stall", || {
+        site.partwise("status").stdout.contains("1 stalled")
+    });
+    site.write("done", "");
+    run.wait().exits(0);
 }

@@ -61,13 +61,9 @@ pub fn identity(job: &str, params: &Params, key: Option<&str>) -> String {
     Uuid::new_v5(&Uuid::NAMESPACE_OID, name.to_string().as_bytes()).to_string()
 }
 
-pub fn check_skipped(request: &Request<'_>) -> Result<()> {
-    let job = &request.file.job;
-    if let Some(name) = request
-        .skip
-        .iter()
-        .find(|name| job.position(name).is_none())
-    {
+pub fn check_skipped(file: &JobFile, skip: &[String]) -> Result<()> {
+    let job = &file.job;
+    if let Some(name) = skip.iter().find(|name| job.position(name).is_none()) {
         let advice = suggest(name, job.step_names());
         bail!(Usage, "--skip: there is no step `{name}`; {advice}");
     }
@@ -83,7 +79,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
         repeat,
         set,
     } = *request;
-    check_skipped(request)?;
+    check_skipped(file, skip)?;
     let identity = identity(&file.job.name, params, key);
     // With nothing to tell two runs apart, each launch means a new one. A sync is never complete.
     let always_repeats = key.is_none() && (params.0.is_empty() || file.job.is_a_sync());
@@ -239,7 +235,12 @@ async fn reopen(
 }
 
 /// Sets a paused or failed run going again, or the skipped steps of a completed one.
-pub async fn resume(store: &Store, id: RunId, file: Option<&JobFile>) -> Result<Launch> {
+pub async fn resume(
+    store: &Store,
+    id: RunId,
+    file: Option<&JobFile>,
+    also_skip: &[String],
+) -> Result<Launch> {
     let row = store.run_row(id).await?;
     let run = store.run(id).await?;
     let name = &run.job.job().name;
@@ -249,12 +250,15 @@ pub async fn resume(store: &Store, id: RunId, file: Option<&JobFile>) -> Result<
             "run {id} is of the job {name}, and that file is another"
         );
     }
+    check_skipped(file.unwrap_or(&run.job.file), also_skip)?;
     if row.state == RunState::Cancelled {
         return Ok(Launch::Stopped(id));
     }
+    let mut skip = run.skip.clone();
+    skip.retain(|name| !also_skip.contains(name));
     let mut warnings = databases::recognize(store, id, file, OtherSource::Accept).await?;
-    let skip: &[String] = match row.state {
-        RunState::Completed if run.skip.is_empty() => {
+    match row.state {
+        RunState::Completed if skip.is_empty() => {
             warnings
                 .iter()
                 .for_each(|warning| tracing::warn!("{warning}"));
@@ -264,9 +268,10 @@ pub async fn resume(store: &Store, id: RunId, file: Option<&JobFile>) -> Result<
             return Ok(Launch::AlreadyCompleted(id));
         }
         // What --skip left out is for after the run has completed.
-        RunState::Completed => &[],
-        _ => &run.skip,
-    };
-    warnings.extend(reopen(store, &row, file, skip).await?);
+        RunState::Completed => skip.clear(),
+        _ => {}
+    }
+    skip.extend_from_slice(also_skip);
+    warnings.extend(reopen(store, &row, file, &skip).await?);
     Ok(Launch::Continued(id, warnings))
 }

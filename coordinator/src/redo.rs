@@ -104,7 +104,7 @@ async fn clear_ledgers(store: &Store, run: &Run, redone: &[String]) -> Result<()
 
 pub async fn redo(store: &Store, request: &Request<'_>, step: &str) -> Result<Launch> {
     let file = request.file;
-    launch::check_skipped(request)?;
+    launch::check_skipped(request.file, request.skip)?;
     let row = ended_run(store, request).await?;
     let run = store.run(row.id).await?;
     if run.job.job().position(step).is_none() {

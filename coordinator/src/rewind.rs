@@ -229,7 +229,7 @@ pub async fn rewind(store: &Store, id: RunId) -> Result<Launch> {
     }
     if warnings.is_empty() {
         tracing::warn!("--rewind: no step of run {id} has lost a commit");
-        return launch::resume(store, id, None).await;
+        return launch::resume(store, id, None, &[]).await;
     }
     let reopening = Reopening {
         file: &run.job.file,

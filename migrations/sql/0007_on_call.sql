@@ -20,7 +20,11 @@ ALTER TABLE partwise_run ADD COLUMN total_read BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE partwise_run ADD COLUMN total_written BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE partwise_run ADD COLUMN total_rejected BIGINT NOT NULL DEFAULT 0;
 
+-- When it last completed. A replay or a redo that fails does not undo that.
+ALTER TABLE partwise_run ADD COLUMN succeeded BIGINT;
+
 UPDATE partwise_run SET progressed = {now},
+    succeeded = CASE state WHEN 'completed' THEN ended END,
     opened = CASE revision WHEN 1 THEN created ELSE coalesce(started, touched) END,
     total_working = (SELECT coalesce(sum(s.elapsed), 0) FROM partwise_step s
                      WHERE s.run = partwise_run.id),

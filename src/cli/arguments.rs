@@ -235,6 +235,9 @@ pub enum Command {
         /// After a database has lost commits, as in a failover: do the lost work again
         #[arg(long, conflicts_with = "job")]
         rewind: bool,
+        /// Leave a step out, for a later `resume`
+        #[arg(long, value_name = "STEP", conflicts_with = "rewind")]
+        skip: Vec<String>,
         /// Leave the run for a coordinator to drive
         #[arg(long)]
         detach: bool,

@@ -5,7 +5,7 @@ use partwise_protocol::status::{Advice, RunStatus, StepStatus, assignments};
 use partwise_protocol::stopwatch::Activity;
 use partwise_protocol::{Counts, RunState};
 
-use super::arguments::Format;
+use super::arguments::{Format, Settings};
 use super::output::{self, number, plain, print, say, span, table};
 
 /// A shorter wait is only the time that processes take to hear of each other.
@@ -190,6 +190,15 @@ pub fn advice(advice: &Advice) -> String {
 pub fn errors_and_advice(run: &RunStatus) -> impl Iterator<Item = String> {
     let errors = run.errors().map(|error| format!("error: {error}"));
     errors.chain(run.advice.iter().map(advice))
+}
+
+/// Advice cannot repeat a `--state`, which may hold a password, and without it the same number may be
+/// another run's.
+pub fn note_the_store(settings: &Settings, run: &RunStatus) {
+    let usual = std::env::var("PARTWISE_STATE").ok();
+    if !run.advice.is_empty() && settings.state != usual {
+        say("Add the same --state to each command.");
+    }
 }
 
 /// The end of `run`. Its failure is the caller's to report.

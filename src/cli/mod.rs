@@ -184,12 +184,16 @@ async fn dispatch(
             run,
             job,
             rewind,
+            skip,
             detach,
             format,
         } => {
             let from = match rewind {
                 true => running::ResumeFrom::Ledger,
-                false => running::ResumeFrom::Store { mended_job: job },
+                false => running::ResumeFrom::Store {
+                    mended_job: job,
+                    skip,
+                },
             };
             return running::resume(
                 &settings,

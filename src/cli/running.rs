@@ -133,7 +133,7 @@ pub async fn run(settings: &Settings, options: Options, arguments: RunArguments)
         stop,
     };
     if fan.is_a_set() {
-        launch::check_skipped(&request)?;
+        launch::check_skipped(&file, &skip)?;
         return follower.run_set(&fan, request, redo.as_deref()).await;
     }
     let Some(launched) = follower.launch(&request, redo.as_deref()).await? else {
@@ -187,7 +187,10 @@ async fn stored_job(store: &Store, run: RunId) -> Result<JobFile> {
 
 /// Whose word counts on how far a run has come.
 pub enum ResumeFrom {
-    Store { mended_job: Option<PathBuf> },
+    Store {
+        mended_job: Option<PathBuf>,
+        skip: Vec<String>,
+    },
     Ledger,
 }
 
@@ -201,7 +204,7 @@ pub async fn resume(
 ) -> Result<Exit> {
     let store = existing_store(settings).await?;
     let file = match &from {
-        ResumeFrom::Store { mended_job } => mended_job.as_deref().map(load_job).transpose()?,
+        ResumeFrom::Store { mended_job, .. } => mended_job.as_deref().map(load_job).transpose()?,
         ResumeFrom::Ledger => None,
     };
     if following == Following::ToTheEnd {
@@ -211,7 +214,7 @@ pub async fn resume(
         }
     }
     let launched = match from {
-        ResumeFrom::Store { .. } => launch::resume(&store, run, file.as_ref()).await?,
+        ResumeFrom::Store { skip, .. } => launch::resume(&store, run, file.as_ref(), &skip).await?,
         ResumeFrom::Ledger => partwise_coordinator::rewind::rewind(&store, run).await?,
     };
     let stop = stop_on_signal()?;
@@ -377,6 +380,7 @@ impl Follower<'_> {
         };
         if self.settings.log_format == LogFormat::Text {
             say(advice);
+            describe::note_the_store(self.settings, &status);
         }
         Ok(if status.state == RunState::Failed {
             Exit::Failed

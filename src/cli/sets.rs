@@ -31,6 +31,8 @@ fn tally(set: &SetStatus) -> String {
 }
 
 pub fn line(set: &SetStatus) -> Vec<String> {
+    let mut note = tally(set);
+    note.extend((set.stalled > 0).then(|| format!("; {} stalled", set.stalled)));
     vec![
         format!("set {}", set.id),
         set.job.clone(),
@@ -39,7 +41,7 @@ pub fn line(set: &SetStatus) -> Vec<String> {
         set.created.clone(),
         span(set.working_seconds),
         String::new(),
-        format!("{}; see `partwise status --set {}`", tally(set), set.id),
+        format!("{note}; see `partwise status --set {}`", set.id),
     ]
 }
 

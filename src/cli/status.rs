@@ -7,7 +7,7 @@ use std::time::Duration;
 use partwise_base::{Result, bail, suggest};
 use partwise_coordinator::schedule_status;
 use partwise_plan::load_job;
-use partwise_protocol::store::{Entry, RunFilter, Store};
+use partwise_protocol::store::{Entry, NotificationStatus, RunFilter, Store};
 use partwise_protocol::{RunId, RunState, SetId};
 
 use super::arguments::{Format, Settings, StatusArguments};
@@ -34,7 +34,8 @@ impl Outlook {
     }
 }
 
-struct Screen {
+struct Screen<'a> {
+    settings: &'a Settings,
     store: Store,
     format: Format,
     is_redrawn: bool,
@@ -58,6 +59,7 @@ pub async fn status(settings: &Settings, arguments: StatusArguments) -> Result<(
         None => None,
     };
     let screen = Screen {
+        settings,
         store,
         format,
         is_redrawn: watch && !format.json && std::io::stdout().is_terminal(),
@@ -111,7 +113,26 @@ async fn job_name(store: &Store, given: String) -> Result<String> {
     Ok(given)
 }
 
-impl Screen {
+fn say_undelivered(notifications: &[NotificationStatus]) {
+    for notification in notifications {
+        let NotificationStatus {
+            job,
+            event,
+            error: Some(cause),
+            ..
+        } = notification
+        else {
+            continue;
+        };
+        let run = notification.run.map(|run| format!(", run {run}"));
+        let run = run.unwrap_or_default();
+        say(format!(
+            "warning: the notification `{event}` of {job}{run} is not sent: {cause}"
+        ));
+    }
+}
+
+impl Screen<'_> {
     fn clear(&self) {
         if self.is_redrawn {
             print("\x1b[2J\x1b[H");
@@ -128,6 +149,8 @@ impl Screen {
             for line in describe::warnings(&status).chain(describe::errors_and_advice(&status)) {
                 print(plain(&line));
             }
+            describe::note_the_store(self.settings, &status);
+            say_undelivered(&self.store.notifications(Some(run)).await?);
         }
         Ok(Outlook::of(status.state))
     }
@@ -180,6 +203,9 @@ impl Screen {
         {
             schedules::say_trouble(schedule);
         }
+        let mut notifications = store.notifications(None).await?;
+        notifications.retain(|it| job.is_none_or(|name| it.job == name));
+        say_undelivered(&notifications);
         Ok(Outlook::MayChange)
     }
 }

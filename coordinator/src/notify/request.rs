@@ -102,9 +102,8 @@ pub fn client() -> Result<Client> {
 }
 
 pub async fn send(client: &Client, notification: &Notification) -> Result<()> {
-    let file = JobFile::from_stored(&notification.definition)?.with_notify_secrets(load_job)?;
-    let notify = file.job.notify.get(notification.place);
-    let notify = notify.ok_or_else(|| error!(Permanent, "its job has no such [[notify]]"))?;
+    let file = JobFile::from_stored(&notification.definition)?;
+    let notify = &file.notify_with_secrets(notification.place, load_job)?;
     let facts = serde_json::from_value(notification.facts.clone())?;
     let Request { url, headers, body } = Request::new(notify, &notification.uuid, facts)?;
     let request = client.post(url).headers(headers).body(body.to_string());
@@ -124,23 +123,18 @@ pub async fn send(client: &Client, notification: &Notification) -> Result<()> {
 
 /// Why this process could not send some of a job's notifications, found before there is any.
 pub fn warnings(file: &JobFile) -> Vec<String> {
-    let file = match file.clone().with_notify_secrets(load_job) {
-        Ok(file) => file,
-        Err(cause) => return vec![format!("nobody may be told: {cause}")],
-    };
-    let check = |(place, notify): (usize, &Notify)| {
+    let check = |place: usize| -> Result<Request> {
         let facts = Facts {
             texts: Default::default(),
             body: Default::default(),
         };
-        let request = Request::new(notify, "", facts);
-        let failure = request.at(|| format!("[[notify]] {}", place + 1)).err()?;
+        Request::new(&file.notify_with_secrets(place, load_job)?, "", facts)
+    };
+    let warning = |place: usize| {
+        let failure = check(place)
+            .at(|| format!("[[notify]] {}", place + 1))
+            .err()?;
         Some(format!("nobody may be told: {failure}"))
     };
-    file.job
-        .notify
-        .iter()
-        .enumerate()
-        .filter_map(check)
-        .collect()
+    (0..file.job.notify.len()).filter_map(warning).collect()
 }

@@ -117,6 +117,7 @@ interface SetStatus {
   created: string;
   working_seconds: number;
   rejected: number;
+  stalled: number;
   runs: Record<string, number>;
 }
 

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 use partwise_base::environment::{self, WITHHELD};
-use partwise_base::{Result, error};
+use partwise_base::{Result, bail, error};
 pub(crate) use places::names_a_secret;
 
-use crate::keys::{ExecKeys, JobKeys, NotifyKeys, ProcessKeys, listed};
-use crate::{JobFile, texts_in};
+use crate::keys::{ExecKeys, JobKeys, NotifyKeys, ProcessKeys};
+use crate::{JobFile, Notify, texts_in};
 
 /// A value that could hold a secret.
 struct Sensitive<'a> {
@@ -73,17 +73,14 @@ fn of_notifications(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
     found
 }
 
-/// For each stored `[[notify]]` the same in the file, or else itself. One has no name, and others may
-/// have been put above it since, so it is known by its occasions and its headers' names.
-fn counterparts(stored: &[NotifyKeys], mut in_file: Vec<NotifyKeys>) -> Vec<NotifyKeys> {
-    let mut take = |old: &NotifyKeys| {
-        let is_the_same = |new: &NotifyKeys| {
-            listed(&new.on) == listed(&old.on) && new.headers.keys().eq(old.headers.keys())
-        };
-        let position = in_file.iter().position(is_the_same);
-        position.map_or_else(|| old.clone(), |position| in_file.remove(position))
-    };
-    stored.iter().map(&mut take).collect()
+/// The places of those that are the same as one, but for their secrets.
+fn lookalikes(job: &JobKeys, of: &NotifyKeys) -> Vec<usize> {
+    let spelling = |notify| serde_json::to_string(notify).ok();
+    let all = withhold(job.clone()).notify;
+    let places = 0..all.len();
+    places
+        .filter(|&place| spelling(&all[place]) == spelling(of))
+        .collect()
 }
 
 fn of_steps(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
@@ -148,33 +145,51 @@ pub(crate) fn withhold(mut job: JobKeys) -> JobKeys {
 }
 
 impl JobFile {
+    /// One `[[notify]]`, with the values that were withheld from it. It has no name, and the file may
+    /// have been edited since. So it is taken only from one that is the same in all else: another's
+    /// secret would go to the wrong service.
+    pub fn notify_with_secrets(
+        &self,
+        place: usize,
+        load: impl FnOnce(&Path) -> Result<Self>,
+    ) -> Result<Notify> {
+        let Some(own) = self.keys.notify.get(place) else {
+            bail!(Permanent, "its job has no such [[notify]]");
+        };
+        if !serde_json::to_string(own)?.contains(WITHHELD) {
+            return Ok(self.job.notify[place].clone());
+        }
+        let unfit = |cause: &str| {
+            error!(
+                Usage,
+                "it spells out a secret, which is not stored, and {} {cause}; write ${{NAME}} in the \
+                 secret's place, and add the schedule or resume the run with that file",
+                self.path.display()
+            )
+        };
+        let file = load(&self.path).map_err(|_| unfit("cannot be read by this process"))?;
+        let stored = lookalikes(&self.keys, own);
+        let in_file = lookalikes(&file.keys, own);
+        let rank = stored.iter().position(|&other| other == place);
+        let rank = rank.filter(|_| stored.len() == in_file.len());
+        let rank = rank.ok_or_else(|| unfit("no longer has this [[notify]] as it was"))?;
+        Ok(file.job.notify[in_file[rank]].clone())
+    }
+
     /// Takes the values that were withheld from the file, which is loaded only if there are any.
     pub fn with_secrets(self, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
-        self.restore(of_steps, load)
-    }
-
-    /// The same for the values of `[[notify]]`, and no others.
-    pub fn with_notify_secrets(self, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
-        let stored = self.keys.notify.clone();
-        self.restore(of_notifications, |path| {
-            let mut file = load(path)?;
-            file.keys.notify = counterparts(&stored, file.keys.notify);
-            Ok(file)
-        })
-    }
-
-    fn restore(self, part: Part, load: impl FnOnce(&Path) -> Result<Self>) -> Result<Self> {
         let mut keys = self.keys.clone();
-        let mut withheld = part(&mut keys);
+        let mut withheld = of_steps(&mut keys);
         withheld.retain(|found| *found.value == WITHHELD);
         if withheld.is_empty() {
             return Ok(self);
         }
         let mut on_disk = load(&self.path).ok();
-        let spelled = on_disk.as_mut().map_or(vec![], |file| part(&mut file.keys));
+        let spelled = on_disk
+            .as_mut()
+            .map_or(vec![], |file| of_steps(&mut file.keys));
         for Sensitive { place, value, .. } in withheld {
-            let is_it = |found: &&Sensitive| found.place == place && *found.value != WITHHELD;
-            let found = spelled.iter().find(is_it).ok_or_else(|| {
+            let found = spelled.iter().find(|found| found.place == place).ok_or_else(|| {
                 error!(
                     Usage,
                     "{place} may hold a secret, so it is not stored, and this process cannot read it \

@@ -59,6 +59,8 @@ fn for_failure(run: &RunStatus, step: &StepStatus, file: &JobFile, code: Code) -
         Some(key) => format!("run {job} {}", flag("key", key)),
         None => format!("run {job}"),
     };
+    // By the run's number, so that typing it twice, or in another folder, starts nothing anew.
+    let without_the_step = format!("resume {id} {}", flag("skip", &step.name));
     let resume = |text: &str| Advice::new(text, format!("resume {id}"));
     let resume_mended = |text: &str| {
         Advice::new(
@@ -101,10 +103,7 @@ fn for_failure(run: &RunStatus, step: &StepStatus, file: &JobFile, code: Code) -
         )],
         Code::AssertionFailed => vec![
             resume("When the data is right, check it again and go on"),
-            Advice::new(
-                "Or go on without the check",
-                format!("{same_run} {}", flag("skip", &step.name)),
-            ),
+            Advice::new("Or go on without the check", without_the_step),
         ],
         Code::ProgramFailed => vec![resume_mended(
             "Fix the program or its arguments, then start it again",
@@ -122,7 +121,7 @@ fn for_failure(run: &RunStatus, step: &StepStatus, file: &JobFile, code: Code) -
         Code::StoreBehind => vec![
             Advice::new(
                 "Look at what the step has written. If that is whole, do the other steps",
-                format!("{same_run} {}", flag("skip", &step.name)),
+                without_the_step,
             ),
             Advice::new(
                 "Or undo the run's work, but none of `once`, `since` or `delete`, and start over",
@@ -219,7 +218,15 @@ pub(crate) fn complete(run: &mut RunStatus, file: Option<&JobFile>) {
     if run.state == RunState::Paused {
         all.push(Advice::new("Go on", format!("resume {}", run.id)));
     }
-    all.extend(run.steps.iter().flat_map(|step| step.advice.clone()));
+    let has_several_failures = run.errors().count() > 1;
+    for step in &run.steps {
+        for mut advice in step.advice.clone() {
+            if has_several_failures {
+                advice.text = format!("Step {}: {}", step.name, advice.text);
+            }
+            all.push(advice);
+        }
+    }
     if let Some(file) = file.filter(|_| run.total(|it| it.rejected) > 0) {
         all.extend(for_rejects(run, file));
     }

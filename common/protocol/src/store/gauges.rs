@@ -31,20 +31,20 @@ impl Store {
     /// Of the jobs that have most recently had a new run, and how many jobs there are in all.
     pub async fn job_gauges(&self, most: i64) -> Result<(Vec<JobGauges>, i64)> {
         let sql = format!(
-            "SELECT j.job, j.failed, j.jobs, r.ended, r.total_working, r.total_rejected
+            "SELECT j.job, j.failed, j.jobs, r.succeeded, r.total_working, r.total_rejected
              FROM (SELECT job, count(CASE WHEN {HAS_FAILED} THEN 1 END) AS failed,
                           count(*) OVER () AS jobs
                    FROM partwise_run GROUP BY job ORDER BY max(id) DESC LIMIT $1) AS j
              LEFT JOIN partwise_run r ON r.id = (
-                 SELECT id FROM partwise_run WHERE job = j.job AND state = 'completed'
-                 ORDER BY ended DESC, id DESC LIMIT 1)"
+                 SELECT id FROM partwise_run WHERE job = j.job AND succeeded IS NOT NULL
+                 ORDER BY succeeded DESC, id DESC LIMIT 1)"
         );
         let mut all = Vec::new();
         let mut jobs = 0;
         for row in self.rows(&sql, args![most]).await? {
             jobs = row.int("jobs")?;
             let mut last_success = None;
-            if let Some(ended) = row.get("ended")? {
+            if let Some(ended) = row.get("succeeded")? {
                 last_success = Some(Success {
                     ended: seconds(ended),
                     working_seconds: seconds(row.int("total_working")?),

@@ -209,7 +209,7 @@ impl Store {
     pub async fn job_lines(&self, recent: i64) -> Result<Vec<JobLine>> {
         let sql = format!(
             "SELECT job, count(*) AS runs, count(CASE WHEN {} THEN 1 END) AS still_open,
-                    max(CASE state WHEN 'completed' THEN ended END) AS succeeded
+                    max(succeeded) AS succeeded
              FROM partwise_run GROUP BY job",
             is_open()
         );

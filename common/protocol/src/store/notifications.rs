@@ -70,18 +70,20 @@ pub struct Backlog {
     pub error: Option<String>,
 }
 
-/// For the page.
+/// For operators.
 #[derive(Serialize)]
 pub struct NotificationStatus {
-    id: i64,
-    job: String,
-    run: Option<i64>,
-    event: String,
-    place: i64,
-    state: String,
-    tries: i64,
-    created: String,
-    error: Option<String>,
+    pub id: i64,
+    pub job: String,
+    pub run: Option<i64>,
+    pub event: String,
+    /// Among the job's `[[notify]]`, from 1.
+    pub place: i64,
+    pub state: String,
+    pub tries: i64,
+    pub created: String,
+    /// Why its last try has failed.
+    pub error: Option<String>,
 }
 
 pub(super) async fn insert_notifications(

@@ -444,7 +444,8 @@ impl Store {
         notifications: &Notifications<'_>,
     ) -> Result<()> {
         let mut link = self.drive(driving).await?;
-        let sql = "UPDATE partwise_run SET state = $3, ended = {now}, admitted = 0, owner = NULL
+        let sql = "UPDATE partwise_run SET state = $3, ended = {now}, admitted = 0, owner = NULL,
+                       succeeded = CASE $3 WHEN 'completed' THEN {now} ELSE succeeded END
                    WHERE id = $1 AND state = $2 AND NOT EXISTS (
                        SELECT 1 FROM partwise_step s WHERE s.run = $1
                        AND (s.state IN ('pending', 'running', 'stopping')

@@ -46,6 +46,8 @@ pub struct SetStatus {
     /// These are sums over its runs.
     pub working_seconds: f64,
     pub rejected: i64,
+    /// How many of its runs are stalled.
+    pub stalled: i64,
     /// How many of its runs are in each state, by the state's word.
     pub runs: BTreeMap<&'static str, i64>,
 }
@@ -172,7 +174,9 @@ impl Store {
         let sql = "SELECT s.job, s.title, s.created, r.state, count(*) AS runs,
                           max(coalesce(r.ended, {now})) - s.created AS took,
                           CAST(sum(r.total_working) AS BIGINT) AS working,
-                          CAST(sum(r.total_rejected) AS BIGINT) AS rejected
+                          CAST(sum(r.total_rejected) AS BIGINT) AS rejected,
+                          count(CASE WHEN r.state = 'running' AND r.admitted = 1
+                                AND r.progressed + r.stalled_after <= {now} THEN 1 END) AS stalled
                    FROM partwise_set s JOIN partwise_member m ON m.parent = s.id
                    JOIN partwise_run r ON r.id = m.run
                    WHERE s.id = $1 GROUP BY s.job, s.title, s.created, r.state";
@@ -191,6 +195,7 @@ impl Store {
             seconds: 0.0,
             working_seconds: 0.0,
             rejected: 0,
+            stalled: 0,
             runs: BTreeMap::new(),
         };
         for row in &rows {
@@ -199,6 +204,7 @@ impl Store {
             status.seconds = status.seconds.max(seconds(row.int("took")?));
             status.working_seconds += seconds(row.int("working")?);
             status.rejected += row.int("rejected")?;
+            status.stalled += row.int("stalled")?;
         }
         Ok(status)
     }

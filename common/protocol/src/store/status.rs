@@ -37,8 +37,9 @@ struct Circumstances {
     is_in_a_queue: bool,
 }
 
-fn headway(row: &StoreRow, figure: i64) -> Result<Headway> {
-    let has_got_on = figure > row.int("progress")?;
+/// Progress that no look has noted yet is of just now, unless nothing is left that could have made it.
+fn headway(row: &StoreRow, figure: i64, is_deserted: bool) -> Result<Headway> {
+    let has_got_on = figure > row.int("progress")? && !is_deserted;
     let unless_it_has = |millis| if has_got_on { 0 } else { millis };
     let noted = row.int("progressed")?;
     Ok(Headway {
@@ -97,7 +98,8 @@ impl Store {
 
         let under_way = seconds(row.int("under_way")?);
         let working = working_seconds(&steps, under_way);
-        let headway = headway(&row, figure)?;
+        let is_deserted = pool.is_none() && steps.iter().all(|it| it.partitions.running == 0);
+        let headway = headway(&row, figure, is_deserted)?;
         let may_stall = state == RunState::Running && !circumstances.is_in_a_queue;
         let (waiting, advice) = match circumstances.waiting {
             Some(Waiting { reason, advice }) => (Some(reason.text), advice),

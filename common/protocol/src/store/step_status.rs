@@ -183,6 +183,7 @@ fn step_status(
     let is_moving = matches!(doing, Doing::Moving | Doing::Waiting(Wait::Limit));
     let rate = match is_scanning {
         true => clock.recent_rate().filter(|_| is_moving),
+        false if state == StepState::Running && pool.is_none() => None,
         false => {
             let paced = time.waiting.get(Wait::Limit.word()).unwrap_or(&0.0);
             Some(rows / (time.working() + paced)).filter(|rate| rate.is_normal())
@@ -247,7 +248,9 @@ impl Store {
                    LEFT JOIN partwise_clock c ON c.step = s.id
                    WHERE s.run = $1 ORDER BY s.place";
         let rows = self.rows(sql, args![run, now]).await?;
-        let mut all_sums = self.sums(run, now).await?;
+        let ids = rows.iter().map(|row| row.int("id"));
+        let ids = ids.collect::<Result<Vec<_>>>()?;
+        let mut all_sums = self.sums(run, &ids, now).await?;
         let mut steps = Vec::new();
         let mut figure = 0;
         for row in &rows {
@@ -260,8 +263,13 @@ impl Store {
     }
 
     /// By the steps' ids.
-    async fn sums(&self, run: RunId, now: i64) -> Result<BTreeMap<i64, Sums>> {
-        let of_run = "step IN (SELECT id FROM partwise_step WHERE run = $1)";
+    async fn sums(&self, run: RunId, steps: &[i64], now: i64) -> Result<BTreeMap<i64, Sums>> {
+        // Where one step has most of the table, PostgreSQL expects as much of any step, and would read
+        // it all. The range makes it use the index.
+        let of_run = "step BETWEEN $2 AND $3
+                      AND step IN (SELECT id FROM partwise_step WHERE run = $1)";
+        let first = steps.iter().copied().min().unwrap_or(0);
+        let last = steps.iter().copied().max().unwrap_or(0);
         // A replay reads rows that were counted once already, as rejected.
         let sql = format!(
             "SELECT step, state, count(*) AS tasks, count(nullif(phase, 'publish')) AS shown,
@@ -276,11 +284,11 @@ impl Store {
                     CAST(sum(seq) AS BIGINT) AS commits,
                     count(CASE WHEN wait <> 'answer' THEN waiting END) AS blocked,
                     max(wait || ' ' || waiting) AS said,
-                    max(CASE WHEN not_before > $2 THEN error END) AS backoff
+                    max(CASE WHEN not_before > $4 THEN error END) AS backoff
              FROM partwise_partition WHERE {of_run} GROUP BY step, state"
         );
         let mut sums = BTreeMap::<i64, Sums>::new();
-        for group in self.rows(&sql, args![run, now]).await? {
+        for group in self.rows(&sql, args![run, first, last, now]).await? {
             sums.entry(group.int("step")?).or_default().add(&group)?;
         }
         for (step, sheets) in self.sheets(run).await? {
@@ -295,7 +303,7 @@ impl Store {
                  SELECT 1 FROM partwise_process q WHERE q.id = p.owner AND NOT ({IS_SILENT}))
              GROUP BY step"
         );
-        for group in self.rows(&sql, args![run]).await? {
+        for group in self.rows(&sql, args![run, first, last]).await? {
             let sums = sums.entry(group.int("step")?).or_default();
             sums.unheard = group.int("unheard")?;
             sums.silent_worker = group.get("worker")?;

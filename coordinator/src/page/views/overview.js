@@ -37,7 +37,7 @@ function runNeedsAttention(run) {
 
 /** @param {OpenSet} open */
 function setNeedsAttention({ set, runs }) {
-  return runs.some(runNeedsAttention) || set.runs.paused > 0;
+  return runs.some(runNeedsAttention) || set.runs.paused > 0 || set.stalled > 0;
 }
 
 /** @param {ScheduleStatus} schedule */
