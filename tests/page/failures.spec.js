@@ -6,15 +6,17 @@ import { command, copyStep, DIVIDING_STEP, expect, fact, LOADING_STEP, rowsOf, t
 test("each failed partition has its range, worker, error and what to do", async ({ page, cluster }) => {
   await Promise.all([cluster.start(), cluster.tables(400), cluster.job("it's a job", DIVIDING_STEP)]);
   await cluster.sql("UPDATE source SET amount = 0 WHERE id = 101; ALTER TABLE target ADD CONSTRAINT not_301 CHECK (id <> 301)");
-  // A step stops at its first failure, so all four partitions are held until all have begun.
-  const locking = cluster.sql(`
-    BEGIN; LOCK target IN SHARE MODE;
-    DO $$ BEGIN
-      WHILE (SELECT count(*) FROM pg_locks WHERE relation = 'target'::regclass AND NOT granted
-             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) < 4
-      LOOP PERFORM pg_sleep(0.1); END LOOP;
-    END $$`);
-  await Promise.all([locking, cluster.type(`partwise run "it's a job.toml"`, 1)]);
+  // The coordinator stops a step at its first failure. So the partitions are held until all four have
+  // begun, and it is frozen until both have failed.
+  const unlock = await cluster.lock("target");
+  await cluster.type(`partwise run "it's a job.toml" --detach`);
+  const blocked = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'";
+  await expect.poll(() => cluster.sql(blocked)).toBe("4");
+  cluster.coordinator.signal("SIGSTOP");
+  await unlock();
+  await expect.poll(async () => (await cluster.status(1)).steps[0].partitions.failed).toBe(2);
+  cluster.coordinator.signal("SIGCONT");
+  await expect.poll(async () => (await cluster.status(1)).state).toBe("failed");
 
   await page.goto(cluster.url);
   await page.getByRole("region", { name: "Needs attention" }).getByRole("link", { name: "it's a job, run 1" }).click();

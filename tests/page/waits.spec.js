@@ -36,7 +36,7 @@ test("no free slot, a limit and a pause each give the true state and reason", as
   await Promise.all([cluster.start(0), cluster.tables(100_000)]);
   await cluster.startWorker("--slots", "1");
   await cluster.job("holder", '[[step]]\nname = "hold"\ncommand = ["sh", "-c", "until [ -e done ]; do sleep 0.1; done"]');
-  await cluster.job("limited", copyStep("rate = 100\nchunk = 50"));
+  await cluster.job("limited", copyStep("rate = 100\nchunk = 10"));
   await cluster.type("partwise run holder.toml --detach");
   await expect.poll(() => cluster.type("partwise workers")).toContain("hold");
   await cluster.type("partwise run limited.toml --detach");

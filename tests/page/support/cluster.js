@@ -54,6 +54,17 @@ export class Cluster {
     return psql(this.env.APP, statements);
   }
 
+  /** Keeps writers from a table, until the function that it returns is called. */
+  async lock(table) {
+    const session = spawn("psql", ["-XAtq", this.env.APP]);
+    session.stdin.write(`BEGIN; LOCK ${table} IN SHARE MODE; SELECT 1;\n`);
+    await once(session.stdout, "data");
+    return () => {
+      session.stdin.end();
+      return once(session, "exit");
+    };
+  }
+
   /** A table `source` with so many rows, and an empty `target` in which a repeat would show. */
   tables(rows) {
     return this.sql(`
