@@ -36,7 +36,7 @@ pub use keys::{
 };
 pub use max_deletes::MaxDeletes;
 pub use model::*;
-pub use notify::{FACTS, Notify, Occasion, texts_in};
+pub use notify::{Notify, Occasion, texts_in};
 pub use now::{Firings, Moment, Now};
 pub use params::Params;
 use partwise_base::Result;

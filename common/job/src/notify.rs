@@ -11,7 +11,7 @@ use crate::Job;
 pub(crate) const USUAL_STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 
 /// What a notification's templates may name, beside the job's parameters.
-pub const FACTS: [&str; 11] = [
+pub(crate) const FACTS: [&str; 11] = [
     "event", "job", "run", "params", "state", "step", "error", "command", "read", "written",
     "rejected",
 ];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use partwise_job::{JobFile, Occasion, Span};
-use partwise_protocol::status::{Advice, RunStatus, StepStatus, assignments};
+use partwise_protocol::status::{Advice, RunStatus, StepStatus, assignments, param_texts};
 use partwise_protocol::store::{NewNotification, Notifications, Schedule};
 use partwise_protocol::{ProcessId, RunState, StepState};
 use serde::{Deserialize, Serialize};
@@ -32,15 +32,14 @@ pub struct Miss<'a> {
 impl Facts {
     fn new(occasion: Occasion, texts: Vec<(&str, String)>, mut body: Value) -> Self {
         body["event"] = occasion.word().into();
-        let params = assignments(&body["params"]);
+        let params = &body["params"];
         let mut all = BTreeMap::from([
             ("event".to_owned(), occasion.word().to_owned()),
-            ("params".to_owned(), params.join(" ")),
+            ("params".to_owned(), assignments(params).join(" ")),
         ]);
         all.extend(texts.into_iter().map(|(name, text)| (name.into(), text)));
         // A parameter of the same name wins, as it does in a file's name.
-        let each = params.iter().filter_map(|it| it.split_once('='));
-        all.extend(each.map(|(name, value)| (name.into(), value.into())));
+        all.extend(param_texts(params).map(|(name, value)| (name.into(), value)));
         Self { texts: all, body }
     }
 

@@ -124,7 +124,6 @@ interface SetStatus {
 interface JobLine {
   name: string;
   runs: number;
-  open: number;
   last_success: string | null;
   recent: RunLine[];
 }

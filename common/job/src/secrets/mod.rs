@@ -34,10 +34,6 @@ fn add_arguments<'a>(arguments: &'a mut [String], owner: &str, found: &mut Vec<S
     }
 }
 
-/// Finds the values of one part of a job. Workers need no secret of a notification.
-type Part = fn(&mut JobKeys) -> Vec<Sensitive<'_>>;
-const PARTS: [Part; 2] = [of_steps, of_notifications];
-
 fn add_headers<'a>(
     headers: &'a mut IndexMap<String, String>,
     owner: &str,
@@ -52,9 +48,9 @@ fn add_headers<'a>(
     }
 }
 
-fn of_notifications(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
+fn of_notifications(all: &mut [NotifyKeys]) -> Vec<Sensitive<'_>> {
     let mut found = Vec::new();
-    for (index, notify) in job.notify.iter_mut().enumerate() {
+    for (index, notify) in all.iter_mut().enumerate() {
         let owner = format!("[[notify]] {}", index + 1);
         found.push(Sensitive {
             place: format!("the url in {owner}"),
@@ -124,23 +120,26 @@ fn of_steps(job: &mut JobKeys) -> Vec<Sensitive<'_>> {
     found
 }
 
+fn visit_sensitive(job: &mut JobKeys, mut visit: impl FnMut(Sensitive<'_>)) {
+    of_steps(job).into_iter().for_each(&mut visit);
+    of_notifications(&mut job.notify)
+        .into_iter()
+        .for_each(visit);
+}
+
 /// Keeps the job's secrets out of this process's messages, in which a program may repeat them.
 pub(crate) fn hide(job: &JobKeys) {
-    for part in PARTS {
-        for found in part(&mut job.clone()) {
-            found.secrets.iter().for_each(|it| environment::hide(it));
-        }
-    }
+    visit_sensitive(&mut job.clone(), |found| {
+        found.secrets.iter().for_each(|it| environment::hide(it));
+    });
 }
 
 pub(crate) fn withhold(mut job: JobKeys) -> JobKeys {
-    for part in PARTS {
-        for found in part(&mut job) {
-            if !found.secrets.is_empty() {
-                *found.value = WITHHELD.into();
-            }
+    visit_sensitive(&mut job, |found| {
+        if !found.secrets.is_empty() {
+            *found.value = WITHHELD.into();
         }
-    }
+    });
     job
 }
 

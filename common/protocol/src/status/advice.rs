@@ -6,7 +6,7 @@ use partwise_base::{Code, Wait};
 use partwise_job::{JobFile, Step};
 use serde::Serialize;
 
-use super::{RunStatus, StepStatus, assignments};
+use super::{RunStatus, StepStatus, param_texts};
 use crate::{RunId, RunState, StepState};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -39,9 +39,8 @@ pub fn quoted_path(path: &Path) -> String {
 /// The arguments that name a job with some of its parameters.
 pub fn job_arguments(file: &JobFile, params: &serde_json::Value) -> String {
     let mut words = vec![quoted_path(&file.path)];
-    for assignment in assignments(params) {
-        let (name, value) = assignment.split_once('=').unwrap_or_default();
-        words.push(format!("-p {}={}", quoted(name), quoted(value)));
+    for (name, value) in param_texts(params) {
+        words.push(format!("-p {}={}", quoted(name), quoted(&value)));
     }
     words.join(" ")
 }

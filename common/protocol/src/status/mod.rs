@@ -140,14 +140,19 @@ pub(crate) fn named_error(step: &str, error: &str) -> String {
     format!("step {step}: {error}")
 }
 
+/// Each parameter's name, with its value as it would be typed.
+pub fn param_texts(params: &serde_json::Value) -> impl Iterator<Item = (&str, String)> {
+    let each = params.as_object().into_iter().flatten();
+    each.map(|(name, value)| match value.as_str() {
+        Some(text) => (name.as_str(), text.to_owned()),
+        None => (name.as_str(), value.to_string()),
+    })
+}
+
 /// Each as `name=value`.
 pub fn assignments(params: &serde_json::Value) -> Vec<String> {
-    let assignment = |(name, value): (&String, &serde_json::Value)| match value.as_str() {
-        Some(text) => format!("{name}={text}"),
-        None => format!("{name}={value}"),
-    };
-    let each = params.as_object().into_iter().flatten();
-    each.map(assignment).collect()
+    let assignment = |(name, value)| format!("{name}={value}");
+    param_texts(params).map(assignment).collect()
 }
 
 /// A run's working time, from its steps' and from how long any of them was under way. Steps that

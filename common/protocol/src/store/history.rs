@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Store;
 use super::link::{StoreRow, args};
-use super::runs::HAS_FAILED;
+use super::runs::{HAS_FAILED, IS_STALLED};
 use super::status::{moment, seconds};
 use crate::{RunId, RunState, SetId};
 
@@ -52,8 +52,6 @@ pub struct RunFilter<'a> {
 pub struct JobLine {
     pub name: String,
     pub runs: i64,
-    /// Those that are running, paused, or have failed and can go on.
-    pub open: i64,
     pub last_success: Option<String>,
     /// Newest first.
     pub recent: Vec<RunLine>,
@@ -65,12 +63,19 @@ pub enum Entry {
     Set(SetId),
 }
 
-const LINE: &str = "id, job, params, run_key, parent, state, admitted, created, ended,
-    total_working, total_waiting, total_read, total_written, total_rejected,
-    progressed + stalled_after - {now} AS until_stalled,
-    CASE state WHEN 'failed' THEN (
-        SELECT s.name || ': ' || substr(s.error, 1, 200) FROM partwise_step s
-        WHERE s.run = partwise_run.id AND s.error IS NOT NULL ORDER BY s.place LIMIT 1) END AS error";
+/// The columns of a [`RunLine`].
+fn line_columns() -> String {
+    format!(
+        "id, job, params, run_key, parent, state, created, ended,
+         total_working, total_waiting, total_read, total_written, total_rejected,
+         CAST(CASE WHEN {IS_QUEUED} THEN 1 ELSE 0 END AS BIGINT) AS is_queued,
+         CAST(CASE WHEN {IS_STALLED} THEN 1 ELSE 0 END AS BIGINT) AS is_stalled,
+         CASE state WHEN 'failed' THEN (
+             SELECT s.name || ': ' || substr(s.error, 1, 200) FROM partwise_step s
+             WHERE s.run = partwise_run.id AND s.error IS NOT NULL ORDER BY s.place LIMIT 1)
+         END AS error"
+    )
+}
 
 const IS_QUEUED: &str = "(state = 'running' AND admitted = 0)";
 
@@ -80,18 +85,15 @@ fn is_open() -> String {
 
 impl RunLine {
     fn of(row: &StoreRow) -> Result<Self> {
-        let state = RunState::from_word(&row.text("state")?)?;
-        let is_running = state == RunState::Running;
-        let is_admitted = row.flag("admitted")?;
         Ok(Self {
             id: RunId(row.int("id")?),
             job: row.text("job")?,
             params: row.json::<Params>("params")?.to_json(),
             key: row.get("run_key")?,
             set: Some(SetId(row.int("parent")?)).filter(|set| set.0 > 0),
-            state,
-            queued: is_running && !is_admitted,
-            stalled: is_running && is_admitted && row.int("until_stalled")? <= 0,
+            state: RunState::from_word(&row.text("state")?)?,
+            queued: row.flag("is_queued")?,
+            stalled: row.flag("is_stalled")?,
             created: moment(row.int("created")?),
             ended: row.get::<Option<i64>>("ended")?.map(moment),
             working_seconds: seconds(row.int("total_working")?),
@@ -128,7 +130,8 @@ impl Store {
     pub async fn run_lines(&self, filter: RunFilter<'_>, limit: i64) -> Result<Vec<RunLine>> {
         let order = if filter.oldest_first { "ASC" } else { "DESC" };
         let sql = format!(
-            "SELECT {LINE} FROM partwise_run WHERE {} ORDER BY id {order} LIMIT $2",
+            "SELECT {} FROM partwise_run WHERE {} ORDER BY id {order} LIMIT $2",
+            line_columns(),
             filter.condition()
         );
         let rows = self.rows(&sql, args![filter.job, limit]).await?;
@@ -207,30 +210,26 @@ impl Store {
 
     /// By name, each with so many of its latest runs.
     pub async fn job_lines(&self, recent: i64) -> Result<Vec<JobLine>> {
-        let sql = format!(
-            "SELECT job, count(*) AS runs, count(CASE WHEN {} THEN 1 END) AS still_open,
-                    max(succeeded) AS succeeded
-             FROM partwise_run GROUP BY job",
-            is_open()
-        );
+        let sql = "SELECT job, count(*) AS runs, max(succeeded) AS succeeded
+                   FROM partwise_run GROUP BY job";
         let mut jobs = std::collections::BTreeMap::new();
-        for row in self.rows(&sql, &[]).await? {
+        for row in self.rows(sql, &[]).await? {
             let line = JobLine {
                 name: row.text("job")?,
                 runs: row.int("runs")?,
-                open: row.int("still_open")?,
                 last_success: row.get::<Option<i64>>("succeeded")?.map(moment),
                 recent: Vec::new(),
             };
             jobs.insert(line.name.clone(), line);
         }
         let sql = format!(
-            "SELECT {LINE} FROM partwise_run WHERE id IN (
+            "SELECT {} FROM partwise_run WHERE id IN (
                  SELECT id FROM (
                      SELECT id, row_number() OVER (PARTITION BY job ORDER BY id DESC) AS place
                      FROM partwise_run) AS numbered
                  WHERE place <= $1)
-             ORDER BY id DESC"
+             ORDER BY id DESC",
+            line_columns()
         );
         for row in self.rows(&sql, args![recent]).await? {
             let run = RunLine::of(&row)?;

@@ -192,21 +192,26 @@ impl Store {
 
     /// The processes whose lease has not ended.
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>> {
-        self.processes("lease_until > {now}").await
+        let running = self.busy_slots().await?;
+        self.processes("lease_until > {now}", running).await
     }
 
     /// Those that have died without leaving. They are forgotten after an hour.
     pub async fn lost_processes(&self) -> Result<Vec<WorkerStatus>> {
-        self.processes("lease_until <= {now}").await
+        self.processes("lease_until <= {now}", BTreeMap::new())
+            .await
     }
 
-    async fn processes(&self, condition: &str) -> Result<Vec<WorkerStatus>> {
+    async fn processes(
+        &self,
+        condition: &str,
+        mut running: BTreeMap<String, Vec<SlotStatus>>,
+    ) -> Result<Vec<WorkerStatus>> {
         let sql = format!(
             "SELECT q.*, {{now}} - started AS up,
                     CASE WHEN {IS_SILENT} THEN {{now}} - seen END AS silent
              FROM partwise_process q WHERE {condition} ORDER BY role DESC, name"
         );
-        let mut running = self.busy_slots().await?;
         let mut workers = Vec::new();
         for row in self.rows(&sql, &[]).await? {
             workers.push(WorkerStatus {

@@ -23,6 +23,10 @@ pub(super) const HAS_FAILED: &str = "state = 'failed' AND NOT EXISTS (
     SELECT 1 FROM partwise_run later
     WHERE later.identity = partwise_run.identity AND later.id > partwise_run.id)";
 
+/// Whether a run is stalled, as far as its driver's last look can tell.
+pub(super) const IS_STALLED: &str =
+    "state = 'running' AND admitted = 1 AND progressed + stalled_after <= {now}";
+
 /// Up to when a run's row has been working or waiting.
 pub(super) const OPEN_UNTIL: &str =
     "coalesce(ended, CASE state WHEN 'paused' THEN touched ELSE {now} END)";

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Store;
 use super::link::{Link, args};
+use super::runs::IS_STALLED;
 use super::status::{moment, seconds};
 use crate::{RunId, RunState, SetId};
 
@@ -171,16 +172,17 @@ impl Store {
     }
 
     pub async fn set_status(&self, set: SetId) -> Result<SetStatus> {
-        let sql = "SELECT s.job, s.title, s.created, r.state, count(*) AS runs,
-                          max(coalesce(r.ended, {now})) - s.created AS took,
-                          CAST(sum(r.total_working) AS BIGINT) AS working,
-                          CAST(sum(r.total_rejected) AS BIGINT) AS rejected,
-                          count(CASE WHEN r.state = 'running' AND r.admitted = 1
-                                AND r.progressed + r.stalled_after <= {now} THEN 1 END) AS stalled
-                   FROM partwise_set s JOIN partwise_member m ON m.parent = s.id
-                   JOIN partwise_run r ON r.id = m.run
-                   WHERE s.id = $1 GROUP BY s.job, s.title, s.created, r.state";
-        let rows = self.rows(sql, args![set]).await?;
+        let sql = format!(
+            "SELECT s.job, s.title, s.created, r.state, count(*) AS runs,
+                    max(coalesce(r.ended, {{now}})) - s.created AS took,
+                    CAST(sum(r.total_working) AS BIGINT) AS working,
+                    CAST(sum(r.total_rejected) AS BIGINT) AS rejected,
+                    count(CASE WHEN {IS_STALLED} THEN 1 END) AS stalled
+             FROM partwise_set s JOIN partwise_member m ON m.parent = s.id
+             JOIN partwise_run r ON r.id = m.run
+             WHERE s.id = $1 GROUP BY s.job, s.title, s.created, r.state"
+        );
+        let rows = self.rows(&sql, args![set]).await?;
         let first = rows.first().ok_or_else(|| {
             error!(
                 Usage[MissingObject],

@@ -133,14 +133,16 @@ impl Store {
     }
 
     async fn circumstances(&self, run: RunId, row: &StoreRow) -> Result<Circumstances> {
-        let earlier = self.earlier_run(run).await?;
-        let turn = self.turn_in_set(run).await?;
-        let is_queued_in_set = row.int("parent")? > 0 && !row.flag("admitted")?;
-        let mut found = Circumstances {
-            is_in_a_queue: earlier.as_ref().map_or(is_queued_in_set, |it| it.is_driven),
-            waiting: earlier.map(|it| it.waiting).or(turn),
-            pool: None,
-        };
+        let mut found = Circumstances::default();
+        if !row.flag("admitted")? {
+            if let Some(earlier) = self.earlier_run(run).await? {
+                found.is_in_a_queue = earlier.is_driven;
+                found.waiting = Some(earlier.waiting);
+            } else if row.int("parent")? > 0 {
+                found.is_in_a_queue = true;
+                found.waiting = self.turn_in_set(run).await?;
+            }
+        }
         if let Some(slots) = row.get::<Option<i64>>("driver_slots")? {
             let driver = ProcessId(row.text("owner")?);
             found.pool = Some(self.pool_of((slots > 0).then_some(&driver)).await?);

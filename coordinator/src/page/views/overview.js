@@ -78,7 +78,7 @@ function openWork(data, needAttention) {
 function JobTable({ jobs, schedules }) {
   const names = new Set([...jobs.map((job) => job.name), ...schedules.map((schedule) => schedule.job)]);
   const rows = [...names].sort().map((name) => {
-    return jobs.find((job) => job.name === name) ?? { name, runs: 0, open: 0, last_success: null, recent: [] };
+    return jobs.find((job) => job.name === name) ?? { name, runs: 0, last_success: null, recent: [] };
   });
   const nextFiring = (/** @type {JobLine} */ job) => {
     const firings = schedules.filter((it) => it.job === job.name).flatMap((it) => it.upcoming);
