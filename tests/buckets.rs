@@ -253,8 +253,8 @@ fn a_folder_serves_as_scratch_too() {
     let site = Site::new(db.with_source(100), &step(sums)).with("PARTWISE_SCRATCH", "scratch");
     site.killed_at("before-phase", 0);
     std::fs::remove_file(site.path("scratch").join(&site.names_in("scratch")[0])).unwrap();
-    site.refuses(1, "a folder that all workers share");
-    site.run();
+    let failed = site.refuses(1, "a folder that all workers share").json();
+    site.follow(&failed["advice"][0]).exits(0);
     assert_eq!(site.read("sum.csv"), "ids\n5050\n");
     assert_eq!(site.path("scratch").read_dir().unwrap().count(), 0);
 }

@@ -540,3 +540,17 @@ fn a_replay_warns_of_a_trailer_that_disagrees_and_of_newer_rows() {
     site.write("job.toml", format!("{}\n{mover}", site.read("job.toml")));
     site.refuses(2, "another step moves these files");
 }
+
+#[test]
+fn a_run_whose_file_is_forgotten_half_way_is_advised_to_start_over() {
+    let db = Db::new(Kind::Sqlite);
+    let site = inbox(&db, "once = 'name'", "chunk = 2");
+    site.write("in/a.csv", numbers(1..=6).replace("6,0", "6,x"));
+    site.refuses(1, "a.csv, line 7");
+    db.run("DELETE FROM copy");
+    site.partwise("inbox job.toml --forget a.csv").exits(0);
+    site.write("in/a.csv", numbers(1..=6));
+    let failed = site.refuses(1, "its receipt is gone").json();
+    site.follow(&failed["advice"][0]).exits(0);
+    assert_once(&db, 6);
+}

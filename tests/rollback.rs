@@ -182,8 +182,8 @@ fn a_scan_that_has_lost_a_blob_fails_and_can_start_over() {
         .wait();
     site.store()
         .run("DELETE FROM partwise_partial WHERE seq = 1");
-    site.refuses(1, "lost some of the results of partition 1");
-    site.run();
+    let failed = site.refuses(1, "lost some of the results of partition 1");
+    site.follow(&failed.json()["advice"][0]).exits(0);
     assert_eq!(site.read("out.csv").lines().count(), 101);
 }
 

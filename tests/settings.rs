@@ -20,10 +20,10 @@ fn own_server_crash_fails_a_run_with_an_unlogged_table() {
         run.wait()
             .exits(1)
             .says(&format!("empties the unlogged table {table}"));
-        site.refuses(1, "has crashed");
+        let failed = site.refuses(1, "has crashed").json();
         db.run("TRUNCATE source, copy")
             .insert("source", (1..=9).map(|id| format!("{id}, 0")));
-        let again = site.partwise("run job.toml --fresh").exits(0);
+        let again = site.follow(&failed["advice"][0]).exits(0);
         assert_eq!(again.stderr.contains("is unlogged"), table == "copy");
         db.assert_copied_once();
     }

@@ -8,16 +8,6 @@ fn ids(runs: &[Value]) -> Vec<i64> {
     runs.iter().map(|run| run["id"].as_i64().unwrap()).collect()
 }
 
-/// Types a piece of advice into a shell.
-#[track_caller]
-fn follow(site: &Site, advice: &Value) -> Outcome {
-    let arguments = advice["command"]
-        .as_str()
-        .unwrap()
-        .strip_prefix("partwise ");
-    site.under("true", arguments.unwrap())
-}
-
 #[test]
 fn open_runs_are_listed_beyond_the_limit_and_by_job() {
     let db = Db::new(Kind::Sqlite);
@@ -61,9 +51,9 @@ fn every_failed_step_has_its_error_and_advice_that_fits() {
     site.write("there", "");
     site.write("in.csv", "id\n1\n");
     let steps = &site.status()["steps"];
-    follow(&site, &steps[2]["advice"][0]).exits(1);
-    follow(&site, &steps[1]["advice"][1]).exits(0);
-    follow(&site, &steps[1]["advice"][1])
+    site.follow(&steps[2]["advice"][0]).exits(1);
+    site.follow(&steps[1]["advice"][1]).exits(0);
+    site.follow(&steps[1]["advice"][1])
         .exits(0)
         .says("already completed");
     let status = site.status();
@@ -158,8 +148,8 @@ fn advice_that_is_typed_twice_repeats_nothing() {
         &(step("sql = 'UPDATE source SET n = n + 1'") + check),
     );
     let skipping = &site.refuses(1, "does not hold").json()["advice"][1];
-    follow(&site, skipping).exits(0);
-    follow(&site, skipping).exits(0);
+    site.follow(skipping).exits(0);
+    site.follow(skipping).exits(0);
     db.assert_incremented(1);
     site.partwise("resume 1 --skip chek")
         .exits(2)
@@ -168,6 +158,23 @@ fn advice_that_is_typed_twice_repeats_nothing() {
     site.partwise("run job.toml --state sqlite://other.db --skip work")
         .exits(1)
         .says("Add the same --state");
+}
+
+#[test]
+fn advice_that_is_typed_twice_starts_no_step_that_was_held_back() {
+    let db = Db::new(Kind::Sqlite);
+    let check = "[[step]]\nname = 'check'\nafter = []\nassert = 'SELECT 0'";
+    let site = Site::new(
+        db.with_source(3),
+        &(step("sql = 'UPDATE source SET n = n + 1'") + check),
+    );
+    let failed = site.partwise("run job.toml --skip work --json");
+    let failed = failed.exits(1).json();
+    site.follow(&failed["advice"][1]).exits(0);
+    site.follow(&failed["advice"][1])
+        .exits(0)
+        .says("step work is still skipped");
+    assert_eq!(db.count("source WHERE n > 0"), 0);
 }
 
 #[test]

@@ -198,7 +198,9 @@ async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -
     let is_scanning = row.state != StepState::Completed && row.phase == Phase::Scan;
     Ok(match row.error_code {
         _ if !step.scans_to_blobs() || !has_failed && !is_scanning => false,
-        Some(Code::StoreBehind | Code::LoadedElsewhere) => true,
+        Some(
+            Code::StoreBehind | Code::LostPartials | Code::LoadedElsewhere | Code::LostReceipt,
+        ) => true,
         Some(Code::TypeChanged) if row.phase == Phase::Scan => true,
         // Its window is as old as its failure. Files that may have been published must be finished.
         _ if step.since().is_some() => {

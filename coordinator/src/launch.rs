@@ -257,8 +257,15 @@ pub async fn resume(
     let mut skip = run.skip.clone();
     skip.retain(|name| !also_skip.contains(name));
     let mut warnings = databases::recognize(store, id, file, OtherSource::Accept).await?;
+    // The same `--skip` typed again must not start a step that was left out before it.
+    let is_typed_again = !also_skip.is_empty() && also_skip.iter().all(|it| run.skip.contains(it));
     match row.state {
-        RunState::Completed if skip.is_empty() => {
+        RunState::Completed if skip.is_empty() || is_typed_again => {
+            for step in &skip {
+                warnings.push(format!(
+                    "step {step} is still skipped; a resume without --skip does all skipped steps"
+                ));
+            }
             warnings
                 .iter()
                 .for_each(|warning| tracing::warn!("{warning}"));

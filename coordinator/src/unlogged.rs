@@ -21,7 +21,7 @@ pub(crate) async fn check_no_crash(task: &StepTask, plan: &StepPlan) -> Result<(
             .await?;
         if first.is_some_and(|first| first != stamp) {
             bail!(
-                Permanent[TargetBehind],
+                Permanent[EmptiedTable],
                 "the server of database {name} has crashed or failed over during the run, which \
                  empties the unlogged table {table}; check what it holds, then start over with \
                  --fresh"

@@ -289,7 +289,7 @@ impl Follower<'_> {
             let steps = store.steps(old).await?;
             if steps
                 .iter()
-                .any(|it| it.error_code == Some(Code::StoreBehind))
+                .any(|it| matches!(it.error_code, Some(Code::StoreBehind | Code::LostPartials)))
             {
                 repeated += " by the state store's count, and all that it has forgotten";
             }

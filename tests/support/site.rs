@@ -112,6 +112,13 @@ impl Site {
         assert_eq!(outcome.code, None, "{}", outcome.stderr);
     }
 
+    /// Types a piece of advice into a shell.
+    #[track_caller]
+    pub fn follow(&self, advice: &Value) -> Outcome {
+        let command = advice["command"].as_str().unwrap();
+        self.under("true", command.strip_prefix("partwise ").unwrap())
+    }
+
     /// Changes the job file, as a user who mends it would.
     pub fn edit(&self, from: &str, to: &str) {
         assert!(self.read("job.toml").contains(from));

@@ -62,6 +62,12 @@ words! {
         StoreBehind = "store_behind",
         /// The state store shows work that the ledger has forgotten.
         TargetBehind = "target_behind",
+        /// What a scan has stored for its merge is no longer whole.
+        LostPartials = "lost_partials",
+        /// A server's crash has emptied an unlogged table.
+        EmptiedTable = "emptied_table",
+        /// The receipt of a file that this step was loading once has been removed.
+        LostReceipt = "lost_receipt",
     }
 }
 

@@ -316,7 +316,7 @@ impl OpenReceipts {
         self.known = found.into_iter().map(|it| (it.id, it)).collect();
         let gone = || {
             error!(
-                Permanent[LoadedElsewhere],
+                Permanent[LostReceipt],
                 "its receipt is gone: it was forgotten, or another run has taken a copy of it in \
                  its place. Start a new run with --fresh, which with `once` repeats no row"
             )

@@ -9,6 +9,10 @@ use serde::Serialize;
 use super::{RunStatus, StepStatus, param_texts};
 use crate::{RunId, RunState, StepState};
 
+/// `--fresh` undoes nothing, so by itself it would write the rows twice.
+const AFTER_UNDOING: &str = "take out by hand what the run has written, but nothing of a step with \
+                             `once`, `since` or `delete`, and only then start over";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Advice {
     /// A sentence without its end, that the command completes.
@@ -46,7 +50,7 @@ pub fn job_arguments(file: &JobFile, params: &serde_json::Value) -> String {
 }
 
 /// As one word, so that a name which begins with a dash is not taken for a flag.
-fn flag(name: &str, value: &str) -> String {
+pub fn flag(name: &str, value: &str) -> String {
     let joint = if value.starts_with('-') { '=' } else { ' ' };
     format!("--{name}{joint}{}", quoted(value))
 }
@@ -67,6 +71,7 @@ fn for_failure(run: &RunStatus, step: &StepStatus, file: &JobFile, code: Code) -
             format!("resume {id} --job {}", quoted_path(&file.path)),
         )
     };
+    let start_over = |text: &str| Advice::new(text, format!("{same_run} --fresh"));
     let keys = file.job.steps.iter().find(|it| it.name == step.name);
     match code {
         Code::SkipLimit if keys.is_some_and(Step::verifies) => vec![
@@ -122,11 +127,18 @@ fn for_failure(run: &RunStatus, step: &StepStatus, file: &JobFile, code: Code) -
                 "Look at what the step has written. If that is whole, do the other steps",
                 without_the_step,
             ),
-            Advice::new(
-                "Or undo the run's work, but none of `once`, `since` or `delete`, and start over",
-                format!("{same_run} --fresh"),
-            ),
+            start_over(&format!("Or {AFTER_UNDOING}")),
         ],
+        Code::LostPartials => vec![
+            resume("Read the source anew"),
+            start_over(&format!("If that ends the same way, {AFTER_UNDOING}")),
+        ],
+        Code::EmptiedTable => vec![start_over(&format!(
+            "See what the table holds. Then {AFTER_UNDOING}"
+        ))],
+        Code::LostReceipt => vec![start_over(
+            "Start over. `once` repeats no row, but the job's other steps are done again",
+        )],
         Code::Other
         | Code::TooManyConnections
         | Code::Unreachable

@@ -60,7 +60,7 @@ impl BlobRef {
 
 fn lacks_input(part: PartitionId, what: &str) -> Error {
     error!(
-        Permanent[StoreBehind],
+        Permanent[LostPartials],
         "the state store has {what} the results of partition {part}, so the merge would be wrong. \
          Run again to read the source anew; if that is refused or ends the same way, take out what \
          the step has written, and start over with --fresh"

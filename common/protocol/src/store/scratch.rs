@@ -68,7 +68,7 @@ impl Store {
         let bytes = storage(&path).get(&path).at(|| path.display())?;
         bytes.ok_or_else(|| {
             error!(
-                Permanent[StoreBehind],
+                Permanent[LostPartials],
                 "the partial {} is missing; --scratch must be a bucket, or a folder that all \
                  workers share and nobody cleans. Run again to read the source anew",
                 path.display()
