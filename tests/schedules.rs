@@ -1,9 +1,9 @@
-//! Schedules through both changes of the clocks, on a clock that the test sets.
+//! Schedules through both changes of the clocks, downtime and outages, on a clock that the test sets.
 
 use std::sync::{Arc, Mutex};
 
 use jiff::{SignedDuration, Timestamp};
-use partwise_coordinator::schedule;
+use partwise_coordinator::{schedule, schedule_status};
 use partwise_data::{Value, calendar};
 use partwise_protocol::env::{Env, LocalWork, System};
 use partwise_protocol::store::Store;
@@ -13,6 +13,8 @@ use crate::support::*;
 
 const SPRING: &str = "2024-03-09T00:00:00-05:00";
 const AUTUMN: &str = "2024-11-02T00:00:00-04:00";
+const NIGHTLY: &str = "0 2 * * *";
+const MIDNIGHT: &str = "2024-05-01T00:00:00Z";
 
 struct SetClock(Mutex<Timestamp>);
 
@@ -34,6 +36,37 @@ impl Env for SetClock {
     }
 }
 
+/// A site's job on a schedule, in a store whose clock moves only when it is told to.
+struct Scheduled {
+    clock: Arc<SetClock>,
+    store: Store,
+}
+
+impl Scheduled {
+    async fn add(site: &Site, cron: &str, now: &str) -> Self {
+        let clock = Arc::new(SetClock(Mutex::new(now.parse().unwrap())));
+        let url = format!("sqlite://{}", site.path("state.db").display());
+        let store = Store::open(Some(&url), clock.clone()).await.unwrap();
+        let file = partwise_plan::load_job(&site.path("job.toml")).unwrap();
+        schedule::add(&store, file, cron.into(), Vec::new(), false)
+            .await
+            .unwrap();
+        Self { clock, store }
+    }
+
+    /// As a coordinator would that has been away for so long.
+    async fn fire_after(&self, span: SignedDuration) {
+        *self.clock.0.lock().unwrap() += span;
+        schedule::fire_due(&self.store, &ProcessId("test".into()))
+            .await
+            .unwrap();
+    }
+
+    async fn notifications(&self) -> i64 {
+        self.store.backlog("job").await.unwrap().pending
+    }
+}
+
 fn job(from: &str, to: &str) -> String {
     let param = |default| format!("{{ type = 'timestamp', default = '{default}' }}");
     let work = step("sql = 'UPDATE source SET n = n + 1 WHERE at >= :from AND at < :to'");
@@ -47,20 +80,12 @@ fn job(from: &str, to: &str) -> String {
 /// Lets some hours pass, ten minutes at a time. Returns each run's `from` and `to`, as instants.
 #[tokio::main(flavor = "current_thread")]
 async fn periods(site: &Site, cron: &str, start: &str, hours: i64) -> Vec<[Timestamp; 2]> {
-    let clock = Arc::new(SetClock(Mutex::new(start.parse().unwrap())));
-    let url = format!("sqlite://{}", site.path("state.db").display());
-    let store = Store::open(Some(&url), clock.clone()).await.unwrap();
-    let file = partwise_plan::load_job(&site.path("job.toml")).unwrap();
-    let zone = file.job.zone.clone();
-    schedule::add(&store, file, cron.into(), Vec::new(), false)
-        .await
-        .unwrap();
+    let scheduled = Scheduled::add(site, cron, start).await;
     for _ in 0..hours * 6 {
-        *clock.0.lock().unwrap() += SignedDuration::from_mins(10);
-        schedule::fire_due(&store, &ProcessId("test".into()))
-            .await
-            .unwrap();
+        scheduled.fire_after(SignedDuration::from_mins(10)).await;
     }
+    let store = scheduled.store;
+    let zone = store.schedules().await.unwrap().remove(0).file.job.zone;
     let instant = |value: &Value| match *value {
         Value::Instant(instant) => instant,
         Value::Timestamp(local) => {
@@ -162,5 +187,63 @@ fn six_fields_mean_what_spring_and_quartz_agree_on() {
             .map(|[time, _]| time.strftime("%d").to_string())
             .collect();
         assert_eq!(fired.join(" "), days, "{cron}");
+    }
+}
+
+#[tokio::test]
+async fn the_advice_for_a_missed_firing_has_its_values_and_repeats_no_other() {
+    let by_day = "params.day = { type = 'date', default = 'today' }\n";
+    for (params, command) in [
+        (by_day, "job.toml -p day=2024-05-02"),
+        ("", "partwise status --job job"),
+    ] {
+        let site = Site::empty();
+        let work = "[[step]]\nname = 'work'\ncommand = ['true']";
+        site.write("job.toml", format!("{params}{work}"));
+        let scheduled = Scheduled::add(&site, NIGHTLY, MIDNIGHT).await;
+        scheduled.fire_after(SignedDuration::from_hours(51)).await;
+        let list = schedule_status::list(&scheduled.store, None).await.unwrap();
+        assert_eq!(list[0].missed[0].firings, 2);
+        let advice = &list[0].advice[0];
+        assert!(advice.command.ends_with(command), "{advice:?}");
+    }
+}
+
+/// Each firing asks the database for its values. Nothing sends the notifications.
+fn site_that_asks(url: &str) -> Site {
+    let site = Site::empty();
+    let job = format!(
+        "databases.app = '{url}'\n\
+         params.id = {{ type = 'integer', each.sql = 'SELECT id FROM tenant' }}\n\
+         [[step]]\nname = 'work'\nassert = 'SELECT :id > 0'\n\
+         [[notify]]\non = 'missed'\nurl = '${{HOOK}}'"
+    );
+    site.write("job.toml", job);
+    site
+}
+
+#[test]
+fn a_firing_that_could_not_start_is_told_of_again_when_it_is_passed_over() {
+    let db = Db::new(Kind::Sqlite);
+    let site = site_that_asks(&db.with_source(0).url);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let scheduled = runtime.block_on(Scheduled::add(&site, NIGHTLY, MIDNIGHT));
+    let told_after = |hours| {
+        runtime.block_on(scheduled.fire_after(SignedDuration::from_hours(hours)));
+        runtime.block_on(scheduled.notifications())
+    };
+    assert_eq!([3, 1, 24].map(told_after), [1, 1, 2]);
+    db.run("CREATE TABLE tenant AS SELECT 1 AS id");
+    assert_eq!([1, 1].map(told_after), [3, 3]);
+}
+
+#[tokio::test]
+async fn an_outage_at_a_late_firing_is_told_of_only_when_it_has_lasted() {
+    let site = site_that_asks(&format!("postgres://app@127.0.0.1:{}/app", free_port()));
+    let scheduled = Scheduled::add(&site, NIGHTLY, MIDNIGHT).await;
+    for (seconds, told) in [(3 * 3600, 0), (29, 0), (1, 1), (60, 1)] {
+        let span = SignedDuration::from_secs(seconds);
+        scheduled.fire_after(span).await;
+        assert_eq!(scheduled.notifications().await, told, "after {span}");
     }
 }

@@ -41,6 +41,7 @@ pub async fn add(
         catch_up,
         due,
         error: None,
+        failing_since: jiff::Timestamp::UNIX_EPOCH,
         told: jiff::Timestamp::UNIX_EPOCH,
     };
     Ok(Schedule {
@@ -77,25 +78,19 @@ async fn note_failure(
     process: &ProcessId,
 ) -> Result<()> {
     let cron = Cron::parse(&schedule.cron, &schedule.file.job.zone).ok();
-    let latest = cron.as_ref().and_then(|it| it.last_at_or_before(now).ok());
-    let has_lasted = schedule.error.is_some() && now >= schedule.due + BRIEF_OUTAGE;
-    let firing = match cause.is_temporary() && !has_lasted {
-        // The error is noted, and there is nothing new to tell.
-        true => schedule.told,
-        false => latest.unwrap_or(schedule.due).max(schedule.due),
-    };
-    if firing <= schedule.told && schedule.error.as_ref() == Some(&cause.message) {
+    let latest = cron.and_then(|it| it.last_at_or_before(now).ok());
+    let firing = latest.unwrap_or(schedule.due).max(schedule.due);
+    let has_lasted = schedule.error.is_some() && now >= schedule.failing_since + BRIEF_OUTAGE;
+    let is_news = firing > schedule.told && (has_lasted || !cause.is_temporary());
+    if !is_news && schedule.error.as_ref() == Some(&cause.message) {
         return Ok(());
     }
-    let mut misses = vec![cannot_start(schedule, firing, cause)];
-    // After this, the firings before it count as told of.
-    if let Some(cron) = cron.filter(|_| !schedule.catch_up && schedule.told < schedule.due) {
-        let missed = passed_over(schedule, &cron, firing)?;
-        misses.extend(missed.map(|missed| never_to_run(schedule, &missed)));
-    }
-    let notifications = notify::of_miss(&schedule.file, &misses, process);
+    let news = is_news.then(|| {
+        let misses = [cannot_start(schedule, firing, cause)];
+        (firing, notify::of_miss(&schedule.file, &misses, process))
+    });
     store
-        .note_schedule_error(schedule, firing, &cause.message, &notifications)
+        .note_schedule_error(schedule, &cause.message, news)
         .await
 }
 
@@ -114,7 +109,7 @@ fn never_to_run<'a>(schedule: &'a Schedule, missed: &Missed) -> Miss<'a> {
         schedule,
         firing: missed.last,
         error: schedule_status::describe(missed),
-        advice: schedule_status::advice_for_missed(schedule),
+        advice: schedule_status::advice_for_missed(schedule, missed),
         is_a_failure: false,
     }
 }
@@ -150,7 +145,7 @@ async fn misses<'a>(
     if job.notify.is_empty() {
         return Ok(misses);
     }
-    if let Some(missed) = missed.filter(|it| it.last > schedule.told) {
+    if let Some(missed) = missed {
         misses.push(never_to_run(schedule, missed));
     }
     if let Err(cause) = schedule.file.clone().with_secrets(load_job) {

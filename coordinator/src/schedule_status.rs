@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use partwise_base::Result;
+use partwise_job::Params;
 use partwise_protocol::status::Advice;
-use partwise_protocol::status::advice::{job_arguments, quoted};
+use partwise_protocol::status::advice::{flag, job_arguments, quoted};
 use partwise_protocol::store::{Missed, Schedule, Store};
 use serde::Serialize;
 
@@ -44,7 +45,7 @@ fn arguments(schedule: &Schedule) -> String {
 pub(crate) fn advice_for_error(schedule: &Schedule) -> Advice {
     let catch_up = if schedule.catch_up { " --catch-up" } else { "" };
     Advice::new(
-        "It starts by itself once the cause is gone. If that lies in the job file, fix it and add it again",
+        "Its latest firing starts by itself once the cause is gone. If that lies in the job file, fix it and add it again",
         format!(
             "schedule add {} {}{catch_up}",
             arguments(schedule),
@@ -53,14 +54,31 @@ pub(crate) fn advice_for_error(schedule: &Schedule) -> Advice {
     )
 }
 
-pub(crate) fn advice_for_missed(schedule: &Schedule) -> Advice {
-    let text = match schedule.file.job.params.is_empty() {
-        true => "If a missed run is still needed, start it by hand",
-        false => {
-            "If a missed run is still needed, start it by hand, with -p for that firing's values"
-        }
+/// The values of a missed firing, unless the firing that ran in its place had the same.
+fn own_values(schedule: &Schedule, firing: Timestamp) -> Result<Option<Params>> {
+    let job = &schedule.file.job;
+    let cron = Cron::parse(&schedule.cron, &job.zone)?;
+    let values_at = |firing| Params::resolve_some(job, &schedule.params, cron.now(firing));
+    let own = values_at(firing)?;
+    let of_the_next = values_at(cron.first_after(firing)?)?;
+    Ok((own != of_the_next).then_some(own))
+}
+
+/// A plain `run` would have today's values, or repeat the work of the firing that did run.
+pub(crate) fn advice_for_missed(schedule: &Schedule, missed: &Missed) -> Advice {
+    let file = &schedule.file;
+    let Ok(Some(values)) = own_values(schedule, missed.last) else {
+        return Advice::new(
+            "A later firing has taken its place. See the job's runs",
+            format!("status {}", flag("job", &file.job.name)),
+        );
     };
-    Advice::new(text, format!("run {}", arguments(schedule)))
+    let text = match missed.firings {
+        1 => "If the missed run is still needed, start it by hand",
+        _ => "If they are still needed, start each by hand with its own values. For the last one",
+    };
+    let arguments = job_arguments(file, &values.to_json());
+    Advice::new(text, format!("run {arguments}"))
 }
 
 /// As in `3 firings`.
@@ -103,8 +121,8 @@ impl ScheduleStatus {
                 "Nothing fires it. Start a coordinator",
                 "coordinator",
             ));
-        } else if !missed.is_empty() {
-            advice.push(advice_for_missed(&schedule));
+        } else if let Some(latest) = missed.first() {
+            advice.push(advice_for_missed(&schedule, latest));
         }
         Self {
             id: schedule.id,

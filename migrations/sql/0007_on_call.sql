@@ -72,6 +72,8 @@ FROM partwise_step WHERE elapsed > 0 OR started IS NOT NULL;
 
 -- The latest firing that somebody has been told could not start.
 ALTER TABLE partwise_schedule ADD COLUMN told BIGINT NOT NULL DEFAULT 0;
+-- Since when it has had an `error`, while it has one.
+ALTER TABLE partwise_schedule ADD COLUMN failing_since BIGINT NOT NULL DEFAULT 0;
 
 -- Firings that have made no run, and never will.
 CREATE TABLE partwise_missed (

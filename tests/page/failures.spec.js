@@ -116,7 +116,7 @@ test("a schedule shows its next firings, and those that it has missed", async ({
   await cluster.startCoordinator();
   await page.getByRole("link", { name: "Jobs" }).click();
   const schedule = page.getByRole("region", { name: "Needs attention" }).getByRole("article", { name: "Schedule 1" });
-  await expect(schedule).toContainText(/Missed \d+ firings from .* to .*partwise run .*often.toml/);
+  await expect(schedule).toContainText(/Missed \d+ firings from .* to .*partwise status --job often/);
 });
 
 test("what does not exist gets the message alone", async ({ page, cluster }) => {

@@ -25,6 +25,8 @@ pub struct Schedule {
     /// The first firing that has made no run yet.
     pub due: jiff::Timestamp,
     pub error: Option<String>,
+    /// Since when it has had an error, while it has one.
+    pub failing_since: jiff::Timestamp,
     /// The latest firing that somebody has been told could not start.
     pub told: jiff::Timestamp,
 }
@@ -124,6 +126,7 @@ impl Store {
                 catch_up: row.int("catch_up")? == 1,
                 due: instant(row.int("due")?)?,
                 error: row.get("error")?,
+                failing_since: instant(row.int("failing_since")?)?,
                 told: instant(row.int("told")?)?,
             })
         };
@@ -181,26 +184,27 @@ impl Store {
         Ok(made)
     }
 
-    /// The notifications count only for the first process that finds this firing unable to start.
+    /// `news` is a firing with the notifications that it cannot start. They count only for the first
+    /// process that brings them.
     pub async fn note_schedule_error(
         &self,
         schedule: &Schedule,
-        firing: jiff::Timestamp,
         cause: &str,
-        notifications: &Notifications<'_>,
+        news: Option<(jiff::Timestamp, Notifications<'_>)>,
     ) -> Result<()> {
         let due = schedule.due.as_millisecond();
         let mut link = self.begin().await?;
-        let sql = "UPDATE partwise_schedule SET error = $3 WHERE id = $1 AND due = $2";
+        let sql = "UPDATE partwise_schedule SET error = $3,
+                       failing_since = CASE WHEN error IS NULL THEN {now} ELSE failing_since END
+                   WHERE id = $1 AND due = $2";
         link.must_change(sql, args![schedule.id, due, cause])
             .await?;
-        let sql = "UPDATE partwise_schedule SET told = $2 WHERE id = $1 AND told < $2";
-        if link
-            .execute(sql, args![schedule.id, firing.as_millisecond()])
-            .await?
-            == 1
-        {
-            insert_notifications(&mut link, self.env(), notifications).await?;
+        if let Some((firing, notifications)) = news {
+            let sql = "UPDATE partwise_schedule SET told = $2 WHERE id = $1 AND told < $2";
+            let firing = firing.as_millisecond();
+            if link.execute(sql, args![schedule.id, firing]).await? == 1 {
+                insert_notifications(&mut link, self.env(), &notifications).await?;
+            }
         }
         link.commit().await
     }
