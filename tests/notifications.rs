@@ -318,14 +318,67 @@ fn a_queue_stalls_only_behind_a_run_that_has_stopped() {
     let db = Db::new(Kind::Sqlite);
     let service = willing_service();
     let job = format!("stalled_after = '3s'\n{}", copy_step("chunk = 1\nrate = 5"));
-    let site = site(&db, &job, &service, "on = 'stalled'");
+    let keys = "on = 'stalled'\njson = { run = '{run}', error = '{error}' }";
+    let site = site(&db, &job, &service, keys);
     db.insert("source (id)", (11..=1000).map(|id| id.to_string()));
     site.partwise("run job.toml --key first --detach").exits(0);
     site.partwise("run job.toml --key second --detach").exits(0);
     let _coordinator = site.coordinator();
     until("six seconds of work", || db.count("copy") > 30);
-    let of_the_second = || bodies(&service).iter().any(|it| it["id"] == 2);
-    assert!(!of_the_second());
+    let of_the_second = || bodies(&service).into_iter().find(|it| it["run"] == "2");
+    assert_eq!(of_the_second(), None);
     site.partwise("pause 1").exits(0);
-    until("the second's stall", of_the_second);
+    until("the second's stall", || of_the_second().is_some());
+
+    // Its time behind a healthy run is no part of the stall.
+    let told = of_the_second().unwrap();
+    let error = told["error"].as_str().unwrap();
+    let lasted = error.strip_prefix("no progress for ").unwrap();
+    let lasted: jiff::SignedDuration = lasted.split(';').next().unwrap().parse().unwrap();
+    let age = site.partwise("status 2 --json").json()["seconds"].as_f64();
+    assert!(Some(lasted.as_secs_f64() + 3.0) < age, "{error}; {age:?}");
+}
+
+#[test]
+fn a_set_that_no_process_can_drive_stalls() {
+    let db = Db::new(Kind::Sqlite);
+    let service = willing_service();
+    let job = "stalled_after = '1s'\nparams.n = { each = ['a', 'b'] }\n[[step]]\nname = 'work'\n\
+               command = ['true', '{n}', '--token', 'spelled-out-token']";
+    let site = site(&db, job, &service, "on = 'stalled'");
+    site.partwise("run job.toml --detach").exits(0);
+    std::fs::remove_file(site.path("job.toml")).unwrap();
+    let _coordinator = site.coordinator();
+    assert_eq!(until_told(&service, 1)[0]["id"], 1);
+}
+
+#[test]
+fn advice_goes_with_its_conditions_and_a_name_is_no_secret() {
+    let db = Db::new(Kind::Sqlite);
+    let service = willing_service();
+    let job = format!("name = 'billing'\n{}", step(FAILING));
+    let keys = "headers = { X-Team = '${TEAM}' }\njson = { job = '{job}', text = '{advice}' }";
+    let site = site(&db, &job, &service, keys).with("TEAM", "billing");
+    site.refuses(1, "does not hold");
+    let text = "When the data is right, check it again and go on: partwise resume 1\n\
+                Or go on without the check: partwise resume 1 --skip work";
+    assert_eq!(
+        bodies(&service),
+        [json!({ "job": "billing", "text": text })]
+    );
+}
+
+#[test]
+fn a_worker_keeps_a_notifications_token_out_of_its_errors() {
+    let db = Db::new(Kind::Postgres);
+    let service = willing_service();
+    let job = step("sql = \"SELECT CAST('variable-' || 'secret' AS integer)\"");
+    let keys = "on = 'completed'\nheaders = { Authorization = '${TOKEN}' }";
+    let site = site(&db, &job, &service, keys)
+        .clustered()
+        .with("TOKEN", "variable-secret");
+    let _worker = site.worker();
+    site.refuses(1, "invalid input");
+    let stored = site.store().one("SELECT error FROM partwise_step");
+    assert!(stored.contains("${TOKEN}"), "{stored}");
 }

@@ -15,6 +15,8 @@ const SHORTEST_SECRET: usize = 6;
 /// Letters alone, and fewer than this, may be a piece of an unrelated name.
 const LONGEST_WORD: usize = 16;
 
+static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new(VARIABLE).expect("a fixed pattern"));
+
 /// Each value, with what stands in its place.
 static HIDDEN: RwLock<BTreeMap<String, String>> = RwLock::new(BTreeMap::new());
 static PUBLIC: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
@@ -52,9 +54,14 @@ pub fn lookup(name: &str, default: Option<&str>) -> Result<String> {
     Ok(value)
 }
 
+/// Hides the values of the variables that a text names, as far as this process has them.
+pub fn hide_variables_in(text: &str) {
+    for found in PATTERN.captures_iter(text) {
+        let _ = lookup(&found["variable"], None);
+    }
+}
+
 pub fn expand(text: &str) -> Result<String> {
-    static PATTERN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(VARIABLE).expect("a fixed pattern"));
     let mut expanded = String::new();
     let mut copied = 0;
     for found in PATTERN.captures_iter(text) {

@@ -12,7 +12,7 @@ pub(crate) const USUAL_STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 
 /// What a notification's templates may name, beside the job's parameters.
 pub(crate) const FACTS: [&str; 11] = [
-    "event", "job", "run", "params", "state", "step", "error", "command", "read", "written",
+    "event", "job", "run", "params", "state", "step", "error", "advice", "read", "written",
     "rejected",
 ];
 

@@ -82,6 +82,12 @@ fn trouble(occasion: Occasion, run: &RunStatus) -> (String, Vec<&StepStatus>) {
     }
 }
 
+/// A command never goes without its sentence, which may say when it is safe to type.
+fn in_words(advice: &[Advice]) -> String {
+    let line = |advice: &Advice| format!("{}: {}", advice.text, advice.command);
+    advice.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
 fn facts_of_run(occasion: Occasion, run: &RunStatus) -> Facts {
     let (error, steps) = trouble(occasion, run);
     let names: Vec<&str> = steps.iter().map(|step| step.name.as_str()).collect();
@@ -89,17 +95,17 @@ fn facts_of_run(occasion: Occasion, run: &RunStatus) -> Facts {
         Occasion::Stalled => occasion.word(),
         _ => run.state.word(),
     };
-    let command = run.advice.first().map(|advice| advice.command.clone());
+    let advice = match &run.advice[..] {
+        [] => in_words(&[Advice::new("See the run", format!("status {}", run.id))]),
+        advice => in_words(advice),
+    };
     let texts = vec![
         ("job", run.job.clone()),
         ("run", run.id.to_string()),
         ("state", state.into()),
         ("step", names.join(", ")),
         ("error", error),
-        (
-            "command",
-            command.unwrap_or(format!("partwise status {}", run.id)),
-        ),
+        ("advice", advice),
         ("read", run.total(|it| it.read).to_string()),
         ("written", run.total(|it| it.written).to_string()),
         ("rejected", run.total(|it| it.rejected).to_string()),
@@ -156,7 +162,7 @@ fn facts_of_miss(occasion: Occasion, miss: &Miss<'_>) -> Facts {
         ("job", job.clone()),
         ("state", occasion.word().into()),
         ("error", miss.error.clone()),
-        ("command", miss.advice.command.clone()),
+        ("advice", in_words(std::slice::from_ref(&miss.advice))),
     ];
     let body = json!({
         "id": null,

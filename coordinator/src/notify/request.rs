@@ -15,6 +15,11 @@ use super::facts::Facts;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Names and counts. A job may be called like its database, and a receiver routes by that name.
+const NEVER_SECRET: [&str; 8] = [
+    "event", "job", "run", "state", "step", "read", "written", "rejected",
+];
+
 struct Request {
     url: Url,
     headers: HeaderMap,
@@ -28,25 +33,24 @@ fn fill(template: &str, place: TemplatePlace, facts: &Facts) -> Result<String> {
     template.fill(place, |name| Some(Cell::Text(text(name))))
 }
 
-/// Looks up the variables that it names, and so makes their values secrets of this process.
-fn look_up_variables(notify: &Notify) -> Result<()> {
-    let mut json = notify.json.clone();
-    let in_json = json.iter_mut().flat_map(texts_in).map(|(_, text)| &*text);
-    for text in in_json.chain(notify.headers.values()).chain([&notify.url]) {
-        Template::parse(text).with_environment()?;
+/// The process that made an error may not have known all secrets, and a program may have printed
+/// them into it.
+fn take_secrets_out(facts: &mut Facts) {
+    for (pointer, text) in texts_in(&mut facts.body) {
+        if !NEVER_SECRET.contains(&pointer.trim_start_matches('/')) {
+            *text = scrub(std::mem::take(text));
+        }
     }
-    Ok(())
+    for (name, text) in &mut facts.texts {
+        if !NEVER_SECRET.contains(&name.as_str()) {
+            *text = scrub(std::mem::take(text));
+        }
+    }
 }
 
 impl Request {
     fn new(notify: &Notify, key: &str, mut facts: Facts) -> Result<Self> {
-        // The process that made an error may not have known these for secrets, and a program may
-        // have printed them into it.
-        look_up_variables(notify)?;
-        let in_body = texts_in(&mut facts.body).into_iter().map(|(_, text)| text);
-        for text in in_body.chain(facts.texts.values_mut()) {
-            *text = scrub(std::mem::take(text));
-        }
+        take_secrets_out(&mut facts);
         let url = Url::parse(&fill(&notify.url, TemplatePlace::Url, &facts)?).ok();
         let Some(url) = url.filter(|url| matches!(url.scheme(), "http" | "https")) else {
             bail!(Usage, "the url is not an http:// or https:// URL");

@@ -67,6 +67,10 @@ impl Sender {
 
     /// Before a command exits: sees that each of its job's notifications has been tried, here or by
     /// the process that has it. Returns what is left. `began` is when the command's work ended.
+    ///
+    /// It looks at least once. Failed ones are tried again only within [`LAST_TRIES_WITHIN`], and
+    /// another process is waited for as long as one request may take. So a service that hangs keeps
+    /// the command for at most about two timeouts.
     pub async fn finish(&self, began: Instant) -> Result<Backlog> {
         let job = self.job.as_deref().unwrap_or_default();
         let mut is_first = true;

@@ -132,6 +132,10 @@ pub(crate) fn hide(job: &JobKeys) {
     visit_sensitive(&mut job.clone(), |found| {
         found.secrets.iter().for_each(|it| environment::hide(it));
     });
+    // A worker sends no notification, and would never look these up. Its programs inherit them.
+    for found in of_notifications(&mut job.notify.clone()) {
+        environment::hide_variables_in(found.value);
+    }
 }
 
 pub(crate) fn withhold(mut job: JobKeys) -> JobKeys {
@@ -161,8 +165,9 @@ impl JobFile {
         let unfit = |cause: &str| {
             error!(
                 Usage,
-                "it spells out a secret, which is not stored, and {} {cause}; write ${{NAME}} in the \
-                 secret's place, and add the schedule or resume the run with that file",
+                "it spells out a secret, which is not stored, and {} {cause}; put the file back as \
+                 it was. For later notifications, write ${{NAME}} in the secret's place, and add the \
+                 schedule or resume the run with that file",
                 self.path.display()
             )
         };

@@ -93,6 +93,8 @@ pub struct Headway {
     pub(crate) figure: i64,
     /// When the store last noted progress.
     pub(crate) noted: i64,
+    /// It waits its turn behind runs that are under way. That time is no part of a later stall.
+    pub(crate) is_in_a_queue: bool,
     pub without_progress: Duration,
     /// Those who want to hear of a stall this long, or a shorter one, have been told.
     pub told: Duration,

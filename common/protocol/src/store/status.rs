@@ -35,20 +35,31 @@ struct Circumstances {
     /// It waits for its set, or for a run that is driven. Then it is not stalled, however long that
     /// takes: if what it waits for is, that says so.
     is_in_a_queue: bool,
+    /// When it became the next of its set. Until then it had no driver to note that it was queued.
+    turn_came: i64,
 }
 
 /// Progress that no look has noted yet is of just now, unless nothing is left that could have made it.
-fn headway(row: &StoreRow, figure: i64, is_deserted: bool) -> Result<Headway> {
+fn headway(
+    row: &StoreRow,
+    figure: i64,
+    is_deserted: bool,
+    circumstances: &Circumstances,
+) -> Result<Headway> {
     let has_got_on = figure > row.int("progress")? && !is_deserted;
-    let unless_it_has = |millis| if has_got_on { 0 } else { millis };
     let noted = row.int("progressed")?;
-    Ok(Headway {
+    let mut headway = Headway {
         revision: row.int("revision")?,
         figure,
         noted,
-        without_progress: span(unless_it_has(row.int("now")? - noted)),
-        told: span(unless_it_has(row.int("stall_told")?)),
-    })
+        is_in_a_queue: circumstances.is_in_a_queue,
+        ..Headway::default()
+    };
+    if !has_got_on && !headway.is_in_a_queue {
+        headway.without_progress = span(row.int("now")? - noted.max(circumstances.turn_came));
+        headway.told = span(row.int("stall_told")?);
+    }
+    Ok(headway)
 }
 
 impl Store {
@@ -99,7 +110,7 @@ impl Store {
         let under_way = seconds(row.int("under_way")?);
         let working = working_seconds(&steps, under_way);
         let is_deserted = pool.is_none() && steps.iter().all(|it| it.partitions.running == 0);
-        let headway = headway(&row, figure, is_deserted)?;
+        let headway = headway(&row, figure, is_deserted, &circumstances)?;
         let may_stall = state == RunState::Running && !circumstances.is_in_a_queue;
         let (waiting, advice) = match circumstances.waiting {
             Some(Waiting { reason, advice }) => (Some(reason.text), advice),
@@ -139,8 +150,11 @@ impl Store {
                 found.is_in_a_queue = earlier.is_driven;
                 found.waiting = Some(earlier.waiting);
             } else if row.int("parent")? > 0 {
-                found.is_in_a_queue = true;
                 found.waiting = self.turn_in_set(run).await?;
+                found.is_in_a_queue = found.waiting.is_some();
+                if !found.is_in_a_queue {
+                    found.turn_came = self.last_handover(row).await?;
+                }
             }
         }
         if let Some(slots) = row.get::<Option<i64>>("driver_slots")? {
@@ -153,6 +167,16 @@ impl Store {
             found.waiting = Some(self.why_undriven(run).await?);
         }
         Ok(found)
+    }
+
+    /// When a run last made room in the set of this one, or 0.
+    async fn last_handover(&self, member: &StoreRow) -> Result<i64> {
+        let sql =
+            "SELECT coalesce(max(CASE state WHEN 'paused' THEN touched ELSE ended END), 0) AS last
+                   FROM partwise_run WHERE job = $1 AND parent = $2";
+        let job = member.text("job")?;
+        let set = member.int("parent")?;
+        self.row(sql, args![&job, set]).await?.int("last")
     }
 
     /// Each failed step's error, with the step's name.

@@ -105,17 +105,18 @@ impl Store {
             None => headway.told,
         };
         let sql = "UPDATE partwise_run SET stall_told = $5,
-                       progressed = CASE WHEN $3 > progress THEN {now} ELSE progressed END,
+                       progressed = CASE WHEN $3 > progress OR $7 = 1 THEN {now} ELSE progressed END,
                        progress = CASE WHEN $3 > progress THEN $3 ELSE progress END
                    WHERE id = $1 AND revision = $2 AND state = 'running' AND progressed = $4
-                     AND (stall_told = $6 OR $3 > progress)";
+                     AND (stall_told = $6 OR $3 > progress OR $7 = 1)";
         let values = args![
             status.id,
             headway.revision,
             headway.figure,
             headway.noted,
             told,
-            headway.told
+            headway.told,
+            headway.is_in_a_queue
         ];
         let mut link = self.begin().await?;
         link.must_change(sql, values).await?;
