@@ -1,5 +1,8 @@
 //! A bad row costs only itself.
 
+use std::io::Read;
+use std::process::Stdio;
+
 use crate::support::*;
 
 fn picky(db: &Db, rows: i64, bad: &str) {
@@ -199,4 +202,48 @@ fn a_value_that_cannot_be_summed_is_set_aside_and_not_replayed() {
     site.partwise("rejects 1 --replay")
         .exits(2)
         .says("aggregates");
+}
+
+#[test]
+fn a_list_of_rejects_that_a_replay_overtakes_fails() {
+    let db = Db::new(Kind::Sqlite);
+    picky(&db, 3000, "id > 0");
+    let site = Site::new(&db, &copy_step("skip_limit = 3000"));
+    site.run();
+    let mut listing = site.command(env!("CARGO_BIN_EXE_partwise"));
+    let listing = listing.args(["rejects", "1", "--csv"]);
+    let listing = listing.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut listing = listing.spawn().unwrap();
+    // It has begun, and stands still once the pipe is full.
+    listing
+        .stdout
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0])
+        .unwrap();
+    db.run("UPDATE source SET n = 0");
+    site.partwise("rejects 1 --replay").exits(0);
+    let listed = listing.wait_with_output().unwrap();
+    assert_eq!(listed.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&listed.stderr).contains("some may be missing"));
+}
+
+#[test]
+fn the_page_searches_a_long_value_to_its_end_and_gives_no_download_that_could_hide_a_break() {
+    let db = Db::new(Kind::Sqlite);
+    let job = "read = { files = 'in.csv' }\nwrite = { table = 'copy' }\nskip_limit = 2";
+    let site = Site::new(db.with_source(0), &step(job));
+    site.write(
+        "in.csv",
+        format!("id,n\n1,{}needle\n2,hay\n", "x".repeat(2000)),
+    );
+    site.run();
+    let port = free_port();
+    let _coordinator = site
+        .start(&format!("coordinator --listen 127.0.0.1:{port}"))
+        .once_it_says("listening on");
+    let found = get(port, "GET /page/runs/1/rejects?search=NEEDLE");
+    assert!(found.contains("\"found\":1,"), "{found}");
+    let over_http_1_0 = get(port, "GET /page/runs/1/rejects.csv");
+    assert!(over_http_1_0.contains("needs HTTP/1.1"), "{over_http_1_0}");
 }

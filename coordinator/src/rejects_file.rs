@@ -1,7 +1,7 @@
 //! Rejects as CSV, with their whole rows and in the order of their source.
 
 use jiff::tz::TimeZone;
-use partwise_base::{Context, Result, failpoint};
+use partwise_base::{Context, Error, Result, error, failpoint};
 use partwise_data::{Batch, Cell, Field, Kind, Schema};
 use partwise_files::{DraftName, OutputFile, Pattern, stat, storage};
 use partwise_job::FileWrite;
@@ -12,6 +12,14 @@ use crate::step_task::StepTask;
 const COLUMNS: [&str; 4] = ["step", "place", "cause", "row"];
 /// A row may have 16 MB.
 const REJECTS_AT_ONCE: usize = 100;
+
+fn changed_meanwhile() -> Error {
+    error!(
+        Permanent,
+        "the run was replayed, resumed or pruned while its rejects were read, so some may be \
+         missing; ask for them again"
+    )
+}
 
 /// Gives the file's pieces, of which there is at least one.
 async fn each_piece(
@@ -30,7 +38,11 @@ async fn each_piece(
             .await?
             .chunks(REJECTS_AT_ONCE)
         {
-            for reject in store.whole_rejects(ids).await? {
+            let rejects = store.whole_rejects(ids).await?;
+            if rejects.len() < ids.len() {
+                return Err(changed_meanwhile());
+            }
+            for reject in rejects {
                 batch.clear();
                 batch.push_row(
                     [&step.name, &reject.place, &reject.cause, &reject.row]
@@ -58,7 +70,14 @@ pub async fn stream(
         assembler.append(piece, &mut bytes)?;
         take(bytes).await
     };
-    each_piece(store, steps, filter, &write, assemble).await
+    each_piece(store, steps, filter, &write, assemble).await?;
+    // A later step's rejects may have gone before they were even listed.
+    if let Some(step) = steps.first()
+        && store.run_row(step.run).await?.revision != step.revision
+    {
+        return Err(changed_meanwhile());
+    }
+    Ok(())
 }
 
 /// For a step that has `rejects`, and is about to complete.

@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::http::header;
+use axum::http::{StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
 use partwise_base::{Error, Result};
@@ -90,7 +90,13 @@ pub async fn download(
     State(site): Shared,
     Path(id): Path<RunId>,
     Query(choice): Query<Choice>,
+    version: Version,
 ) -> Result<Response, Failure> {
+    // There, a closed connection is the usual end of a file, so a broken one would look whole.
+    if version < Version::HTTP_11 {
+        let message = "a download needs HTTP/1.1; in nginx, set `proxy_http_version 1.1`\n";
+        return Ok((StatusCode::HTTP_VERSION_NOT_SUPPORTED, message).into_response());
+    }
     let store = site.store().clone();
     store.run_row(id).await?;
     let steps = match &choice.step {

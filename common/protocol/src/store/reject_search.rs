@@ -12,18 +12,19 @@ use super::{StepRow, Store};
 use crate::{PartitionId, StepId};
 
 /// The rejects `j` of the step `$1` whose chunks are known to have committed, and that pass a filter
-/// in `$2` to `$4`.
+/// in `$2` to `$4`. A long value is cut short in `cells`, but not in `whole`.
 const FOUND: &str = r"FROM partwise_reject j
     JOIN partwise_partition p ON p.step = $1 AND p.part = j.part AND j.seq <= p.seq
     WHERE j.step = $1 AND ($2 IS NULL OR coalesce(j.pattern, j.cause) = $2)
       AND ($3 IS NULL OR lower(j.place) LIKE lower($3) ESCAPE '!'
-           OR lower(j.cause) LIKE lower($3) ESCAPE '!' OR lower(j.cells) LIKE lower($4) ESCAPE '!')";
+           OR lower(j.cause) LIKE lower($3) ESCAPE '!' OR lower(j.cells) LIKE lower($4) ESCAPE '!'
+           OR lower(nullif(j.whole, 'null')) LIKE lower($4) ESCAPE '!')";
 
 #[derive(Clone, Default)]
 pub struct RejectFilter {
     /// That of a [`RejectGroup`].
     pub pattern: Option<String>,
-    /// Text in the place, the cause or a value, in either letter case.
+    /// Text in the place, the cause or a value, in either letter case; on SQLite, of A to Z alone.
     pub search: Option<String>,
 }
 

@@ -13,7 +13,7 @@ export const runs = {
     const { job } = query;
     const linkTo = (/** @type {Query} */ choice) => link.runs({ job, ...choice });
     return html`
-      <${Heading} trail=${job && [[job, link.job(job)]]} title="Runs" />
+      <${Heading} trail=${job ? [[job, link.job(job)]] : undefined} title="Runs" />
       <${RunPager} page=${page} query=${query} linkTo=${linkTo} />
       <${RunTable} label="Runs" runs=${page.runs} withJob />`;
   },
