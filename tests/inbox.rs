@@ -554,3 +554,13 @@ fn a_run_whose_file_is_forgotten_half_way_is_advised_to_start_over() {
     site.follow(&failed["advice"][0]).exits(0);
     assert_once(&db, 6);
 }
+
+#[test]
+fn an_unlogged_target_is_refused_since_no_run_would_fill_it_again() {
+    let db = Db::new(Kind::Postgres);
+    let site = inbox(&db, "once = 'name'", "");
+    site.write("in/a.csv", numbers(1..=3));
+    db.run("ALTER TABLE copy SET UNLOGGED");
+    site.refuses(1, "use ALTER TABLE … SET LOGGED");
+    assert_eq!(db.count("copy"), 0);
+}

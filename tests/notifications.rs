@@ -369,6 +369,27 @@ fn advice_goes_with_its_conditions_and_a_name_is_no_secret() {
 }
 
 #[test]
+fn a_command_with_a_secret_in_it_gives_way_to_a_harmless_one() {
+    let db = Db::new(Kind::Sqlite);
+    let service = willing_service();
+    let job = format!(
+        "params.team = {{ type = 'text' }}\n{}",
+        step("sql = 'DELETE FROM absent'")
+    );
+    let keys = format!(
+        "headers = {{ X-Team = '${{TEAM}}' }}\n[[notify]]\nurl = '{}'\njson = {{ text = '{{advice}}' }}",
+        service.url
+    );
+    let site = site(&db, &job, &service, &keys).with("TEAM", "billing-team");
+    let failed = site.partwise("run job.toml -p team=billing-team").exits(1);
+    failed.says("partwise plan");
+    let mut told = bodies(&service);
+    told.sort_by_key(|body| body["text"].is_string());
+    assert_eq!(told[0]["advice"][0]["command"], "partwise status 1");
+    assert_eq!(told[1]["text"], "See what to do: partwise status 1");
+}
+
+#[test]
 fn a_worker_keeps_a_notifications_token_out_of_its_errors() {
     let db = Db::new(Kind::Postgres);
     let service = willing_service();

@@ -209,6 +209,28 @@ async fn the_advice_for_a_missed_firing_has_its_values_and_repeats_no_other() {
     }
 }
 
+#[tokio::test]
+async fn a_day_of_missed_hours_is_advised_until_it_is_pruned() {
+    let site = Site::empty();
+    let job = "params.day = { type = 'date', default = 'today' }\n\
+               [[step]]\nname = 'work'\ncommand = ['true']";
+    site.write("job.toml", job);
+    let scheduled = Scheduled::add(&site, "0 * * * *", MIDNIGHT).await;
+    scheduled.fire_after(SignedDuration::from_hours(33)).await;
+    let store = &scheduled.store;
+    let list = schedule_status::list(store, None).await.unwrap();
+    assert!(list[0].advice[0].command.ends_with("-p day=2024-05-01"));
+
+    let state = site.path("state.db");
+    site.partwise(&format!(
+        "prune --older-than 1d --state sqlite://{}",
+        state.display()
+    ))
+    .exits(0);
+    let list = schedule_status::list(store, None).await.unwrap();
+    assert_eq!(list[0].advice, []);
+}
+
 /// Each firing asks the database for its values. Nothing sends the notifications.
 fn site_that_asks(url: &str) -> Site {
     let site = Site::empty();

@@ -171,10 +171,56 @@ fn advice_that_is_typed_twice_starts_no_step_that_was_held_back() {
     let failed = site.partwise("run job.toml --skip work --json");
     let failed = failed.exits(1).json();
     site.follow(&failed["advice"][1]).exits(0);
-    site.follow(&failed["advice"][1])
-        .exits(0)
-        .says("step work is still skipped");
+    site.follow(&failed["advice"][1]).exits(0);
     assert_eq!(db.count("source WHERE n > 0"), 0);
+    site.partwise("resume 1 --skip check").exits(0);
+    db.assert_incremented(1);
+}
+
+#[test]
+fn advice_to_go_on_holds_back_what_the_run_has_held_back() {
+    let db = Db::new(Kind::Sqlite);
+    let site = Site::new(
+        db.with_source(3),
+        &step("sql = 'UPDATE source SET n = n + 1'"),
+    );
+    site.partwise("run job.toml --skip work --detach").exits(0);
+    let advice_of =
+        |run: &str| site.partwise(&format!("status {run} --json")).json()["advice"][0].clone();
+    let undriven = advice_of("1");
+    site.partwise("pause 1").exits(0);
+    site.partwise("run job.toml --key later --detach").exits(0);
+    for advice in [advice_of("1"), advice_of("2"), undriven] {
+        site.follow(&advice).exits(0);
+    }
+    assert_eq!(db.count("source WHERE n > 0"), 0);
+}
+
+#[test]
+fn a_run_is_started_over_once_however_often_that_is_typed() {
+    let db = Db::new(Kind::Postgres);
+    let job = "databases.app = '${APP_URL}'\nparams.add = { type = 'integer' }\n\
+               [[step]]\nname = 'check'\nassert = 'SELECT count(*) = 0 FROM copy'\n\
+               [[step]]\nname = 'work'\nsql = 'UPDATE source SET n = n + :add'\n\
+               [[step]]\nname = 'purge'\nsql = 'DELETE FROM source'";
+    let site = Site::new(db.with_source(3), job).with_postgres_store();
+    db.run("INSERT INTO copy VALUES (1, 1)");
+    site.partwise("run job.toml -p add=2 --key night --skip purge")
+        .exits(1);
+    db.run("DELETE FROM copy");
+    let at_once = [(); 3].map(|()| site.start("resume 1 --fresh"));
+    let mut codes = at_once.map(|it| it.wait().code);
+    codes.sort();
+    assert_eq!(codes, [0, 2, 2].map(Some));
+    let latest = site.list("status --limit 1").remove(0);
+    assert_eq!(latest["key"], "night");
+    site.partwise("resume 1 --fresh")
+        .exits(2)
+        .says("has already taken the place of run 1");
+    site.partwise(&format!("resume {} --fresh", latest["id"]))
+        .exits(2)
+        .says("has completed");
+    assert_eq!(db.count("source WHERE n = 2"), 3);
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub enum Repeat {
     Again,
     /// `--fresh`: cancel an unfinished run, and start over.
     Fresh,
+    /// `resume --fresh`: the same, but only in the place of this run, and unless it has completed.
+    InPlaceOf(RunId),
 }
 
 pub enum Launch {
@@ -85,8 +87,12 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
     let always_repeats = key.is_none() && (params.0.is_empty() || file.job.is_a_sync());
     // A launch that loses a race to another looks again, and joins the winner's run.
     let mut has_lost_a_race = false;
+    let starts_over = matches!(repeat, Repeat::Fresh | Repeat::InPlaceOf(_));
     loop {
         let latest = store.latest_run(&identity).await?;
+        if let Repeat::InPlaceOf(old) = repeat {
+            check_is_replaceable(old, latest.as_ref())?;
+        }
         let is_outdated = match &latest {
             Some(run) if key.is_none() => is_an_outdated_sync(store, run, file).await?,
             _ => false,
@@ -122,7 +128,7 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
                     return Ok(Launch::New(id));
                 }
             }
-            Some((run, _)) if repeat == Repeat::Fresh && !has_lost_a_race => {
+            Some((run, _)) if starts_over && !has_lost_a_race => {
                 store.halt(run.id, RunState::Cancelled).await?;
                 return Ok(Launch::Replacing(run.id));
             }
@@ -136,6 +142,36 @@ pub async fn launch(store: &Store, request: &Request<'_>) -> Result<Launch> {
         }
         has_lost_a_race = true;
     }
+}
+
+/// For a run that takes the place of another: this process's variables may lead elsewhere.
+pub async fn check_same_databases(store: &Store, old: RunId, file: &JobFile) -> Result<()> {
+    let warnings = databases::recognize(store, old, Some(file), OtherSource::Accept).await?;
+    warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
+    Ok(())
+}
+
+/// Advice to start over may be followed twice, as by two people who were woken.
+fn check_is_replaceable(old: RunId, latest: Option<&RunRow>) -> Result<()> {
+    let Some(latest) = latest else {
+        bail!(Usage, "run {old} has been pruned; start its job with `run`");
+    };
+    if latest.id != old {
+        let id = latest.id;
+        bail!(
+            Usage,
+            "run {id} has already taken the place of run {old}; see `partwise status {id}`"
+        );
+    }
+    if latest.state == RunState::Completed {
+        bail!(
+            Usage,
+            "run {old} has completed; `run --again` does the work once more"
+        );
+    }
+    Ok(())
 }
 
 /// Whether going on with a failed run would only compare again, and leave out what has come since.
@@ -257,15 +293,8 @@ pub async fn resume(
     let mut skip = run.skip.clone();
     skip.retain(|name| !also_skip.contains(name));
     let mut warnings = databases::recognize(store, id, file, OtherSource::Accept).await?;
-    // The same `--skip` typed again must not start a step that was left out before it.
-    let is_typed_again = !also_skip.is_empty() && also_skip.iter().all(|it| run.skip.contains(it));
     match row.state {
-        RunState::Completed if skip.is_empty() || is_typed_again => {
-            for step in &skip {
-                warnings.push(format!(
-                    "step {step} is still skipped; a resume without --skip does all skipped steps"
-                ));
-            }
+        RunState::Completed if skip.is_empty() => {
             warnings
                 .iter()
                 .for_each(|warning| tracing::warn!("{warning}"));

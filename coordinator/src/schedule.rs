@@ -3,7 +3,6 @@
 use partwise_base::{Class, Error, Result};
 use partwise_job::{Each, JobFile, Params};
 use partwise_plan::load_job;
-use partwise_protocol::status::Advice;
 use partwise_protocol::store::{
     Firing, Missed, NewRun, NewSet, RunFilter, RunLine, Schedule, Store,
 };
@@ -163,7 +162,7 @@ async fn misses<'a>(
             schedule,
             firing,
             error: format!("the run for {firing} cannot start while run {id} is paused"),
-            advice: Advice::new("Go on with that run", format!("resume {id}")),
+            advice: store.advice_to_resume("Go on with that run", id).await?,
             is_a_failure: false,
         });
     }

@@ -54,28 +54,36 @@ pub(crate) fn advice_for_error(schedule: &Schedule) -> Advice {
     )
 }
 
-/// The values of a missed firing, unless the firing that ran in its place had the same.
-fn own_values(schedule: &Schedule, firing: Timestamp) -> Result<Option<Params>> {
+/// The values of the last missed firing, or else of the first, unless the firing that ran in their
+/// place had the same. Values follow the time, so if both ends had them, all between did.
+fn own_values(schedule: &Schedule, missed: &Missed) -> Result<Option<(&'static str, Params)>> {
     let job = &schedule.file.job;
     let cron = Cron::parse(&schedule.cron, &job.zone)?;
     let values_at = |firing| Params::resolve_some(job, &schedule.params, cron.now(firing));
-    let own = values_at(firing)?;
-    let of_the_next = values_at(cron.first_after(firing)?)?;
-    Ok((own != of_the_next).then_some(own))
+    let of_the_one_that_ran = values_at(cron.first_after(missed.last)?)?;
+    for (which, firing) in [("last", missed.last), ("first", missed.first)] {
+        let own = values_at(firing)?;
+        if own != of_the_one_that_ran {
+            return Ok(Some((which, own)));
+        }
+    }
+    Ok(None)
 }
 
 /// A plain `run` would have today's values, or repeat the work of the firing that did run.
 pub(crate) fn advice_for_missed(schedule: &Schedule, missed: &Missed) -> Advice {
     let file = &schedule.file;
-    let Ok(Some(values)) = own_values(schedule, missed.last) else {
+    let Ok(Some((which, values))) = own_values(schedule, missed) else {
         return Advice::new(
             "A later firing has taken its place. See the job's runs",
             format!("status {}", flag("job", &file.job.name)),
         );
     };
     let text = match missed.firings {
-        1 => "If the missed run is still needed, start it by hand",
-        _ => "If they are still needed, start each by hand with its own values. For the last one",
+        1 => "If the missed run is still needed, start it by hand".into(),
+        _ => format!(
+            "If they are still needed, start each by hand with its own values. For the {which} one"
+        ),
     };
     let arguments = job_arguments(file, &values.to_json());
     Advice::new(text, format!("run {arguments}"))

@@ -238,6 +238,9 @@ pub enum Command {
         /// Leave a step out, for a later `resume`
         #[arg(long, value_name = "STEP", conflicts_with = "rewind")]
         skip: Vec<String>,
+        /// Cancel the run and start it over as a new one, repeating its work
+        #[arg(long, conflicts_with_all = ["job", "rewind", "skip"])]
+        fresh: bool,
         /// Leave the run for a coordinator to drive
         #[arg(long)]
         detach: bool,

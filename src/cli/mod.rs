@@ -185,9 +185,14 @@ async fn dispatch(
             job,
             rewind,
             skip,
+            fresh,
             detach,
             format,
         } => {
+            let following = Following::unless(detach);
+            if fresh {
+                return running::start_over(&settings, options, run, following, format).await;
+            }
             let from = match rewind {
                 true => running::ResumeFrom::Ledger,
                 false => running::ResumeFrom::Store {
@@ -195,15 +200,7 @@ async fn dispatch(
                     skip,
                 },
             };
-            return running::resume(
-                &settings,
-                options,
-                run,
-                from,
-                Following::unless(detach),
-                format,
-            )
-            .await;
+            return running::resume(&settings, options, run, from, following, format).await;
         }
         Command::Rejects {
             run,

@@ -230,6 +230,44 @@ pub async fn resume(
     .await
 }
 
+/// `resume --fresh`: a new run with the stored job, parameters, key and skipped steps of an old one.
+pub async fn start_over(
+    settings: &Settings,
+    options: Options,
+    old: RunId,
+    following: Following,
+    format: Format,
+) -> Result<Exit> {
+    let store = existing_store(settings).await?;
+    let stored = store.run(old).await?.with_secrets()?;
+    let file = &stored.job.file;
+    if following == Following::ToTheEnd {
+        check_here(file, settings, &options)?;
+    }
+    launch::check_same_databases(&store, old, file).await?;
+    let key = store.status(old).await?.key;
+    let request = Request {
+        file,
+        params: &stored.job.params,
+        key: key.as_deref(),
+        skip: &stored.skip,
+        repeat: Repeat::InPlaceOf(old),
+        set: None,
+    };
+    let follower = Follower {
+        settings,
+        options,
+        store,
+        following,
+        format,
+        stop: stop_on_signal()?,
+    };
+    match follower.launch(&request, None).await? {
+        Some(launched) => follower.see_through(launched).await,
+        None => Ok(Exit::Stopped),
+    }
+}
+
 pub async fn replay(
     settings: &Settings,
     options: Options,

@@ -110,6 +110,7 @@ pub async fn prune(store: Store, older_than: Span, rejects: Rejects) -> Result<E
         }
     }
     store.prune_notifications(older_than.0).await?;
+    store.prune_missed_firings(older_than.0).await?;
     print(format!("removed {removed} runs"));
     Ok(exit)
 }

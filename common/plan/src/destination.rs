@@ -177,6 +177,9 @@ impl Compiler<'_> {
                 }
             }
         }
+        if self.step.outlives_its_run() {
+            to.tables().try_for_each(check_survives_a_crash)?;
+        }
         Ok(to)
     }
 
@@ -195,6 +198,19 @@ impl Compiler<'_> {
         pins.push(pin);
         Ok(table)
     }
+}
+
+/// A mark, a receipt or a delete would survive the crash, and no later run would bring the rows back.
+fn check_survives_a_crash(table: &Table) -> Result<()> {
+    if table.is_unlogged {
+        bail!(
+            Permanent,
+            "table {} is unlogged, so a crash would lose rows that a step with `once`, `since` or \
+             `delete` never takes again; use ALTER TABLE … SET LOGGED",
+            table.name
+        );
+    }
+    Ok(())
 }
 
 impl Destination {

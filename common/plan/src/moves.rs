@@ -189,14 +189,6 @@ impl Compiler<'_> {
                     target.name
                 );
             }
-            if target.is_unlogged {
-                bail!(
-                    Permanent,
-                    "table {} is unlogged, so a crash would lose the rows that were moved there; \
-                     use ALTER TABLE … SET LOGGED",
-                    target.name
-                );
-            }
         }
         Ok(())
     }

@@ -318,7 +318,7 @@ impl OpenReceipts {
             error!(
                 Permanent[LostReceipt],
                 "its receipt is gone: it was forgotten, or another run has taken a copy of it in \
-                 its place. Start a new run with --fresh, which with `once` repeats no row"
+                 its place. Take a forgotten file's rows out, and start a new run with --fresh"
             )
         };
         let each = ids

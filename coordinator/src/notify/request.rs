@@ -36,15 +36,27 @@ fn fill(template: &str, place: TemplatePlace, facts: &Facts) -> Result<String> {
 /// The process that made an error may not have known all secrets, and a program may have printed
 /// them into it.
 fn take_secrets_out(facts: &mut Facts) {
-    for (pointer, text) in texts_in(&mut facts.body) {
-        if !NEVER_SECRET.contains(&pointer.trim_start_matches('/')) {
-            *text = scrub(std::mem::take(text));
+    // With `${NAME}` in the place of a value, a command would mean another run.
+    let harmless = match facts.body["id"].as_i64() {
+        Some(run) => format!("partwise status {run}"),
+        None => "partwise schedule list".into(),
+    };
+    let clean = |name: &str, text: &mut String| {
+        let scrubbed = scrub(text.clone());
+        if scrubbed == *text || NEVER_SECRET.contains(&name) {
+            return;
         }
+        *text = match name {
+            "advice" => format!("See what to do: {harmless}"),
+            _ if name.ends_with("/command") => harmless.clone(),
+            _ => scrubbed,
+        };
+    };
+    for (pointer, text) in texts_in(&mut facts.body) {
+        clean(pointer.trim_start_matches('/'), text);
     }
     for (name, text) in &mut facts.texts {
-        if !NEVER_SECRET.contains(&name.as_str()) {
-            *text = scrub(std::mem::take(text));
-        }
+        clean(name, text);
     }
 }
 

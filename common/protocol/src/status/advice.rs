@@ -7,6 +7,7 @@ use partwise_job::{JobFile, Step};
 use serde::Serialize;
 
 use super::{RunStatus, StepStatus, param_texts};
+use crate::store::Run;
 use crate::{RunId, RunState, StepState};
 
 /// `--fresh` undoes nothing, so by itself it would write the rows twice.
@@ -55,23 +56,30 @@ pub fn flag(name: &str, value: &str) -> String {
     format!("--{name}{joint}{}", quoted(value))
 }
 
-fn for_failure(run: &RunStatus, step: &StepStatus, file: &JobFile, code: Code) -> Vec<Advice> {
+/// The arguments that go on with a run. They name its skipped steps, which a `resume` would do
+/// if it were typed again after the run has completed.
+pub fn resume_arguments(run: RunId, skipped: &[String]) -> String {
+    let mut words = vec![format!("resume {run}")];
+    words.extend(skipped.iter().map(|step| flag("skip", step)));
+    words.join(" ")
+}
+
+/// What starts work goes by the run's number, so that typing it twice, or in another folder,
+/// starts nothing anew.
+fn for_failure(run: &RunStatus, step: &StepStatus, stored: &Run, code: Code) -> Vec<Advice> {
     let id = run.id;
+    let file = &stored.job.file;
     let job = job_arguments(file, &run.params);
-    let same_run = match &run.key {
-        Some(key) => format!("run {job} {}", flag("key", key)),
-        None => format!("run {job}"),
-    };
-    // By the run's number, so that typing it twice, or in another folder, starts nothing anew.
-    let without_the_step = format!("resume {id} {}", flag("skip", &step.name));
-    let resume = |text: &str| Advice::new(text, format!("resume {id}"));
+    let going_on = resume_arguments(id, &stored.skip);
+    let without_the_step = format!("{going_on} {}", flag("skip", &step.name));
+    let resume = |text: &str| Advice::new(text, &going_on);
     let resume_mended = |text: &str| {
         Advice::new(
             text,
-            format!("resume {id} --job {}", quoted_path(&file.path)),
+            format!("{going_on} --job {}", quoted_path(&file.path)),
         )
     };
-    let start_over = |text: &str| Advice::new(text, format!("{same_run} --fresh"));
+    let start_over = |text: &str| Advice::new(text, format!("resume {id} --fresh"));
     let keys = file.job.steps.iter().find(|it| it.name == step.name);
     match code {
         Code::SkipLimit if keys.is_some_and(Step::verifies) => vec![
@@ -137,7 +145,8 @@ fn for_failure(run: &RunStatus, step: &StepStatus, file: &JobFile, code: Code) -
             "See what the table holds. Then {AFTER_UNDOING}"
         ))],
         Code::LostReceipt => vec![start_over(
-            "Start over. `once` repeats no row, but the job's other steps are done again",
+            "If the file was forgotten, take its rows out; `once` repeats no others. Then start \
+             over, which does the job's other steps again",
         )],
         Code::Other
         | Code::TooManyConnections
@@ -152,7 +161,6 @@ fn for_failure(run: &RunStatus, step: &StepStatus, file: &JobFile, code: Code) -
 pub(crate) fn for_wait(wait: Wait, run: RunId) -> Advice {
     let watch = |text: &str| Advice::new(text, format!("status {run} --watch"));
     match wait {
-        Wait::Coordinator => Advice::new("Drive it from here", format!("resume {run}")),
         Wait::Worker => Advice::new("Start a worker", "worker"),
         Wait::FitWorker => Advice::new("Start a worker that has what is missing", "worker"),
         Wait::Broker => Advice::new(
@@ -178,7 +186,7 @@ pub(crate) fn for_wait(wait: Wait, run: RunId) -> Advice {
             "It is probably at work. If it hangs, stop the run for now",
             format!("pause {run}"),
         ),
-        Wait::Turn | Wait::Other => watch("Follow it"),
+        Wait::Coordinator | Wait::Turn | Wait::Other => watch("Follow it"),
     }
 }
 
@@ -204,20 +212,22 @@ fn for_rejects(run: &RunStatus, file: &JobFile) -> Vec<Advice> {
 
 /// Whether [`complete`] has anything to add that depends on the job.
 pub(crate) fn needs_the_job(run: &RunStatus) -> bool {
-    run.steps.iter().any(|step| {
+    let is_in_trouble = |step: &StepStatus| {
         step.error.is_some() || step.counts.rejected > 0 || step.wait == Some(Wait::FitWorker)
-    })
+    };
+    run.state == RunState::Paused || run.steps.iter().any(is_in_trouble)
 }
 
 /// Adds to the advice for waits that for failures and rejects, and gathers it all in the run's.
-pub(crate) fn complete(run: &mut RunStatus, file: Option<&JobFile>) {
-    if let Some(file) = file.filter(|_| run.state != RunState::Cancelled) {
+pub(crate) fn complete(run: &mut RunStatus, stored: Option<&Run>) {
+    if let Some(stored) = stored.filter(|_| run.state != RunState::Cancelled) {
+        let file = &stored.job.file;
         for position in 0..run.steps.len() {
             let step = &run.steps[position];
             let keys = file.job.steps.iter().find(|it| it.name == step.name);
             if step.state == StepState::Failed {
                 let code = step.error_code.unwrap_or(Code::Other);
-                run.steps[position].advice = for_failure(run, step, file, code);
+                run.steps[position].advice = for_failure(run, step, stored, code);
             } else if step.wait == Some(Wait::FitWorker) && keys.is_some_and(Step::runs_programs) {
                 for advice in &mut run.steps[position].advice {
                     advice.command += " --allow-exec";
@@ -226,8 +236,8 @@ pub(crate) fn complete(run: &mut RunStatus, file: Option<&JobFile>) {
         }
     }
     let mut all = std::mem::take(&mut run.advice);
-    if run.state == RunState::Paused {
-        all.push(Advice::new("Go on", format!("resume {}", run.id)));
+    if let Some(stored) = stored.filter(|_| run.state == RunState::Paused) {
+        all.push(Advice::new("Go on", resume_arguments(run.id, &stored.skip)));
     }
     let has_several_failures = run.errors().count() > 1;
     for step in &run.steps {
@@ -238,8 +248,8 @@ pub(crate) fn complete(run: &mut RunStatus, file: Option<&JobFile>) {
             all.push(advice);
         }
     }
-    if let Some(file) = file.filter(|_| run.total(|it| it.rejected) > 0) {
-        all.extend(for_rejects(run, file));
+    if let Some(stored) = stored.filter(|_| run.total(|it| it.rejected) > 0) {
+        all.extend(for_rejects(run, &stored.job.file));
     }
     if run.stalled && all.is_empty() {
         all.push(Advice::new(

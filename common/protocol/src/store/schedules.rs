@@ -1,6 +1,7 @@
 //! Jobs that start by the clock.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use partwise_base::{Result, error};
 use partwise_job::JobFile;
@@ -222,5 +223,11 @@ impl Store {
             });
         }
         Ok(all)
+    }
+
+    /// A run that made up for one is pruned no sooner, so the advice to start it never outlives it.
+    pub async fn prune_missed_firings(&self, older_than: Duration) -> Result<()> {
+        let sql = "DELETE FROM partwise_missed WHERE latest <= {now} - $1";
+        self.execute(sql, args![older_than]).await.map(drop)
     }
 }

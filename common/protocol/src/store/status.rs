@@ -135,11 +135,11 @@ impl Store {
             steps,
             headway,
         };
-        let job = match advice::needs_the_job(&status) {
-            true => Some(self.run(run).await?.job),
+        let stored = match advice::needs_the_job(&status) {
+            true => Some(self.run(run).await?),
             false => None,
         };
-        advice::complete(&mut status, job.as_ref().map(|job| &job.file));
+        advice::complete(&mut status, stored.as_ref());
         Ok(status)
     }
 

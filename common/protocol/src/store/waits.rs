@@ -6,6 +6,7 @@ use partwise_plan::{Layout, Phase};
 use super::Store;
 use super::link::args;
 use super::processes::alive;
+use super::runs::no_such_run;
 use crate::status::{Advice, Tally, advice};
 use crate::{ProcessId, RunId, RunState, SetId};
 
@@ -63,13 +64,6 @@ impl Waiting {
     }
 }
 
-fn resume_or_cancel(other: RunId) -> Vec<Advice> {
-    vec![
-        Advice::new("Go on with that run", format!("resume {other}")),
-        Advice::new("Or give it up", format!("cancel {other}")),
-    ]
-}
-
 impl Hindrances {
     /// The most particular reason that is known.
     pub fn reason(&self, run: RunId, pool: &Pool) -> Option<Waiting> {
@@ -123,6 +117,20 @@ fn limit(run: RunId, key: &str, value: i64) -> Waiting {
 }
 
 impl Store {
+    pub async fn advice_to_resume(&self, text: &str, run: RunId) -> Result<Advice> {
+        let sql = "SELECT skip FROM partwise_run WHERE id = $1";
+        let row = self.rows(sql, args![run]).await?.pop();
+        let skipped: Vec<String> = row.ok_or_else(|| no_such_run(run))?.json("skip")?;
+        Ok(Advice::new(text, advice::resume_arguments(run, &skipped)))
+    }
+
+    async fn resume_or_cancel(&self, other: RunId) -> Result<Vec<Advice>> {
+        Ok(vec![
+            self.advice_to_resume("Go on with that run", other).await?,
+            Advice::new("Or give it up", format!("cancel {other}")),
+        ])
+    }
+
     /// The run of the same job that this one waits behind.
     pub(super) async fn earlier_run(&self, run: RunId) -> Result<Option<Behind>> {
         // Ranges of an index, so that the open runs of its own set cost nothing.
@@ -159,7 +167,7 @@ impl Store {
                 "It starts when that one ends",
                 format!("status {other} --watch"),
             )],
-            _ => resume_or_cancel(RunId(other)),
+            _ => self.resume_or_cancel(RunId(other)).await?,
         };
         let set = Some(row.int("parent")?).filter(|set| *set > 0);
         let set = set.map(|set| format!(", in set {set}")).unwrap_or_default();
@@ -196,7 +204,7 @@ impl Store {
         Ok(Some(Waiting::advised(
             Wait::Turn,
             text,
-            resume_or_cancel(holder),
+            self.resume_or_cancel(holder).await?,
         )))
     }
 
@@ -207,7 +215,12 @@ impl Store {
             true => "a coordinator to take it; if none does, see their logs",
             false => "a coordinator: no process drives this run",
         };
-        Ok(Waiting::new(Reason::new(Wait::Coordinator, text), run))
+        let drive = self.advice_to_resume("Drive it from here", run).await?;
+        Ok(Waiting::advised(
+            Wait::Coordinator,
+            text.into(),
+            vec![drive],
+        ))
     }
 
     pub(super) async fn pool_of(&self, only: Option<&ProcessId>) -> Result<Pool> {
