@@ -206,6 +206,7 @@ async fn the_advice_for_a_missed_firing_has_its_values_and_repeats_no_other() {
         assert_eq!(list[0].missed[0].firings, 2);
         let advice = &list[0].advice[0];
         assert!(advice.command.ends_with(command), "{advice:?}");
+        assert!(!advice.text.contains("repeat"), "{advice:?}");
     }
 }
 
@@ -220,6 +221,7 @@ async fn a_day_of_missed_hours_is_advised_until_it_is_pruned() {
     let store = &scheduled.store;
     let list = schedule_status::list(store, None).await.unwrap();
     assert!(list[0].advice[0].command.ends_with("-p day=2024-05-01"));
+    assert!(list[0].advice[0].text.contains("would repeat its work"));
 
     let state = site.path("state.db");
     site.partwise(&format!(
@@ -268,4 +270,19 @@ async fn an_outage_at_a_late_firing_is_told_of_only_when_it_has_lasted() {
         scheduled.fire_after(span).await;
         assert_eq!(scheduled.notifications().await, told, "after {span}");
     }
+}
+
+#[tokio::test]
+async fn a_schedule_that_is_added_again_keeps_its_overdue_firing_and_blames_no_coordinator() {
+    let site = site_that_asks("${UNSET}");
+    let scheduled = Scheduled::add(&site, NIGHTLY, MIDNIGHT).await;
+    scheduled.fire_after(SignedDuration::from_hours(27)).await;
+    site.edit("each.sql = 'SELECT id FROM tenant'", "default = 1");
+    let mended = partwise_plan::load_job(&site.path("job.toml")).unwrap();
+    let store = &scheduled.store;
+    let added = schedule::add(store, mended, NIGHTLY.into(), Vec::new(), false).await;
+    assert_eq!(added.unwrap().due.to_string(), "2024-05-01T02:00:00Z");
+    scheduled.fire_after(SignedDuration::ZERO).await;
+    let list = schedule_status::list(store, None).await.unwrap();
+    assert!(list[0].missed[0].cause.contains("could not start"));
 }

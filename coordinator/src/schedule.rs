@@ -43,10 +43,7 @@ pub async fn add(
         failing_since: jiff::Timestamp::UNIX_EPOCH,
         told: jiff::Timestamp::UNIX_EPOCH,
     };
-    Ok(Schedule {
-        id: store.add_schedule(&schedule).await?,
-        ..schedule
-    })
+    store.add_schedule(&schedule).await
 }
 
 /// `process` is the first to try whatever notifications come of it.
@@ -122,7 +119,11 @@ fn passed_over(
     if firing <= schedule.due {
         return Ok(None);
     }
-    let usual_cause = "no coordinator was up, or none could reach the state store";
+    // Adding a schedule again clears its error, but not what has been told.
+    let usual_cause = match schedule.told >= schedule.due {
+        true => "its run could not start until the schedule was added again",
+        false => "no coordinator was up, or none could reach the state store",
+    };
     Ok(Some(Missed {
         first: schedule.due,
         last: cron.last_before(firing)?.max(schedule.due),

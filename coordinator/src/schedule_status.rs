@@ -54,17 +54,31 @@ pub(crate) fn advice_for_error(schedule: &Schedule) -> Advice {
     )
 }
 
-/// The values of the last missed firing, or else of the first, unless the firing that ran in their
-/// place had the same. Values follow the time, so if both ends had them, all between did.
-fn own_values(schedule: &Schedule, missed: &Missed) -> Result<Option<(&'static str, Params)>> {
+/// A missed firing whose values the firing that ran in its place did not have.
+struct Uncovered {
+    /// `first` or `last`, of those that were missed.
+    which: &'static str,
+    values: Params,
+    /// Whether the firing before the gap had them too. If that ran, it may have a key of its own,
+    /// so that a run by hand would not be recognised as the same.
+    were_due_before: bool,
+}
+
+/// Values follow the time, so if both ends of the gap are covered, all between them are.
+fn uncovered(schedule: &Schedule, missed: &Missed) -> Result<Option<Uncovered>> {
     let job = &schedule.file.job;
     let cron = Cron::parse(&schedule.cron, &job.zone)?;
     let values_at = |firing| Params::resolve_some(job, &schedule.params, cron.now(firing));
-    let of_the_one_that_ran = values_at(cron.first_after(missed.last)?)?;
+    let before_the_gap = values_at(cron.last_before(missed.first)?)?;
+    let after_the_gap = values_at(cron.first_after(missed.last)?)?;
     for (which, firing) in [("last", missed.last), ("first", missed.first)] {
-        let own = values_at(firing)?;
-        if own != of_the_one_that_ran {
-            return Ok(Some((which, own)));
+        let values = values_at(firing)?;
+        if values != after_the_gap {
+            return Ok(Some(Uncovered {
+                which,
+                were_due_before: values == before_the_gap,
+                values,
+            }));
         }
     }
     Ok(None)
@@ -73,19 +87,25 @@ fn own_values(schedule: &Schedule, missed: &Missed) -> Result<Option<(&'static s
 /// A plain `run` would have today's values, or repeat the work of the firing that did run.
 pub(crate) fn advice_for_missed(schedule: &Schedule, missed: &Missed) -> Advice {
     let file = &schedule.file;
-    let Ok(Some((which, values))) = own_values(schedule, missed) else {
+    let Ok(Some(uncovered)) = uncovered(schedule, missed) else {
         return Advice::new(
             "A later firing has taken its place. See the job's runs",
             format!("status {}", flag("job", &file.job.name)),
         );
     };
-    let text = match missed.firings {
+    let mut text = String::new();
+    if uncovered.were_due_before {
+        text +=
+            "An earlier firing may have run with the same values, and this would repeat its work. ";
+    }
+    text += &match missed.firings {
         1 => "If the missed run is still needed, start it by hand".into(),
         _ => format!(
-            "If they are still needed, start each by hand with its own values. For the {which} one"
+            "If they are still needed, start each by hand with its own values. For the {} one",
+            uncovered.which
         ),
     };
-    let arguments = job_arguments(file, &values.to_json());
+    let arguments = job_arguments(file, &uncovered.values.to_json());
     Advice::new(text, format!("run {arguments}"))
 }
 

@@ -73,7 +73,8 @@ impl Inbox {
             );
         }
         print(format!(
-            "{name} is forgotten, and the next run that finds it loads all of it"
+            "{name} is forgotten, and the next run that finds it loads all of it; take out the rows \
+             that it has written first"
         ));
         Ok(())
     }

@@ -85,26 +85,23 @@ impl Store {
     }
 
     /// Adding the same again takes the job as it is now, and keeps what is due.
-    pub async fn add_schedule(&self, new: &Schedule) -> Result<i64> {
+    pub async fn add_schedule(&self, new: &Schedule) -> Result<Schedule> {
         let sql = "INSERT INTO partwise_schedule (job, cron, params, definition, catch_up, due)
                    VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (job, cron, params)
-                   DO UPDATE SET definition = $4, catch_up = $5, error = NULL RETURNING id";
+                   DO UPDATE SET definition = $4, catch_up = $5, error = NULL
+                   RETURNING id, due";
         let name = new.file.job.name.clone();
         let params = serde_json::to_string(&new.params)?;
         let definition = new.file.to_stored()?;
-        self.row(
-            sql,
-            args![
-                &name,
-                &new.cron,
-                &params,
-                &definition,
-                new.catch_up,
-                new.due.as_millisecond()
-            ],
-        )
-        .await?
-        .int("id")
+        let due = new.due.as_millisecond();
+        let values = args![&name, &new.cron, &params, &definition, new.catch_up, due];
+        let stored = self.row(sql, values).await?;
+        Ok(Schedule {
+            id: stored.int("id")?,
+            // One that was there already keeps a firing that is overdue.
+            due: instant(stored.int("due")?)?,
+            ..new.clone()
+        })
     }
 
     pub async fn schedules(&self) -> Result<Vec<Schedule>> {
