@@ -14,7 +14,7 @@ use partwise_protocol::{Role, transport};
 use partwise_worker::{Options, Worker};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::arguments::Settings;
@@ -181,12 +181,13 @@ impl Node {
         };
         let stop = stop_on_signal()?;
         let started = CancellationToken::new();
+        let mut stand_in = JoinSet::new();
         if let Some(listener) = &listener {
             let early = axum::serve(
                 TcpListener::from_std(listener.as_fd().try_clone_to_owned()?.into())?,
                 web::routes_while_starting(),
             );
-            tokio::spawn(
+            stand_in.spawn(
                 early
                     .with_graceful_shutdown(started.clone().cancelled_owned())
                     .into_future(),
@@ -202,6 +203,8 @@ impl Node {
             return Ok(None);
         };
         started.cancel();
+        // Until it is gone, it could take a connection, and say that the store is unreachable.
+        stand_in.shutdown().await;
         let heartbeat = &node.coordinator.heartbeat;
         tracing::info!(
             name = heartbeat.process.name,
