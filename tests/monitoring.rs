@@ -26,9 +26,7 @@ fn the_metrics_are_well_formed_and_a_silent_store_has_none() {
     let store = Proxy::to(&site.store().url);
     let site = site.with("PARTWISE_STATE", &store.url);
     let port = free_port();
-    let _coordinator = site
-        .start(&format!("coordinator --listen 127.0.0.1:{port}"))
-        .once_it_says("listening on");
+    let _coordinator = site.coordinator_on(port);
     let reply = get(port, "GET /metrics");
     let (_, metrics) = reply.split_once("\r\n\r\n").unwrap();
     assert!(metrics.contains("partwise_runs{state=\"failed\"} 1"));
@@ -54,9 +52,7 @@ fn each_job_has_its_last_success_under_a_bounded_label() {
     db.run("DROP TABLE copy");
     site.refuses(1, "copy");
     let port = free_port();
-    let _coordinator = site
-        .start(&format!("coordinator --listen 127.0.0.1:{port}"))
-        .once_it_says("listening on");
+    let _coordinator = site.coordinator_on(port);
     let metrics = get(port, "GET /metrics");
     let figure = |family: &str| -> f64 {
         let start = format!("partwise_job_{family}{{batch_job=\"a \\\"job\\\" xxx");

@@ -239,9 +239,7 @@ fn the_page_searches_a_long_value_to_its_end_and_gives_no_download_that_could_hi
     );
     site.run();
     let port = free_port();
-    let _coordinator = site
-        .start(&format!("coordinator --listen 127.0.0.1:{port}"))
-        .once_it_says("listening on");
+    let _coordinator = site.coordinator_on(port);
     let found = get(port, "GET /page/runs/1/rejects?search=NEEDLE");
     assert!(found.contains("\"found\":1,"), "{found}");
     let over_http_1_0 = get(port, "GET /page/runs/1/rejects.csv");

@@ -189,17 +189,15 @@ async fn dispatch(
             detach,
             format,
         } => {
-            let following = Following::unless(detach);
-            if fresh {
-                return running::start_over(&settings, options, run, following, format).await;
-            }
-            let from = match rewind {
-                true => running::ResumeFrom::Ledger,
-                false => running::ResumeFrom::Store {
+            let from = match (fresh, rewind) {
+                (true, _) => running::ResumeFrom::Start,
+                (_, true) => running::ResumeFrom::Ledger,
+                _ => running::ResumeFrom::Store {
                     mended_job: job,
                     skip,
                 },
             };
+            let following = Following::unless(detach);
             return running::resume(&settings, options, run, from, following, format).await;
         }
         Command::Rejects {

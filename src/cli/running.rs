@@ -9,7 +9,7 @@ use partwise_job::{JobFile, Now, Params, Process, Step, Template};
 use partwise_plan::load_job;
 use partwise_protocol::heartbeat::Heartbeat;
 use partwise_protocol::status::RunStatus;
-use partwise_protocol::store::Store;
+use partwise_protocol::store::{Run, Store};
 use partwise_protocol::{Role, RunId, RunState, StepState};
 use partwise_sql::Address;
 use partwise_worker::Options;
@@ -192,6 +192,8 @@ pub enum ResumeFrom {
         skip: Vec<String>,
     },
     Ledger,
+    /// Nobody's: a new run takes its place.
+    Start,
 }
 
 pub async fn resume(
@@ -205,7 +207,7 @@ pub async fn resume(
     let store = existing_store(settings).await?;
     let file = match &from {
         ResumeFrom::Store { mended_job, .. } => mended_job.as_deref().map(load_job).transpose()?,
-        ResumeFrom::Ledger => None,
+        ResumeFrom::Ledger | ResumeFrom::Start => None,
     };
     if following == Following::ToTheEnd {
         match &file {
@@ -213,59 +215,26 @@ pub async fn resume(
             None => check_here(&stored_job(&store, run).await?, settings, &options)?,
         }
     }
+    let follower = || -> Result<Follower<'_>> {
+        Ok(Follower {
+            settings,
+            options,
+            store: store.clone(),
+            following,
+            format,
+            stop: stop_on_signal()?,
+        })
+    };
     let launched = match from {
         ResumeFrom::Store { skip, .. } => launch::resume(&store, run, file.as_ref(), &skip).await?,
         ResumeFrom::Ledger => partwise_coordinator::rewind::rewind(&store, run).await?,
+        ResumeFrom::Start => {
+            let old = store.run(run).await?.with_secrets()?;
+            launch::check_same_databases(&store, run, &old.job.file).await?;
+            return follower()?.start_over(&old).await;
+        }
     };
-    let stop = stop_on_signal()?;
-    Follower {
-        settings,
-        options,
-        store,
-        following,
-        format,
-        stop,
-    }
-    .see_through(launched)
-    .await
-}
-
-/// `resume --fresh`: a new run with the stored job, parameters, key and skipped steps of an old one.
-pub async fn start_over(
-    settings: &Settings,
-    options: Options,
-    old: RunId,
-    following: Following,
-    format: Format,
-) -> Result<Exit> {
-    let store = existing_store(settings).await?;
-    let stored = store.run(old).await?.with_secrets()?;
-    let file = &stored.job.file;
-    if following == Following::ToTheEnd {
-        check_here(file, settings, &options)?;
-    }
-    launch::check_same_databases(&store, old, file).await?;
-    let key = store.status(old).await?.key;
-    let request = Request {
-        file,
-        params: &stored.job.params,
-        key: key.as_deref(),
-        skip: &stored.skip,
-        repeat: Repeat::InPlaceOf(old),
-        set: None,
-    };
-    let follower = Follower {
-        settings,
-        options,
-        store,
-        following,
-        format,
-        stop: stop_on_signal()?,
-    };
-    match follower.launch(&request, None).await? {
-        Some(launched) => follower.see_through(launched).await,
-        None => Ok(Exit::Stopped),
-    }
+    follower()?.see_through(launched).await
 }
 
 pub async fn replay(
@@ -337,6 +306,22 @@ impl Follower<'_> {
             launched = launch::launch(store, request).await?;
         }
         Ok(Some(launched))
+    }
+
+    /// A new run with the job, parameters, key and skipped steps of an old one.
+    async fn start_over(self, old: &Run) -> Result<Exit> {
+        let request = Request {
+            file: &old.job.file,
+            params: &old.job.params,
+            key: old.key.as_deref(),
+            skip: &old.skip,
+            repeat: Repeat::InPlaceOf(old.id),
+            set: None,
+        };
+        match self.launch(&request, None).await? {
+            Some(launched) => self.see_through(launched).await,
+            None => Ok(Exit::Stopped),
+        }
     }
 
     pub async fn start_node(&self) -> Result<Node> {

@@ -159,7 +159,11 @@ impl Site {
     }
 
     pub fn coordinator(&self) -> Process {
-        self.start("coordinator --listen 127.0.0.1:0")
+        self.coordinator_on(0)
+    }
+
+    pub fn coordinator_on(&self, port: u16) -> Process {
+        self.start(&format!("coordinator --listen 127.0.0.1:{port}"))
             .once_it_says("listening on")
     }
 

@@ -58,7 +58,7 @@ pub fn flag(name: &str, value: &str) -> String {
 
 /// The arguments that go on with a run. They name its skipped steps, which a `resume` would do
 /// if it were typed again after the run has completed.
-pub fn resume_arguments(run: RunId, skipped: &[String]) -> String {
+pub(crate) fn resume_arguments(run: RunId, skipped: &[String]) -> String {
     let mut words = vec![format!("resume {run}")];
     words.extend(skipped.iter().map(|step| flag("skip", step)));
     words.join(" ")

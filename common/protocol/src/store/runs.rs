@@ -48,6 +48,7 @@ pub struct Run {
     pub uuid: String,
     /// The same for the runs of one job with the same parameters, or with the same key.
     pub identity: String,
+    pub key: Option<String>,
     pub store: String,
     /// Rises whenever the run is resumed.
     pub revision: i64,
@@ -197,6 +198,7 @@ impl Store {
             id,
             uuid: row.text("uuid")?,
             identity: row.text("identity")?,
+            key: row.get("run_key")?,
             store: self.id().into(),
             revision: row.int("revision")?,
             job: Arc::new(job),
