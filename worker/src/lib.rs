@@ -41,6 +41,13 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 pub use transform::{BoxError, Processor, Row};
 
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::compare::keys_of_blob;
+    pub use crate::row_blobs::rows_of_blob;
+    pub use crate::transform::{Offspring, Replies};
+}
+
 #[derive(Clone, Default)]
 pub struct Options {
     pub allow_exec: bool,

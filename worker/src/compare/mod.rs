@@ -13,6 +13,7 @@ mod scan;
 mod second_look;
 mod sweep;
 
+pub use met::keys_of_blob;
 pub use scan::Comparing;
 pub use second_look::LiveSource;
 pub use sweep::Sweep;

@@ -22,12 +22,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use by_row::ByRow;
 pub use client::Successes;
+pub use offspring::Offspring;
 use partwise_base::{Notice, Result};
 use partwise_data::Batch;
 use partwise_files::DraftName;
 use partwise_job::Process;
 use partwise_plan::{Scope, Stage, StepPlan};
 use partwise_protocol::Token;
+pub use program::Replies;
 pub use row::{BoxError, Processor, Row, to_json};
 
 use crate::chunk::Dropped;

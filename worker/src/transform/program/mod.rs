@@ -16,7 +16,7 @@ use partwise_base::{Notice, Result, Wait, bail, error};
 use partwise_data::{Batch, Origin};
 use partwise_job::{BatchProgram, Span};
 use partwise_plan::StepPlan;
-use replies::Replies;
+pub use replies::Replies;
 use request::Requests;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe::Receiver;

@@ -1,0 +1,34 @@
+//! PostgreSQL's binary COPY. What has been decoded must come through being encoded again.
+
+use partwise_data::Batch;
+use partwise_data::pgcopy::{self, Wire};
+
+use crate::{choose, printed};
+
+const TABLES: [&[Wire]; 4] = [
+    &[Wire::Bool, Wire::Int2, Wire::Int4, Wire::Int8, Wire::Oid],
+    &[Wire::Numeric, Wire::Float4, Wire::Float8],
+    &[Wire::Text, Wire::Jsonb, Wire::Bytes],
+    &[Wire::Date, Wire::Timestamp, Wire::Instant],
+];
+
+fn decode(message: &[u8], wires: &[Wire]) -> Option<Batch> {
+    let mut batch = Batch::unnamed(wires.len());
+    pgcopy::decode_message(message, wires, &mut batch)?;
+    Some(batch)
+}
+
+pub fn check(input: &[u8]) -> bool {
+    let Some((wires, message)) = choose(input, &TABLES) else {
+        return false;
+    };
+    let Some(batch) = decode(message, wires) else {
+        return false;
+    };
+    let mut encoded = Vec::new();
+    pgcopy::encode(&batch, 0..batch.len(), wires, &mut encoded);
+    let again = decode(&encoded, wires).expect("our own encoding");
+    assert_eq!(printed(&again), printed(&batch));
+    pgcopy::encode_text(&batch, 0..batch.len(), &mut Vec::new());
+    !batch.is_empty()
+}
