@@ -82,11 +82,22 @@ write = [
 ]
 "#;
 
+/// Runs a command of `scripts/servers` on the servers that all tests share.
+fn servers(command: &str, name: Option<&str>) {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers");
+    let folder = server("PARTWISE_TEST_SERVERS");
+    let mut script = std::process::Command::new(script);
+    let status = script.args([command, &folder]).args(name).status();
+    assert!(status.unwrap().success(), "servers {command}");
+}
+
 struct Cluster {
     site: Site,
     inbox: Inbox,
     in_step: InStep,
+    /// Those of the store and the databases come first.
     proxies: Vec<Proxy>,
+    database_proxies: usize,
     /// Three workers, then two coordinators.
     processes: Vec<Process>,
     frozen: Vec<(usize, Instant)>,
@@ -107,13 +118,14 @@ impl Cluster {
             .with("PARTWISE_LEASE", "1s");
         let mut proxies = Vec::new();
         let direct = site.env.clone();
-        for variable in ["PARTWISE_STATE", "PARTWISE_BROKER", "APP_URL", "OTHER_URL"]
+        for variable in ["PARTWISE_STATE", "APP_URL", "OTHER_URL", "PARTWISE_BROKER"]
             .into_iter()
             .filter(|name| direct[*name].contains('@'))
         {
             proxies.push(Proxy::to(&direct[variable]));
             site = site.with(variable, &proxies[proxies.len() - 1].url);
         }
+        let database_proxies = proxies.len() - 1;
         let inbox = Inbox::new(db);
         let to_bucket = Proxy::to(&inbox.bucket.server);
         let site = inbox.bucket.serve(site, &to_bucket.url);
@@ -124,6 +136,7 @@ impl Cluster {
             inbox,
             in_step,
             proxies,
+            database_proxies,
             processes,
             frozen: Vec::new(),
             faults: BTreeMap::new(),
@@ -145,7 +158,7 @@ impl Cluster {
             self.processes[victim].is_alive(),
             "a process ended by itself"
         );
-        let fault = match random.u8(..100) {
+        let fault = match random.u8(..120) {
             0..30 => {
                 self.processes[victim] = Self::process(&self.site, victim);
                 "SIGKILL"
@@ -183,19 +196,24 @@ impl Cluster {
                 self.proxies[proxy].cut();
                 "connections cut"
             }
-            97.. if crashes_servers => {
-                let name = random
-                    .choice(["postgres", "mysql", "rabbitmq", "s3"])
-                    .unwrap();
-                let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers");
-                assert!(
-                    std::process::Command::new(script)
-                        .args(["crash", &server("PARTWISE_TEST_SERVERS"), name])
-                        .status()
-                        .unwrap()
-                        .success()
-                );
+            100..115 => {
+                let stall = Stall {
+                    millis: random.u64(200..2900),
+                    hangs_up: random.bool(),
+                };
+                if !self.proxies[proxy % self.database_proxies].stall_a_commit(stall) {
+                    return;
+                }
+                "commit stalled"
+            }
+            115..118 if crashes_servers => {
+                let names = ["postgres", "mysql", "rabbitmq", "s3"];
+                servers("crash", random.choice(names));
                 "server crashed"
+            }
+            118.. if crashes_servers => {
+                servers("failover", None);
+                "failover"
             }
             _ => {
                 self.proxies[proxy].set_down(true);
@@ -363,6 +381,9 @@ fn no_fault_loses_or_repeats_a_row() {
     };
     let long = setting("PARTWISE_CHAOS_FAULTS");
     let seed = setting("PARTWISE_CHAOS_SEED").unwrap_or(1);
+    if long.is_some() {
+        servers("add", Some("synchronous_standby"));
+    }
     for kind in [Kind::Postgres, Kind::MySql, Kind::Sqlite] {
         // Servers are crashed only in the long run, when no other test is using them.
         survive(

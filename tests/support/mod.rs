@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 pub use bucket::Bucket;
 pub use database::{Db, Kind, Session};
-pub use network::{Proxy, Reply, Request, Service, free_port, get};
+pub use network::{Proxy, Reply, Request, Service, Stall, free_port, get};
 pub use own_server::OwnServer;
 pub use site::{Outcome, Process, Site};
 

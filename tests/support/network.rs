@@ -36,10 +36,24 @@ struct Lines {
     is_full: bool,
     /// Where new connections go, if not to the first server.
     other_host: Option<String>,
+    /// What is to become of the next COMMIT.
+    stall: Option<Stall>,
     count: usize,
     most_open: usize,
     bytes: usize,
     open: HashMap<usize, [TcpStream; 2]>,
+}
+
+/// A COMMIT that reaches its server late.
+#[derive(Clone, Copy)]
+pub struct Stall {
+    pub millis: u64,
+    /// Whether its sender loses the connection meanwhile, and goes on without knowing.
+    pub hangs_up: bool,
+}
+
+fn has_commit(bytes: &[u8]) -> bool {
+    bytes.windows(6).any(|word| word == b"COMMIT")
 }
 
 pub struct Proxy {
@@ -84,11 +98,17 @@ impl Proxy {
             );
             lines.most_open = lines.most_open.max(lines.open.len());
             drop(lines);
-            let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+            let pump = |mut from: &TcpStream, mut to: &TcpStream, is_request: bool| {
                 let mut buffer = [0; 16 << 10];
                 let deaf = || number < shared.lock().unwrap().deaf_below;
                 while let Ok(len @ 1..) = from.read(&mut buffer) {
                     shared.lock().unwrap().bytes += len;
+                    let is_a_commit = |_: &mut Stall| is_request && has_commit(&buffer[..len]);
+                    let stall = shared.lock().unwrap().stall.take_if(is_a_commit);
+                    if let Some(Stall { millis, hangs_up }) = stall {
+                        let _ = hangs_up && from.shutdown(Shutdown::Both).is_ok();
+                        super::pause(millis);
+                    }
                     if !deaf() && to.write_all(&buffer[..len]).is_err() {
                         break;
                     }
@@ -96,8 +116,8 @@ impl Proxy {
                 let _ = deaf() || to.shutdown(Shutdown::Both).is_ok();
             };
             std::thread::scope(|scope| {
-                scope.spawn(|| pump(&client, &server));
-                pump(&server, &client);
+                scope.spawn(|| pump(&client, &server, true));
+                pump(&server, &client, false);
             });
             shared.lock().unwrap().open.remove(&number);
         });
@@ -133,6 +153,18 @@ impl Proxy {
     /// As a balancer at its limit does, it keeps new connections waiting.
     pub fn set_full(&self, is_full: bool) {
         self.lines.lock().unwrap().is_full = is_full;
+    }
+
+    /// Returns whether a COMMIT came within a second, and is now being held back.
+    pub fn stall_a_commit(&self, stall: Stall) -> bool {
+        self.lines.lock().unwrap().stall = Some(stall);
+        for _ in 0..50 {
+            super::pause(20);
+            if self.lines.lock().unwrap().stall.is_none() {
+                break;
+            }
+        }
+        self.lines.lock().unwrap().stall.take().is_none()
     }
 
     pub fn cut(&self) {
