@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use partwise_base::retry::{Retries, RetryPolicy};
-use partwise_base::{Class, Code, Error, Notice, Reason, Result, error};
+use partwise_base::{Class, Code, Error, Notice, Reason, Result, error, tasks};
 use partwise_job::Params;
 use partwise_plan::Phase;
 use partwise_protocol::store::{Driving, Run, RunRow, StepRow, Store};
@@ -460,7 +460,8 @@ impl Driver {
         let notice = task.notice.clone();
         let env = self.coordinator.store().env();
         let thread = work_thread::spawn(env, "task", move || carry_out(task, work))?;
-        let handle = self.tasks.spawn(async move { (subject, thread.await) });
+        let waiting = async move { (subject, thread.await) };
+        let handle = self.tasks.spawn(tasks::owned(waiting));
         known.running.insert(
             subject,
             RunningTask {

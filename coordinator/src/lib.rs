@@ -45,7 +45,7 @@ use std::time::Duration;
 
 pub use clean_up::{Pruned, Rejects, prune};
 use partwise_base::retry::RetryPolicy;
-use partwise_base::{Notice, Result, error};
+use partwise_base::{Notice, Result, error, tasks};
 use partwise_protocol::events::Listeners;
 use partwise_protocol::heartbeat::Heartbeat;
 use partwise_protocol::store::{Slots, Store};
@@ -83,7 +83,7 @@ impl Coordinator {
     /// Sees a run to its end or its pause. While another process drives it, stands by to take over.
     pub async fn drive(&self, run: RunId) -> Result<()> {
         // On a task of its own, so that counting a huge run never holds its offers up.
-        let _watching = AbortOnDropHandle::new(tokio::spawn(watch::watch(self.clone(), run)));
+        let _watching = AbortOnDropHandle::new(tasks::spawn(watch::watch(self.clone(), run)));
         driver::Driver::new(self.clone(), run).run().await
     }
 
@@ -100,7 +100,8 @@ impl Coordinator {
                 .await?;
             for run in due.into_iter().filter(|run| driven.insert(*run)) {
                 let coordinator = self.clone();
-                drivers.spawn(async move { coordinator.drive(run).await.map(|()| run) });
+                let driving = async move { coordinator.drive(run).await.map(|()| run) };
+                drivers.spawn(tasks::owned(driving));
             }
             match tokio::time::timeout(LOOK_FOR_RUNS, drivers.join_next()).await {
                 Ok(None) => return Ok(()),
@@ -123,13 +124,14 @@ impl Coordinator {
             loop {
                 // The end of a run may be the turn of the next in its set.
                 tokio::select! {
-                    () = tokio::time::sleep(LOOK_FOR_RUNS) => {}
+                    biased;
                     Some(Ok(run)) = drivers.join_next() => drop(driven.remove(&run)),
+                    () = tokio::time::sleep(LOOK_FOR_RUNS) => {}
                 }
                 // The heartbeat reports a store that is out of reach.
                 for run in self.find_work().await.unwrap_or_default() {
                     if driven.insert(run) {
-                        drivers.spawn(self.clone().drive_or_let_go(run));
+                        drivers.spawn(tasks::owned(self.clone().drive_or_let_go(run)));
                     }
                 }
             }

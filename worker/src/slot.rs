@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use partwise_base::{Error, Result, failpoint};
+use partwise_base::{Error, Result, failpoint, tasks};
 use partwise_plan::{Layout, Phase, Sessions, StepPlan};
 use partwise_protocol::store::StepRow;
 use partwise_protocol::transport::Report;
@@ -158,8 +158,8 @@ impl Slot {
             micros,
         };
         if failpoint::reach("before-report").is_ok() {
-            self.control
-                .spawn(async move { worker.transport.report(report).await });
+            let reporting = async move { worker.transport.report(report).await };
+            self.control.spawn(tasks::owned(reporting));
         }
         turns.into_next()
     }

@@ -8,6 +8,7 @@ pub mod failpoint;
 mod notice;
 pub mod retry;
 mod suggest;
+pub mod tasks;
 pub mod urls;
 mod words;
 

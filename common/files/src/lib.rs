@@ -39,7 +39,7 @@ pub use parallel::{in_parallel, off_thread};
 pub use pass::{FileCut, Offsets, Pass, Progress, Slice, check_as_read};
 pub use pattern::{Pattern, stored_name};
 pub use storage::{
-    Draft, DraftName, FileEntry, Storage, check_bucket, check_object_name, draft_is_gone,
-    is_in_a_bucket, open_for_writing, resolve, storage,
+    Draft, DraftName, FileEntry, LocalDisk, SIMULATED_STORAGE, Storage, check_bucket,
+    check_object_name, draft_is_gone, is_in_a_bucket, open_for_writing, resolve, storage,
 };
 pub use trailer::check_trailer;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use partwise_base::{Error, Result, error, lock};
+use partwise_base::{Error, Result, error, lock, tasks};
 
 /// Most of the work waits for a disk or a bucket.
 pub(crate) const THREADS: usize = 8;
@@ -45,7 +45,7 @@ where
     let start = |_| {
         let shared = shared.clone();
         let flag = call_off.0.clone();
-        tokio::task::spawn_blocking(move || {
+        tasks::spawn_blocking(move || {
             IS_CALLED_OFF.set(Some(flag));
             let (items, work) = &*shared;
             let taken = std::iter::from_fn(|| lock(items).next());

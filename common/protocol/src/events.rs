@@ -63,7 +63,7 @@ impl Listeners {
                 let _ = catch_unwind(AssertUnwindSafe(|| listener(&event)));
             }
         };
-        let _ = tokio::task::spawn_blocking(tell_all).await;
+        let _ = partwise_base::tasks::spawn_blocking(tell_all).await;
     }
 
     pub async fn run(&self, RunId(run): RunId, job: &str, state: RunState) {

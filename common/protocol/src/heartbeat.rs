@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use partwise_base::{Error, Notice, Reason, Result, failpoint, lock};
+use partwise_base::{Error, Notice, Reason, Result, failpoint, lock, tasks};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -88,7 +88,7 @@ impl Heartbeat {
         failpoint::reach("before-first-beat")?;
         heartbeat.beat().await?;
         let beating = heartbeat.clone().keep_beating();
-        tokio::spawn(heartbeat.left.clone().run_until_cancelled_owned(beating));
+        tasks::spawn(heartbeat.left.clone().run_until_cancelled_owned(beating));
         Ok(heartbeat)
     }
 

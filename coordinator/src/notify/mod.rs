@@ -10,5 +10,5 @@ mod request;
 mod sender;
 
 pub(crate) use facts::{Miss, of_end, of_miss, of_stall};
-pub use request::warnings;
+pub use request::{Courier, Request, SIMULATED_COURIER, warnings};
 pub use sender::Sender;

@@ -1,7 +1,9 @@
 //! One notification's POST.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use partwise_base::environment::scrub;
 use partwise_base::{Context, Error, Result, bail, error};
 use partwise_data::Cell;
@@ -9,7 +11,7 @@ use partwise_job::{JobFile, Notify, Template, TemplatePlace, texts_in};
 use partwise_plan::load_job;
 use partwise_protocol::store::Notification;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Url};
+use reqwest::{Client, StatusCode, Url};
 
 use super::facts::Facts;
 
@@ -20,10 +22,27 @@ const NEVER_SECRET: [&str; 8] = [
     "event", "job", "run", "state", "step", "read", "written", "rejected",
 ];
 
-struct Request {
-    url: Url,
-    headers: HeaderMap,
-    body: serde_json::Value,
+/// Only the simulator sets it.
+pub static SIMULATED_COURIER: OnceLock<fn() -> Box<dyn Courier>> = OnceLock::new();
+
+pub struct Request {
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: serde_json::Value,
+}
+
+#[async_trait]
+pub trait Courier: Send + Sync {
+    async fn post(&self, request: Request) -> Result<StatusCode>;
+}
+
+#[async_trait]
+impl Courier for Client {
+    async fn post(&self, Request { url, headers, body }: Request) -> Result<StatusCode> {
+        let request = Client::post(self, url).headers(headers);
+        let reply = request.body(body.to_string()).send().await;
+        Ok(reply.map_err(failure)?.status())
+    }
 }
 
 /// A value is filled in once and never read again, so braces or a `${NAME}` in an error stay as they are.
@@ -107,23 +126,25 @@ fn failure(cause: reqwest::Error) -> Error {
     error!(Outage, "{}", chain.last().unwrap_or(&cause))
 }
 
-/// A redirect would turn the POST into a GET, whose success would prove nothing.
-pub fn client() -> Result<Client> {
-    Client::builder()
+pub fn courier() -> Result<Box<dyn Courier>> {
+    if let Some(simulated) = SIMULATED_COURIER.get() {
+        return Ok(simulated());
+    }
+    // A redirect would turn the POST into a GET, whose success would prove nothing.
+    let client = Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .timeout(TIMEOUT)
         .user_agent(concat!("partwise/", env!("CARGO_PKG_VERSION")))
-        .build()
-        .map_err(failure)
+        .build();
+    Ok(Box::new(client.map_err(failure)?))
 }
 
-pub async fn send(client: &Client, notification: &Notification) -> Result<()> {
+pub async fn send(courier: &dyn Courier, notification: &Notification) -> Result<()> {
     let file = JobFile::from_stored(&notification.definition)?;
     let notify = &file.notify_with_secrets(notification.place, load_job)?;
     let facts = serde_json::from_value(notification.facts.clone())?;
-    let Request { url, headers, body } = Request::new(notify, &notification.uuid, facts)?;
-    let request = client.post(url).headers(headers).body(body.to_string());
-    let status = request.send().await.map_err(failure)?.status();
+    let request = Request::new(notify, &notification.uuid, facts)?;
+    let status = courier.post(request).await?;
     // The reply's body is not shown, since it may quote the request.
     if status.is_redirection() {
         bail!(

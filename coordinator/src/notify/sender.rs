@@ -6,11 +6,10 @@ use std::time::Duration;
 use partwise_base::{Context, Result, failpoint};
 use partwise_protocol::heartbeat::Heartbeat;
 use partwise_protocol::store::{Backlog, Delivery, Due, Notification, Store};
-use reqwest::Client;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::request;
+use super::request::{self, Courier};
 
 const POLL: Duration = Duration::from_millis(500);
 const AT_ONCE: i64 = 16;
@@ -109,8 +108,8 @@ impl Sender {
         if taken.is_empty() {
             return Ok(Round::Empty);
         }
-        let client = request::client();
-        let delivering = taken.iter().map(|it| self.deliver(&client, it));
+        let courier = request::courier();
+        let delivering = taken.iter().map(|it| self.deliver(&courier, it));
         let mut round = Round::AllFailed;
         for delivery in futures::future::join_all(delivering).await {
             if delivery? == Delivery::Sent {
@@ -122,12 +121,12 @@ impl Sender {
 
     async fn deliver(
         &self,
-        client: &Result<Client>,
+        courier: &Result<Box<dyn Courier>>,
         notification: &Notification,
     ) -> Result<Delivery> {
         failpoint::reach("before-notification")?;
-        let sent = match client {
-            Ok(client) => request::send(client, notification).await,
+        let sent = match courier {
+            Ok(courier) => request::send(&**courier, notification).await,
             Err(cause) => Err(cause.clone()),
         };
         failpoint::reach("after-notification")?;

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use partwise_base::{Result, error};
+use partwise_base::{Result, error, tasks};
 use partwise_data::aggregate::{KeyRange, Merge, SortedRuns};
 use partwise_data::{Batch, Kind, Origin, Schema};
 use partwise_plan::{Aggregate, Destination};
 use partwise_protocol::store::BlobRef;
 use partwise_sql::ColumnInfo;
-use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use crate::chunk::Chunk;
 
@@ -47,7 +47,7 @@ impl Blobs {
         }
         // Very many runs are first merged in passes, and the slot must stay able to stop meanwhile.
         let opening = opening(aggregate, runs, range);
-        Ok(tokio::task::spawn_blocking(opening)
+        Ok(tasks::spawn_blocking(opening)
             .await
             .map_err(|_| ended_early())??)
     }
@@ -91,27 +91,38 @@ fn ended_early() -> partwise_base::Error {
 }
 
 /// Batches of groups, merged on another thread while this one waits for the target.
-pub struct MergedAhead(mpsc::Receiver<std::io::Result<Batch>>);
+pub struct MergedAhead {
+    empty: Batch,
+    /// `None` after the last batch.
+    filling: Option<JoinHandle<std::io::Result<(Merge, Batch)>>>,
+}
 
 impl MergedAhead {
-    pub fn new(mut merge: Merge, aggregate: &Aggregate) -> Self {
-        let empty = empty_batch(aggregate);
-        let (sender, receiver) = mpsc::channel(2);
-        tokio::task::spawn_blocking(move || {
-            loop {
-                let mut batch = empty.clone();
-                let filled = merge.fill(&mut batch, usize::MAX).map(|()| batch);
-                if sender.blocking_send(filled).is_err() {
-                    return;
-                }
-            }
-        });
-        Self(receiver)
+    pub fn new(merge: Merge, aggregate: &Aggregate) -> Self {
+        let mut ahead = Self {
+            empty: empty_batch(aggregate),
+            filling: None,
+        };
+        ahead.fill_next(merge);
+        ahead
     }
 
-    /// An empty batch ends the groups, so that a thread which dies cannot pass for a finished one.
+    fn fill_next(&mut self, mut merge: Merge) {
+        let mut batch = self.empty.clone();
+        self.filling = Some(tasks::spawn_blocking(move || {
+            merge.fill(&mut batch, usize::MAX)?;
+            Ok((merge, batch))
+        }));
+    }
+
+    /// Not to be called again after an error, or after it has given `None`.
     pub async fn next(&mut self) -> Result<Option<Batch>> {
-        let batch = self.0.recv().await.ok_or_else(ended_early)??;
-        Ok((!batch.is_empty()).then_some(batch))
+        let filling = self.filling.take().ok_or_else(ended_early)?;
+        let (merge, batch) = filling.await.map_err(|_| ended_early())??;
+        if batch.is_empty() {
+            return Ok(None);
+        }
+        self.fill_next(merge);
+        Ok(Some(batch))
     }
 }

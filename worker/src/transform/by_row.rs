@@ -110,7 +110,8 @@ pub async fn off_runtime(
     work: impl FnOnce(&mut [Row]) -> Result<()> + Send + 'static,
 ) -> Result<()> {
     let mut owned = std::mem::take(rows);
-    let joined = tokio::task::spawn_blocking(move || work(&mut owned).map(|()| owned)).await;
+    let joined =
+        partwise_base::tasks::spawn_blocking(move || work(&mut owned).map(|()| owned)).await;
     *rows = joined.map_err(|cause| match cause.try_into_panic() {
         Ok(panic) => work_thread::from_panic(&*panic),
         Err(cause) => error!(Transient, "{cause}"),

@@ -8,10 +8,11 @@ mod upload;
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 pub use bucket::check_bucket;
 pub use client::check_object_name;
-pub use local::open_for_writing;
+pub use local::{LocalDisk, open_for_writing};
 use partwise_base::{Error, Result, bail, error};
 use serde::{Deserialize, Serialize};
 
@@ -38,8 +39,13 @@ pub fn resolve(folder: &Path, text: &str) -> Result<PathBuf> {
     Ok(folder.join(text))
 }
 
+/// Only the simulator sets it.
+pub static SIMULATED_STORAGE: OnceLock<&'static dyn Storage> = OnceLock::new();
+
 pub fn storage(path: &Path) -> &'static dyn Storage {
-    if is_in_a_bucket(path) {
+    if let Some(simulated) = SIMULATED_STORAGE.get() {
+        *simulated
+    } else if is_in_a_bucket(path) {
         &bucket::Buckets
     } else {
         &local::LocalDisk

@@ -4,12 +4,10 @@
 use std::sync::Arc;
 
 use partwise_base::{Class, Error, Result, error};
-use sqlx::postgres::PgRow;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Decode, Postgres, Row, Sqlite, Type};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::pool::{Connection, Pool, patiently};
+pub use super::row::StoreRow;
 use super::wire::{self, Call};
 use crate::{PartitionId, ProcessId, RunId, SetId, StepId, Token};
 
@@ -51,44 +49,6 @@ macro_rules! args {
     ($($value:expr),* $(,)?) => { &[$($crate::store::link::Arg::from($value)),*] };
 }
 pub(super) use args;
-
-pub enum StoreRow {
-    Postgres(PgRow),
-    Sqlite(SqliteRow),
-}
-
-impl StoreRow {
-    pub fn get<T>(&self, column: &str) -> Result<T>
-    where
-        T: Type<Postgres>
-            + Type<Sqlite>
-            + for<'r> Decode<'r, Postgres>
-            + for<'r> Decode<'r, Sqlite>,
-    {
-        let value = match self {
-            Self::Postgres(row) => row.try_get(column),
-            Self::Sqlite(row) => row.try_get_unchecked(column),
-        };
-        value.map_err(|cause| error!(Permanent, "the state store: {cause}"))
-    }
-
-    pub fn int(&self, column: &str) -> Result<i64> {
-        self.get(column)
-    }
-
-    pub fn flag(&self, column: &str) -> Result<bool> {
-        Ok(self.int(column)? > 0)
-    }
-
-    pub fn text(&self, column: &str) -> Result<String> {
-        self.get(column)
-    }
-
-    pub fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> Result<T> {
-        let text: Option<String> = self.get(column)?;
-        Ok(serde_json::from_str(text.as_deref().unwrap_or("null"))?)
-    }
-}
 
 /// A borrowed connection. Dropped in a call or a transaction, it is closed, which rolls back.
 pub struct Link {

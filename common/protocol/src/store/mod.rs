@@ -20,6 +20,7 @@ mod receipts;
 mod reject_search;
 mod rejects;
 mod reopen;
+mod row;
 mod runs;
 mod schedules;
 mod scratch;

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::TryFutureExt;
-use partwise_base::{Class, Code, Context, Error, Result, bail, error, lock, urls};
+use partwise_base::{Class, Code, Context, Error, Result, bail, error, lock, tasks, urls};
 use partwise_sql::postgres::{PostgresUrl, Purpose, Session};
+use partwise_sql::sqlite::simulated::{self, SIMULATED_SQLITE};
 use partwise_syntax::Engine;
 use sqlx::ConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteSynchronous};
@@ -18,6 +19,8 @@ use crate::env::Env;
 
 /// After this, the socket is taken for dead. The statement may still take effect later.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// For a SQLite file's one writer.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 pub const POSTGRES_CONNECTIONS: usize = 4;
 /// The heartbeat alone uses one connection, so an idle process comes down to that one.
 const KEEP_IDLE: Duration = Duration::from_secs(2);
@@ -31,6 +34,7 @@ enum Options {
 pub enum Connection {
     Postgres(Box<Session>),
     Sqlite(SqliteConnection),
+    Simulated(Box<dyn simulated::Session>),
 }
 
 /// The driver's own pool would tie a socket to whichever slot asked first, and that may be busy.
@@ -99,7 +103,7 @@ fn sqlite_options(options: SqliteConnectOptions) -> Result<SqliteConnectOptions>
     Ok(options
         .filename(&file)
         .create_if_missing(true)
-        .busy_timeout(PATIENCE / 2)
+        .busy_timeout(LOCK_TIMEOUT)
         .synchronous(SqliteSynchronous::Full)
         .disable_statement_logging())
 }
@@ -120,10 +124,10 @@ impl Pool {
             Options::Postgres(_) => None,
             Options::Sqlite(options) => Some(options.get_filename().to_owned()),
         };
-        let connections = if file.is_some() {
-            1
-        } else {
-            POSTGRES_CONNECTIONS
+        let connections = match (&file, SIMULATED_SQLITE.get()) {
+            (None, _) => POSTGRES_CONNECTIONS,
+            (Some(_), None) => 1,
+            (Some(_), Some(server)) => server.store_connections(),
         };
         Ok(Self {
             options,
@@ -147,19 +151,23 @@ impl Pool {
             return Ok((connection, permit));
         }
         let pool = self.clone();
-        let connecting = self.home.spawn(async move {
+        let connecting = self.home.spawn(tasks::owned(async move {
             match &pool.options {
                 // Each of its hosts has a time limit of its own.
                 Options::Postgres(url) => match Session::connect(url, &purpose()).await {
                     Ok(session) => Ok(Connection::Postgres(session.into())),
                     Err(cause) => Err(of_the_store(cause)),
                 },
+                Options::Sqlite(options) if let Some(server) = SIMULATED_SQLITE.get() => {
+                    let session = server.connect(options.get_filename(), LOCK_TIMEOUT);
+                    session.map(Connection::Simulated).map_err(of_the_store)
+                }
                 Options::Sqlite(options) => {
                     let connecting = options.connect().map_err(partwise_sql::sqlite::classify);
                     patiently(connecting).await.map(Connection::Sqlite)
                 }
             }
-        });
+        }));
         Ok((connecting.await.map_err(|_| closed())??, permit))
     }
 

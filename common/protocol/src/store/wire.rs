@@ -4,11 +4,13 @@ use std::fmt::Write;
 
 use futures::{Stream, TryStreamExt};
 use partwise_base::Result;
+use partwise_data::Value;
 use partwise_sql::postgres::text_literal;
 use sqlx::{AssertSqlSafe, Either, Executor};
 
-use super::link::{Arg, StoreRow};
+use super::link::Arg;
 use super::pool::Connection;
+use super::row::StoreRow;
 
 #[derive(Clone, Copy)]
 pub enum Call<'a> {
@@ -52,6 +54,14 @@ fn with_literals(sql: &str, args: &[Arg<'_>]) -> String {
         let _ = write!(text, "CAST({literal} AS {kind}){rest}");
     }
     text
+}
+
+fn value(arg: &Arg<'_>) -> Value {
+    match *arg {
+        Arg::Int(number) => number.map_or(Value::Null, Value::Int),
+        Arg::Text(text) => text.map_or(Value::Null, |text| Value::Text(text.into())),
+        Arg::Bytes(bytes) => Value::Bytes(bytes.into()),
+    }
 }
 
 async fn gather<Done, Row>(
@@ -99,6 +109,17 @@ pub async fn send(connection: &mut Connection, call: Call<'_>) -> Result<(u64, V
             };
             let replies = replies.map_err(partwise_sql::sqlite::classify);
             gather(replies, |done| done.rows_affected(), StoreRow::Sqlite).await
+        }
+        Connection::Simulated(session) => {
+            let (sql, args) = match call {
+                Call::Begin => ("BEGIN IMMEDIATE", &[][..]),
+                Call::End(how) => (how, &[][..]),
+                Call::Statement(sql, args) => (sql, args),
+            };
+            let reply = session.call(sql, args.iter().map(value).collect()).await?;
+            let row = |values| StoreRow::Simulated(reply.columns.clone(), values);
+            let rows = reply.rows.into_iter().map(row).collect();
+            Ok((reply.counts.iter().sum(), rows))
         }
     }
 }

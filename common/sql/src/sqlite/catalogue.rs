@@ -2,9 +2,8 @@
 
 use partwise_data::{Kind, Value};
 use partwise_syntax::{Engine, Sources};
-use sqlx::{AssertSqlSafe, Column, Executor, SqlSafeStr, Statement};
 
-use super::{SQL, Sqlite, classify};
+use super::{SQL, Sqlite};
 use crate::connection::Connection;
 use crate::schema::{split_name, type_size};
 use crate::{Children, ColumnInfo, Index, Table};
@@ -26,17 +25,12 @@ fn kind(declared: &str) -> Kind {
 }
 
 pub async fn describe(database: &mut Sqlite, query: &str) -> Result<Vec<ColumnInfo>> {
-    let statement = database
-        .connection
-        .prepare(AssertSqlSafe(query).into_sql_str())
-        .await
-        .map_err(classify)?;
     let mut columns = Vec::new();
-    for column in statement.columns() {
-        let mut info = ColumnInfo::new(column.name(), Kind::Any);
-        if let Some(origin) = column.origin().table_column()
-            && let Some(table) = table(database, &origin.table).await?
-            && let Some(declared) = table.find(&origin.name)
+    for column in database.wire.describe(query).await? {
+        let mut info = ColumnInfo::new(&column.name, Kind::Any);
+        if let Some((table_name, column_name)) = &column.origin
+            && let Some(table) = table(database, table_name).await?
+            && let Some(declared) = table.find(column_name)
         {
             info.kind = declared.kind;
             info.type_name = declared.type_name.clone();

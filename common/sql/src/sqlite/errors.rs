@@ -11,6 +11,11 @@ pub fn classify(cause: sqlx::Error) -> Error {
         .unwrap_or_default()
         .parse()
         .unwrap_or_default();
+    classify_answer(extended, server.message()).with_source(cause)
+}
+
+/// By SQLite's extended result code.
+pub fn classify_answer(extended: u32, message: &str) -> Error {
     let class = match extended & 0xff {
         // BUSY and LOCKED.
         5 | 6 => Class::Contention,
@@ -21,14 +26,11 @@ pub fn classify(cause: sqlx::Error) -> Error {
         _ => Class::Permanent,
     };
     // SQLite has one number for a missing table and for bad syntax. Only its words differ.
-    let is_missing = server.message().starts_with("no such ")
-        || server.message().contains(" has no column named ");
+    let is_missing = message.starts_with("no such ") || message.contains(" has no column named ");
     let code = if is_missing {
         Code::MissingObject
     } else {
         Code::Other
     };
-    Error::new(class, server.message())
-        .with_code(code)
-        .with_source(cause)
+    Error::new(class, message).with_code(code)
 }

@@ -4,7 +4,9 @@ mod catalogue;
 mod creation;
 mod dialect;
 mod errors;
+pub mod simulated;
 mod transaction;
+mod wire;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -12,23 +14,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
-use partwise_data::{Batch, Cell, Column, Kind, Value, decimal};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Decode, Executor, Row, TypeInfo, ValueRef};
+use partwise_data::{Batch, Value};
+use sqlx::sqlite::SqliteConnectOptions;
 
 pub(crate) use self::dialect::SqliteDialect;
-pub use self::errors::classify;
+pub use self::errors::{classify, classify_answer};
 use self::transaction::Journal;
+use self::wire::Wire;
 use super::activity::{Activity, SessionId, Trace, Traffic};
 use super::connection::{
-    Connection, Join, RELEASE, ROLL_BACK, Rows, SAVEPOINT, begin_plainly, first_of, hand_on,
-    insert_literals, query_instant,
+    Connection, Join, RELEASE, ROLL_BACK, Rows, SAVEPOINT, begin_plainly, insert_literals,
+    query_instant,
 };
 use super::{
     Address, Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions,
 };
-use partwise_base::{Class, Result, bail, error, urls};
+use partwise_base::{Class, Result, bail, urls};
 
 const SQL: &dyn Dialect = &SqliteDialect;
 
@@ -37,7 +38,7 @@ const BEGIN: &str = "BEGIN IMMEDIATE";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Sqlite {
-    connection: SqliteConnection,
+    wire: Wire,
     address: Address,
     file: PathBuf,
     journal: Option<Journal>,
@@ -70,20 +71,15 @@ impl Sqlite {
                 file.as_path()
             })
             .create_if_missing(address.create)
-            .row_buffer_size(1024);
-        let options = options
-            .busy_timeout(address.lock_timeout.unwrap_or(BUSY_TIMEOUT))
+            .row_buffer_size(1024)
             .statement_cache_capacity(0);
         let options = match address.admits_readers {
             true => options.pragma("cache_spill", "OFF"),
             false => options,
         };
+        let lock_timeout = address.lock_timeout.unwrap_or(BUSY_TIMEOUT);
         Ok(Box::new(Self {
-            connection: options
-                .disable_statement_logging()
-                .connect()
-                .await
-                .map_err(classify)?,
+            wire: Wire::connect(options, lock_timeout).await?,
             address: address.clone(),
             file,
             journal: None,
@@ -92,10 +88,8 @@ impl Sqlite {
     }
 
     async fn run(&mut self, sql: &str) -> Result<Vec<u64>> {
-        let results = self.connection.execute_many(AssertSqlSafe(sql));
-        let counts = results.map_ok(|result| result.rows_affected());
         let name = &self.address.name;
-        match counts.try_collect().await.map_err(classify) {
+        match self.wire.execute(sql).await {
             Err(cause) if cause.class == Class::Contention => {
                 bail!(
                     Contention,
@@ -105,48 +99,6 @@ impl Sqlite {
             outcome => outcome,
         }
     }
-}
-
-fn decode(row: &SqliteRow, index: usize, kind: Kind, into: &mut Column) -> Result<()> {
-    let raw = row.try_get_raw(index).map_err(classify)?;
-    let class = raw
-        .type_info()
-        .name()
-        .as_bytes()
-        .first()
-        .copied()
-        .filter(|_| !raw.is_null());
-    let cell = match class {
-        None => Ok(Cell::Null),
-        Some(b'I') => <i64 as Decode<sqlx::Sqlite>>::decode(raw).map(Cell::Int),
-        Some(b'R') => <f64 as Decode<sqlx::Sqlite>>::decode(raw).map(Cell::Float),
-        Some(b'T') => <&str as Decode<sqlx::Sqlite>>::decode(raw).map(Cell::Text),
-        Some(_) => <&[u8] as Decode<sqlx::Sqlite>>::decode(raw).map(Cell::Bytes),
-    };
-    match (
-        cell.map_err(|cause| error!(Permanent, "a value cannot be read: {cause}"))?,
-        kind,
-    ) {
-        // A float in a DECIMAL column stands for the shortest digits that give it, so sums are
-        // exact.
-        (Cell::Float(value), Kind::Numeric(_))
-            if value.is_finite() && decimal::is_plain(&value.to_string()) =>
-        {
-            into.push(Cell::Decimal(&value.to_string()));
-        }
-        (cell, _) => into.push(cell),
-    }
-    Ok(())
-}
-
-fn simple_values(row: &SqliteRow) -> Result<Vec<Value>> {
-    let mut cells = Column::default();
-    for index in 0..row.len() {
-        decode(row, index, Kind::Any, &mut cells)?;
-    }
-    Ok((0..row.len())
-        .map(|index| cells.get(index).to_value())
-        .collect())
 }
 
 #[async_trait(?Send)]
@@ -213,14 +165,11 @@ impl Connection for Sqlite {
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await;
-        rows.map_err(classify)?.iter().map(simple_values).collect()
+        self.wire.query(sql).await
     }
 
     async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)> {
-        let rows = self.connection.fetch(AssertSqlSafe(sql));
-        let (first, count) = first_of(rows.map_err(classify), &Traffic::default()).await?;
-        Ok((first.as_ref().map_or(Ok(Vec::new()), simple_values)?, count))
+        self.wire.first_row(sql).await
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
@@ -289,21 +238,9 @@ impl Connection for Sqlite {
             .map(|(sql, _)| sql.as_str())
             .collect::<Vec<_>>()
             .join(", ");
-        let mut rows = self
-            .connection
-            .fetch(AssertSqlSafe(format!("SELECT {items} {}", select.rest)));
-        while let Some(row) = rows.try_next().await.map_err(classify)? {
-            for (index, ((_, info), column)) in
-                select.items.iter().zip(&mut batch.columns).enumerate()
-            {
-                decode(&row, index, info.kind, column)?;
-            }
-            batch.end_row();
-            if batch.is_full() {
-                hand_on(batch, to).await?;
-            }
-        }
-        Ok(())
+        let sql = format!("SELECT {items} {}", select.rest);
+        let kinds: Vec<_> = select.items.iter().map(|(_, info)| info.kind).collect();
+        self.wire.scan(&sql, &kinds, batch, to).await
     }
 
     async fn insert(&mut self, rows: Rows<'_>, ending: &str) -> Result<usize> {
@@ -316,7 +253,7 @@ impl Connection for Sqlite {
     }
 
     async fn check_deferred(&mut self) -> Result<()> {
-        if self.status().await?.has_broken_keys {
+        if self.wire.status().await?.has_broken_keys {
             bail!(BadRow, "FOREIGN KEY constraint failed");
         }
         Ok(())
@@ -353,9 +290,7 @@ impl Connection for Sqlite {
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        sqlx::Connection::close(self.connection)
-            .await
-            .map_err(classify)
+        self.wire.close().await
     }
 
     fn id(&self) -> &SessionId {
