@@ -24,7 +24,7 @@ pub fn reading(keys: &str) -> Reading {
 struct Records {
     /// Each with its line, and its cells or why it has none.
     list: Vec<(u64, Vec<String>)>,
-    has_failed: bool,
+    failure: Option<String>,
 }
 
 fn parse(pass: &Pass, reading: &Reading) -> Vec<String> {
@@ -45,9 +45,9 @@ fn parse(pass: &Pass, reading: &Reading) -> Vec<String> {
 
 fn read_slice(input: &InputFile, reading: &Reading, slice: &Slice, into: &mut Records) {
     let opening = Pass::open(input, reading, slice, Offsets::Hold, true);
-    let Ok(mut pass) = futures::executor::block_on(opening) else {
-        into.has_failed = true;
-        return;
+    let mut pass = match futures::executor::block_on(opening) {
+        Ok(pass) => pass,
+        Err(cause) => return into.failure = Some(cause.message),
     };
     loop {
         match pass.advance() {
@@ -56,8 +56,7 @@ fn read_slice(input: &InputFile, reading: &Reading, slice: &Slice, into: &mut Re
             Ok(false) => return drop(pass.reader.take_warnings()),
             Err(cause) => {
                 assert!(!cause.message.contains("cut inside"), "{cause}");
-                into.has_failed = true;
-                return;
+                return into.failure = Some(cause.message);
             }
         }
     }
@@ -77,17 +76,22 @@ pub fn check(reading: &Reading, bytes: &[u8]) -> bool {
     read_slice(&input, reading, &Slice::default(), &mut whole);
     let slices = 2 + bytes.len() as u64 % 5;
     let Ok(cuts) = format.cuts(&input, reading, slices) else {
-        assert!(whole.has_failed, "only the search for cuts has failed");
+        assert!(
+            whole.failure.is_some(),
+            "only the search for cuts has failed"
+        );
         return false;
     };
     let mut joined = Records::default();
     for slice in Slice::between(&cuts) {
         read_slice(&input, reading, &slice, &mut joined);
     }
-    assert_eq!(joined.has_failed, whole.has_failed, "cut at {cuts:?}");
-    // After a fault, the later slices have records that the whole never comes to.
-    if !whole.has_failed {
-        assert_eq!(joined, whole, "cut at {cuts:?}");
+    match &whole.failure {
+        None => assert_eq!(joined, whole, "cut at {cuts:?}"),
+        // This sign of a wrong `widths` is in two rows, and a cut may part them.
+        Some(cause) if cause.contains("as many bytes as the row before it") => {}
+        // The later slices have records that the whole never comes to.
+        Some(cause) => assert!(joined.failure.is_some(), "cut at {cuts:?}: {cause}"),
     }
-    !whole.has_failed && !whole.list.is_empty()
+    whole.failure.is_none() && !whole.list.is_empty()
 }

@@ -12,10 +12,12 @@ use crate::{choose, printed};
 /// Stands between the blobs of one input.
 const SEPARATOR: &[u8] = b"~~~~";
 
-const KINDS: [fn(&[&[u8]]) -> Option<()>; 5] =
-    [groups, rows, met_keys, text_pieces, parquet_pieces];
+type Read = fn(&[&[u8]]) -> Option<()>;
 
-static FILES: LazyLock<[FileWrite; 2]> = LazyLock::new(|| ["a.csv", "a.parquet"].map(file_write));
+/// Pieces of Parquet are left out, since a library reads them.
+const KINDS: [Read; 4] = [groups, rows, met_keys, text_pieces];
+
+static CSV_FILE: LazyLock<FileWrite> = LazyLock::new(|| file_write("a.csv"));
 
 fn file_write(name: &str) -> FileWrite {
     let job = format!("[[step]]\nname = 'a'\nread.files = 'b.csv'\nwrite.file = '{name}'");
@@ -78,21 +80,13 @@ fn met_keys(blobs: &[&[u8]]) -> Option<()> {
     keys_of_blob(blobs[0]).ok()?.last().map(drop)
 }
 
-fn assemble(write: &FileWrite, pieces: &[&[u8]]) -> Option<()> {
-    let mut assembler = partwise_files::assembler(write);
+fn text_pieces(pieces: &[&[u8]]) -> Option<()> {
+    let mut assembler = partwise_files::assembler(&CSV_FILE);
     let mut file = Vec::new();
     for piece in pieces {
         assembler.append(piece.to_vec(), &mut file).ok()?;
     }
     assembler.finish(&mut file).ok()
-}
-
-fn text_pieces(blobs: &[&[u8]]) -> Option<()> {
-    assemble(&FILES[0], blobs)
-}
-
-fn parquet_pieces(blobs: &[&[u8]]) -> Option<()> {
-    assemble(&FILES[1], blobs)
 }
 
 fn split(mut rest: &[u8]) -> Vec<&[u8]> {

@@ -2,7 +2,7 @@
 
 use partwise_base::{Error, Result, error};
 use partwise_data::aggregate::Summary;
-use partwise_data::{Batch, sortkey};
+use partwise_data::{Batch, Schema, sortkey};
 use partwise_protocol::store::NewBlob;
 
 /// The first byte of a blob. Then come its schema's length, its schema, and its rows.
@@ -43,7 +43,16 @@ pub fn rows_of_blob(blob: &[u8]) -> Result<Batch> {
         rest.split_at_checked(u32::from_be_bytes(*length) as usize)
     };
     let (schema, mut cells) = split().ok_or_else(foreign_blob)?;
-    let mut batch = Batch::new(serde_json::from_slice(schema)?);
+    let schema: Schema = serde_json::from_slice(schema)?;
+    let width = schema.fields.len();
+    // With no column, a row would take no byte, and the loop below would never end.
+    let is_sound = (width > 0 || cells.is_empty())
+        && schema.visible <= width
+        && schema.origin.iter().all(|(position, _)| *position < width);
+    if !is_sound {
+        return Err(foreign_blob());
+    }
+    let mut batch = Batch::new(schema);
     while !cells.is_empty() {
         for column in &mut batch.columns {
             match cells.strip_prefix(&[ABSENT]) {

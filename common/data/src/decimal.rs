@@ -98,11 +98,9 @@ pub fn rescale(units: i128, more_digits: u32) -> Option<i128> {
 }
 
 pub fn write(out: &mut String, units: i128, scale: u32) {
-    let digits = format!(
-        "{:0width$}",
-        units.unsigned_abs(),
-        width = scale as usize + 1
-    );
+    let digits = units.unsigned_abs().to_string();
+    // Not by a format's width, which panics above 65,535.
+    let digits = "0".repeat((scale as usize + 1).saturating_sub(digits.len())) + &digits;
     let (whole, fraction) = digits.split_at(digits.len() - scale as usize);
     out.extend([
         if units < 0 { "-" } else { "" },

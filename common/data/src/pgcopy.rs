@@ -8,6 +8,7 @@ use crate::{Batch, Cell, Column, decimal};
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: [u8; 2] = [255, 255];
 const NEGATIVE: u16 = 0x4000;
+const MOST_PLACES: u16 = 0x3FFF;
 const SPECIAL: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF000, "-Infinity")];
 
 /// The types whose binary form we know.
@@ -172,7 +173,7 @@ pub fn encode_text(batch: &Batch, rows: Range<usize>, out: &mut Vec<u8>) {
 /// A numeric is a count, a weight, a sign and a scale, then digits in base 10,000.
 fn decode_numeric(bytes: &[u8], into: &mut Column) -> Option<()> {
     let (words, _) = bytes.as_chunks::<2>();
-    let ([_, weight, sign, scale], digits) = words.split_first_chunk()?;
+    let ([count, weight, sign, scale], digits) = words.split_first_chunk()?;
     let weight = i32::from(i16::from_be_bytes(*weight));
     let sign = u16::from_be_bytes(*sign);
     if let Some((_, name)) = SPECIAL.iter().find(|(code, _)| *code == sign) {
@@ -185,6 +186,14 @@ fn decode_numeric(bytes: &[u8], into: &mut Column) -> Option<()> {
             .and_then(|at| digits.get(at))
             .map_or(0, |group| u16::from_be_bytes(*group))
     };
+    let scale = u16::from_be_bytes(*scale);
+    // Anything else would come out as some other number.
+    let is_valid = usize::from(u16::from_be_bytes(*count)) == digits.len()
+        && matches!(sign, 0 | NEGATIVE)
+        && scale <= MOST_PLACES
+        && (weight <= 0 || group(weight) > 0)
+        && digits.iter().all(|it| u16::from_be_bytes(*it) < 10_000);
+    is_valid.then_some(())?;
     let put = |out: &mut String, group: u16| {
         out.extend(
             [group / 1000, group / 100, group / 10, group]
@@ -195,7 +204,6 @@ fn decode_numeric(bytes: &[u8], into: &mut Column) -> Option<()> {
         out.extend((sign == NEGATIVE).then_some('-'));
         out.push_str(itoa::Buffer::new().format(group(weight.max(0))));
         (0..weight).rev().for_each(|power| put(out, group(power)));
-        let scale = u16::from_be_bytes(*scale);
         out.extend((scale > 0).then_some('.'));
         let end = out.len() + usize::from(scale);
         (1..=scale.div_ceil(4)).for_each(|place| put(out, group(-i32::from(place))));
@@ -215,7 +223,7 @@ fn encode_numeric(text: &str, out: &mut Vec<u8>) {
         return [0, 0, sign, 0].into_iter().for_each(put);
     };
     let whole = whole.trim_start_matches('0');
-    let fraction = &fraction[..fraction.len().min(16_383)];
+    let fraction = &fraction[..fraction.len().min(MOST_PLACES.into())];
     let before = whole.len().div_ceil(4);
     let after = fraction.len().div_ceil(4);
     let sign = if negative { NEGATIVE } else { 0 };

@@ -62,6 +62,10 @@ pub trait Reader {
     fn is_blank(&self) -> bool;
     /// Where the record begins, from 1, in its format's unit. It rises with every record.
     fn line(&self) -> u64;
+    /// Where the record ends. Only CSV has records of several lines.
+    fn last_line(&self) -> u64 {
+        self.line()
+    }
     /// How much of the text that it has read lies beyond the record, where that may be much.
     fn bytes_ahead(&self) -> u64 {
         0

@@ -157,23 +157,30 @@ impl Pass {
         })
     }
 
+    /// No cut is made that could fail this. If one did, rows would be lost or repeated.
+    fn check_cut(&self, is_inside_a_record: bool) -> Result<()> {
+        if is_inside_a_record && self.offsets == Offsets::Hold {
+            bail!(
+                Permanent,
+                "the file was cut inside a record, at line {}; set partition.count = 1, and report \
+                 this",
+                self.end_line
+            );
+        }
+        Ok(())
+    }
+
     /// False at the end of the slice.
     #[inline]
     pub fn advance(&mut self) -> Result<bool> {
         if !std::mem::take(&mut self.is_ahead) && !self.reader.advance()? {
+            // The file's last record may be the one that was cut.
+            self.check_cut(self.line < self.end_line && self.reader.last_line() >= self.end_line)?;
             return Ok(false);
         }
         self.line = self.reader.line();
         if self.line >= self.end_line {
-            // No cut is made that could fail this. If one did, rows would be lost or repeated.
-            if self.line > self.end_line && self.offsets == Offsets::Hold {
-                bail!(
-                    Permanent,
-                    "the file was cut inside a record, at line {}; set partition.count = 1, and \
-                     report this",
-                    self.end_line
-                );
-            }
+            self.check_cut(self.line > self.end_line)?;
             return Ok(false);
         }
         self.is_blank = self.reader.is_blank();

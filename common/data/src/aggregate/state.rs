@@ -8,6 +8,9 @@ use crate::{Cell, Column, Value, decimal, sortkey};
 
 pub const TOO_LARGE: &str = "takes the sum past 38 digits, the most that is kept exactly";
 
+/// No record is longer, so more can only come of damage, and would take that much memory to print.
+const MOST_PLACES: u128 = 16 << 20;
+
 pub enum State {
     Count(u64),
     Sum {
@@ -54,12 +57,12 @@ impl State {
     #[inline]
     pub(super) fn absorb(&mut self, part: &Part, input: &mut &[u8]) -> Option<()> {
         match self {
-            Self::Count(count) => *count += take_number(input)? as u64,
+            Self::Count(count) => *count = count.checked_add(take_number(input)? as u64)?,
             Self::Sum { exact, float } => {
                 let flags = take_number(input)?;
                 if flags & 2 != 0 {
                     let zigzag = take_number(input)?;
-                    let scale = (flags >> 2) as u32;
+                    let scale = Some(flags >> 2).filter(|it| *it <= MOST_PLACES)? as u32;
                     let units = (zigzag >> 1) as i128 ^ -((zigzag & 1) as i128);
                     *exact = Some(match *exact {
                         None => (units, scale),

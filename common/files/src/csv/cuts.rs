@@ -39,7 +39,14 @@ fn where_both_agree(input: &InputFile, file: &Records, offset: u64) -> Result<Op
     let mut bytes = Vec::new();
     let end = input.entry.bytes.min(offset + WINDOW_BYTES);
     input.range(offset..end)?.read_to_end(&mut bytes)?;
-    bytes.truncate(memchr::memrchr(b'\n', &bytes).map_or(0, |at| at + 1));
+    // A record that went on beyond an escaped line feed would be judged by a part of its lines.
+    let escape = file.syntax().escape;
+    let ends_a_record = |&at: &usize| {
+        let last = bytes[..at].iter().rfind(|byte| **byte != b'\r');
+        escape.is_none() || last.copied() != escape
+    };
+    let line_end = memchr::memrchr_iter(b'\n', &bytes).find(ends_a_record);
+    bytes.truncate(line_end.map_or(0, |at| at + 1));
     let encoding = file.decoding.encoding();
     let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(&bytes) else {
         return Ok(None);

@@ -161,6 +161,10 @@ impl Reader for CsvReader {
         self.records.line
     }
 
+    fn last_line(&self) -> u64 {
+        self.records.next_line - 1
+    }
+
     fn parse(&self, into: &mut Batch) -> Parsed {
         match &self.header {
             Some(header) => self.parser.parse(&self.records, header, into),
