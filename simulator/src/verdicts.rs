@@ -1,0 +1,222 @@
+//! What docs/guarantees.md promises of every job. Each workload adds what it promises of its data.
+
+use std::collections::BTreeMap;
+
+use partwise_protocol::status::{RunStatus, StepStatus};
+use partwise_protocol::{RunState, StepState};
+
+use crate::audit::{SeenRun, has_ledger};
+use crate::edges::Place;
+use crate::faults::Fault;
+use crate::nemesis::has_struck;
+use crate::trace::{reached, violation};
+use crate::workloads::{Finding, StepEnd, Workload, expect, files_in};
+use crate::world::world;
+
+/// Words of the error that asks a person whether some files were delivered.
+pub const NEEDS_A_PERSON: &str = "--published";
+
+fn report(workload: &dyn Workload, finding: Finding) {
+    if let Err(text) = finding {
+        violation(format_args!("{}: {text}", workload.name()));
+    }
+}
+
+pub fn has_gone_back() -> bool {
+    has_struck(Fault::StoreGoesBack) || has_struck(Fault::TargetGoesBack)
+}
+
+pub fn check_invariants() {
+    for workload in &world().workloads {
+        report(&**workload, workload.check_always());
+    }
+}
+
+/// A process must not tell of a rollback that has not happened, since its advice is to undo work.
+pub fn check_blame(log: &str) {
+    let blames_store = log.contains("gone back in time, as after a restore");
+    let blames_target = log.contains("If it has lost commits");
+    if (blames_store || blames_target) && !has_gone_back() {
+        violation(format_args!("nothing has gone back, and yet: {log}"));
+    }
+}
+
+/// A chunk has committed to a step of a run, or a file has got its name.
+pub fn check_may_commit(run: &str, step: Option<i64>, what: &str) {
+    // Then the store does not know of every owner, and cannot shut it out.
+    if has_struck(Fault::StoreGoesBack) {
+        return;
+    }
+    let open_steps = Place::Store.rows(
+        "SELECT r.uuid, s.id FROM partwise_step s JOIN partwise_run r ON r.id = s.run
+         WHERE s.state IN ('running', 'stopping') OR s.unfenced IS NOT NULL
+            OR s.warnings LIKE '%might still publish%'",
+    );
+    let is_its_step = |row: &String| match step {
+        Some(step) => *row == format!("{run},{step}"),
+        None => row.starts_with(run),
+    };
+    if !open_steps.iter().any(is_its_step) && !was_warned_of(run) {
+        violation(format_args!("a step that has ended has committed {what}"));
+    }
+}
+
+fn is_unfenced(step: &StepStatus) -> bool {
+    let says = |words| step.warnings.iter().any(|it| it.contains(words));
+    says("could not be fenced") || says("might still publish")
+}
+
+/// For a run that has been pruned since.
+fn was_warned_of(run: &str) -> bool {
+    let world = world();
+    let ends = world.audit.ends.borrow();
+    let last = ends.iter().rfind(|(uuid, _)| uuid == run);
+    last.is_some_and(|(_, status)| status.steps.iter().any(is_unfenced))
+}
+
+/// No more runs are active than `overlap` and `at_once` allow.
+pub fn check_turns(runs: &[SeenRun]) {
+    let setup = &world().setup;
+    let mut active = BTreeMap::<i64, i64>::new();
+    for run in runs.iter().filter(|run| run.is_active) {
+        *active.entry(run.set).or_default() += 1;
+    }
+    for (set, count) in active {
+        let most = match (set, setup.overlap) {
+            (0, true) => i64::MAX,
+            (0, false) => 1,
+            _ => setup.at_once,
+        };
+        if count > most {
+            violation(format_args!("{count} runs are active, and {most} may be"));
+        }
+    }
+}
+
+/// Whether the faults so far are a reason to fail with this error.
+fn is_explained(error: &str) -> bool {
+    let says = |words: &str| error.contains(words);
+    let has_lost_partials = says("so the merge would be wrong");
+    says("died or stopped answering")
+        || says("the storage has failed")
+        || says("its hidden draft has been removed")
+        || says("another run")
+        || says(NEEDS_A_PERSON)
+        || says("Gave up after retry_for") && has_struck(Fault::ClockStep)
+        || (says("gone back in time") || has_lost_partials) && has_struck(Fault::StoreGoesBack)
+        || says("If it has lost commits") && has_gone_back()
+}
+
+pub fn judge_end(run: &SeenRun, status: &RunStatus) {
+    reached(match run.state {
+        RunState::Completed => "runs completed",
+        RunState::Failed => "runs failed",
+        _ => "runs cancelled",
+    });
+    for (workload, step) in world().workloads.iter().zip(&status.steps) {
+        if let Some(error) = step.error.as_ref().filter(|it| !is_explained(it)) {
+            violation(format_args!("no fault explains this failure: {error}"));
+        }
+        if run.state == RunState::Completed && step.state != StepState::Completed {
+            violation(format_args!("step {} is {}", step.name, step.state));
+        }
+        let sql = format!(
+            "SELECT coalesce(sum(splits), 0) FROM partwise_partition WHERE step = {}",
+            step.id
+        );
+        if Place::Store.number(&sql) > 0 {
+            reached("steps with a split");
+        }
+        // A run that does not complete never looks for what its target has lost.
+        let may_have_lost = run.state != RunState::Completed && has_struck(Fault::TargetGoesBack);
+        let is_completed = step.state == StepState::Completed && !may_have_lost;
+        let end = StepEnd {
+            day: &run.day,
+            id: step.id,
+            is_completed,
+            counts: (is_completed || !has_gone_back() && !is_unfenced(step)).then_some(step.counts),
+        };
+        report(&**workload, workload.check_end(&end));
+    }
+}
+
+/// Each end of a run has been told, and none under two keys.
+pub fn check_notifications() {
+    let world = world();
+    let news = |day: &str, state: RunState| format!("{day} {state}");
+    let mut heard: Vec<String> = world.webhook.heard.borrow().values().cloned().collect();
+    heard.sort();
+    if has_struck(Fault::StoreGoesBack) {
+        for run in world.audit.runs() {
+            let news = news(&run.day, run.state);
+            if run.state != RunState::Cancelled && !heard.contains(&news) {
+                violation(format_args!("nobody was told of {news}"));
+            }
+        }
+        return;
+    }
+    let ends = world.audit.ends.borrow();
+    let told = ends.iter().filter(|it| it.1.state != RunState::Cancelled);
+    let mut due: Vec<String> = told
+        .map(|(_, end)| news(end.params["day"].as_str().unwrap_or_default(), end.state))
+        .collect();
+    due.sort();
+    if let Err(text) = expect("the notifications", heard, due) {
+        violation(text);
+    }
+}
+
+/// After the last day's run.
+pub fn check_in_step() {
+    let world = world();
+    let ends = world.audit.ends.borrow();
+    let last_ends: BTreeMap<_, _> = ends.iter().map(|(uuid, end)| (uuid, end)).collect();
+    for (position, workload) in world.workloads.iter().enumerate() {
+        let steps = || last_ends.values().map(|end| &end.steps[position]);
+        let is_exact = !has_gone_back() && !steps().any(is_unfenced);
+        let written = is_exact.then(|| steps().map(|step| step.counts.written).sum());
+        report(&**workload, workload.check_last(written));
+    }
+    if Place::Store.number("SELECT count(*) FROM partwise_partial") > 0 {
+        violation("every run has ended for good, and the store still has blobs");
+    }
+}
+
+/// After everything has been pruned.
+pub fn check_nothing_is_left() {
+    let tables = [
+        "run",
+        "step",
+        "partition",
+        "reject",
+        "partial",
+        "seal",
+        "file",
+        "database",
+        "member",
+        "clock",
+        "timesheet",
+        "notification",
+    ];
+    for table in tables {
+        if Place::Store.number(&format!("SELECT count(*) FROM partwise_{table}")) > 0 {
+            violation(format_args!("rows are left in partwise_{table}"));
+        }
+    }
+    // What a store has forgotten, it cannot clean up.
+    if has_struck(Fault::StoreGoesBack) {
+        return;
+    }
+    for place in [Place::App, Place::Other] {
+        let sql = "SELECT run, step, part, seq, store FROM partwise_checkpoint
+                   WHERE run <> job_identity OR store IN ('open', 'in doubt', 'withdrawn', 'marker')";
+        if let Some(row) = has_ledger(place).then(|| place.rows(sql).pop()).flatten() {
+            violation(format_args!("the ledger of {place} still has {row}"));
+        }
+    }
+    for (path, _) in files_in("") {
+        if path.ends_with(".partial") || path.starts_with("scratch/") {
+            violation(format_args!("{path} is left"));
+        }
+    }
+}
