@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use partwise_base::retry::{Retries, RetryPolicy};
-use partwise_base::{Class, Code, Error, Notice, Reason, Result, error, tasks};
+use partwise_base::{Class, Code, Error, Notice, Reason, Result, bail, error, tasks};
 use partwise_job::Params;
 use partwise_plan::Phase;
 use partwise_protocol::store::{Driving, Run, RunRow, StepRow, Store};
 use partwise_protocol::transport::Report;
-use partwise_protocol::{RunId, RunState, StepId, StepState, work_thread};
+use partwise_protocol::{Role, RunId, RunState, StepId, StepState, work_thread};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
@@ -268,6 +268,16 @@ impl Driver {
                 coordinator.listeners.run(self.id, job, row.state).await;
             }
             return Ok(Turn::Over);
+        }
+        // It has no slots and no broker, and would keep the run from those that have.
+        if coordinator.heartbeat.process.role == Role::Cancel && row.state != RunState::Cancelled {
+            bail!(
+                Permanent,
+                "run {} is {}, although it was to be cancelled; the state store may have lost that. \
+                 Give the command again",
+                self.id,
+                row.state
+            );
         }
         if !is_ours {
             self.forget();

@@ -124,6 +124,15 @@ pub(crate) async fn check_forerunners(task: &StepTask, sessions: &mut Sessions) 
 
 /// Before a run is called complete once more. A database that cannot be asked is passed over.
 pub(crate) async fn check_still_whole(store: &Store, id: RunId, file: &JobFile) -> Result<()> {
+    let found = look_for_loss(store, id, file).await;
+    // Asked afterwards, since `prune` may begin at any moment, and takes the ledger's rows first.
+    if found.is_err() && store.run_row(id).await?.is_being_pruned {
+        return Ok(());
+    }
+    found
+}
+
+async fn look_for_loss(store: &Store, id: RunId, file: &JobFile) -> Result<()> {
     let run = store.run(id).await?;
     let job = BoundJob {
         file: file.clone(),

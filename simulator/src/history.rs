@@ -1,9 +1,12 @@
 //! One history, from its seed to its verdict.
 
+use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Once;
 use std::time::Duration;
+use tempfile::TempDir;
 
 use jiff::SignedDuration;
 use jiff::civil::{Date, date};
@@ -13,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use tracing_subscriber::layer::SubscriberExt;
 
 use crate::commands::{Command, job_file};
-use crate::edges::{self, Broker, Clock, Database, Place, Scheduler};
+use crate::edges::{self, Broker, Clock, Database, Handles, Place, Scheduler, Snapshot};
 use crate::faults::Fault;
 use crate::operator::midnight;
 use crate::setup::{Setup, Site, Start};
@@ -33,6 +36,29 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const LONGEST_STORM: Duration = Duration::from_secs(25);
 /// With no faults, whatever has not happened within this never will.
 const PATIENCE: Duration = Duration::from_secs(180);
+
+/// A thread keeps its store open from one history to the next, with its statements prepared.
+struct KeptStore {
+    handles: Rc<Handles>,
+    empty: OnceCell<Snapshot>,
+    _folder: TempDir,
+}
+
+thread_local! {
+    static STORE: KeptStore = {
+        let folder = new_folder();
+        KeptStore {
+            handles: Handles::open(&folder.path().join("store.db")),
+            empty: OnceCell::new(),
+            _folder: folder,
+        }
+    };
+}
+
+fn new_folder() -> TempDir {
+    let in_memory = tempfile::tempdir_in("/dev/shm");
+    in_memory.or_else(|_| tempfile::tempdir()).unwrap()
+}
 
 pub struct History {
     pub seed: u64,
@@ -164,7 +190,17 @@ async fn last_day() {
     verdicts::check_nothing_is_left();
 }
 
-async fn play() {
+/// The first history of a thread makes the tables, and that must not change what any draws.
+async fn open_empty_store(seed: u64) {
+    let world = world();
+    let database = world.database(Place::Store);
+    STORE.with(|store| store.empty.get().map(|empty| database.restore(empty)));
+    world.audit.begin().await;
+    STORE.with(|store| _ = store.empty.get_or_init(|| database.snapshot()));
+    random::seed(!seed);
+}
+
+async fn play(seed: u64) {
     let world = world();
     let job = world.setup.job(&world.workloads);
     trace::event(format_args!("{:?}", world.setup));
@@ -177,7 +213,7 @@ async fn play() {
     }
     std::fs::write(world.folder.join("job.toml"), job).unwrap();
     workloads::prepare(&world.workloads);
-    world.audit.begin().await;
+    open_empty_store(seed).await;
     if let Start::Schedule { catch_up } = world.setup.start {
         world.audit.ask(async |store| {
             schedule::add(store, job_file()?, "0 0 * * *".into(), Vec::new(), catch_up).await
@@ -191,7 +227,10 @@ async fn play() {
 
 fn new_world(folder: &Path, detail: Detail) -> World {
     let (setup, workloads) = Setup::choose();
-    let open = |place: Place| Database::open(&folder.join(place.file_name()));
+    let open = |place: Place| match place {
+        Place::Store => Database::new(STORE.with(|store| store.handles.clone())),
+        _ => Database::new(Handles::open(&folder.join(place.file_name()))),
+    };
     World {
         setup,
         workloads,
@@ -231,8 +270,7 @@ pub fn workloads_of(seed: u64) -> Vec<&'static str> {
 pub fn run(seed: u64, detail: Detail) -> History {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(install);
-    let in_memory = tempfile::tempdir_in("/dev/shm");
-    let folder = in_memory.or_else(|_| tempfile::tempdir()).unwrap();
+    let folder = new_folder();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
@@ -245,7 +283,7 @@ pub fn run(seed: u64, detail: Detail) -> History {
         detail,
     )));
     let world = world();
-    let playing = world.has_failed.run_until_cancelled(play());
+    let playing = world.has_failed.run_until_cancelled(play(seed));
     // The hook has noted it.
     let _ = catch_unwind(AssertUnwindSafe(|| runtime.block_on(playing)));
     let history = History {

@@ -9,6 +9,7 @@ use crate::audit::{SeenRun, has_ledger};
 use crate::edges::Place;
 use crate::faults::Fault;
 use crate::nemesis::has_struck;
+use crate::setup::Start;
 use crate::trace::{reached, violation};
 use crate::workloads::{Finding, StepEnd, Workload, expect, files_in};
 use crate::world::world;
@@ -49,7 +50,7 @@ pub fn check_may_commit(run: &str, step: Option<i64>, what: &str) {
     }
     let open_steps = Place::Store.rows(
         "SELECT r.uuid, s.id FROM partwise_step s JOIN partwise_run r ON r.id = s.run
-         WHERE s.state IN ('running', 'stopping') OR s.unfenced IS NOT NULL
+         WHERE s.state IN ('pending', 'running', 'stopping') OR s.unfenced IS NOT NULL
             OR s.warnings LIKE '%might still publish%'",
     );
     let is_its_step = |row: &String| match step {
@@ -96,15 +97,31 @@ pub fn check_turns(runs: &[SeenRun]) {
 /// Whether the faults so far are a reason to fail with this error.
 fn is_explained(error: &str) -> bool {
     let says = |words: &str| error.contains(words);
-    let has_lost_partials = says("so the merge would be wrong");
-    says("died or stopped answering")
-        || says("the storage has failed")
-        || says("its hidden draft has been removed")
-        || says("another run")
-        || says(NEEDS_A_PERSON)
+    let says_any = |list: &[&str]| list.iter().any(|words| error.contains(words));
+    let setup = &world().setup;
+    let runs_may_meet = setup.overlap || setup.start == Start::Set || has_gone_back();
+    let at_any_time = [
+        "died or stopped answering",
+        "the storage has failed",
+        "its hidden draft has been removed",
+        NEEDS_A_PERSON,
+    ];
+    let of_another_run = ["another run", "meanwhile; run again", "the file is gone"];
+    let of_the_store = [
+        "gone back in time",
+        "so the merge would be wrong",
+        "is missing; --scratch",
+        "this step has not published it",
+    ];
+    let of_the_target = [
+        "If it has lost commits",
+        "no such table: partwise_checkpoint",
+    ];
+    says_any(&at_any_time)
+        || says_any(&of_another_run) && runs_may_meet
+        || says_any(&of_the_store) && has_struck(Fault::StoreGoesBack)
+        || says_any(&of_the_target) && has_gone_back()
         || says("Gave up after retry_for") && has_struck(Fault::ClockStep)
-        || (says("gone back in time") || has_lost_partials) && has_struck(Fault::StoreGoesBack)
-        || says("If it has lost commits") && has_gone_back()
 }
 
 pub fn judge_end(run: &SeenRun, status: &RunStatus) {
@@ -177,7 +194,9 @@ pub fn check_in_step() {
         let written = is_exact.then(|| steps().map(|step| step.counts.written).sum());
         report(&**workload, workload.check_last(written));
     }
-    if Place::Store.number("SELECT count(*) FROM partwise_partial") > 0 {
+    let blobs = "SELECT count(*) FROM partwise_partial b JOIN partwise_step s ON s.id = b.step
+                 JOIN partwise_run r ON r.id = s.run WHERE r.pruning = 0";
+    if Place::Store.number(blobs) > 0 {
         violation("every run has ended for good, and the store still has blobs");
     }
 }
@@ -207,10 +226,16 @@ pub fn check_nothing_is_left() {
     if has_struck(Fault::StoreGoesBack) {
         return;
     }
+    // A `prune` that cannot reach a ledger warns that its marks stay, and a process that wakes after
+    // its run was pruned makes an empty row before it finds that out.
+    let least_sequence = i64::from(has_struck(Fault::Prune));
     for place in [Place::App, Place::Other] {
-        let sql = "SELECT run, step, part, seq, store FROM partwise_checkpoint
-                   WHERE run <> job_identity OR store IN ('open', 'in doubt', 'withdrawn', 'marker')";
-        if let Some(row) = has_ledger(place).then(|| place.rows(sql).pop()).flatten() {
+        let sql = format!(
+            "SELECT run, step, part, seq, progress FROM partwise_checkpoint
+             WHERE run <> job_identity AND seq >= {least_sequence}
+                OR store IN ('open', 'in doubt', 'withdrawn', 'marker')"
+        );
+        if let Some(row) = has_ledger(place).then(|| place.rows(&sql).pop()).flatten() {
             violation(format_args!("the ledger of {place} still has {row}"));
         }
     }

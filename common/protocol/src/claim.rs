@@ -531,8 +531,9 @@ impl Claim {
                 self.store().give_up(held, &error, ending).await
             }
             Err(failure) => {
-                tracing::error!(run, step, partition, attempt, "failed: {failure}");
+                // First: an owner that has been superseded meets things that are no faults at all.
                 self.store().give_up(held, &failure, Ending::Fail).await?;
+                tracing::error!(run, step, partition, attempt, "failed: {failure}");
                 self.listeners
                     .partition(self.run.id, step, held.part, PartitionState::Failed)
                     .await;

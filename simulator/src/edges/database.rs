@@ -5,17 +5,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use partwise_base::{Result, words};
 use partwise_data::Value;
 use partwise_sql::sqlite::simulated::ResultColumn;
-use rusqlite::backup::Backup;
+use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::Snapshot;
 use super::statements::{self, Outcome};
 use crate::world::world;
 
@@ -59,24 +61,38 @@ impl Place {
 }
 
 pub struct Database {
-    writer: Connection,
-    /// For the other sessions, while the writer has a transaction open.
-    reader: Connection,
-    /// The session whose transaction that is.
+    handles: Rc<Handles>,
+    /// The session whose transaction the writer has open.
     holder: Cell<Option<u64>>,
     pub unlocked: Notify,
     sessions: Cell<u64>,
     /// The sessions up to this one have lost their connections.
     cut_through: Cell<u64>,
     down_until: Cell<Instant>,
-    standby: RefCell<Option<Connection>>,
+    standby: RefCell<Option<Snapshot>>,
+}
+
+/// The open file, which outlives a history's sessions.
+pub struct Handles {
+    writer: Connection,
+    /// For the other sessions, while the writer has a transaction open.
+    reader: Connection,
+}
+
+/// SQLite would take one lock for all threads at each allocation, in order to count it.
+#[allow(unsafe_code)]
+pub fn keep_no_statistics() {
+    // SAFETY: this option takes one integer, and no other thread uses SQLite yet.
+    unsafe { rusqlite::ffi::sqlite3_config(rusqlite::ffi::SQLITE_CONFIG_MEMSTATUS, 0) };
 }
 
 fn open(path: &Path) -> rusqlite::Result<Connection> {
     // With this file system, SQLite keeps its locks in memory.
     let handle = Connection::open_with_flags_and_vfs(path, OpenFlags::default(), "unix-excl")?;
     handle.busy_timeout(Duration::ZERO)?;
-    handle.set_prepared_statement_cache_capacity(500);
+    handle.set_prepared_statement_cache_capacity(1000);
+    // Or it would prepare many statements anew for each value that is bound.
+    handle.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     handle.execute_batch(
         "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
          PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
@@ -88,16 +104,19 @@ fn open(path: &Path) -> rusqlite::Result<Connection> {
     Ok(handle)
 }
 
-fn copy(from: &Connection, to: &mut Connection) {
-    let copied = Backup::new(from, to).and_then(|backup| backup.step(-1));
-    assert_eq!(copied.unwrap(), rusqlite::backup::StepResult::Done);
+impl Handles {
+    pub fn open(path: &Path) -> Rc<Self> {
+        Rc::new(Self {
+            writer: open(path).unwrap(),
+            reader: open(path).unwrap(),
+        })
+    }
 }
 
 impl Database {
-    pub fn open(path: &Path) -> Self {
+    pub fn new(handles: Rc<Handles>) -> Self {
         Self {
-            writer: open(path).unwrap(),
-            reader: open(path).unwrap(),
+            handles,
             holder: Cell::default(),
             unlocked: Notify::new(),
             sessions: Cell::default(),
@@ -109,14 +128,14 @@ impl Database {
 
     fn free_handle(&self) -> &Connection {
         match self.holder.get() {
-            None => &self.writer,
-            Some(_) => &self.reader,
+            None => &self.handles.writer,
+            Some(_) => &self.handles.reader,
         }
     }
 
     fn handle_of(&self, session: u64) -> &Connection {
         match self.is_held_by(session) {
-            true => &self.writer,
+            true => &self.handles.writer,
             false => self.free_handle(),
         }
     }
@@ -140,11 +159,14 @@ impl Database {
         let was_held = self.is_held_by(session);
         let is_writer = was_held || self.holder.get().is_none();
         let outcome = statements::run(self.handle_of(session), sql, arguments);
-        assert!(self.reader.is_autocommit(), "a second transaction: {sql}");
+        assert!(
+            self.handles.reader.is_autocommit(),
+            "a second transaction: {sql}"
+        );
         if !is_writer {
             return (outcome, false);
         }
-        let is_open = !self.writer.is_autocommit();
+        let is_open = !self.handles.writer.is_autocommit();
         self.holder.set(is_open.then_some(session));
         if was_held && !is_open {
             self.unlocked.notify_waiters();
@@ -166,7 +188,7 @@ impl Database {
 
     fn roll_back(&self) {
         if self.holder.take().is_some() {
-            self.writer.execute_batch("ROLLBACK").unwrap();
+            self.handles.writer.execute_batch("ROLLBACK").unwrap();
             self.unlocked.notify_waiters();
         }
     }
@@ -177,10 +199,17 @@ impl Database {
         self.down_until.set(Instant::now() + span);
     }
 
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::of(self.free_handle()).unwrap()
+    }
+
+    pub fn restore(&self, snapshot: &Snapshot) {
+        self.roll_back();
+        snapshot.restore(&self.handles.writer).unwrap();
+    }
+
     pub fn update_standby(&self) {
-        let mut standby = Connection::open_in_memory().unwrap();
-        copy(self.free_handle(), &mut standby);
-        self.standby.replace(Some(standby));
+        self.standby.replace(Some(self.snapshot()));
     }
 
     /// Nothing that has been committed so far can be lost any more.
@@ -195,10 +224,12 @@ impl Database {
     /// Loses the commits that the standby lacks. Sessions between two transactions do not notice,
     /// as they would not behind a pooler.
     pub fn fail_over(&self) {
+        self.restore(self.standby.borrow().as_ref().expect("a standby"));
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
         self.roll_back();
-        let standby = self.standby.borrow();
-        let path = self.writer.path().expect("a file");
-        let mut handle = open(path.as_ref()).unwrap();
-        copy(standby.as_ref().expect("a standby"), &mut handle);
     }
 }

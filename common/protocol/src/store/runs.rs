@@ -76,6 +76,8 @@ pub struct RunRow {
     pub has_ended: bool,
     /// Whether its ledgers hold nothing but closed marks.
     pub is_cleared: bool,
+    /// Whether `prune` has begun to remove it, and with that its ledger rows.
+    pub is_being_pruned: bool,
     /// Since it was last started or resumed.
     pub age: Duration,
 }
@@ -141,7 +143,7 @@ impl Run {
 
 impl RunRow {
     const SELECT: &str = "SELECT id, uuid, state, generation, revision, owner, admitted, ended,
-                              cleared, coalesce({now} - started, 0) AS age
+                              cleared, pruning, coalesce({now} - started, 0) AS age
                           FROM partwise_run";
 
     fn of(row: &StoreRow) -> Result<Self> {
@@ -155,6 +157,7 @@ impl RunRow {
             is_admitted: row.flag("admitted")?,
             has_ended: row.get::<Option<i64>>("ended")?.is_some(),
             is_cleared: row.flag("cleared")?,
+            is_being_pruned: row.flag("pruning")?,
             age: Duration::from_millis(row.int("age")?.max(0) as u64),
         })
     }
@@ -407,13 +410,14 @@ impl Store {
                                AND (o.id < r.id OR o.admitted = 1))"
             )
         };
+        // Only while it runs: one that had ended since its driver looked would hold its turn for ever.
         // Two ranges of an index, so that the open runs of its own set cost nothing.
         let sql = format!(
             "UPDATE partwise_run SET admitted = 1, started = NULL, progressed = {{now}},
                  stall_told = 0
              WHERE id = (
                  SELECT r.id FROM partwise_run r LEFT JOIN partwise_set s ON s.id = r.parent
-                 WHERE r.id = $1 AND CASE WHEN s.id IS NULL THEN r.solitary = 0 OR {}
+                 WHERE r.id = $1 AND r.state = 'running' AND CASE WHEN s.id IS NULL THEN r.solitary = 0 OR {}
                      ELSE (s.solitary = 0 OR {} AND {}) AND s.at_once > (
                          SELECT count(*) FROM partwise_run o
                          WHERE o.parent = r.parent AND o.admitted = 1 AND o.state <> 'paused') END)",
