@@ -232,20 +232,33 @@ pub async fn end_run(task: StepTask, from: RunState, to: RunState) -> Result<()>
     Ok(())
 }
 
-async fn delete_ledger_rows(run: &Run, rows: &[StepRow]) -> Result<()> {
-    let targets = by_target(run, rows);
-    if targets.is_empty() {
-        return Ok(());
-    }
-    let run = run.clone().with_secrets()?;
-    for name in targets.keys() {
-        let mut target = Database::open(&run.job.address(name)?, &Notice::default()).await?;
+async fn delete_ledger_rows(run: &Run, targets: impl Iterator<Item = &str>) -> Result<()> {
+    for name in targets {
+        let address = run.clone().with_secrets()?.job.address(name)?;
+        let mut target = Database::open(&address, &Notice::default()).await?;
         if ledger::exists(&mut target).await? {
             run.ledger().delete_run(&mut target).await?;
         }
         target.close().await;
     }
     Ok(())
+}
+
+/// Planning writes a step's mark before it saves the plan, so a step that was stopped between the
+/// two has a mark and no plan. So has one that a resume has set back to its start.
+async fn delete_stray_marks(store: &Store, run: &Run, rows: &[StepRow]) -> Result<()> {
+    let planned = by_target(run, rows);
+    let is_a_target = |name: &str| {
+        run.job
+            .job()
+            .steps
+            .iter()
+            .any(|it| it.ledger() == Some(name))
+    };
+    let reached = store.databases(run.id).await?;
+    let names = reached.iter().map(|known| known.name.as_str());
+    let others = names.filter(|name| is_a_target(name) && !planned.contains_key(name));
+    delete_ledger_rows(run, others).await
 }
 
 /// What becomes of the rejects of a step with `once` or `since`, whose rows no later run loads.
@@ -281,9 +294,10 @@ pub async fn prune(store: &Store, id: RunId, rejects: Rejects) -> Result<Pruned>
     let run = store.run(id).await?;
     let rows = store.steps(id).await?;
     let is_cleared = store.run_row(id).await?.is_cleared;
-    let marks_stay = match delete_ledger_rows(&run, &rows).await {
+    let marks_stay = match delete_ledger_rows(&run, by_target(&run, &rows).into_keys()).await {
         Err(cause) if !is_cleared => return Err(cause),
-        outcome => outcome.err(),
+        Err(cause) => Some(cause),
+        Ok(()) => delete_stray_marks(store, &run, &rows).await.err(),
     };
     // Even after its own clean-up, since a frozen worker may have woken and written.
     match discard_files(store, &run, &rows).await? {

@@ -143,6 +143,7 @@ impl Known {
             // Then the run has been resumed or the store has gone back, and no kept row is sure.
             if new.revision != old.revision
                 || new.state == StepState::Pending && old.state != StepState::Pending
+                || old.state.has_ended() && !new.state.has_ended()
             {
                 return Err(Error::superseded());
             }

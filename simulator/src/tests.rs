@@ -1,1 +1,56 @@
+//! The fixed seeds that every test run tries.
 
+use std::ops::Range;
+
+use crate::faults::Fault;
+use crate::{Detail, Tally, run, workloads_of};
+
+/// Each once showed a fault in Partwise. A change to the simulator, or to the order of the product's
+/// statements, gives a seed another history, so `mutants.toml` puts each fault back to be found anew.
+const ONCE_FAILED: [u64; 0] = [];
+
+fn pass(seeds: impl Iterator<Item = u64>) -> Tally {
+    let mut tally = Tally::default();
+    for seed in seeds {
+        let history = run(seed, Detail::Events);
+        assert!(history.violation.is_none(), "{}", history.report());
+        tally.add(&history.tally);
+    }
+    tally
+}
+
+#[test]
+fn the_first_seeds_pass_with_every_workload_and_every_fault() {
+    const SEEDS: Range<u64> = 0..100;
+    let tally = pass(SEEDS);
+    let missing = |fault: &&Fault| !tally.faults.contains_key(fault.word());
+    let missing: Vec<&Fault> = Fault::ALL.iter().filter(missing).collect();
+    assert!(missing.is_empty(), "{missing:?}");
+    for what in ["runs failed", "runs cancelled", "steps with a split"] {
+        assert!(tally.reached.contains_key(what), "{what}");
+    }
+    let workloads: std::collections::BTreeSet<_> = SEEDS.flat_map(workloads_of).collect();
+    assert_eq!(workloads.len(), crate::workloads::ALL.len());
+}
+
+#[test]
+fn the_seeds_that_once_failed_pass() {
+    pass(ONCE_FAILED.into_iter());
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_whatever_ran_before_it() {
+    let trace = |seed| run(seed, Detail::Calls).trace;
+    let seeds = 1000..1012;
+    let forwards: Vec<_> = seeds.clone().map(trace).collect();
+    // Another thread has another store, and other keys in its hash maps.
+    let backwards = std::thread::spawn(move || seeds.rev().map(trace).collect::<Vec<_>>());
+    for (first, second) in forwards.iter().zip(backwards.join().unwrap().iter().rev()) {
+        assert!(first.len() > 500, "{first:#?}");
+        for (line, again) in first.iter().zip(second) {
+            assert_eq!(line, again, "in the history of {}", first[0]);
+        }
+        assert_eq!(first.len(), second.len());
+    }
+    assert_ne!(forwards[0], forwards[1]);
+}

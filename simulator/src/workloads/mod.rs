@@ -76,7 +76,7 @@ pub trait Workload {
     }
 }
 
-const ALL: [fn() -> Box<dyn Workload>; 19] = [
+pub const ALL: [fn() -> Box<dyn Workload>; 19] = [
     || Box::new(rows::Copy::new("copy")),
     || Box::new(rows::Copy::new("split")),
     || Box::new(rows::Backfill::new()),

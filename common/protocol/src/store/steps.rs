@@ -9,6 +9,7 @@ use super::files::{StepFile, save_files};
 use super::link::{Link, StoreRow, args};
 use super::pacing::IS_DUE;
 use super::partitions::{highest_part, insert_partitions};
+use super::runs::no_such_run;
 use super::{Driving, Store};
 use crate::{PartitionId, RunId, StepId, StepState};
 
@@ -136,6 +137,10 @@ impl Store {
         let rows = self
             .rows(&StepRow::select("s.run = $1 ORDER BY s.place"), args![run])
             .await?;
+        // Every job has a step, so the run has been pruned since its caller saw it.
+        if rows.is_empty() {
+            return Err(no_such_run(run));
+        }
         rows.iter().map(StepRow::of).collect()
     }
 
