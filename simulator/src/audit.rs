@@ -26,7 +26,7 @@ pub struct SeenRun {
     pub state: RunState,
     pub has_ended: bool,
     pub is_being_pruned: bool,
-    /// Whether it has been admitted, and is neither paused nor ended.
+    /// Whether it has been admitted, and is running.
     pub is_active: bool,
     /// Zero for none.
     pub set: i64,
@@ -54,7 +54,7 @@ fn read_runs() -> Vec<SeenRun> {
     let rows = Place::Store.values(
         "SELECT id, uuid, date('2000-01-01', (params ->> '$.day.date') || ' days'),
                 state, ended IS NOT NULL, pruning,
-                admitted = 1 AND ended IS NULL AND state <> 'paused', parent
+                admitted = 1 AND state = 'running', parent
          FROM partwise_run ORDER BY id",
     );
     let run = |row: &Vec<Value>| SeenRun {

@@ -168,7 +168,12 @@ fn strike_with(
     if faults.is_empty() || world.trace.tally.borrow().all_faults() >= MOST_FAULTS {
         return None;
     }
-    let fault = pick(&faults);
+    // A rollback does harm only in a few short gaps, so it needs more tries than the others.
+    let rollback = faults.iter().find(|fault| place_of(**fault).is_some());
+    let fault = match rollback {
+        Some(rollback) if chance(0.4) => *rollback,
+        _ => pick(&faults),
+    };
     // A cancel ends what could go wrong in its run, so it is made rarer than the others.
     if fault == Fault::Cancel && chance(0.6) {
         return None;
@@ -204,9 +209,12 @@ pub fn strike(
     if !is_exposed(process) {
         return None;
     }
-    // A database's calls outnumber all else by far.
-    let is_a_call = own.is_empty() || own.contains(&Fault::LostCall);
-    let weight = if is_a_call { 1.0 } else { 4.0 };
+    // A database's reads outnumber all else by far.
+    let weight = match own {
+        _ if own.contains(&Fault::LateCommit) => 2.0,
+        [] | [Fault::LostCall, ..] => 0.8,
+        _ => 5.0,
+    };
     if !chance(world.setup.fault_rate * weight * world.nemesis.novelty(kind)) {
         return None;
     }

@@ -67,7 +67,7 @@ fn choose_faults(workloads: &[Box<dyn Workload>]) -> Vec<Fault> {
     // Were both to go back, nothing might be left to show it.
     if chance(0.25) && workloads.iter().all(|it| it.may_lose_store()) {
         faults.push(Fault::StoreGoesBack);
-    } else if chance(0.3) && workloads.iter().all(|it| it.may_lose_target()) {
+    } else if chance(0.5) && workloads.iter().all(|it| it.may_lose_target()) {
         faults.push(Fault::TargetGoesBack);
     }
     faults

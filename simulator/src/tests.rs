@@ -5,10 +5,6 @@ use std::ops::Range;
 use crate::faults::Fault;
 use crate::{Detail, Tally, run, workloads_of};
 
-/// Each once showed a fault in Partwise. A change to the simulator, or to the order of the product's
-/// statements, gives a seed another history, so `mutants.toml` puts each fault back to be found anew.
-const ONCE_FAILED: [u64; 0] = [];
-
 fn pass(seeds: impl Iterator<Item = u64>) -> Tally {
     let mut tally = Tally::default();
     for seed in seeds {
@@ -33,9 +29,13 @@ fn the_first_seeds_pass_with_every_workload_and_every_fault() {
     assert_eq!(workloads.len(), crate::workloads::ALL.len());
 }
 
+/// `scripts/mutants` tells when a change has given one of these seeds another history.
 #[test]
-fn the_seeds_that_once_failed_pass() {
-    pass(ONCE_FAILED.into_iter());
+fn the_seeds_that_have_found_a_fault_pass() {
+    let lines = include_str!("../mutants.toml").lines();
+    let seeds = lines.filter_map(|line| line.strip_prefix("seed = "));
+    let tally = pass(seeds.map(|seed| seed.parse().unwrap()));
+    assert!(tally.all_faults() > 0);
 }
 
 #[test]

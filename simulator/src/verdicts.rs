@@ -99,14 +99,22 @@ fn is_explained(error: &str) -> bool {
     let says = |words: &str| error.contains(words);
     let says_any = |list: &[&str]| list.iter().any(|words| error.contains(words));
     let setup = &world().setup;
-    let runs_may_meet = setup.overlap || setup.start == Start::Set || has_gone_back();
+    let runs_may_meet = setup.days > 1 || has_gone_back();
+    // A schedule's next day comes by a step of the clock.
+    let has_clock_stepped =
+        has_struck(Fault::ClockStep) || matches!(setup.start, Start::Schedule { .. });
     let at_any_time = [
-        "died or stopped answering",
+        "attempts without progress",
         "the storage has failed",
         "its hidden draft has been removed",
         NEEDS_A_PERSON,
     ];
-    let of_another_run = ["another run", "meanwhile; run again", "the file is gone"];
+    let of_another_run = [
+        "another run",
+        "meanwhile; run again",
+        "the file is gone",
+        ".csv: No such file",
+    ];
     let of_the_store = [
         "gone back in time",
         "so the merge would be wrong",
@@ -121,7 +129,7 @@ fn is_explained(error: &str) -> bool {
         || says_any(&of_another_run) && runs_may_meet
         || says_any(&of_the_store) && has_struck(Fault::StoreGoesBack)
         || says_any(&of_the_target) && has_gone_back()
-        || says("Gave up after retry_for") && has_struck(Fault::ClockStep)
+        || says("Gave up after retry_for") && has_clock_stepped
 }
 
 pub fn judge_end(run: &SeenRun, status: &RunStatus) {

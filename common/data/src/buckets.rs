@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use hashbrown::DefaultHashBuilder;
+use foldhash::fast::FixedState;
 
 const LEAST_BUFFER: usize = 1 << 10;
 const MOST_BUFFER: usize = 64 << 10;
@@ -48,7 +48,8 @@ struct Bucket {
 }
 
 pub struct Buckets {
-    hasher: DefaultHashBuilder,
+    /// Fixed, so that the same keys come out in the same order each time.
+    hasher: FixedState,
     buckets: Vec<Bucket>,
     buffer_bytes: usize,
     file: File,
@@ -58,10 +59,9 @@ pub struct Buckets {
 impl Buckets {
     /// Two whose buckets of one number get the same keys. Together they buffer about `memory` bytes.
     pub fn pair(count: usize, memory: usize) -> io::Result<[Self; 2]> {
-        let hasher = DefaultHashBuilder::default();
         let one = || -> io::Result<Self> {
             Ok(Self {
-                hasher: hasher.clone(),
+                hasher: FixedState::default(),
                 buckets: vec![Bucket::default(); count],
                 buffer_bytes: (memory / 4 / count).clamp(LEAST_BUFFER, MOST_BUFFER),
                 file: tempfile::tempfile()?,
