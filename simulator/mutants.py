@@ -79,9 +79,11 @@ def search(mutant: Mutant, seconds: int) -> bool:
     return True
 
 
-def check_kept_seed(mutant: Mutant) -> None:
+def has_its_seed(mutant: Mutant) -> bool:
     if mutant.seed is not None and simulate(mutant.name, f"--seed={mutant.seed}").returncode == 0:
-        print(f"        seed {mutant.seed} no longer finds it; keep another")
+        print(f"STALE   {mutant.name}: seed {mutant.seed} no longer finds it; keep another")
+        return False
+    return True
 
 
 def main() -> None:
@@ -99,7 +101,7 @@ def main() -> None:
     for mutant in mutants:
         if arguments.words in mutant.name:
             missed += not search(mutant, arguments.seconds)
-            check_kept_seed(mutant)
+            missed += not has_its_seed(mutant)
         sys.stdout.flush()
     sys.exit(1 if missed else 0)
 

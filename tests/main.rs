@@ -36,7 +36,6 @@ mod matrix;
 mod merges;
 mod monitoring;
 mod notifications;
-mod one_thread;
 mod operations;
 mod outputs;
 mod programs;

@@ -108,3 +108,6 @@ CREATE TABLE partwise_notification (
 CREATE INDEX partwise_pending_notifications ON partwise_notification (tries, id DESC)
     WHERE state = 'pending';
 CREATE INDEX partwise_notifications_by_run ON partwise_notification (run);
+
+-- Earlier formats' drivers could admit a run just after its end, which kept every later one waiting.
+UPDATE partwise_run SET admitted = 0 WHERE ended IS NOT NULL;

@@ -15,7 +15,7 @@ use crate::edges::{Kind, Place, Process};
 use crate::faults::Fault;
 use crate::nemesis::has_struck;
 use crate::world::world;
-use crate::{nodes, trace, verdicts};
+use crate::{nemesis, nodes, trace, verdicts};
 
 /// A run, as the store's last commit has left it.
 #[derive(Clone, Debug)]
@@ -32,16 +32,28 @@ pub struct SeenRun {
     pub set: i64,
 }
 
-/// By run, step and partition.
-type Sequences = BTreeMap<(String, i64, i64), i64>;
+/// A run's UUID, a step and a partition.
+type LedgerKey = (String, i64, i64);
+
+#[derive(Clone)]
+struct LedgerRow {
+    attempt: i64,
+    sequence: i64,
+    /// The process that has last changed the attempt, unless that is not known.
+    fenced_by: Option<String>,
+}
+
+type Ledger = BTreeMap<LedgerKey, LedgerRow>;
 
 #[derive(Default)]
 pub struct Audit {
     auditor: OnceCell<(Rc<Process>, Store)>,
     runs: RefCell<Vec<SeenRun>>,
-    sequences: [RefCell<Sequences>; 3],
+    ledgers: [RefCell<Ledger>; 3],
     /// The day of each run that there has ever been, by its UUID.
     days: RefCell<BTreeMap<String, String>>,
+    /// The UUIDs of the runs that the store may have forgotten something of.
+    pub set_back: RefCell<Vec<String>>,
     /// Every time that a run has ended, with its UUID.
     pub ends: RefCell<Vec<(String, RunStatus)>>,
 }
@@ -74,15 +86,24 @@ pub fn has_ledger(place: Place) -> bool {
     place.number("SELECT count(*) FROM sqlite_schema WHERE name = 'partwise_checkpoint'") > 0
 }
 
-fn read_sequences(place: Place) -> Sequences {
+fn read_ledger(place: Place) -> Ledger {
     if !has_ledger(place) {
-        return Sequences::new();
+        return Ledger::new();
     }
-    let sql = "SELECT run, step, part, seq FROM partwise_checkpoint
-               WHERE run <> job_identity AND seq > 0";
-    let entry = |row: &Vec<Value>| {
-        let partition = (row[0].to_string(), number(&row[1]), number(&row[2]));
-        (partition, number(&row[3]))
+    let sql = "SELECT run, step, part, attempt, seq FROM partwise_checkpoint
+               WHERE run <> job_identity AND part >= 0";
+    let entry = |values: &Vec<Value>| {
+        let key = (
+            values[0].to_string(),
+            number(&values[1]),
+            number(&values[2]),
+        );
+        let row = LedgerRow {
+            attempt: number(&values[3]),
+            sequence: number(&values[4]),
+            fenced_by: None,
+        };
+        (key, row)
     };
     place.values(sql).iter().map(entry).collect()
 }
@@ -102,6 +123,11 @@ impl Audit {
 
     pub fn runs(&self) -> Vec<SeenRun> {
         self.runs.borrow().clone()
+    }
+
+    /// Those that have had a run.
+    pub fn days(&self) -> Vec<String> {
+        self.days.borrow().values().cloned().collect()
     }
 
     /// Uses the store as the product does, with no fault and no delay.
@@ -125,14 +151,11 @@ impl Audit {
     }
 
     fn note_end(&self, run: &SeenRun) {
-        let world = world();
         let status = self.status(run.id);
         trace::event(format_args!("run {} has ended as {}", run.id, run.state));
         verdicts::judge_end(run, &status);
         self.ends.borrow_mut().push((run.uuid.clone(), status));
-        // After its end, nothing would look for a run's lost commits.
-        world.database(Place::Other).drop_standby();
-        world.nemesis.note_end_of_run();
+        nemesis::after_end_of_run();
     }
 
     fn look_at_store(&self) {
@@ -149,37 +172,43 @@ impl Audit {
             }
             if run.is_being_pruned && before.is_none_or(|it| !it.is_being_pruned) {
                 world.operator.retire(&run.day);
-                // Pruning takes away the marks by which a store's going back would show.
-                world.database(Place::Store).drop_standby();
+                nemesis::after_start_of_pruning();
             }
         }
         verdicts::check_turns(&runs);
     }
 
-    fn look_at_data(&self, place: Place) {
-        let world = world();
-        let sequences = read_sequences(place);
-        let earlier = self.sequences[place as usize].replace(sequences.clone());
-        for (partition, sequence) in &sequences {
-            if earlier.get(partition) < Some(sequence) {
-                let (run, step, _) = partition;
+    fn look_at_data(&self, place: Place, committer: &str) {
+        let earlier = self.ledgers[place as usize].take();
+        let mut ledger = read_ledger(place);
+        for (key, row) in &mut ledger {
+            let before = earlier.get(key);
+            row.fenced_by = match before {
+                Some(before) if before.attempt == row.attempt => before.fenced_by.clone(),
+                _ => Some(committer.into()),
+            };
+            if row.sequence > before.map_or(0, |before| before.sequence) {
+                let (run, step, _) = key;
                 trace::reached("chunks committed");
+                verdicts::check_owner(committer, row.fenced_by.as_deref());
                 verdicts::check_may_commit(run, Some(*step), &format!("to {place}"));
             }
         }
-        // The ledger is being closed, which follows the last look for lost commits.
-        if earlier.keys().any(|it| !sequences.contains_key(it)) {
-            world.database(place).drop_standby();
+        let is_removed =
+            |(key, row): (_, &LedgerRow)| row.sequence > 0 && !ledger.contains_key(key);
+        if earlier.iter().any(is_removed) {
+            nemesis::after_closing_of_ledger(place);
         }
+        self.ledgers[place as usize].replace(ledger);
         verdicts::check_invariants();
     }
 }
 
-pub fn after_commit(place: Place) {
+pub fn after_commit(place: Place, committer: &Process) {
     let audit = &world().audit;
     match place {
         Place::Store => audit.look_at_store(),
-        _ => audit.look_at_data(place),
+        _ => audit.look_at_data(place, &committer.name),
     }
 }
 
@@ -190,8 +219,11 @@ pub fn after_publishing(run: &str, path: &Path) {
 
 pub fn after_failover(place: Place) {
     let audit = &world().audit;
-    match place {
-        Place::Store => drop(audit.runs.replace(read_runs())),
-        _ => drop(audit.sequences[place as usize].replace(read_sequences(place))),
+    if place != Place::Store {
+        audit.ledgers[place as usize].replace(read_ledger(place));
+        return;
     }
+    audit.runs.replace(read_runs());
+    let all_so_far = audit.days.borrow().keys().cloned().collect();
+    audit.set_back.replace(all_so_far);
 }

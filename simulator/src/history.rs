@@ -164,7 +164,16 @@ async fn last_day() {
     // `since` leaves a row until its time has passed.
     let later = world.clock.latest() + SignedDuration::from_secs(2);
     world.clock.advance_to(later);
+    let earlier_ends = world.audit.ends.borrow().len();
     come_to_rest().await;
+    for (_, end) in &world.audit.ends.borrow()[earlier_ends..] {
+        if let Some(error) = end
+            .errors()
+            .find(|it| !it.contains(verdicts::NEEDS_A_PERSON))
+        {
+            violation(format_args!("with no fault, a run has failed: {error}"));
+        }
+    }
     let runs = world.audit.runs();
     let last = runs.iter().find(|run| run.day == day.to_string());
     if last.is_none_or(|run| run.state != RunState::Completed) {

@@ -9,7 +9,9 @@
 //! 3. **The last day.** One more run must complete, and bring everything in step. Then all is pruned.
 //!
 //! Only `edges/` is simulated: which task runs when, and how calls, messages and files get through.
-//! Behind those are real SQLite databases and real files. Nothing here knows how the protocol works.
+//! Behind those are real SQLite databases and real files. No part of the protocol is written
+//! again here, but `nodes` and `commands` call it as the command line does.
+//!
 //! The `audit` looks after every commit, and holds what it sees against docs/guarantees.md.
 //!
 //! To repeat, a history must take nothing from outside its seed: no real time, no thread, and no

@@ -50,6 +50,7 @@ pub struct Nemesis {
     pub calm: CancellationToken,
     seen: RefCell<BTreeMap<u64, u32>>,
     run_ended: Notify,
+    data_changed: Notify,
 }
 
 impl Nemesis {
@@ -59,12 +60,6 @@ impl Nemesis {
 
     fn is_raging(&self) -> bool {
         self.has_begun.get() && !self.calm.is_cancelled()
-    }
-
-    /// What the next run does is new again.
-    pub fn note_end_of_run(&self) {
-        self.seen.take();
-        self.run_ended.notify_waiters();
     }
 
     fn novelty(&self, text: &str) -> f64 {
@@ -86,17 +81,27 @@ pub fn has_struck(fault: Fault) -> bool {
     tally.faults.contains_key(fault.word())
 }
 
-/// As long as something is held up. Some sleepers wake only when their run has gone on to its end.
+/// As long as something is held up. A sleeper does most harm if it wakes just as its successor has
+/// begun, or when its whole run is over, and a span picked at random would seldom end there.
 pub async fn delay() {
-    let nemesis = &world().nemesis;
+    let world = world();
+    let nemesis = &world.nemesis;
     let waiting = async {
-        if chance(0.3) {
-            let _ = tokio::time::timeout(LONGEST_SLEEP, nemesis.run_ended.notified()).await;
-            sleep(random::millis(1..=500)).await;
-        } else {
-            sleep(random::millis(50..=4000)).await;
+        match random::number(1..=4) {
+            1 => {
+                nemesis.run_ended.notified().await;
+                sleep(random::millis(1..=500)).await;
+            }
+            2 => {
+                sleep(world.setup.lease).await;
+                for _ in 0..random::number(1..=3) {
+                    nemesis.data_changed.notified().await;
+                }
+            }
+            _ => sleep(random::millis(50..=4000)).await,
         }
     };
+    let waiting = tokio::time::timeout(LONGEST_SLEEP, waiting);
     nemesis.calm.run_until_cancelled(waiting).await;
 }
 
@@ -246,10 +251,34 @@ pub fn before_turn(process: &Rc<Process>) {
 /// Lets the standby catch up now and then, in a history that may fail over to it.
 pub fn after_commit(place: Place) {
     let world = world();
+    if place != Place::Store {
+        world.nemesis.data_changed.notify_waiters();
+    }
     let mut faults = world.setup.faults.iter();
     let may_fail_over = faults.any(|fault| place_of(*fault) == Some(place));
     if may_fail_over && world.nemesis.is_raging() && chance(world.setup.standby_rate) {
         trace::call(|| format!("the standby of {place} catches up"));
         world.database(place).update_standby();
     }
+}
+
+// Beyond each of these three points the manual promises nothing, so no failover goes back over one.
+
+/// Nothing looks for a run's lost commits after its end.
+pub fn after_end_of_run() {
+    let world = world();
+    world.database(Place::Other).drop_standby();
+    // What the next run does is new again.
+    world.nemesis.seen.take();
+    world.nemesis.run_ended.notify_waiters();
+}
+
+/// That comes after the last such look.
+pub fn after_closing_of_ledger(place: Place) {
+    world().database(place).drop_standby();
+}
+
+/// It takes away the marks by which a store's going back would show.
+pub fn after_start_of_pruning() {
+    world().database(Place::Store).drop_standby();
 }

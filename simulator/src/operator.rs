@@ -135,7 +135,8 @@ impl Operator {
             let error = step.error.as_deref().unwrap_or_default();
             if error.contains(NEEDS_A_PERSON) {
                 // It begins with the run whose files are in doubt.
-                let doubtful = error.split("run ").nth(1)?.split(' ').next()?;
+                let mut words = error.split(' ').skip_while(|word| *word != "run");
+                let doubtful = words.nth(1).expect("a run's number");
                 let file = format!("{}/{doubtful}.csv", step.name);
                 let is_there = files_in(&step.name).iter().any(|it| it.0 == file);
                 return Some(Command::Decide(run.id, position, is_there));

@@ -41,7 +41,7 @@ pub struct Setup {
     pub at_once: i64,
     pub attempts: i64,
     pub steps_side_by_side: bool,
-    /// If so, the store is as PostgreSQL is: a process has several connections, nobody hears of its
+    /// If so, then as with PostgreSQL a process has several connections, nobody hears of its
     /// death, and a transaction that it leaves idle is ended.
     pub store_is_a_server: bool,
     /// Whether the same happens to its transactions in the data, as it does when it is evicted.
@@ -65,7 +65,7 @@ fn choose_faults(workloads: &[Box<dyn Workload>]) -> Vec<Fault> {
         _ => chance(share),
     });
     // Were both to go back, nothing might be left to show it.
-    if chance(0.25) && workloads.iter().all(|it| it.may_lose_store()) {
+    if chance(0.3) && workloads.iter().all(|it| it.may_lose_store()) {
         faults.push(Fault::StoreGoesBack);
     } else if chance(0.5) && workloads.iter().all(|it| it.may_lose_target()) {
         faults.push(Fault::TargetGoesBack);
@@ -91,7 +91,7 @@ impl Setup {
             _ => Start::Command,
         };
         let is_slow = workloads.iter().any(|it| it.wants_splits());
-        let setup = Self {
+        let mut setup = Self {
             site,
             start,
             days: match start {
@@ -112,8 +112,13 @@ impl Setup {
             data_latency: if is_slow { 50 } else { pick(&[1, 4, 15]) },
             faults: choose_faults(&workloads),
             fault_rate: pick(&[0.01, 0.02, 0.04]),
-            standby_rate: pick(&[0.03, 0.1, 0.3]),
+            standby_rate: pick(&[0.05, 0.1, 0.3]),
         };
+        // Some guards matter only if the store goes back in one gap of a whole run.
+        if setup.faults.contains(&Fault::StoreGoesBack) && chance(0.4) {
+            setup.faults = vec![Fault::StoreGoesBack];
+            setup.fault_rate = 0.08;
+        }
         (setup, workloads)
     }
 

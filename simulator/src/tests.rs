@@ -1,9 +1,10 @@
 //! The fixed seeds that every test run tries.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::faults::Fault;
-use crate::{Detail, Tally, run, workloads_of};
+use crate::{Detail, Tally, run, workloads, workloads_of};
 
 fn pass(seeds: impl Iterator<Item = u64>) -> Tally {
     let mut tally = Tally::default();
@@ -25,8 +26,8 @@ fn the_first_seeds_pass_with_every_workload_and_every_fault() {
     for what in ["runs failed", "runs cancelled", "steps with a split"] {
         assert!(tally.reached.contains_key(what), "{what}");
     }
-    let workloads: std::collections::BTreeSet<_> = SEEDS.flat_map(workloads_of).collect();
-    assert_eq!(workloads.len(), crate::workloads::ALL.len());
+    let tried: BTreeSet<_> = SEEDS.flat_map(workloads_of).collect();
+    assert_eq!(tried.len(), workloads::ALL.len());
 }
 
 /// `scripts/mutants` tells when a change has given one of these seeds another history.
@@ -41,10 +42,15 @@ fn the_seeds_that_have_found_a_fault_pass() {
 #[test]
 fn a_seed_gives_the_same_trace_whatever_ran_before_it() {
     let trace = |seed| run(seed, Detail::Calls).trace;
-    let seeds = 1000..1012;
-    let forwards: Vec<_> = seeds.clone().map(trace).collect();
+    let mut seen = BTreeSet::new();
+    let has_a_new_workload = |seed: &u64| seen.insert(workloads_of(*seed)[0]);
+    let seeds = (1000..)
+        .filter(has_a_new_workload)
+        .take(workloads::ALL.len());
+    let seeds: Vec<u64> = seeds.collect();
+    let forwards: Vec<_> = seeds.iter().copied().map(trace).collect();
     // Another thread has another store, and other keys in its hash maps.
-    let backwards = std::thread::spawn(move || seeds.rev().map(trace).collect::<Vec<_>>());
+    let backwards = std::thread::spawn(move || Vec::from_iter(seeds.into_iter().rev().map(trace)));
     for (first, second) in forwards.iter().zip(backwards.join().unwrap().iter().rev()) {
         assert!(first.len() > 500, "{first:#?}");
         for (line, again) in first.iter().zip(second) {

@@ -37,15 +37,25 @@ pub fn check_invariants() {
 pub fn check_blame(log: &str) {
     let blames_store = log.contains("gone back in time, as after a restore");
     let blames_target = log.contains("If it has lost commits");
-    if (blames_store || blames_target) && !has_gone_back() {
-        violation(format_args!("nothing has gone back, and yet: {log}"));
+    // To a store that has gone back, a target may seem to have.
+    if blames_store && !has_struck(Fault::StoreGoesBack) || blames_target && !has_gone_back() {
+        violation(format_args!("that has not gone back, and yet: {log}"));
+    }
+}
+
+/// A chunk has committed. Once a successor has fenced a partition, no earlier owner may.
+pub fn check_owner(committer: &str, fenced_by: Option<&str>) {
+    if let Some(successor) = fenced_by.filter(|name| *name != committer) {
+        violation(format_args!(
+            "{committer} has committed after the fence of {successor}"
+        ));
     }
 }
 
 /// A chunk has committed to a step of a run, or a file has got its name.
 pub fn check_may_commit(run: &str, step: Option<i64>, what: &str) {
     // Then the store does not know of every owner, and cannot shut it out.
-    if has_struck(Fault::StoreGoesBack) {
+    if world().audit.set_back.borrow().iter().any(|it| it == run) {
         return;
     }
     let open_steps = Place::Store.rows(
@@ -57,7 +67,7 @@ pub fn check_may_commit(run: &str, step: Option<i64>, what: &str) {
         Some(step) => *row == format!("{run},{step}"),
         None => row.starts_with(run),
     };
-    if !open_steps.iter().any(is_its_step) && !was_warned_of(run) {
+    if !open_steps.iter().any(is_its_step) && !was_warned_of(run, step) {
         violation(format_args!("a step that has ended has committed {what}"));
     }
 }
@@ -67,12 +77,13 @@ fn is_unfenced(step: &StepStatus) -> bool {
     says("could not be fenced") || says("might still publish")
 }
 
-/// For a run that has been pruned since.
-fn was_warned_of(run: &str) -> bool {
+/// At the last end of its run, which may have been pruned since.
+fn was_warned_of(run: &str, step: Option<i64>) -> bool {
     let world = world();
     let ends = world.audit.ends.borrow();
     let last = ends.iter().rfind(|(uuid, _)| uuid == run);
-    last.is_some_and(|(_, status)| status.steps.iter().any(is_unfenced))
+    let mut steps = last.into_iter().flat_map(|(_, status)| &status.steps);
+    steps.any(|it| step.is_none_or(|step| step == it.id.0) && is_unfenced(it))
 }
 
 /// No more runs are active than `overlap` and `at_once` allow.
@@ -103,9 +114,14 @@ fn is_explained(error: &str) -> bool {
     // A schedule's next day comes by a step of the clock.
     let has_clock_stepped =
         has_struck(Fault::ClockStep) || matches!(setup.start, Start::Schedule { .. });
-    let at_any_time = [
-        "attempts without progress",
-        "the storage has failed",
+    // Nearly any fault can cost a process its lease, or a try its draft.
+    let has_any_struck = world().trace.tally.borrow().all_faults() > 0 || has_clock_stepped;
+    let of_any_fault = [
+        "attempts without progress: its process",
+        "attempts without progress: the state store is unreachable",
+        "attempts without progress: cannot connect",
+        "attempts without progress: another connection holds the lock",
+        "the connection is broken",
         "its hidden draft has been removed",
         NEEDS_A_PERSON,
     ];
@@ -125,7 +141,8 @@ fn is_explained(error: &str) -> bool {
         "If it has lost commits",
         "no such table: partwise_checkpoint",
     ];
-    says_any(&at_any_time)
+    says_any(&of_any_fault) && has_any_struck
+        || says("the storage has failed") && has_struck(Fault::StorageError)
         || says_any(&of_another_run) && runs_may_meet
         || says_any(&of_the_store) && has_struck(Fault::StoreGoesBack)
         || says_any(&of_the_target) && has_gone_back()
@@ -144,6 +161,13 @@ pub fn judge_end(run: &SeenRun, status: &RunStatus) {
         }
         if run.state == RunState::Completed && step.state != StepState::Completed {
             violation(format_args!("step {} is {}", step.name, step.state));
+        }
+        let partitions = step.partitions;
+        if step.state == StepState::Completed && partitions.completed < partitions.total {
+            violation(format_args!(
+                "step {} has completed with {partitions:?}",
+                step.name
+            ));
         }
         let sql = format!(
             "SELECT coalesce(sum(splits), 0) FROM partwise_partition WHERE step = {}",

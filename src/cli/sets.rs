@@ -17,7 +17,7 @@ use super::listing::Listing;
 use super::node::Node;
 use super::output::{self, plain, print, say, span};
 use super::running::{Follower, Following};
-use super::{Exit, describe, notify};
+use super::{Exit, describe, notify, steer};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
@@ -70,6 +70,7 @@ pub async fn cancel(settings: &Settings, options: Options, store: Store, set: Se
     let settling = async {
         for &run in cancelled.iter().rev() {
             node.coordinator.drive(run).await?;
+            steer::check_still_cancelled(&store, run).await?;
         }
         Ok(())
     };

@@ -45,7 +45,21 @@ pub async fn settle(settings: &Settings, options: Options, store: Store, run: Ru
 
 pub async fn cancel(settings: &Settings, options: Options, store: Store, run: RunId) -> Result<()> {
     halt(&store, run, RunState::Cancelled).await?;
-    settle(settings, options, store, run).await
+    settle(settings, options, store.clone(), run).await?;
+    check_still_cancelled(&store, run).await
+}
+
+/// A store that fails over meanwhile may have the run as paused or failed again.
+pub async fn check_still_cancelled(store: &Store, run: RunId) -> Result<()> {
+    let state = store.run_row(run).await?.state;
+    if state != RunState::Cancelled {
+        bail!(
+            Permanent,
+            "run {run} is {state}: the state store has lost that it was cancelled. Give the command \
+             again"
+        );
+    }
+    Ok(())
 }
 
 pub async fn throttle(
@@ -90,7 +104,7 @@ pub async fn prune(store: Store, older_than: Span, rejects: Rejects) -> Result<E
             }
             Ok(Pruned::Removed(None)) => {}
             Ok(Pruned::Removed(Some(cause))) => say(format!(
-                "warning: one row for each step of run {run} stays in partwise_checkpoint, where \
+                "warning: one row for each step of run {run} may stay in partwise_checkpoint, where \
                  it does no harm: {cause}"
             )),
             Err(cause) => {

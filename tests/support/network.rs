@@ -53,7 +53,8 @@ pub struct Stall {
 }
 
 fn has_commit(bytes: &[u8]) -> bool {
-    bytes.windows(6).any(|word| word == b"COMMIT")
+    let has = |word: &[u8]| bytes.windows(word.len()).any(|some| some == word);
+    has(b"COMMIT") && !has(b"READ COMMITTED")
 }
 
 pub struct Proxy {

@@ -1,5 +1,5 @@
 //! What a process takes from the world around it: the date, random ids and threads.
-//! With another `Env`, the real coordinator, worker and store run in one thread, from a seed.
+//! The simulator has its own, with which all processes run in one thread, from a seed.
 //!
 //! Spans of time are measured with tokio's clock, which a test can pause.
 

@@ -19,7 +19,10 @@ use tokio::time::Instant;
 
 use super::Snapshot;
 use super::statements::{self, Outcome};
+use crate::random;
 use crate::world::world;
+
+const STANDBY_STATES: usize = 4;
 
 words! {
     pub enum Place {
@@ -69,7 +72,8 @@ pub struct Database {
     /// The sessions up to this one have lost their connections.
     cut_through: Cell<u64>,
     down_until: Cell<Instant>,
-    standby: RefCell<Option<Snapshot>>,
+    /// What the standby may have come to, oldest first.
+    standby: RefCell<Vec<Snapshot>>,
 }
 
 /// The open file, which outlives a history's sessions.
@@ -154,7 +158,7 @@ impl Database {
         self.holder.get() == Some(session)
     }
 
-    /// Also returns whether the call has committed anything.
+    /// Also returns whether the call has ended a transaction, or has written outside one.
     pub fn call(&self, session: u64, sql: &str, arguments: &[Value]) -> (Outcome, bool) {
         let was_held = self.is_held_by(session);
         let is_writer = was_held || self.holder.get().is_none();
@@ -209,7 +213,11 @@ impl Database {
     }
 
     pub fn update_standby(&self) {
-        self.standby.replace(Some(self.snapshot()));
+        let mut standby = self.standby.borrow_mut();
+        if standby.len() == STANDBY_STATES {
+            standby.remove(0);
+        }
+        standby.push(self.snapshot());
     }
 
     /// Nothing that has been committed so far can be lost any more.
@@ -218,13 +226,16 @@ impl Database {
     }
 
     pub fn has_standby(&self) -> bool {
-        self.standby.borrow().is_some()
+        !self.standby.borrow().is_empty()
     }
 
     /// Loses the commits that the standby lacks. Sessions between two transactions do not notice,
     /// as they would not behind a pooler.
     pub fn fail_over(&self) {
-        self.restore(self.standby.borrow().as_ref().expect("a standby"));
+        let mut standby = self.standby.borrow_mut();
+        let reached = random::number(0..=standby.len() as i64 - 1) as usize;
+        standby.truncate(reached + 1);
+        self.restore(&standby[reached]);
     }
 }
 

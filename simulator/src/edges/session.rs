@@ -2,6 +2,7 @@
 //!
 //! The database's end is a task of its own, so a call that has been sent goes on without its sender.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -53,6 +54,16 @@ fn broken() -> Error {
 fn shorten(sql: &str) -> String {
     let words: Vec<&str> = sql.split_whitespace().collect();
     words.join(" ").chars().take(150).collect()
+}
+
+/// Stands for what `shorten` leaves out, so that two traces differ if any statement does.
+fn digest(sql: &str) -> String {
+    // A note there names its source by the file's inode.
+    if sql.contains("partwise_checkpoint") {
+        return String::new();
+    }
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(sql);
+    format!("#{:04x}", digest as u16)
 }
 
 impl Backend {
@@ -151,13 +162,14 @@ impl Backend {
                     Err(cause) => cause.to_string(),
                 };
                 let name = &self.client.name;
-                format!("{name} > {}: {} = {result}", self.place, shorten(sql))
+                let sql = format!("{} {}", shorten(sql), digest(sql));
+                format!("{name} > {}: {sql} = {result}", self.place)
             });
             if outcome.has_written && self.is_read_only {
                 trace::violation(format_args!("a session that may only read has run {sql}"));
             }
             if has_committed {
-                audit::after_commit(self.place);
+                audit::after_commit(self.place, &self.client);
                 nemesis::after_commit(self.place);
             }
             return Some(outcome.reply);

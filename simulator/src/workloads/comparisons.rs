@@ -7,7 +7,8 @@ fn stale_table(name: &str) -> String {
     format!(
         "CREATE TABLE {name} (day TEXT NOT NULL, id INT NOT NULL, n INT, PRIMARY KEY (day, id));
          INSERT INTO {name} SELECT day, id, n + (id % 3 = 1) FROM days, source WHERE id % 3 <> 2;
-         INSERT INTO {name} SELECT day, -1, 0 FROM days UNION SELECT day, -2, 0 FROM days"
+         INSERT INTO {name} SELECT day, -1, 0 FROM days UNION SELECT day, -2, 0 FROM days;
+         CREATE TABLE {name}_at_first AS SELECT * FROM {name}"
     )
 }
 
@@ -146,6 +147,19 @@ impl Workload for Mirror {
     }
 
     fn check_always(&self) -> Finding {
+        let name = self.name;
+        // `verify` changes nothing at all, and `mirror` nothing of a day that has had no run.
+        let begun = match self.only_verifies() {
+            true => Vec::new(),
+            false => world().audit.days(),
+        };
+        let changed = self.target.rows(&format!(
+            "SELECT day FROM (SELECT * FROM {name}_out EXCEPT SELECT * FROM {name}_out_at_first)
+             UNION SELECT day FROM (SELECT * FROM {name}_out_at_first EXCEPT SELECT * FROM {name}_out)"
+        ));
+        if let Some(day) = changed.iter().find(|day| !begun.contains(day)) {
+            return Err(format!("the rows of {day} have been changed"));
+        }
         let sql = format!(
             "SELECT day, id FROM days, source WHERE id % 3 <> 2 EXCEPT SELECT day, id FROM {}_out",
             self.name

@@ -77,8 +77,8 @@ pub trait Workload {
 }
 
 pub const ALL: [fn() -> Box<dyn Workload>; 19] = [
-    || Box::new(rows::Copy::new("copy")),
-    || Box::new(rows::Copy::new("split")),
+    || Box::new(rows::Inserts::new("copy")),
+    || Box::new(rows::Inserts::new("split")),
     || Box::new(rows::Backfill::new()),
     || Box::new(totals::Totals::new("totals")),
     || Box::new(totals::Totals::new("parallel_merge")),

@@ -3,8 +3,8 @@
 //! A row's `serial` is its own for ever. In the same transactions, the application keeps each row's
 //! latest values in a second table, which no job touches.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 
@@ -13,6 +13,8 @@ pub struct Move {
     output: Output,
     chunking: String,
     last_serial: Cell<i64>,
+    /// The highest serial that had committed when each day began.
+    due: RefCell<BTreeMap<String, i64>>,
 }
 
 impl Move {
@@ -22,6 +24,7 @@ impl Move {
             output,
             chunking: chunking(),
             last_serial: 0.into(),
+            due: RefCell::default(),
         }
     }
 
@@ -86,6 +89,11 @@ impl Workload for Move {
         Some(rows.collect::<Vec<_>>().join(";"))
     }
 
+    fn begin_day(&self, day: &str) {
+        let highest = Place::App.number(&format!("SELECT max(serial) FROM {}_latest", self.name));
+        self.due.borrow_mut().insert(day.into(), highest);
+    }
+
     fn application_write(&self) -> Option<(Place, String)> {
         let name = self.name;
         let id = number(1..=self.last_serial.get().max(1));
@@ -109,12 +117,24 @@ impl Workload for Move {
         )
     }
 
-    /// Whatever a run has left, the next one must see to.
-    fn check_end(&self, _: &StepEnd<'_>) -> Finding {
-        Ok(())
+    fn check_end(&self, end: &StepEnd<'_>) -> Finding {
+        if !end.is_completed {
+            return Ok(());
+        }
+        let due = self.due.borrow().get(end.day).copied().unwrap_or_default();
+        let moved: Vec<Vec<i64>> = self.moved().iter().map(|row| numbers(row)).collect();
+        let mut left = self.rows(Place::App, "in");
+        // A row stays if the target has its key, or if it has changed since it went into a file.
+        left.retain(|row| {
+            let [id, serial, _] = numbers(row)[..] else {
+                return true;
+            };
+            serial <= due && moved.iter().all(|other| other[0] != id)
+        });
+        expect("rows that should have been moved", left, Vec::new())
     }
 
-    fn check_last(&self, _: Option<i64>) -> Finding {
+    fn check_last(&self, written: Option<i64>) -> Finding {
         let mut left = self.rows(Place::App, "in");
         let mut moved = self.moved();
         if self.output == Output::Files {
@@ -123,6 +143,9 @@ impl Workload for Move {
             let repeats = moved.windows(2).filter(|pair| pair[0] == pair[1]);
             expect("rows moved twice", repeats.collect(), Vec::<&[_]>::new())?;
             return expect("the rows left", left, Vec::new());
+        }
+        if let Some(written) = written {
+            expect("the runs' counts", written, moved.len() as i64)?;
         }
         let mut all = [&left[..], &moved].concat();
         all.sort_by_key(|row| numbers(row));

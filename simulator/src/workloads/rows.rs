@@ -3,13 +3,13 @@
 use super::*;
 
 /// Inserts with no unique key. A trigger refuses some rows, until the application lifts the ban.
-pub struct Copy {
+pub struct Inserts {
     name: &'static str,
     target: Place,
     chunking: String,
 }
 
-impl Copy {
+impl Inserts {
     pub fn new(name: &'static str) -> Self {
         let chunking = match name {
             "split" => "partition.count = 1\nchunk = 2".into(),
@@ -23,7 +23,7 @@ impl Copy {
     }
 }
 
-impl Workload for Copy {
+impl Workload for Inserts {
     fn name(&self) -> &'static str {
         self.name
     }
@@ -77,6 +77,8 @@ impl Workload for Copy {
         if !end.is_completed {
             return Ok(());
         }
+        let good = format!("SELECT id FROM source WHERE id % 5 <> 1 EXCEPT {of_day}");
+        expect_none("good rows that are missing", self.target, &good)?;
         let missing =
             format!("SELECT 'id = ' || id FROM source WHERE id NOT IN ({of_day}) ORDER BY 1");
         let missing = self.target.rows(&missing);

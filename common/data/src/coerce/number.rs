@@ -163,7 +163,8 @@ pub(super) fn to_bits(
         (Cell::Text(_), _, _) => return Err("is not a string of 0s and 1s".into()),
         (_, Kind::BitField(own_width), Some(number)) => {
             let width = if varying { own_width } else { length };
-            format!("{number:0width$b}", width = width.unwrap_or(1) as usize)
+            let bits = format!("{number:b}");
+            "0".repeat((width.unwrap_or(1) as usize).saturating_sub(bits.len())) + &bits
         }
         (_, _, Some(bit @ 0..=1)) => bit.to_string(),
         _ => {

@@ -43,7 +43,9 @@ pub fn scientific(text: &str) -> Option<String> {
     let point = whole.len() as isize + isize::from(exponent);
     let zeros = "0".repeat(usize::try_from(1 - point).unwrap_or(0));
     let point = point.max(1) as usize;
-    let digits = format!("{:0<point$}", format!("{zeros}{whole}{fraction}"));
+    let mut digits = format!("{zeros}{whole}{fraction}");
+    // Not by a format's width, which panics above 65,535.
+    digits += &"0".repeat(point.saturating_sub(digits.len()));
     let (whole, fraction) = digits.split_at(point);
     Some(
         [
@@ -183,6 +185,15 @@ pub fn may_mean_null(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_number_may_have_more_digits_than_a_format_can_pad() {
+        let digits = "1".repeat(70_000);
+        assert_eq!(scientific(&format!("{digits}e1")), Some(digits + "0"));
+        let mut small = String::new();
+        decimal::write(&mut small, 1, 70_000);
+        assert_eq!(small, format!("0.{}1", "0".repeat(69_999)));
+    }
 
     #[test]
     fn numbers_have_one_reading_or_none() {

@@ -410,14 +410,15 @@ impl Store {
                                AND (o.id < r.id OR o.admitted = 1))"
             )
         };
-        // Only while it runs: one that had ended since its driver looked would hold its turn for ever.
+        // A run that has ended since its driver looked would hold its turn for ever. That check is
+        // outside the subquery, where PostgreSQL makes it again after waiting for the row.
         // Two ranges of an index, so that the open runs of its own set cost nothing.
         let sql = format!(
             "UPDATE partwise_run SET admitted = 1, started = NULL, progressed = {{now}},
                  stall_told = 0
-             WHERE id = (
+             WHERE state = 'running' AND admitted = 0 AND id = (
                  SELECT r.id FROM partwise_run r LEFT JOIN partwise_set s ON s.id = r.parent
-                 WHERE r.id = $1 AND r.state = 'running' AND CASE WHEN s.id IS NULL THEN r.solitary = 0 OR {}
+                 WHERE r.id = $1 AND CASE WHEN s.id IS NULL THEN r.solitary = 0 OR {}
                      ELSE (s.solitary = 0 OR {} AND {}) AND s.at_once > (
                          SELECT count(*) FROM partwise_run o
                          WHERE o.parent = r.parent AND o.admitted = 1 AND o.state <> 'paused') END)",
