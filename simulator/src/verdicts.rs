@@ -228,7 +228,8 @@ pub fn check_in_step() {
     }
     let blobs = "SELECT count(*) FROM partwise_partial b JOIN partwise_step s ON s.id = b.step
                  JOIN partwise_run r ON r.id = s.run WHERE r.pruning = 0";
-    if Place::Store.number(blobs) > 0 {
+    // A store may lose their removal and keep the end of their run. They go with `prune` then.
+    if Place::Store.number(blobs) > 0 && !has_struck(Fault::StoreGoesBack) {
         violation("every run has ended for good, and the store still has blobs");
     }
 }
