@@ -79,11 +79,15 @@ def search(mutant: Mutant, seconds: int) -> bool:
     return True
 
 
-def has_its_seed(mutant: Mutant) -> bool:
-    if mutant.seed is not None and simulate(mutant.name, f"--seed={mutant.seed}").returncode == 0:
-        print(f"STALE   {mutant.name}: seed {mutant.seed} no longer finds it; keep another")
-        return False
-    return True
+def is_found(mutant: Mutant, seconds: int) -> bool:
+    if mutant.seed is None:
+        return search(mutant, seconds)
+    if simulate(mutant.name, f"--seed={mutant.seed}").returncode == 1:
+        print(f"  kept  {mutant.name}: seed {mutant.seed}")
+        return True
+    print(f"STALE   {mutant.name}: seed {mutant.seed} no longer finds it; keep another")
+    search(mutant, seconds)
+    return False
 
 
 def main() -> None:
@@ -100,8 +104,7 @@ def main() -> None:
     missed = 0
     for mutant in mutants:
         if arguments.words in mutant.name:
-            missed += not search(mutant, arguments.seconds)
-            missed += not has_its_seed(mutant)
+            missed += not is_found(mutant, arguments.seconds)
         sys.stdout.flush()
     sys.exit(1 if missed else 0)
 

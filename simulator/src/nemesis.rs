@@ -216,7 +216,10 @@ pub fn strike(
     }
     // A database's reads outnumber all else by far.
     let weight = match own {
-        _ if own.contains(&Fault::LateCommit) => 2.0,
+        // Planning asks the catalogue dozens of things, and to stop at any of them is the same.
+        _ if kind.contains("sqlite_schema") || kind.contains("pragma_") => 0.1,
+        [] if kind.starts_with("BEGIN") || kind == "COMMIT" => 3.0,
+        _ if own.contains(&Fault::LateCommit) => 1.5,
         [] | [Fault::LostCall, ..] => 0.8,
         _ => 5.0,
     };

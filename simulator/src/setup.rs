@@ -114,10 +114,14 @@ impl Setup {
             fault_rate: pick(&[0.01, 0.02, 0.04]),
             standby_rate: pick(&[0.05, 0.1, 0.3]),
         };
-        // Some guards matter only if the store goes back in one gap of a whole run.
-        if setup.faults.contains(&Fault::StoreGoesBack) && chance(0.4) {
-            setup.faults = vec![Fault::StoreGoesBack];
-            setup.fault_rate = 0.08;
+        // Some guards matter only if one kind of fault strikes in one gap of a whole run.
+        let sharpest = [Fault::StoreGoesBack, Fault::TargetGoesBack, Fault::Freeze];
+        let chosen = sharpest.iter().find(|it| setup.faults.contains(it));
+        if let Some(&fault) = chosen.filter(|_| chance(0.3)) {
+            setup
+                .faults
+                .retain(|other| *other == fault || *other == Fault::Cancel);
+            setup.fault_rate = 0.06;
         }
         (setup, workloads)
     }

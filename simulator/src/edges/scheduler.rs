@@ -57,8 +57,16 @@ impl Process {
         if self.is_frozen.replace(false) && !self.is_dead() {
             trace::event(format_args!("{} wakes", self.name));
         }
+        // Its threads do not all get a core at once, so a chunk may be ahead of the heartbeat.
         for waker in self.waiting_for_thaw.take() {
-            waker.wake();
+            if random::chance(0.5) {
+                waker.wake();
+                continue;
+            }
+            tokio::task::spawn_local(async move {
+                tokio::time::sleep(random::millis(10..=400)).await;
+                waker.wake();
+            });
         }
     }
 }
@@ -133,7 +141,10 @@ impl tasks::Scheduler for Seam {
             nemesis::before_turn(&process);
         }
         if !process.may_run() {
-            process.waiting_for_thaw.borrow_mut().push(waker.clone());
+            let mut waiting = process.waiting_for_thaw.borrow_mut();
+            if !waiting.iter().any(|other| other.will_wake(waker)) {
+                waiting.push(waker.clone());
+            }
         } else if random::chance(GIVES_WAY) {
             waker.wake_by_ref();
         } else {
