@@ -1,6 +1,6 @@
 //! Receipts by file, and the changes that the coordinator makes to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use partwise_base::{Context, Result, bail};
 use partwise_files::{InputFile, Progress, Slice, in_parallel};
@@ -8,7 +8,7 @@ use partwise_job::{Template, TemplatePlace};
 use partwise_plan::{BoundJob, ReceiptId, Scope, Sessions, StepPlan};
 use partwise_protocol::StepId;
 use partwise_protocol::receipts::{
-    Book, Change, Changes, Content, Inbox, Original, Receipt, Wanted, key,
+    Book, Change, Changes, Content, Inbox, Original, Receipt, Wanted, changed_meanwhile, key,
 };
 use partwise_protocol::store::{Run, Store};
 
@@ -67,6 +67,8 @@ pub struct Loads {
     /// What the names of the run's files have in front of them.
     folder: String,
     seen: BTreeMap<ReceiptId, Receipt>,
+    /// The keys of the names of which `seen` has every receipt.
+    known_names: BTreeSet<i64>,
 }
 
 /// The folders of a pattern that its parameters have a say in. They belong to a file's name, so
@@ -96,6 +98,7 @@ impl Loads {
             changes: BTreeMap::new(),
             folder: folders_of_params(&run.job, &read.files.pattern)?,
             seen: BTreeMap::new(),
+            known_names: BTreeSet::new(),
         })
     }
 
@@ -112,8 +115,19 @@ impl Loads {
     /// What has been found once is given as it was then, so that all decisions rest on one view.
     pub async fn find(&mut self, wanted: Wanted<'_>, sessions: &mut Sessions) -> Result<Vec<Load>> {
         let mut book = Book::of(sessions.target.as_mut(), &self.store);
-        let found = book.find(&self.inbox, wanted).await?.into_iter();
-        let as_first_seen = found.map(|it| self.seen.entry(it.id).or_insert(it).clone());
+        let found = book.find(&self.inbox, wanted).await?;
+        // Such a file would pass for new by its name, while its receipts counted as seen.
+        let is_news =
+            |it: &Receipt| self.known_names.contains(&it.id.0) && !self.seen.contains_key(&it.id);
+        if found.iter().any(is_news) {
+            return Err(changed_meanwhile());
+        }
+        if let Wanted::Names(keys) = wanted {
+            self.known_names.extend(keys);
+        }
+        let as_first_seen = found
+            .into_iter()
+            .map(|it| self.seen.entry(it.id).or_insert(it).clone());
         Ok(Load::all_of(as_first_seen))
     }
 
@@ -221,6 +235,7 @@ impl Loads {
         if self.changes.is_empty() {
             return Ok(());
         }
+        self.known_names.clear();
         let seen: Vec<Receipt> = std::mem::take(&mut self.seen).into_values().collect();
         let mut book = Book::of(sessions.target.as_mut(), &self.store);
         let changes = Changes {
