@@ -58,7 +58,8 @@ def build(mutated: dict[str, str]) -> None:
 
 def simulate(mutant: str, *arguments: str) -> subprocess.CompletedProcess[str]:
     environment = os.environ | {"MUTANT": mutant}
-    return subprocess.run([SIMULATOR, *arguments], env=environment, capture_output=True, text=True)
+    command = [str(SIMULATOR), *arguments]
+    return subprocess.run(command, check=False, env=environment, capture_output=True, text=True)
 
 
 def search(mutant: Mutant, seconds: int) -> bool:

@@ -204,6 +204,8 @@ async fn open_empty_store(seed: u64) {
     let world = world();
     let database = world.database(Place::Store);
     STORE.with(|store| store.empty.get().map(|empty| database.restore(empty)));
+    // For the store's id.
+    random::seed(0);
     world.audit.begin().await;
     STORE.with(|store| _ = store.empty.get_or_init(|| database.snapshot()));
     random::seed(!seed);

@@ -63,6 +63,7 @@ impl Call<'_> {
         }
         let writes = !statement.readonly();
         let width = statement.column_count();
+        let changes_before = self.handle.total_changes();
         let mut rows = statement.raw_query();
         while let Some(row) = rows.next()? {
             let values = (0..width).map(|at| value(row.get_ref_unwrap(at)));
@@ -74,7 +75,13 @@ impl Call<'_> {
             self.reply.columns = names.into_iter().map(String::from).collect();
         }
         self.has_written |= writes;
-        let changed = if writes { self.handle.changes() } else { 0 };
+        // After one that changes no row, `changes` may still be that of an earlier history.
+        let has_changed = self.handle.total_changes() > changes_before;
+        let changed = if has_changed {
+            self.handle.changes()
+        } else {
+            0
+        };
         self.reply.counts.push(changed);
         Ok(())
     }
