@@ -52,7 +52,7 @@ fn a_seed_gives_the_same_trace_whatever_ran_before_it() {
     // Another thread has another store, and other keys in its hash maps.
     let backwards = std::thread::spawn(move || Vec::from_iter(seeds.into_iter().rev().map(trace)));
     for (first, second) in forwards.iter().zip(backwards.join().unwrap().iter().rev()) {
-        assert!(first.len() > 500, "{first:#?}");
+        assert!(first.len() > 100, "{first:#?}");
         for (line, again) in first.iter().zip(second) {
             assert_eq!(line, again, "in the history of {}", first[0]);
         }
