@@ -55,6 +55,8 @@ struct RunningTask {
 /// One revision of the run, while this process drives it.
 struct Known {
     run: Arc<Run>,
+    /// As of the present turn.
+    is_cancelled: bool,
     rows: Vec<StepRow>,
     ids: Arc<[StepId]>,
     dispatchers: BTreeMap<StepId, (usize, Dispatcher)>,
@@ -115,6 +117,7 @@ impl Known {
             |(position, row): (usize, &StepRow)| (row.id, (position, Dispatcher::default()));
         Ok(Self {
             run: Arc::new(run),
+            is_cancelled: false,
             ids: rows.iter().map(|row| row.id).collect(),
             dispatchers: rows.iter().enumerate().map(dispatcher).collect(),
             woken: under_way.clone().collect(),
@@ -298,6 +301,7 @@ impl Driver {
             }
         };
         self.policy = RetryPolicy::waiting(known.run.job.job().longest_retry_for());
+        known.is_cancelled = row.state == RunState::Cancelled;
         let turn = self.steer(&row, &mut known).await;
         self.known = Some(known);
         turn
@@ -371,6 +375,7 @@ impl Driver {
                 run: self.id,
                 owner: self.coordinator.id().clone(),
                 revision: known.run.revision,
+                is_cancelled: known.is_cancelled,
             },
             run: Arc::new(known.run.with_values(&values)),
             values,

@@ -32,7 +32,7 @@ pub async fn settle(task: &StepTask, drafts: usize) -> Result<()> {
     let (there, all) = inbox::count_published(task).await?;
     let were_never_named = drafts > 0 && !publishing.is_a_retry;
     if there == all && all > 0 {
-        head.value.finish();
+        head.value.finish_stopped();
     } else if were_never_named && there == 0 && drafts == all {
         head.value.publishing = None;
     } else {

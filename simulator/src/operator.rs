@@ -10,7 +10,7 @@ use partwise_protocol::RunState;
 
 use crate::audit::SeenRun;
 use crate::commands::Command;
-use crate::edges::{Place, Process};
+use crate::edges::{Database, Place, Process};
 use crate::faults::Fault;
 use crate::random::{chance, pick};
 use crate::setup::{Site, Start};
@@ -154,6 +154,8 @@ impl Operator {
         let command = match (run.state, run.has_ended) {
             (RunState::Completed | RunState::Cancelled, true) => return true,
             _ if self.is_seen_to(run) => None,
+            // The tries would be used up for nothing.
+            (RunState::Failed, true) if is_a_database_down() => None,
             (RunState::Failed, true) => match self.remedy(run) {
                 None => return true,
                 remedy => remedy,
@@ -176,6 +178,10 @@ impl Operator {
         let busy = runs.iter().filter(|run| !self.see_to(run));
         busy.count() == 0 && missing.is_empty()
     }
+}
+
+fn is_a_database_down() -> bool {
+    world().databases.iter().any(Database::is_down)
 }
 
 pub fn midnight(day: Date) -> jiff::Timestamp {

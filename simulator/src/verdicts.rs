@@ -130,6 +130,7 @@ fn is_explained(error: &str) -> bool {
         "meanwhile; run again",
         "the file is gone",
         ".csv: No such file",
+        "the file changed while it was read",
     ];
     let of_the_store = [
         "gone back in time",
@@ -140,6 +141,7 @@ fn is_explained(error: &str) -> bool {
     let of_the_target = [
         "If it has lost commits",
         "no such table: partwise_checkpoint",
+        "two partitions have got the number",
     ];
     says_any(&of_any_fault) && has_any_struck
         || says("the storage has failed") && has_struck(Fault::StorageError)

@@ -162,10 +162,11 @@ impl<'a> Chunk<'a> {
 
     /// The blobs of the step's scan. It fails unless they are all there.
     pub async fn proven_blobs(&self) -> Result<Vec<BlobRef>> {
-        self.claim
-            .store()
-            .proven_blobs(self.claim.held().step)
-            .await
+        let step = self.claim.held().step;
+        let blobs = self.claim.store().proven_blobs(step).await?;
+        // A store that has lost the whole step has no blobs, and no partition that counts any.
+        self.claim.check_still_held().await?;
+        Ok(blobs)
     }
 
     pub async fn read_blob(&self, blob: &BlobRef) -> Result<Vec<u8>> {

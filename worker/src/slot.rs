@@ -251,6 +251,7 @@ impl Slot {
         let mut known_files = KnownFiles::new();
         if plan.file_source().is_some() {
             known_files = claim.store().step_files(step.id).await?;
+            claim.check_still_held().await?;
         }
         Ok(Prepared {
             step: step.clone(),

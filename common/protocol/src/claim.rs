@@ -204,6 +204,17 @@ impl Claim {
         self.ledger()?.check_all_done(scanned).await
     }
 
+    /// Call it after reading from the store what a chunk will build on. A store that has gone back
+    /// lacks rows without saying so, but then it lacks this claim too, which was made after them.
+    pub async fn check_still_held(&self) -> Result<()> {
+        let token = &self.lease.token;
+        let confirmed = self.store().confirm(self.held.step, token).await?;
+        match confirmed.contains(&self.held.part) {
+            true => Ok(()),
+            false => Err(Error::superseded()),
+        }
+    }
+
     /// Takes the next partition in hand, if there is one.
     pub fn next_partition(&mut self) -> Result<Option<&Held>> {
         let Some(held) = self.waiting.pop_front() else {

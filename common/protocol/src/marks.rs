@@ -21,6 +21,8 @@ use crate::receipts::{Book, Wanted};
 const OPEN: &str = "open";
 /// No piece has this key.
 const HEAD_KEY: i64 = 0;
+/// Of [`Head::published_when_stopped`]. Each is a failed run, which is soon resumed or never.
+const MOST_REMEMBERED: usize = 100;
 
 /// A step's own note.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +36,10 @@ pub struct Head {
     pub publishing: Option<Publishing>,
     /// The plan that published last.
     pub published: Option<String>,
+    /// The plans whose files turned out to be all there after they were stopped, oldest first.
+    /// Their runs do not know that, and may be resumed after others have published.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub published_when_stopped: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,6 +121,21 @@ impl Head {
             self.generation += 1;
             self.published = Some(plan);
         }
+    }
+
+    /// It has published, and was stopped before it could say so.
+    pub fn finish_stopped(&mut self) {
+        let plans = &mut self.published_when_stopped;
+        plans.extend(self.publishing.iter().map(|it| it.plan.clone()));
+        if plans.len() > MOST_REMEMBERED {
+            plans.remove(0);
+        }
+        self.finish();
+    }
+
+    pub fn has_published(&self, plan: &str) -> bool {
+        let mut plans = self.published.iter().chain(&self.published_when_stopped);
+        plans.any(|it| it == plan)
     }
 }
 

@@ -197,7 +197,7 @@ impl Register<'_> {
             );
         }
         match verdict {
-            Verdict::Published => head.value.finish(),
+            Verdict::Published => head.value.finish_stopped(),
             Verdict::Unpublished => head.value.publishing = None,
         }
         notebook.commit(book, vec![head.update()?]).await

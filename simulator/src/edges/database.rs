@@ -147,7 +147,11 @@ impl Database {
     /// The new session's number, unless the database is down.
     pub fn connect(&self) -> Option<u64> {
         self.sessions.update(|count| count + 1);
-        (Instant::now() >= self.down_until.get()).then(|| self.sessions.get())
+        (!self.is_down()).then(|| self.sessions.get())
+    }
+
+    pub fn is_down(&self) -> bool {
+        Instant::now() < self.down_until.get()
     }
 
     pub fn is_cut(&self, session: u64) -> bool {

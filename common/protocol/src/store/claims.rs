@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use partwise_base::{Code, Error, Reason, Result};
+use partwise_base::{Code, Error, Reason, Result, bail};
 use partwise_plan::{Cursor, Phase, Scope};
 use partwise_sql::Edge;
 use tokio::time::Instant;
@@ -11,6 +11,7 @@ use super::blobs::check_blobs;
 use super::link::{Link, StoreRow, args};
 use super::pacing::{IS_DUE, end_outage, room_beside};
 use super::partitions::{highest_part, insert_partitions, update};
+use super::processes::alive;
 use super::receipts::change_receipts;
 use super::steps::{error_code, lock_step};
 use super::{Process, StepRow, Store, tries};
@@ -183,6 +184,21 @@ pub(super) async fn copy_checkpoint(link: &mut Link, held: &Held) -> Result<()> 
     }
 }
 
+/// The ledger gives out the numbers of splits, and gives one out again if it has lost it.
+async fn check_number_is_free(link: &mut Link, step: StepId, part: PartitionId) -> Result<()> {
+    let sql = "SELECT s.name FROM partwise_partition p JOIN partwise_step s ON s.id = p.step
+               WHERE p.step = $1 AND p.part = $2";
+    let Some(row) = link.rows(sql, args![step, part]).await?.pop() else {
+        return Ok(());
+    };
+    bail!(
+        Permanent,
+        "two partitions have got the number {part}, since the target or the state store has lost \
+         commits, as in a failover. Take the step's rows out, and use `run --redo {}`",
+        row.text("name")?
+    )
+}
+
 /// The step is locked already.
 async fn record_split(
     link: &mut Link,
@@ -198,6 +214,7 @@ async fn record_split(
     let scope = serde_json::to_string(&kept)?;
     link.must_change(&sql, held_args![held, &scope, held.splits])
         .await?;
+    check_number_is_free(link, held.step, child).await?;
     insert_partitions(link, held.step, held.phase, child, &[cut]).await?;
     held.scope = kept;
     held.splits += 1;
@@ -205,15 +222,23 @@ async fn record_split(
 }
 
 /// The partitions of the choice that `max_running` leaves room for. The step is locked already.
-async fn claimable(link: &mut Link, wanted: &Wanted<'_>) -> Result<Vec<PartitionId>> {
+async fn claimable(
+    link: &mut Link,
+    process: &ProcessId,
+    wanted: &Wanted<'_>,
+) -> Result<Vec<PartitionId>> {
     let step = wanted.step;
+    // A process whose lease has ended, as after a step of the clock, must renew it first. Until
+    // then each claim would be taken back at once, at the cost of an attempt.
     let sql = format!(
         "SELECT {} AS room, s.wants_slot FROM partwise_step s JOIN partwise_run r ON r.id = s.run
          WHERE s.id = $1 AND s.state = 'running' AND s.phase = $2 AND s.plan_id = $3
-           AND s.catalogue IS NOT NULL AND r.state = 'running' AND r.revision = $4",
-        room_beside("1 = 1")
+           AND s.catalogue IS NOT NULL AND r.state = 'running' AND r.revision = $4 AND {}",
+        room_beside("1 = 1"),
+        alive("$5")
     );
-    let values = args![step.id, step.phase.word(), step.plan_id(), step.revision];
+    let phase = step.phase.word();
+    let values = args![step.id, phase, step.plan_id(), step.revision, process];
     let Some(row) = link.rows(&sql, values).await?.pop() else {
         return Ok(Vec::new());
     };
@@ -249,7 +274,7 @@ impl Store {
         let step = wanted.step.id;
         let mut link = self.begin().await?;
         lock_step(&mut link, step).await?;
-        let parts = claimable(&mut link, wanted).await?;
+        let parts = claimable(&mut link, &process.id, wanted).await?;
         // BETWEEN lets the planner use the index, whatever it believes of the list.
         let sql = update(
             Transition::Claim,

@@ -98,6 +98,9 @@ pub struct Driving {
     pub run: RunId,
     pub owner: ProcessId,
     pub revision: i64,
+    /// What is done for a cancel holds only while the store has that cancel. One that has gone
+    /// back would otherwise have cancelled steps in a run that goes on.
+    pub is_cancelled: bool,
 }
 
 impl Run {
@@ -382,9 +385,15 @@ impl Store {
     pub(super) async fn drive(&self, driving: &Driving) -> Result<Link> {
         let mut link = self.begin().await?;
         let sql = "UPDATE partwise_run SET touched = {now}, started = coalesce(started, {now})
-                   WHERE id = $1 AND owner = $2 AND revision = $3";
-        link.must_change(sql, args![driving.run, &driving.owner, driving.revision])
-            .await?;
+                   WHERE id = $1 AND owner = $2 AND revision = $3
+                     AND (state = 'cancelled' OR $4 = 0)";
+        let values = args![
+            driving.run,
+            &driving.owner,
+            driving.revision,
+            driving.is_cancelled
+        ];
+        link.must_change(sql, values).await?;
         Ok(link)
     }
 

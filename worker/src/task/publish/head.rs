@@ -23,7 +23,7 @@ impl HeadChange {
             .await?
             .ok_or_else(overtaken)?;
         let plan_id = claim.plan_id();
-        if head.value.published.as_deref() != Some(plan_id) {
+        if !head.value.has_published(plan_id) {
             head.value
                 .check_not_publishing(Some(plan_id), &plan.step().name)?;
             head.value.begin(baseline, claim.run().id, plan_id)?;
@@ -33,11 +33,9 @@ impl HeadChange {
 
     /// Whether the plan's files were found to be all there when it was stopped.
     pub fn is_over(&self, chunk: &mut Chunk<'_>) -> bool {
-        let published = self
-            .0
-            .as_ref()
-            .and_then(|(_, head)| head.value.published.as_deref());
-        published == Some(chunk.claim().plan_id())
+        let plan_id = chunk.claim().plan_id();
+        let head = self.0.as_ref().map(|(_, head)| &head.value);
+        head.is_some_and(|head| head.has_published(plan_id))
     }
 
     /// Adds the head as it is to the claim's next commit.

@@ -21,6 +21,7 @@ impl Receipts {
         let step = claim.held().step;
         let known = claim.store().step_files(step).await?;
         let scopes = claim.store().scopes(step).await?;
+        claim.check_still_held().await?;
         let slices = scopes.iter().flat_map(|(_, scope, _)| scope.slices());
         let is_withdrawn = |name: &str| known.get(name).is_some_and(|it| it.is_withdrawn);
         let read = slices.filter(|it| !is_withdrawn(it.file.stored_name()));
