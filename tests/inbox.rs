@@ -370,6 +370,19 @@ fn an_output_is_never_replaced_and_has_each_row_once() {
 }
 
 #[test]
+fn an_output_of_which_no_record_is_left_does_not_count_as_published() {
+    let db = Db::new(Kind::Sqlite);
+    let site = inbox_to(&db, "once = 'content'", "write = { file = 'out/all.csv' }");
+    let site = site.with_postgres_store();
+    site.write("in/a.csv", numbers(1..=2));
+    site.killed_at("before-rename", 0);
+    // As an overlapping run does when it publishes under the same name.
+    site.store().run("DELETE FROM partwise_published");
+    site.partwise("cancel 1").exits(0);
+    site.refuses(1, "its output is not all there");
+}
+
+#[test]
 fn the_later_of_two_waiting_files_wins_an_upsert() {
     let db = Db::new(Kind::Postgres);
     db.run("CREATE TABLE latest (id BIGINT PRIMARY KEY, n INTEGER)");

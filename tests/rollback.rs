@@ -7,6 +7,8 @@ use crate::support::*;
 const GONE_BACK: &str = "the state store has gone back in time";
 const SUM: &str = "read = { table = \"source\" }\npartition = { count = 5 }\n\
                    write = { table = \"copy\", aggregate = { id = \"sum(id)\" } }";
+const WAITING_COMMAND: &str =
+    "command = ['sh', '-c', 'echo >> begun; until test -e go; do sleep 0.05; done']";
 
 /// A job on one slot, so that failpoints are passed in a known order.
 fn site(db: &Db, job: &str) -> Site {
@@ -226,9 +228,27 @@ fn a_store_that_goes_back_under_live_workers_repeats_nothing() {
 }
 
 #[test]
-fn a_clock_that_steps_back_holds_nothing_up() {
+fn a_failure_that_the_store_lost_skips_no_later_step() {
     let db = Db::new(Kind::Postgres);
-    let site = Site::new(db.with_source(600), &copy_step("rate = 200")).with_postgres_store();
+    let job = step("command = ['test', '-e', 'mended']")
+        + &format!("[[step]]\nname = 'long'\nafter = []\n{WAITING_COMMAND}\n")
+        + "[[step]]\nname = 'last'\nafter = ['work', 'long']\nsql = 'UPDATE source SET n = n + 1'";
+    let site = Site::new(db.with_source(3), &job).with_postgres_store();
+    let run = site.start_failing("run job.toml", "before-offer=1*return(freeze)");
+    let run = run.once_frozen();
+    site.store().back_up();
+    run.signal(Signal::CONT);
+    let failed = "partwise_step WHERE state = 'failed'";
+    until("the failure", || site.store().count(failed) == 1);
+    site.write("mended", "");
+    site.store().restore();
+    site.write("go", "");
+    run.wait().exits(0);
+    db.assert_incremented(1);
+}
+
+/// From now on, the store's time is behind by what its table `clock` says.
+fn take_over_the_clock(site: &Site) {
     site.store().run(&format!(
         "CREATE TABLE clock AS SELECT interval '0' AS behind;
          CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE sql
@@ -236,6 +256,33 @@ fn a_clock_that_steps_back_holds_nothing_up() {
          ALTER DATABASE {} SET search_path = public, pg_catalog",
         site.store().name
     ));
+}
+
+/// That is all that a process sees of its laptop's sleep.
+#[test]
+fn a_clock_that_steps_forward_does_not_cost_a_command_its_one_attempt() {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(&db, &step(WAITING_COMMAND)).with_postgres_store();
+    take_over_the_clock(&site);
+    let run = site.start("run job.toml --lease 10s");
+    until("the command", || site.path("begun").exists());
+    for sleep in ["10 minutes", "8 hours", "10 minutes", "8 hours"] {
+        let store = site.store();
+        store.run(&format!("UPDATE clock SET behind = behind - '{sleep}'"));
+        let now = "extract(epoch FROM public.clock_timestamp()) * 1000";
+        let alive = format!("partwise_process WHERE lease_until > {now}");
+        until("a heartbeat", || store.count(&alive) == 1);
+    }
+    site.write("go", "");
+    run.wait().exits(0);
+    assert_eq!(site.read("begun"), "\n");
+}
+
+#[test]
+fn a_clock_that_steps_back_holds_nothing_up() {
+    let db = Db::new(Kind::Postgres);
+    let site = Site::new(db.with_source(600), &copy_step("rate = 200")).with_postgres_store();
+    take_over_the_clock(&site);
     // The dead process's lease, too, now seems to have an hour left.
     site.start_failing("run job.toml", "after-commit=3*off->return(kill)")
         .wait();

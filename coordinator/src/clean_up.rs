@@ -10,7 +10,7 @@ use partwise_protocol::{RunId, RunState, StepState};
 use partwise_sql::{Database, ledger};
 
 use crate::step_task::StepTask;
-use crate::{lost_commits, notify};
+use crate::{lost_commits, moves, notify};
 
 /// By a database's name: its session, or the error that has been waited out already.
 type OpenTargets = BTreeMap<String, Result<Database>>;
@@ -126,6 +126,9 @@ async fn close_ledgers(
             let is_closed = has_ledger && close_step(task, row, must_be_whole, &mut target).await?;
             if must_be_whole && !is_closed {
                 fail_if_lost(task, row, &mut target).await?;
+            }
+            if end == RunState::Cancelled && is_closed {
+                moves::forget_withdrawn(&task.run, row, &mut target).await?;
             }
         }
         target.close().await;

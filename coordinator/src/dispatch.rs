@@ -101,7 +101,8 @@ impl Dispatcher {
             return Ok(());
         }
         task.store().bury_dead().await?;
-        let count = task.store().reclaim(task.row.id).await?;
+        let judge = task.coordinator.id();
+        let count = task.store().reclaim(task.row.id, judge).await?;
         if count > 0 {
             tracing::warn!(
                 run = task.run.id.0,

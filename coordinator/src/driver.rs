@@ -375,7 +375,7 @@ impl Driver {
                 run: self.id,
                 owner: self.coordinator.id().clone(),
                 revision: known.run.revision,
-                is_cancelled: known.is_cancelled,
+                needs_cancel: known.is_cancelled,
             },
             run: Arc::new(known.run.with_values(&values)),
             values,
@@ -419,7 +419,7 @@ impl Driver {
         let store = self.coordinator.store();
         for step in store.steps(self.id).await? {
             if step.state == StepState::Running {
-                store.reclaim(step.id).await?;
+                store.reclaim(step.id, self.coordinator.id()).await?;
                 if store.unfinished(step.id, 0).await?.running > 0 {
                     return Ok(Turn::Wait);
                 }

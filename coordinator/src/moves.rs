@@ -1,12 +1,13 @@
 //! Before a move begins and after it stops: finishes what a crash has left between its two sides.
 
 use partwise_base::{Class, Code, Result, Wait};
+use partwise_job::Step;
 use partwise_plan::{Baseline, Layout, Scope, Sessions, StepPlan};
 use partwise_protocol::moves::{Copies, Exported, Settled};
 use partwise_protocol::notes::{Note, Notebook};
 use partwise_protocol::receipts::{Book, Wanted};
-use partwise_protocol::store::Store;
-use partwise_protocol::{RunId, RunState, StepState};
+use partwise_protocol::store::{Run, StepRow, Store};
+use partwise_protocol::{RunId, RunState};
 use partwise_sql::{Database, keys, ledger};
 
 use crate::step_task::StepTask;
@@ -88,7 +89,8 @@ async fn has_ledger(task: &StepTask, source: &mut Database) -> Result<bool> {
 async fn may_go_on(store: &Store, run: RunId) -> Result<bool> {
     match store.run_row(run).await {
         Err(cause) if cause.code == Code::MissingObject => Ok(false),
-        row => Ok(row?.state != RunState::Cancelled),
+        // Until a cancelled run has ended, the store may yet lose the cancel.
+        row => row.map(|row| !(row.state == RunState::Cancelled && row.has_ended)),
     }
 }
 
@@ -122,16 +124,15 @@ async fn settle(
     source.commit_if_open().await
 }
 
-/// For a step that has ended or is fenced: leaves each row of its last chunks in one place.
-pub async fn settle_own(task: &StepTask, state: StepState) -> Result<()> {
-    let step = task.step();
+fn keeps_notes(step: &Step) -> bool {
     let has_two_names = step.target().is_some() && step.source() != step.target();
-    let Some(layout) = task
-        .row
-        .layout
-        .as_ref()
-        .filter(|_| step.is_a_move() && has_two_names)
-    else {
+    step.is_a_move() && has_two_names
+}
+
+/// For a step that has ended or is fenced: leaves each row of its last chunks in one place.
+pub async fn settle_own(task: &StepTask) -> Result<()> {
+    let step = task.step();
+    let Some(layout) = task.row.layout.as_ref().filter(|_| keeps_notes(step)) else {
         return Ok(());
     };
     let job = &task.run.job;
@@ -147,14 +148,7 @@ pub async fn settle_own(task: &StepTask, state: StepState) -> Result<()> {
     let mut notes = notebook.copies(target, None).await?;
     notes.retain(|note| note.value.plan == layout.id);
     for note in notes {
-        settle(
-            &notebook,
-            note,
-            state != StepState::Cancelled,
-            source,
-            target,
-        )
-        .await?;
+        settle(&notebook, note, true, source, target).await?;
     }
     if layout.has_source_ledger {
         // Deleted first and committed last, so that none goes which a resumed run adds meanwhile.
@@ -164,6 +158,23 @@ pub async fn settle_own(task: &StepTask, state: StepState) -> Result<()> {
     }
     sessions.close().await;
     Ok(())
+}
+
+/// For a cancelled step, once its ledger is closed. Until then its run would go on if the store
+/// lost the cancel, and only these notes would bring it back to the withdrawn rows.
+pub async fn forget_withdrawn(run: &Run, row: &StepRow, target: &mut Database) -> Result<()> {
+    let job = run.seen_by(row).job;
+    let step = job.job().position(&row.name).map(|place| job.step(place));
+    let Some(step) = step.filter(|step| keeps_notes(step)) else {
+        return Ok(());
+    };
+    let notebook = Notebook::of(&job, step)?;
+    for note in notebook.copies(target, None).await? {
+        if note.value.is_withdrawn() && row.plan_id() == Some(&note.value.plan) {
+            notebook.forget(&note, target).await?;
+        }
+    }
+    target.commit_if_open().await
 }
 
 /// Deletes the rows that an earlier run has published and not deleted.

@@ -72,10 +72,27 @@ impl StepTask {
         self.retrying(checking).await
     }
 
+    /// Those whose ends decide what becomes of this step. A cancel waits for none.
+    fn steps_waited_for(&self) -> Vec<StepId> {
+        if self.row.state != StepState::Pending || self.driving.needs_cancel {
+            return Vec::new();
+        }
+        let earlier = self.step().after.iter();
+        earlier.map(|&position| self.step_ids[position]).collect()
+    }
+
     pub async fn move_to(&self, state: StepState, cause: Option<&Error>) -> Result<()> {
-        self.store()
-            .move_step(&self.driving, &self.row, state, cause)
-            .await?;
+        let store = self.store();
+        let earlier = self.steps_waited_for();
+        if earlier.is_empty() {
+            store
+                .move_step(&self.driving, &self.row, state, cause)
+                .await?;
+        } else {
+            store
+                .move_step_after(&self.driving, &self.row, state, &earlier)
+                .await?;
+        }
         if let Some(cause) = cause {
             tracing::error!(run = self.run.id.0, step = self.row.name, "{cause}");
         }

@@ -46,7 +46,7 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
             }
         }
     }
-    let settling = async || moves::settle_own(&task, state).await;
+    let settling = async || moves::settle_own(&task).await;
     let settled = match tries_once {
         true => settling().await,
         false => task.retrying(settling).await,

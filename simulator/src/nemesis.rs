@@ -195,6 +195,10 @@ fn strike_with(
         return Some(fault);
     }
     carry_out(fault, process);
+    // A run that hangs is the one that an operator cancels, and then the sleeper has no successor.
+    if fault == Fault::Freeze && chance(0.3) {
+        strike_with(process, what, &[Fault::Cancel]);
+    }
     None
 }
 

@@ -120,7 +120,7 @@ fn is_explained(error: &str) -> bool {
         "attempts without progress: its process",
         "attempts without progress: the state store is unreachable",
         "attempts without progress: cannot connect",
-        "attempts without progress: another connection holds the lock",
+        "another connection holds the lock",
         "the connection is broken",
         "its hidden draft has been removed",
         NEEDS_A_PERSON,

@@ -39,6 +39,7 @@ fn a_row_that_changes_after_a_crash_ends_in_one_place(from: &Db) {
         } else {
             site.partwise("cancel 1").exits(0);
             assert_eq!([from.count("source"), to.count("archive")], [6, 0]);
+            assert_eq!(to.count("partwise_checkpoint WHERE store = 'withdrawn'"), 0);
         }
         let done = site.run();
         assert_eq!(rows(&from, "source"), "2|-1");
@@ -52,6 +53,21 @@ fn a_row_that_changes_after_a_crash_ends_in_one_place(from: &Db) {
     }
 }
 on_each_database!(a_row_that_changes_after_a_crash_ends_in_one_place);
+
+#[test]
+fn rows_that_a_cancel_withdrew_are_moved_if_the_store_loses_the_cancel() {
+    let from = Db::new(Kind::Postgres);
+    let (to, site) = archiving(&from);
+    let site = site.with_postgres_store();
+    site.killed_at("before-source-commit", 0);
+    site.store().back_up();
+    site.start_failing("cancel 1", "before-clean-up=return(kill)")
+        .wait();
+    assert_eq!([from.count("source"), to.count("archive")], [12, 0]);
+    site.store().restore();
+    site.run();
+    assert_eq!([from.count("source"), to.count("archive")], [0, 12]);
+}
 
 fn a_new_row_with_an_old_key_does_not_pass_for_the_moved_one(from: &Db) {
     let (to, site) = archiving(from);

@@ -177,7 +177,8 @@ impl<'a> Chunk<'a> {
         bytes
     }
 
-    /// Call just before an effect that no transaction covers, such as renaming a file.
+    /// Call just before an effect that no transaction covers, such as renaming a file. Unlike
+    /// [`Claim::check_still_held`], it also fails once the run is paused or the step is stopping.
     pub async fn check_still_wanted(&self) -> Result<()> {
         let gate = self
             .claim

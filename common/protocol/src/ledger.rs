@@ -50,8 +50,15 @@ pub(crate) const NO_PARTITION: PartitionId = PartitionId(-1);
 pub fn store_behind(evidence: impl std::fmt::Display, step: &str) -> Error {
     error!(
         Permanent[StoreBehind],
-        "the state store has gone back in time, as after a restore or a failover: {evidence}. \
-         Check what step {step} has written. If that is whole, go on with --skip {step}; if not, \
+        "the state store has gone back in time, as after a restore or a failover: {evidence}. {}",
+        way_on_after_rollback(step)
+    )
+}
+
+/// For a step of which the store no longer knows what it has written.
+pub(crate) fn way_on_after_rollback(step: &str) -> String {
+    format!(
+        "Check what step {step} has written. If that is whole, go on with --skip {step}; if not, \
          undo it and start over with --fresh. But undo nothing of a step with `once`, `since` or \
          `delete`: there, --fresh takes only what is missing"
     )

@@ -21,7 +21,8 @@ use crate::receipts::{Book, Wanted};
 const OPEN: &str = "open";
 /// No piece has this key.
 const HEAD_KEY: i64 = 0;
-/// Of [`Head::published_when_stopped`]. Each is a failed run, which is soon resumed or never.
+/// How many plans [`Head::published_when_stopped`] keeps. Each is a failed run, which is soon
+/// resumed or never. One that has been forgotten fails as overtaken.
 const MOST_REMEMBERED: usize = 100;
 
 /// A step's own note.
@@ -123,7 +124,7 @@ impl Head {
         }
     }
 
-    /// It has published, and was stopped before it could say so.
+    /// The plan has published, and was stopped before it could say so.
     pub fn finish_stopped(&mut self) {
         let plans = &mut self.published_when_stopped;
         plans.extend(self.publishing.iter().map(|it| it.plan.clone()));

@@ -113,10 +113,11 @@ impl Loads {
     }
 
     /// What has been found once is given as it was then, so that all decisions rest on one view.
+    /// It fails, to be tried again, if another run has begun a file whose name was looked up before.
     pub async fn find(&mut self, wanted: Wanted<'_>, sessions: &mut Sessions) -> Result<Vec<Load>> {
         let mut book = Book::of(sessions.target.as_mut(), &self.store);
         let found = book.find(&self.inbox, wanted).await?;
-        // Such a file would pass for new by its name, while its receipts counted as seen.
+        // That file would pass for new by its name, while its receipts counted as seen.
         let is_news =
             |it: &Receipt| self.known_names.contains(&it.id.0) && !self.seen.contains_key(&it.id);
         if found.iter().any(is_news) {

@@ -16,7 +16,8 @@ pub async fn settle_if_published(task: &StepTask) -> Result<()> {
     }
     let plan_id = task.row.plan_id().unwrap_or_default();
     let (there, all) = count_published(task).await?;
-    if there < all {
+    // With no record of its files, another run has published since, and nothing can be told.
+    if there < all || all == 0 {
         return Ok(());
     }
     let mut loads = Loads::new(task.store(), &task.run, task.position)?;

@@ -15,6 +15,7 @@ use super::processes::alive;
 use super::receipts::change_receipts;
 use super::steps::{error_code, lock_step};
 use super::{Process, StepRow, Store, tries};
+use crate::ledger::way_on_after_rollback;
 use crate::receipts::Changes;
 use crate::states::Transition;
 use crate::{Checkpoint, Counts, Keeper, PartitionId, PartitionState, ProcessId, StepId, Token};
@@ -192,10 +193,10 @@ async fn check_number_is_free(link: &mut Link, step: StepId, part: PartitionId) 
         return Ok(());
     };
     bail!(
-        Permanent,
+        Permanent[StoreBehind],
         "two partitions have got the number {part}, since the target or the state store has lost \
-         commits, as in a failover. Take the step's rows out, and use `run --redo {}`",
-        row.text("name")?
+         commits, as in a failover. {}",
+        way_on_after_rollback(&row.text("name")?)
     )
 }
 
@@ -221,7 +222,8 @@ async fn record_split(
     Ok(())
 }
 
-/// The partitions of the choice that `max_running` leaves room for. The step is locked already.
+/// The partitions of the choice that `max_running` leaves room for, if the step is as the caller
+/// saw it and the caller's lease is alive. The step is locked already.
 async fn claimable(
     link: &mut Link,
     process: &ProcessId,

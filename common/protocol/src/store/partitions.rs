@@ -9,7 +9,7 @@ use super::pacing::IS_DUE;
 use super::processes::alive;
 use super::{Driving, Held, Store, tries};
 use crate::states::Transition;
-use crate::{Counts, Keeper, PartitionId, PartitionState, StepId, Token};
+use crate::{Counts, Keeper, PartitionId, PartitionState, ProcessId, StepId, Token};
 
 const PARTITIONS_PER_STATEMENT: usize = 5000;
 
@@ -154,7 +154,8 @@ impl Store {
     }
 
     /// Takes back the partitions of processes whose lease has ended, at the cost of an attempt.
-    pub async fn reclaim(&self, step: StepId) -> Result<u64> {
+    /// After a sleep of the machine every lease has ended, so the `judge` needs a live one itself.
+    pub async fn reclaim(&self, step: StepId, judge: &ProcessId) -> Result<u64> {
         let error = "'its process, ' || worker || ', died or stopped answering'";
         let sql = update(
             Transition::Release,
@@ -163,9 +164,9 @@ impl Store {
                  error_code = $2, error = {error}, {}",
                 tries::note(error)
             ),
-            &format!("step = $1 AND NOT {}", alive("owner")),
+            &format!("step = $1 AND NOT {} AND {}", alive("owner"), alive("$3")),
         );
-        self.execute(&sql, args![step, Code::ProcessDied.word()])
+        self.execute(&sql, args![step, Code::ProcessDied.word(), judge])
             .await
     }
 

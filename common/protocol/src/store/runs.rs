@@ -98,9 +98,9 @@ pub struct Driving {
     pub run: RunId,
     pub owner: ProcessId,
     pub revision: i64,
-    /// What is done for a cancel holds only while the store has that cancel. One that has gone
-    /// back would otherwise have cancelled steps in a run that goes on.
-    pub is_cancelled: bool,
+    /// Whether the change is made for a cancel, and so needs the store to have that cancel still.
+    /// A store that has lost it would otherwise get cancelled steps in a run that goes on.
+    pub needs_cancel: bool,
 }
 
 impl Run {
@@ -381,7 +381,7 @@ impl Store {
         self.execute(sql, args![run, process]).await.map(drop)
     }
 
-    /// A transaction that holds the run, or fails if the coordinator has lost it.
+    /// A transaction that holds the run. It fails unless the run is still as `driving` says.
     pub(super) async fn drive(&self, driving: &Driving) -> Result<Link> {
         let mut link = self.begin().await?;
         let sql = "UPDATE partwise_run SET touched = {now}, started = coalesce(started, {now})
@@ -391,13 +391,13 @@ impl Store {
             driving.run,
             &driving.owner,
             driving.revision,
-            driving.is_cancelled
+            driving.needs_cancel
         ];
         link.must_change(sql, values).await?;
         Ok(link)
     }
 
-    /// Fails if the coordinator has lost the run.
+    /// Fails if the coordinator has lost the run, or the store the cancel that it acts on.
     pub async fn touch(&self, driving: &Driving) -> Result<()> {
         self.drive(driving).await?.commit().await
     }

@@ -172,6 +172,26 @@ impl Store {
         link.commit().await
     }
 
+    /// Starts or skips a pending step, on the ground that the `earlier` ones have ended. A store
+    /// that has gone back may have lost their ends, and they may end otherwise the next time.
+    pub async fn move_step_after(
+        &self,
+        driving: &Driving,
+        step: &StepRow,
+        to: StepState,
+        earlier: &[StepId],
+    ) -> Result<()> {
+        let ids: Vec<String> = earlier.iter().map(StepId::to_string).collect();
+        let all_have_ended = format!(
+            "$5 <> 'completed' AND NOT EXISTS (SELECT 1 FROM partwise_step e
+                 WHERE e.id IN ({}) AND e.state IN ('pending', 'running', 'stopping'))",
+            ids.join(", ")
+        );
+        let mut link = self.drive(driving).await?;
+        move_step(&mut link, step, to, None, &all_have_ended).await?;
+        link.commit().await
+    }
+
     /// A plan is saved once, and whole.
     pub async fn save_plan(
         &self,
