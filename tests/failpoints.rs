@@ -161,6 +161,7 @@ gaps! {
     before_step_ends: "before-step-ends" after 1,
     before_blobs_are_dropped: "after-step-ends" after 1,
     before_clean_up: "before-clean-up" after 0,
+    before_a_ledger_opens: "before-ledger-opens" after 1,
     before_a_ledger_closes: "before-ledger-closes" after 1,
     while_cleaning_up: "while-cleaning-up" after 1,
     after_clean_up: "after-clean-up" after 0,

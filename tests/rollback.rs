@@ -128,6 +128,20 @@ fn a_step_whose_end_the_store_lost_is_not_repeated(db: &Db) {
 }
 on_each_database!(a_step_whose_end_the_store_lost_is_not_repeated);
 
+fn a_coordinator_that_has_slept_leaves_a_closed_ledger_closed(db: &Db) {
+    let site = site(db.with_source(10), &copy_step(""));
+    let sleeper = site.start_failing("run job.toml", "before-ledger-opens=1*return(freeze)");
+    let sleeper = sleeper.once_frozen();
+    site.run();
+    let marks = "SELECT progress FROM partwise_checkpoint";
+    let closed = db.rows(marks);
+    sleeper.signal(Signal::CONT);
+    sleeper.wait().exits(0);
+    assert_eq!(db.rows(marks), closed);
+    db.assert_copied_once();
+}
+on_each_database!(a_coordinator_that_has_slept_leaves_a_closed_ledger_closed);
+
 fn a_run_that_the_store_lost_is_not_repeated(db: &Db) {
     let site = site(db.with_source(10), &copy_step(""));
     site.partwise("status").exits(0);

@@ -37,3 +37,4 @@ mod world;
 
 pub use history::{History, run, workloads_of};
 pub use trace::{Detail, Tally};
+pub use workloads::workload_names;

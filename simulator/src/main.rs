@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use clap::builder::PossibleValuesParser;
 use partwise_base::lock;
-use partwise_simulator::{Detail, History, Tally, run, workloads_of};
+use partwise_simulator::{Detail, History, Tally, run, workload_names, workloads_of};
 
 /// Runs histories of Partwise under simulated faults, each from its seed.
 #[derive(Parser)]
@@ -20,13 +21,13 @@ struct Arguments {
     #[arg(long, default_value_t = 0)]
     from: u64,
     /// Prints the whole trace of this one history.
-    #[arg(long, conflicts_with_all = ["histories", "from"])]
+    #[arg(long, conflicts_with_all = ["histories", "from", "workload", "seconds", "keep_going"])]
     seed: Option<u64>,
     /// With every statement and message.
     #[arg(long, requires = "seed")]
     calls: bool,
     /// Passes over the seeds whose job lacks a step of this name.
-    #[arg(long)]
+    #[arg(long, value_parser = PossibleValuesParser::new(workload_names()))]
     workload: Option<String>,
     /// Stops after so many seconds.
     #[arg(long)]
@@ -74,8 +75,8 @@ impl Summary {
     }
 }
 
-/// Returns how many have failed.
-fn run_many(arguments: &Arguments) -> u64 {
+/// Returns whether all have passed.
+fn run_many(arguments: &Arguments) -> bool {
     let began = Instant::now();
     let limit = arguments.seconds.map_or(Duration::MAX, Duration::from_secs);
     let taken = AtomicU64::new(0);
@@ -86,7 +87,7 @@ fn run_many(arguments: &Arguments) -> u64 {
             if place >= arguments.histories {
                 return;
             }
-            let seed = arguments.from + place;
+            let seed = arguments.from.wrapping_add(place);
             let wanted = arguments.workload.as_deref();
             if wanted.is_some_and(|name| !workloads_of(seed).contains(&name)) {
                 continue;
@@ -107,24 +108,27 @@ fn run_many(arguments: &Arguments) -> u64 {
     });
     let summary = lock(&summary);
     summary.print(began.elapsed());
-    summary.failures
+    if summary.histories == 0 {
+        eprintln!("no history has run; allow more seeds or more time");
+    }
+    summary.histories > 0 && summary.failures == 0
 }
 
-fn run_one(seed: u64, shows_calls: bool) -> u64 {
+fn run_one(seed: u64, shows_calls: bool) -> bool {
     let detail = match shows_calls {
         true => Detail::Calls,
         false => Detail::Events,
     };
     let history = run(seed, detail);
     println!("{}", history.trace.join("\n"));
-    history.violation.is_some().into()
+    history.violation.is_none()
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let failures = match arguments.seed {
+    let has_passed = match arguments.seed {
         Some(seed) => run_one(seed, arguments.calls),
         None => run_many(&arguments),
     };
-    u8::from(failures > 0).into()
+    u8::from(!has_passed).into()
 }

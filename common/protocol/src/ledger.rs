@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use partwise_base::{Code, Error, Result, bail, error};
+use partwise_base::{Code, Error, Result, bail, error, failpoint};
 use partwise_job::Step;
 use partwise_sql::Database;
 use partwise_sql::ledger::{self, LedgerRow, TABLE};
@@ -98,7 +98,7 @@ impl StepLedger<'_> {
             Permanent[TargetBehind],
             "database {} {evidence}. Is its URL the same for every process and try? If it has lost \
              commits, by a failover or a restore, `partwise resume {} --rewind` goes on from what \
-             it still has",
+             it still has. But do not rewind if the state store was restored from before a `prune`",
             self.target.address().name,
             self.run.id
         )
@@ -110,15 +110,9 @@ impl StepLedger<'_> {
             .await
     }
 
-    async fn set_mark(&mut self, closed: Option<PartitionId>) -> Result<()> {
-        let mark = serde_json::to_string(&Mark {
-            step: self.name.into(),
-            closed,
-        })?;
-        self.run
-            .ledger()
-            .set_mark(self.target, self.step.0, &mark)
-            .await
+    fn mark_text(&self, closed: Option<PartitionId>) -> Result<String> {
+        let step = self.name.into();
+        Ok(serde_json::to_string(&Mark { step, closed })?)
     }
 
     async fn check_no_unknown_run(&mut self, known_until: i64) -> Result<()> {
@@ -243,7 +237,11 @@ impl StepLedger<'_> {
     /// Shows later processes that this is the database which the step was planned in.
     pub async fn open(&mut self) -> Result<()> {
         if self.mark().await?.is_none() {
-            self.set_mark(None).await?;
+            let mark = self.mark_text(None)?;
+            let rows = self.run.ledger();
+            failpoint::reach("before-ledger-opens")?;
+            // A coordinator that has slept since the look must not open what has been closed.
+            rows.add_mark(self.target, self.step.0, &mark).await?;
             self.target.commit().await?;
         }
         Ok(())
@@ -422,8 +420,9 @@ impl StepLedger<'_> {
         // Or a coordinator that slept between the read and the write would lower the mark.
         self.lock_mark().await?;
         let closed = self.mark().await?.and_then(|mark| mark.closed);
-        self.set_mark(closed.max(Some(highest))).await?;
+        let mark = self.mark_text(closed.max(Some(highest)))?;
         let rows = self.run.ledger();
+        rows.set_mark(self.target, self.step.0, &mark).await?;
         rows.delete_partitions(self.target, self.step.0, highest.0)
             .await?;
         self.target.commit().await

@@ -227,6 +227,14 @@ impl Ledger<'_> {
         select(database, &condition).await
     }
 
+    /// Leaves a mark that is there already as it is. Joins the open transaction.
+    pub async fn add_mark(&self, database: &mut Database, step: i64, progress: &str) -> Result<()> {
+        let dialect = &*database.dialect();
+        let row = self.values(step, MARK, self.created, &dialect.text(progress));
+        let sql = Self::upsert(dialect, &[row], format!("seq = {TABLE}.seq"));
+        database.transact(&sql).await.map(drop).at(|| TABLE)
+    }
+
     /// Joins the open transaction.
     pub async fn set_mark(&self, database: &mut Database, step: i64, progress: &str) -> Result<()> {
         let dialect = &*database.dialect();
@@ -331,7 +339,9 @@ impl Ledger<'_> {
     pub async fn work_above(&self, database: &mut Database, step: i64, known: i64) -> Result<i64> {
         self.delete_unused(database, step, known).await?;
         let of_step = self.of_step(step);
-        let sql = format!("SELECT count(*) FROM {TABLE} WHERE {of_step} AND part > {known}");
+        // An empty row may be back by now, from a late fence, and is no work.
+        let committed = format!("{of_step} AND part > {known} AND seq > 0");
+        let sql = format!("SELECT count(*) FROM {TABLE} WHERE {committed}");
         database.integer(&sql).await.at(|| TABLE)
     }
 

@@ -98,6 +98,10 @@ pub const ALL: [fn() -> Box<dyn Workload>; 19] = [
     || Box::new(inbox::Inbox::new("once_totals", Output::Totals(target()))),
 ];
 
+pub fn workload_names() -> [&'static str; ALL.len()] {
+    ALL.map(|make| make().name())
+}
+
 pub fn choose() -> Vec<Box<dyn Workload>> {
     let mut workloads = vec![pick(&ALL)()];
     let second = pick(&ALL)();

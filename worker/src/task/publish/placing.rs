@@ -54,7 +54,8 @@ fn look_around(
                     bail!(
                         Permanent,
                         "{} is there already. No later run writes its rows again, so it is \
-                         never replaced; move it away, or put {{run}} in `file`",
+                         never replaced; move it away, or put {{run}} in `file`. If the state store \
+                         has gone back, look first whether it has these very rows",
                         path.display()
                     );
                 }
