@@ -155,6 +155,19 @@ fn a_run_that_the_store_lost_is_not_repeated(db: &Db) {
 }
 on_each_database!(a_run_that_the_store_lost_is_not_repeated);
 
+fn half_a_run_that_the_store_lost_does_not_pass_for_a_pruned_one(db: &Db) {
+    let site = site(db.with_source(10), &copy_step("chunk = 5"));
+    site.write("other.toml", step("command = ['true']"));
+    site.partwise("status").exits(0);
+    site.store().back_up();
+    site.killed_at("after-commit", 0);
+    site.store().restore();
+    site.partwise("run other.toml").exits(0);
+    site.partwise("prune --older-than 0s").exits(0);
+    site.refuses(1, GONE_BACK);
+}
+on_each_database!(half_a_run_that_the_store_lost_does_not_pass_for_a_pruned_one);
+
 #[test]
 fn rejects_that_the_store_lost_fail_the_step() {
     let db = Db::new(Kind::Postgres);

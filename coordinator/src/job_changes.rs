@@ -227,6 +227,10 @@ async fn has_published_once(store: &Store, run: &Run, step: &Step, row: &StepRow
     if row.phase != Phase::Publish || row.state == StepState::Completed {
         return Ok(false);
     }
+    // Another run could take its rows only once its own files were known not to count.
+    if row.error_code == Some(Code::LoadedElsewhere) {
+        return Ok(false);
+    }
     let job = run.seen_by(row).job;
     for write in step.file_writes().filter(|_| step.takes_rows_once()) {
         let published = store

@@ -8,10 +8,11 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use partwise_protocol::RunState;
 
-use crate::audit::SeenRun;
+use crate::audit::{SeenRun, has_ledger};
 use crate::commands::Command;
 use crate::edges::{Database, Place, Process};
 use crate::faults::Fault;
+use crate::nemesis::has_struck;
 use crate::random::{chance, pick};
 use crate::setup::{Site, Start};
 use crate::trace;
@@ -196,6 +197,19 @@ fn was_missed(day: Date) -> bool {
     world().setup.start == Start::Schedule { catch_up: false } && Place::Store.number(&sql) > 0
 }
 
+/// Such a run counts as pruned once a later one is, and its day could then be done again.
+fn has_lost_an_ended_run() -> bool {
+    if !has_struck(Fault::StoreGoesBack) {
+        return false;
+    }
+    let known = Place::Store.rows("SELECT uuid FROM partwise_run");
+    let closed = "SELECT run FROM partwise_checkpoint WHERE progress GLOB '*\"closed\":[0-9-]*'";
+    let ledgers = [Place::App, Place::Other].into_iter();
+    let ledgers = ledgers.filter(|place| has_ledger(*place));
+    let mut ended = ledgers.flat_map(|place| place.rows(closed));
+    ended.any(|run| !known.contains(&run))
+}
+
 /// The runs for which a command may be typed out of the blue.
 pub fn runs_for(fault: Fault) -> Vec<SeenRun> {
     let world = world();
@@ -205,7 +219,7 @@ pub fn runs_for(fault: Fault) -> Vec<SeenRun> {
         Fault::Cancel => !matches!(run.state, RunState::Completed | RunState::Cancelled),
         Fault::Replay => run.has_ended && run.state != RunState::Cancelled,
         // A `run` that is under way might start a pruned day again, as it is meant to.
-        Fault::Prune => run.has_ended && !world.operator.is_launching(),
+        Fault::Prune => run.has_ended && !world.operator.is_launching() && !has_lost_an_ended_run(),
         _ => true,
     });
     runs

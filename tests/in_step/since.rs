@@ -233,6 +233,25 @@ fn each_row_goes_into_one_file_whenever_its_run_is_cancelled() {
 }
 
 #[test]
+fn a_run_whose_files_were_given_up_can_go_on_after_another() {
+    let db = Db::new(Kind::Sqlite);
+    let job = step(
+        "read = { table = 'source', since = 'id', select = 'id' }\nwrite = { file = 'out/{run}.csv' }",
+    );
+    let site = Site::new(db.with_source(1), &job);
+    site.start_failing("run job.toml --key a", "before-rename=return(fail)")
+        .wait()
+        .exits(1);
+    site.partwise("marks job.toml --unpublished work").exits(0);
+    site.partwise("run job.toml --key b").exits(0);
+    add(&db, 2..=2);
+    site.partwise("resume 1").exits(1).says("run again");
+    site.partwise("resume 1").exits(0);
+    let files = ["out/2.csv", "out/1.csv"].map(|name| site.read(name));
+    assert_eq!(files, ["id\n1\n", "id\n2\n"]);
+}
+
+#[test]
 fn a_reject_outlives_prune_and_is_written_once() {
     let db = Db::new(Kind::Sqlite);
     let site = with_events(&db);

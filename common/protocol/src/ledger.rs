@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use partwise_base::{Code, Error, Result, bail, error, failpoint};
 use partwise_job::Step;
 use partwise_sql::Database;
-use partwise_sql::ledger::{self, LedgerRow, TABLE};
+use partwise_sql::ledger::{self, KnownUntil, LedgerRow, TABLE};
 use serde::{Deserialize, Serialize};
 
 use crate::store::{Held, Run, Store};
@@ -115,7 +115,7 @@ impl StepLedger<'_> {
         Ok(serde_json::to_string(&Mark { step, closed })?)
     }
 
-    async fn check_no_unknown_run(&mut self, known_until: i64) -> Result<()> {
+    async fn check_no_unknown_run(&mut self, known_until: KnownUntil) -> Result<()> {
         let rows = self.run.ledger();
         let database = self.target.address().name.clone();
         if let Some(other) = rows.unfinished_run_of_another_store(self.target).await? {
@@ -127,14 +127,10 @@ impl StepLedger<'_> {
                  DELETE FROM {TABLE} WHERE run = '{other}';"
             );
         }
-        if rows
-            .other_run_since(self.target, known_until)
-            .await?
-            .is_some()
-        {
+        if let Some(other) = rows.unknown_run(self.target, known_until).await? {
             let evidence = format!(
                 "database {database} has seen a run of this job, with these parameters, that it \
-                 does not know of"
+                 does not know of (in {TABLE}, run = '{other}')"
             );
             return Err(store_behind(evidence, self.name));
         }
@@ -143,9 +139,12 @@ impl StepLedger<'_> {
 
     /// Before planning: refuses to begin what the ledger shows to be begun already.
     ///
-    /// `steps` are the run's, as the store knows them. `known_until` is when the last other run of
-    /// this job and these parameters was created, of those that the store knows or has pruned.
-    pub async fn check_not_begun(&mut self, steps: &[StepId], known_until: i64) -> Result<()> {
+    /// `steps` are the run's, as the store knows them.
+    pub async fn check_not_begun(
+        &mut self,
+        steps: &[StepId],
+        known_until: KnownUntil,
+    ) -> Result<()> {
         ledger::create_if_missing(self.target).await?;
         let job = self.run.job.job();
         let step = job.position(self.name).map(|at| &job.steps[at]);

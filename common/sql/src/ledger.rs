@@ -118,6 +118,15 @@ async fn select(database: &mut Database, condition: &str) -> Result<Vec<LedgerRo
         .collect())
 }
 
+/// When the last runs were created that a state store can account for, in milliseconds.
+#[derive(Clone, Copy)]
+pub struct KnownUntil {
+    /// The last other run of one job and its parameters that the store has.
+    pub kept: i64,
+    /// The last run of any job that it has pruned.
+    pub pruned: i64,
+}
+
 async fn first_run(database: &mut Database, condition: &str) -> Result<Option<String>> {
     let found = database
         .query(&format!(
@@ -165,11 +174,11 @@ impl Ledger<'_> {
         first_run(database, &condition).await
     }
 
-    /// Another run of the same job, parameters and state store, created after a time.
-    pub async fn other_run_since(
+    /// Another run of the same job, parameters and state store, which that store does not know.
+    pub async fn unknown_run(
         &self,
         database: &mut Database,
-        created: i64,
+        KnownUntil { kept, pruned }: KnownUntil,
     ) -> Result<Option<String>> {
         let Self {
             run,
@@ -177,9 +186,13 @@ impl Ledger<'_> {
             store,
             ..
         } = self;
+        // A pruned run may have left its marks, but never a checkpoint.
+        let with_checkpoints =
+            format!("SELECT run FROM {TABLE} WHERE job_identity = '{identity}' AND seq > 0");
         let condition = format!(
             "job_identity = '{identity}' AND store = '{store}' AND run <> '{run}' \
-             AND part = {MARK} AND attempt > {created}"
+             AND part = {MARK} AND attempt > {kept} \
+             AND (attempt > {pruned} OR run IN ({with_checkpoints}))"
         );
         first_run(database, &condition).await
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use partwise_base::{Error, Result, error};
 use partwise_job::{JobFile, Params, Step};
 use partwise_plan::{BoundJob, load_job};
-use partwise_sql::ledger::Ledger;
+use partwise_sql::ledger::{KnownUntil, Ledger};
 
 use super::link::{Arg, Link, StoreRow, args};
 use super::notifications::insert_notifications;
@@ -241,14 +241,16 @@ impl Store {
             .transpose()
     }
 
-    /// When the last other run of this one's identity was created, of those that the store has or
-    /// may have pruned. If a ledger has seen a later one, the store has lost it.
-    pub async fn known_until(&self, run: &Run) -> Result<i64> {
+    /// If a ledger has seen a later run of this one's identity, the store has lost that.
+    pub async fn known_until(&self, run: &Run) -> Result<KnownUntil> {
         let sql = "SELECT pruned, (SELECT coalesce(max(created), 0) FROM partwise_run
                                    WHERE identity = $1 AND id <> $2) AS kept
                    FROM partwise_store";
         let row = self.row(sql, args![&run.identity, run.id]).await?;
-        Ok(row.int("pruned")?.max(row.int("kept")?))
+        Ok(KnownUntil {
+            kept: row.int("kept")?,
+            pruned: row.int("pruned")?,
+        })
     }
 
     pub(super) async fn run_ids(&self, condition: &str, args: &[Arg<'_>]) -> Result<Vec<RunId>> {
