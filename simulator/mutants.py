@@ -32,7 +32,8 @@ def read_mutants() -> list[Mutant]:
 def mutated_files(mutants: list[Mutant]) -> dict[str, str]:
     texts: dict[str, str] = {}
     for mutant in mutants:
-        is_on = f'std::env::var("MUTANT").is_ok_and(|name| name == "{mutant.name}")'
+        # Several names may be given, to look for the seeds of all in one search.
+        is_on = f'std::env::var("MUTANT").is_ok_and(|names| names.contains("{mutant.name}"))'
         for edit in mutant.edit:
             file, before = edit["file"], edit["before"]
             text = texts.get(file) or (ROOT / file).read_text()

@@ -56,7 +56,7 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
     }
     task.retrying(async || inbox::move_files(&task).await)
         .await?;
-    task.retrying(async || moves::settle_own(&task).await)
+    task.retrying(async || moves::settle_own(&task, &[]).await)
         .await?;
     sequences::count_on(&task, &plan).await?;
     failpoint::reach("before-step-ends")?;

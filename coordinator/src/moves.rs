@@ -3,10 +3,10 @@
 use partwise_base::{Class, Code, Result, Wait};
 use partwise_job::Step;
 use partwise_plan::{Baseline, Layout, Scope, Sessions, StepPlan};
-use partwise_protocol::moves::{Copies, Exported, Settled};
+use partwise_protocol::moves::{Copies, Exported, Settled, key_of};
 use partwise_protocol::notes::{Note, Notebook};
 use partwise_protocol::receipts::{Book, Wanted};
-use partwise_protocol::store::{Run, StepRow, Store};
+use partwise_protocol::store::{Held, Run, StepRow, Store};
 use partwise_protocol::{RunId, RunState};
 use partwise_sql::{Database, keys, ledger};
 
@@ -129,8 +129,30 @@ fn keeps_notes(step: &Step) -> bool {
     step.is_a_move() && has_two_names
 }
 
-/// For a step that has ended or is fenced: leaves each row of its last chunks in one place.
-pub async fn settle_own(task: &StepTask) -> Result<()> {
+/// A checkpoint goes on counting withdrawn rows until its partition's next owner moves them again,
+/// and a stopped step may never have one. So the store's copy is corrected.
+async fn uncount_withdrawn(
+    task: &StepTask,
+    notebook: &Notebook,
+    held: &Held,
+    target: &mut Database,
+) -> Result<()> {
+    let key = key_of(task.row.plan_id().unwrap_or_default(), held.part.0);
+    let note = notebook.copies(target, Some(key)).await?.pop();
+    let Some(note) = note.filter(|note| note.value.is_withdrawn()) else {
+        return Ok(());
+    };
+    let mut corrected = held.clone();
+    corrected
+        .checkpoint
+        .counts
+        .take_back_moved(note.value.rows.len());
+    task.store().adopt(&mut corrected).await
+}
+
+/// For a step that has ended, or whose unfinished partitions are `fenced`: leaves each row of its
+/// last chunks in one place.
+pub async fn settle_own(task: &StepTask, fenced: &[Held]) -> Result<()> {
     let step = task.step();
     let Some(layout) = task.row.layout.as_ref().filter(|_| keeps_notes(step)) else {
         return Ok(());
@@ -149,6 +171,9 @@ pub async fn settle_own(task: &StepTask) -> Result<()> {
     notes.retain(|note| note.value.plan == layout.id);
     for note in notes {
         settle(&notebook, note, true, source, target).await?;
+    }
+    for held in fenced {
+        uncount_withdrawn(task, &notebook, held, target).await?;
     }
     if layout.has_source_ledger {
         // Deleted first and committed last, so that none goes which a resumed run adds meanwhile.

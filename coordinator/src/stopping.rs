@@ -30,6 +30,7 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
     // A step that has failed for an outage has waited long enough, and one may be skipped just
     // because its database is down.
     let tries_once = task.row.error_code == Some(Code::WaitedOut) || state == StepState::Skipped;
+    let mut all_fenced = Vec::new();
     for parts in seized.chunks(FENCED_AT_ONCE) {
         let fenced = if tries_once {
             fence(&task, keeper, parts.to_vec()).await
@@ -38,7 +39,7 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
                 .await
         };
         match fenced {
-            Ok(()) => {}
+            Ok(parts) => all_fenced.extend(parts),
             Err(cause) if cause.class == Class::Superseded => return Err(cause),
             Err(cause) => {
                 store.warn_unfenced(step, &cause).await?;
@@ -46,7 +47,7 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
             }
         }
     }
-    let settling = async || moves::settle_own(&task).await;
+    let settling = async || moves::settle_own(&task, &all_fenced).await;
     let settled = match tries_once {
         true => settling().await,
         false => task.retrying(settling).await,
@@ -78,7 +79,8 @@ pub async fn stop(task: StepTask, state: StepState) -> Result<()> {
     task.move_to(state, None).await
 }
 
-async fn fence(task: &StepTask, keeper: Keeper, mut parts: Vec<Held>) -> Result<()> {
+/// Returns the partitions with their true checkpoints.
+async fn fence(task: &StepTask, keeper: Keeper, mut parts: Vec<Held>) -> Result<Vec<Held>> {
     let seized = parts.len();
     if let Some(name) = task.step().ledger().filter(|_| keeper == Keeper::Ledger) {
         let mut target = task.connect(name).await?;
@@ -103,5 +105,5 @@ async fn fence(task: &StepTask, keeper: Keeper, mut parts: Vec<Held>) -> Result<
             "it has an owner that the state store does not know of"
         );
     }
-    Ok(())
+    Ok(parts)
 }

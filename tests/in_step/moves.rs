@@ -40,6 +40,8 @@ fn a_row_that_changes_after_a_crash_ends_in_one_place(from: &Db) {
             site.partwise("cancel 1").exits(0);
             assert_eq!([from.count("source"), to.count("archive")], [6, 0]);
             assert_eq!(to.count("partwise_checkpoint WHERE store = 'withdrawn'"), 0);
+            let cancelled = &site.status()["steps"][0];
+            assert_eq!([&cancelled["written"], &cancelled["deleted"]], [0, 0]);
         }
         let done = site.run();
         assert_eq!(rows(&from, "source"), "2|-1");

@@ -31,6 +31,13 @@ impl Counts {
             kept == self.written
         }
     }
+
+    /// For rows of a move whose copies have been withdrawn.
+    pub fn take_back_moved(&mut self, rows: usize) {
+        self.read -= rows as i64;
+        self.written -= rows as i64;
+        self.deleted -= rows as i64;
+    }
 }
 
 fn is_zero(number: &i64) -> bool {

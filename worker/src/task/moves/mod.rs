@@ -198,10 +198,7 @@ impl<'a> Move<'a> {
         chunk
             .claim()
             .change_notes(self.notebook.changes(vec![note.delete()]));
-        let counts = chunk.counts();
-        counts.read -= rows.len() as i64;
-        counts.written -= rows.len() as i64;
-        counts.deleted -= rows.len() as i64;
+        chunk.counts().take_back_moved(rows.len());
         Ok(Some(rows))
     }
 
