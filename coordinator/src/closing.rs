@@ -1,6 +1,6 @@
 //! When a phase has no task left: checks its account, then begins the next or completes the step.
 
-use partwise_base::{Result, bail, failpoint};
+use partwise_base::{Error, Result, bail, failpoint};
 use partwise_files::is_in_a_bucket;
 use partwise_plan::{Layout, Phase, Scope, Sessions, StepPlan};
 use partwise_protocol::ledger::store_behind;
@@ -15,7 +15,8 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
     let Some(layout) = &task.row.layout else {
         return Ok(());
     };
-    let catalogue = store.catalogue(&task.row).await?;
+    // Files are moved below, and a condition on the step's last update could not take that back.
+    let catalogue = store.catalogue_at_end_of_phase(&task.row).await?;
     let plan = StepPlan::restore(&task.run.job, task.position, layout, catalogue).await?;
     check_account(&task, layout).await?;
     unlogged::check_no_crash(&task, &plan).await?;
@@ -74,7 +75,8 @@ pub async fn close_phase(task: StepTask) -> Result<()> {
 
 async fn rejected(task: &StepTask) -> Result<i64> {
     let status = task.store().status(task.run.id).await?;
-    Ok(status.steps[task.position].counts.rejected)
+    let step = status.steps.iter().find(|step| step.id == task.row.id);
+    Ok(step.ok_or_else(Error::superseded)?.counts.rejected)
 }
 
 /// `skip_limit` only lets the scan go on, so that one run shows all the bad rows.
@@ -128,7 +130,7 @@ async fn check_account(task: &StepTask, layout: &Layout) -> Result<()> {
         // The store may have changed since the driver looked, and then this is no fault.
         let left = task.store().unfinished(task.row.id, 0).await?;
         if left.any_pending || left.running > 0 {
-            return Err(partwise_base::Error::superseded());
+            return Err(Error::superseded());
         }
         bail!(
             Permanent,

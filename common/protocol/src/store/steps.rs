@@ -159,6 +159,18 @@ impl Store {
             .json("catalogue")
     }
 
+    /// As [`Store::catalogue`], but it also fails unless the step is as it was seen and its phase has
+    /// no task left. One statement says both, since the store may go back between two.
+    pub async fn catalogue_at_end_of_phase(&self, step: &StepRow) -> Result<Catalogue> {
+        let sql = format!(
+            "SELECT s.catalogue FROM partwise_step s JOIN partwise_run r ON r.id = s.run
+             WHERE s.id = (SELECT id FROM partwise_step WHERE {IS_AS_SEEN} AND {HAS_NOTHING_LEFT})
+               AND r.revision = $5 AND s.catalogue IS NOT NULL"
+        );
+        let row = self.row(&sql, seen_args![step, step.revision]).await?;
+        row.json("catalogue")
+    }
+
     /// To any state but completed, which only [`Store::complete_step`] can reach.
     pub async fn move_step(
         &self,
