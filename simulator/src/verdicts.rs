@@ -128,6 +128,7 @@ fn is_explained(error: &str) -> bool {
     let of_another_run = [
         "another run",
         "meanwhile; run again",
+        "is giving its files their names",
         "the file is gone",
         ".csv: No such file",
         "the file changed while it was read",
