@@ -198,6 +198,10 @@ pub fn check_notifications() {
     let news = |day: &str, state: RunState| format!("{day} {state}");
     let mut heard: Vec<String> = world.webhook.heard.borrow().values().cloned().collect();
     heard.sort();
+    // A firing that faults keep from making its run for long is told of too, without a day.
+    if world.trace.tally.borrow().all_faults() > 0 {
+        heard.retain(|text| *text != news("", RunState::Failed));
+    }
     if has_struck(Fault::StoreGoesBack) {
         for run in world.audit.runs() {
             let news = news(&run.day, run.state);

@@ -357,13 +357,17 @@ impl StepLedger<'_> {
 
     /// Whether the partitions that the store has as completed are all still there, a replay's too.
     pub async fn what_is_kept(&mut self, store: &Store, step: &Step) -> Result<Kept> {
+        match self.compare_with(store, step).await {
+            // The table itself was among the lost commits. Behind a pooler, any read may show that.
+            Err(cause) if cause.code == Code::MissingObject => Ok(Kept::Nothing),
+            kept => kept,
+        }
+    }
+
+    async fn compare_with(&mut self, store: &Store, step: &Step) -> Result<Kept> {
         loop {
-            let closed = match self.closed_through().await {
-                Ok(Some(closed)) => closed,
-                Ok(None) => return Ok(Kept::Nothing),
-                // The table itself was among the lost commits.
-                Err(cause) if cause.code == Code::MissingObject => return Ok(Kept::Nothing),
-                Err(cause) => return Err(cause),
+            let Some(closed) = self.closed_through().await? else {
+                return Ok(Kept::Nothing);
             };
             let by_phase = store.completed_by_phase(self.step, closed).await?;
             let in_ledger = |(phase, _): &&(_, i64)| Keeper::of(step, *phase) == Keeper::Ledger;
