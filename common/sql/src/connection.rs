@@ -168,6 +168,13 @@ pub(super) struct Rows<'a> {
     pub range: Range<usize>,
 }
 
+pub(super) fn unknown_login(name: &str) -> Error {
+    error!(
+        Permanent,
+        "Partwise does not have this account's way to log in ({name}); use one with a plain password"
+    )
+}
+
 /// For a failure that is not the server's answer.
 pub(super) fn classify_client_error(cause: sqlx::Error) -> Error {
     // The driver has one kind of error for a garbled reply and for a login that it does not know.
@@ -175,11 +182,7 @@ pub(super) fn classify_client_error(cause: sqlx::Error) -> Error {
     match cause {
         sqlx::Error::Io(cause) => Error::from_socket(cause),
         sqlx::Error::Protocol(words) if UNKNOWN_LOGINS.iter().any(|it| words.starts_with(it)) => {
-            error!(
-                Permanent,
-                "Partwise does not have this account's way to log in ({words}); use one with a \
-                 plain password"
-            )
+            unknown_login(&words)
         }
         sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed => {
             error!(Transient, "{cause}").with_source(cause)

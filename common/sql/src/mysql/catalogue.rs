@@ -3,10 +3,9 @@
 use partwise_base::{Class, Result};
 use partwise_data::{Kind, Value};
 use partwise_syntax::{Engine, Sources};
-use sqlx::{AssertSqlSafe, Column, Executor, SqlSafeStr, Statement, TypeInfo};
 
 use super::MySql;
-use super::types::column;
+use super::types::{column, type_name};
 use crate::connection::Connection;
 use crate::schema::split_name;
 use crate::{ColumnInfo, Table};
@@ -15,22 +14,16 @@ use crate::{ColumnInfo, Table};
 const TRUSTED_ENGINES: &[&str] = &["innodb", "rocksdb", "tokudb", "ndbcluster"];
 
 pub async fn describe(database: &mut MySql, query: &str) -> Result<Vec<ColumnInfo>> {
-    let classify = database.sending(query.len());
-    sqlx::Connection::clear_cached_statements(&mut database.connection)
-        .await
-        .map_err(classify)?;
-    let statement = database
-        .connection
-        .prepare(AssertSqlSafe(query).into_sql_str())
-        .await
-        .map_err(classify)?;
-    let described =
-        |info: &sqlx::mysql::MySqlColumn| column(info.name(), info.type_info().name(), false);
-    let mut columns: Vec<ColumnInfo> = statement
-        .columns()
-        .iter()
-        .map(described)
-        .collect::<Result<_>>()?;
+    let (statement, sent) = database.wire.prepare(query).await?;
+    database.wire.close_statement(statement);
+    let mut columns = Vec::new();
+    for definition in &sent {
+        columns.push(column(
+            &definition.name_str(),
+            &type_name(definition),
+            false,
+        )?);
+    }
     // Text with a binary collation is described as bytes; its character set tells it apart.
     for info in columns.iter_mut().filter(|info| info.kind == Kind::Bytes) {
         let name = database.dialect().quote(&info.name);

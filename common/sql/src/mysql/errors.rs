@@ -2,9 +2,6 @@
 
 use partwise_base::Class::{self, BadRow, Contention, Outage, Permanent, Transient};
 use partwise_base::{Code, Error};
-use sqlx::mysql::MySqlDatabaseError;
-
-use crate::connection::classify_client_error;
 
 /// From 1900 on, the two give the same numbers to different errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,15 +78,8 @@ const IN_MARIADB: &[Known] = &[
 const OPTION_PREVENTS_STATEMENT: u16 = 1290;
 const OUT_OF_SORT_MEMORY: u16 = 1038;
 
-pub fn classify(cause: sqlx::Error, flavour: Flavour) -> Error {
-    let server = cause
-        .as_database_error()
-        .and_then(|it| it.try_downcast_ref::<MySqlDatabaseError>());
-    let Some(server) = server else {
-        return classify_client_error(cause);
-    };
-    let message = server.message();
-    let error = match server.number() {
+pub fn classify(number: u16, state: &str, message: &str, flavour: Flavour) -> Error {
+    match number {
         OPTION_PREVENTS_STATEMENT if message.contains("read-only") => {
             Error::new(Outage, message).with_code(Code::ReadOnly)
         }
@@ -97,12 +87,8 @@ pub fn classify(cause: sqlx::Error, flavour: Flavour) -> Error {
             Permanent,
             format!("{message}; or sort by fewer TEXT columns, or by their starts"),
         ),
-        number => {
-            let class = class(number, server.code().unwrap_or_default(), flavour);
-            Error::new(class, message).with_code(code(number))
-        }
-    };
-    error.with_source(cause)
+        _ => Error::new(class(number, state, flavour), message).with_code(code(number)),
+    }
 }
 
 fn class(number: u16, state: &str, flavour: Flavour) -> Class {

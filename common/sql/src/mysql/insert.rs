@@ -2,15 +2,16 @@
 
 use partwise_base::{Result, bail};
 use partwise_data::Cell;
-use sqlx::mysql::MySqlArguments;
-use sqlx::{AssertSqlSafe, Executor};
 
-use super::{MySql, codec};
+use super::wire::StatementId;
+use super::{MySql, values};
 use crate::Dialect;
 use crate::connection::{Rows, insert_literals};
 
 /// Values in one prepared INSERT. One size a table keeps the server's statements few.
 const VALUES_PER_INSERT: usize = 2048;
+/// A server takes only so many prepared statements, from all its sessions together.
+const MOST_PREPARED: usize = 32;
 /// More than a value takes in a packet, besides its text or bytes.
 const BYTES_PER_VALUE: usize = 32;
 
@@ -65,40 +66,40 @@ impl MySql {
         Ok(())
     }
 
+    async fn prepared(&mut self, sql: String) -> Result<StatementId> {
+        if let Some((_, statement)) = self.inserts.iter().find(|(known, _)| *known == sql) {
+            return Ok(*statement);
+        }
+        if self.inserts.len() == MOST_PREPARED {
+            let (_, oldest) = self.inserts.remove(0);
+            self.wire.close_statement(oldest);
+        }
+        let (statement, _) = self.wire.prepare(&sql).await?;
+        self.inserts.push((sql, statement));
+        Ok(statement)
+    }
+
     /// `count` rows at a time by a prepared statement, and the rest as literals.
     async fn insert_by(&mut self, count: usize, mut rows: Rows<'_>, ending: &str) -> Result<()> {
-        let row = format!("({})", vec!["?"; rows.columns.len()].join(","));
         let dialect: &dyn Dialect = &*self.dialect.clone();
-        let offset = self.dialect.clock.offset;
-        let names = dialect.column_list(rows.columns);
-        let sql = format!(
-            "INSERT INTO {} ({names}) VALUES {} {ending}",
-            rows.table.sql,
-            vec![row; count].join(",")
-        );
-        let bytes = rows.batch.bytes();
-        let mut bind = || -> Result<Option<MySqlArguments>> {
-            if rows.range.len() < count {
-                return Ok(None);
+        if rows.range.len() >= count {
+            let row = format!("({})", vec!["?"; rows.columns.len()].join(","));
+            let sql = format!(
+                "INSERT INTO {} ({}) VALUES {} {ending}",
+                rows.table.sql,
+                dialect.column_list(rows.columns),
+                vec![row; count].join(",")
+            );
+            let statement = self.prepared(sql).await?;
+            while rows.range.len() >= count {
+                let some = rows.range.start..rows.range.start + count;
+                rows.range.start = some.end;
+                // The server inserts the rows before these meanwhile. Its reply is read, and an
+                // error in it returned, before these are sent.
+                let values = values::encode(rows.batch, some, self.dialect.clock.offset);
+                self.wire.send_execute(statement, &values).await?;
             }
-            let mut values = MySqlArguments::default();
-            for row in rows.range.by_ref().take(count) {
-                for cell in rows.batch.row(row) {
-                    codec::bind(cell, offset, &mut values)?;
-                }
-            }
-            Ok(Some(values))
-        };
-        let mut next = bind()?;
-        while let Some(values) = next {
-            let classify = self.sending(bytes);
-            // The next rows are bound while the server inserts these.
-            let insert = self
-                .connection
-                .execute(sqlx::query_with(AssertSqlSafe(&*sql), values));
-            let (inserted, bound) = futures::future::join(insert, async { bind() }).await;
-            inserted.map_err(classify)?;
-            next = bound?;
+            self.wire.skip_replies().await?;
         }
         insert_literals(self, dialect, rows, ending).await.map(drop)
     }

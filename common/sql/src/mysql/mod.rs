@@ -2,44 +2,43 @@
 
 mod activity;
 mod catalogue;
-mod codec;
 mod creation;
 mod dialect;
 mod errors;
 mod insert;
-mod login;
 mod neighbours;
+mod rows;
 mod session;
 mod storable;
 mod types;
 mod url;
+mod values;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
+use partwise_base::{Result, bail};
 use partwise_data::{Batch, Value};
-use sqlx::mysql::{MySqlConnection, MySqlRow};
-use sqlx::{AssertSqlSafe, Either, Executor, Row};
 
 pub(crate) use self::dialect::MySqlDialect;
 use self::errors::Flavour;
+use self::rows::RowReader;
 pub(crate) use self::url::MySqlUrl;
+use self::wire::{Reply, StatementId, Wire};
 use super::activity::{Activity, SessionId, Trace, Traffic};
 use super::connection::{
-    Connection, Join, RELEASE, ROLL_BACK, Rows, begin_plainly, classify_client_error, first_of,
-    hand_on, query_instant,
+    Connection, Join, RELEASE, ROLL_BACK, Rows, begin_plainly, hand_on, query_instant,
 };
 use super::{Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions};
-use partwise_base::{Error, Result, bail, error};
 
 pub struct MySql {
-    connection: MySqlConnection,
+    wire: Wire,
+    /// The INSERTs that are prepared on the server, with the oldest first.
+    inserts: Vec<(String, StatementId)>,
     dialect: Arc<MySqlDialect>,
     id: SessionId,
-    traffic: Traffic,
-    flavour: Flavour,
     most_packet_bytes: usize,
     doubt: Option<String>,
     lock_timeout: Duration,
@@ -47,29 +46,9 @@ pub struct MySql {
     locks: Vec<String>,
 }
 
-fn simple_values(row: &MySqlRow) -> Result<Vec<Value>> {
-    let value = |index| {
-        let bytes = row
-            .try_get_unchecked::<Option<Vec<u8>>, _>(index)
-            .map_err(classify_client_error)?;
-        Ok(bytes.map_or(Value::Null, |bytes| {
-            String::from_utf8(bytes)
-                .map_or_else(|binary| Value::Bytes(binary.into_bytes()), Value::Text)
-        }))
-    };
-    (0..row.len()).map(value).collect()
-}
-
 impl MySql {
     fn is_mariadb(&self) -> bool {
-        self.flavour == Flavour::MariaDb
-    }
-
-    /// Notes a message for the watchdog, and returns what to make of an error in its reply.
-    fn sending(&self, bytes: usize) -> impl Fn(sqlx::Error) -> Error + Copy + use<> {
-        self.traffic.sending(bytes);
-        let flavour = self.flavour;
-        move |cause| errors::classify(cause, flavour)
+        self.wire.flavour == Flavour::MariaDb
     }
 }
 
@@ -112,10 +91,15 @@ impl Connection for MySql {
 
     async fn execute(&mut self, sql: &str) -> Result<Vec<u64>> {
         self.check_packet(sql.len() + 1)?;
-        let classify = self.sending(sql.len());
-        let results = self.connection.execute_many(AssertSqlSafe(sql));
-        let counts = results.map_ok(|result| result.rows_affected());
-        counts.try_collect().await.map_err(classify)
+        self.wire.send_query(sql).await?;
+        let mut counts = Vec::new();
+        while let Some(reply) = self.wire.next_reply().await? {
+            counts.push(match reply {
+                Reply::Done { matched } => matched,
+                Reply::Rows(_) => 0,
+            });
+        }
+        Ok(counts)
     }
 
     async fn execute_bare(&mut self, sql: &str) -> Result<Vec<u64>> {
@@ -141,16 +125,29 @@ impl Connection for MySql {
     }
 
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Value>>> {
-        let classify = self.sending(sql.len());
-        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await;
-        rows.map_err(classify)?.iter().map(simple_values).collect()
+        self.wire.send_query(sql).await?;
+        let mut rows = Vec::new();
+        while self.wire.next_reply().await?.is_some() {
+            while let Some(row) = self.wire.next_row().await? {
+                rows.push(rows::text_row(row)?);
+            }
+        }
+        Ok(rows)
     }
 
     async fn first_row(&mut self, sql: &str) -> Result<(Vec<Value>, u64)> {
-        let classify = self.sending(sql.len());
-        let rows = self.connection.fetch(AssertSqlSafe(sql));
-        let (first, count) = first_of(rows.map_err(classify), &self.traffic).await?;
-        Ok((first.as_ref().map_or(Ok(Vec::new()), simple_values)?, count))
+        self.wire.send_query(sql).await?;
+        let mut first = Vec::new();
+        let mut count = 0;
+        while self.wire.next_reply().await?.is_some() {
+            while let Some(row) = self.wire.next_row().await? {
+                if count == 0 {
+                    first = rows::text_row(row)?;
+                }
+                count += 1;
+            }
+        }
+        Ok((first, count))
     }
 
     async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
@@ -210,32 +207,24 @@ impl Connection for MySql {
         let items = select
             .items
             .iter()
-            .map(|(sql, info)| codec::expression(sql, info, &self.dialect))
+            .map(|(sql, info)| rows::expression(sql, info, &self.dialect))
             .collect::<Vec<_>>();
         let sql = format!("SELECT {} {}", items.join(", "), select.rest);
-        let classify = self.sending(sql.len());
-        let mut results = self
-            .connection
-            .fetch_many(sqlx::query(AssertSqlSafe(sql)).persistent(false));
-        while let Some(result) = results.try_next().await.map_err(classify)? {
-            let Either::Right(row) = result else { continue };
-            self.traffic.heard();
-            for (index, ((_, info), column)) in
-                select.items.iter().zip(&mut batch.columns).enumerate()
-            {
-                codec::decode(&row, index, info.kind, &self.dialect, column).ok_or_else(|| {
-                    error!(
-                        Permanent[TypeChanged],
-                        "column {} changed its type during the step; run again to go on", info.name
-                    )
-                })?;
-            }
-            batch.end_row();
+        // Only a prepared statement's rows come in the binary form.
+        let (statement, _) = self.wire.prepare(&sql).await?;
+        self.wire.send_execute(statement, &[]).await?;
+        self.wire.close_statement(statement);
+        let Some(Reply::Rows(sent)) = self.wire.next_reply().await? else {
+            return Err(wire::garbled());
+        };
+        let reader = RowReader::new(&select.items, &sent, &self.dialect)?;
+        while let Some(row) = self.wire.next_row().await? {
+            reader.add(row, batch)?;
             if batch.is_full() {
                 hand_on(batch, to).await?;
             }
         }
-        Ok(())
+        self.wire.skip_replies().await
     }
 
     /// Nothing in MySQL drops a row without an error.
@@ -319,8 +308,7 @@ impl Connection for MySql {
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        let closed = sqlx::Connection::close(self.connection).await;
-        closed.map_err(classify_client_error)
+        self.wire.quit().await
     }
 
     fn id(&self) -> &SessionId {
@@ -328,7 +316,7 @@ impl Connection for MySql {
     }
 
     fn traffic(&self) -> Traffic {
-        self.traffic.clone()
+        self.wire.traffic.clone()
     }
 
     async fn activity(&mut self, of: Trace) -> Result<Activity> {

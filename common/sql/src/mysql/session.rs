@@ -10,8 +10,9 @@ use partwise_data::Value;
 
 use super::dialect::offset_name;
 use super::errors::Flavour;
-use super::{MySql, MySqlDialect, MySqlUrl, login};
-use crate::activity::{SessionId, Trace, Traffic};
+use super::wire::Wire;
+use super::{MySql, MySqlDialect, MySqlUrl};
+use crate::activity::{SessionId, Trace};
 use crate::connection::Connection;
 use crate::server::Role;
 use crate::{Address, Clock};
@@ -26,7 +27,7 @@ const SETTINGS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; 
             'NO_BACKSLASH_ESCAPES', 'STRICT_ALL_TABLES'), \
             'EMPTY_STRING_IS_NULL', 'STRICT_ALL_TABLES'), \
             'PAD_CHAR_TO_FULL_LENGTH', 'STRICT_ALL_TABLES'), \
-        ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), \
+        ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'), \
     autocommit = 1, completion_type = 0, unique_checks = 1, sql_auto_is_null = 0, \
     sql_select_limit = 18446744073709551615, net_write_timeout = 86400";
 /// By default only the start of a long text is sorted by. A sort fails unless its buffer has room
@@ -101,16 +102,14 @@ impl MySql {
     }
 
     async fn connect_to(url: &MySqlUrl, host: usize, address: &Address) -> Result<(Self, Role)> {
-        let offset = offset_name(address.clock.offset);
         let mut this = Self {
-            connection: login::log_in(url, &url.server.hosts[host], offset).await?,
+            wire: Wire::log_in(url, &url.server.hosts[host]).await?,
+            inserts: Vec::new(),
             dialect: Arc::new(MySqlDialect {
                 clock: address.clock.clone(),
                 follows_zone: false,
             }),
             id: SessionId::default(),
-            traffic: Traffic::default(),
-            flavour: Flavour::Unknown,
             most_packet_bytes: usize::MAX,
             doubt: None,
             lock_timeout: address.lock_timeout.unwrap_or(LOCK_TIMEOUT),
@@ -122,6 +121,13 @@ impl MySql {
             setup +=
                 &format!(", innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}");
         }
+        // In a statement of their own, since only then is a backslash sure to escape.
+        let dialect = this.dialect();
+        let offset = dialect.text(&offset_name(address.clock.offset));
+        setup += &format!("; SET time_zone = {offset}, NAMES utf8mb4");
+        if let Some(collation) = &url.collation {
+            setup += &format!(" COLLATE {}", dialect.text(collation));
+        }
         let facts = this
             .query(&format!("{setup}; {QUESTIONS}"))
             .await?
@@ -131,7 +137,7 @@ impl MySql {
         this.id.trace = Trace::Process(number(0) as i64);
         this.id.server.name = facts[4].to_string();
         this.most_packet_bytes = number(1) as usize;
-        this.flavour = match facts[2].to_string().contains("MariaDB") {
+        this.wire.flavour = match facts[2].to_string().contains("MariaDB") {
             true => Flavour::MariaDb,
             false => Flavour::MySql,
         };

@@ -1,10 +1,60 @@
 //! MySQL's and MariaDB's types.
 
+use mysql_common::constants::{ColumnFlags, ColumnType};
+use mysql_common::packets::Column as Definition;
 use partwise_base::Result;
 use partwise_data::Kind;
 
 use crate::ColumnInfo;
 use crate::schema::type_size;
+
+/// The type of a query's column, as a table would spell it, but without its size.
+pub fn type_name(column: &Definition) -> String {
+    use ColumnType::*;
+    let has = |flag| column.flags().contains(flag);
+    let integer = |name: &str| {
+        if has(ColumnFlags::UNSIGNED_FLAG) {
+            return format!("{name} unsigned");
+        }
+        name.to_owned()
+    };
+    let is_binary = has(ColumnFlags::BINARY_FLAG);
+    let large = |size: &str| format!("{size}{}", if is_binary { "blob" } else { "text" });
+    let name = match column.column_type() {
+        MYSQL_TYPE_TINY if column.column_length() == 1 => "boolean",
+        MYSQL_TYPE_TINY => return integer("tinyint"),
+        MYSQL_TYPE_SHORT => return integer("smallint"),
+        MYSQL_TYPE_INT24 => return integer("mediumint"),
+        MYSQL_TYPE_LONG => return integer("int"),
+        MYSQL_TYPE_LONGLONG => return integer("bigint"),
+        MYSQL_TYPE_FLOAT => "float",
+        MYSQL_TYPE_DOUBLE => "double",
+        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => "decimal",
+        MYSQL_TYPE_BIT => "bit",
+        MYSQL_TYPE_YEAR => "year",
+        MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => "date",
+        MYSQL_TYPE_TIME => "time",
+        MYSQL_TYPE_DATETIME => "datetime",
+        MYSQL_TYPE_TIMESTAMP => "timestamp",
+        MYSQL_TYPE_STRING if is_binary => "binary",
+        MYSQL_TYPE_STRING if has(ColumnFlags::ENUM_FLAG) => "enum",
+        MYSQL_TYPE_STRING => "char",
+        MYSQL_TYPE_VARCHAR | MYSQL_TYPE_VAR_STRING if is_binary => "varbinary",
+        MYSQL_TYPE_VARCHAR | MYSQL_TYPE_VAR_STRING => "varchar",
+        MYSQL_TYPE_TINY_BLOB => return large("tiny"),
+        MYSQL_TYPE_BLOB => return large(""),
+        MYSQL_TYPE_MEDIUM_BLOB => return large("medium"),
+        MYSQL_TYPE_LONG_BLOB => return large("long"),
+        MYSQL_TYPE_ENUM => "enum",
+        MYSQL_TYPE_SET => "set",
+        MYSQL_TYPE_JSON => "json",
+        MYSQL_TYPE_GEOMETRY => "geometry",
+        MYSQL_TYPE_VECTOR => "vector",
+        MYSQL_TYPE_NULL => "null",
+        _ => "unknown",
+    };
+    name.to_owned()
+}
 
 /// `declared` says that the type's name carries its size; a query's columns have none.
 pub fn column(name: &str, spelled: &str, declared: bool) -> Result<ColumnInfo> {

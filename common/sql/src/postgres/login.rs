@@ -1,20 +1,13 @@
 //! From one host of a URL to a connection that is logged in.
 
-use partwise_base::{Error, Result, bail};
+use partwise_base::Result;
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use url::Url;
 
-use super::PostgresUrl;
 use super::errors::classify_login;
-use crate::server::tunnel::{self, Tunnel};
+use super::{PostgresUrl, tunnel};
 use crate::server::{Host, TlsMode};
-
-/// The message's length, and the number that asks for TLS.
-const TLS_REQUEST: [u32; 2] = [8, 80_877_103];
-/// A socket's file is named after a port.
-const TUNNEL_PORT: u16 = 1;
 
 /// Through a URL of our own, since only then does the driver look for a password in `.pgpass`.
 fn driver_options(url: &PostgresUrl, host: &Host) -> Result<PgConnectOptions> {
@@ -48,37 +41,6 @@ fn driver_options(url: &PostgresUrl, host: &Host) -> Result<PgConnectOptions> {
     }))
 }
 
-async fn through(
-    tunnel: Tunnel,
-    url: &PostgresUrl,
-    options: PgConnectOptions,
-) -> Result<PgConnection> {
-    let name = options.get_host().to_owned();
-    let address = url.address.map_or(name.clone(), |it| it.to_string());
-    let mut server = tunnel::dial(&address, options.get_port()).await?;
-    let request = TLS_REQUEST.map(u32::to_be_bytes).concat();
-    let asked = server.write_all(&request).await;
-    asked.map_err(Error::from_socket)?;
-    match server.read_u8().await.map_err(Error::from_socket)? {
-        b'S' => {}
-        b'N' => return Err(tunnel::lacks_tls()),
-        _ => bail!(Outage, "the server takes no connection now"),
-    }
-    let server = tunnel.secure(server, &name).await?;
-
-    let options = options
-        .socket(tunnel.folder())
-        .port(TUNNEL_PORT)
-        .ssl_mode(PgSslMode::Disable);
-    let relaying = async {
-        tunnel::relay(tunnel.accept_driver().await?, server);
-        Ok(())
-    };
-    let logging_in = async { options.connect().await.map_err(classify_login) };
-    let (connection, ()) = tokio::try_join!(logging_in, relaying)?;
-    Ok(connection)
-}
-
 /// The login names only what every pooler lets through.
 pub async fn log_in(
     url: &PostgresUrl,
@@ -96,8 +58,8 @@ pub async fn log_in(
         let options = options.ssl_mode(PgSslMode::Disable);
         return options.connect().await.map_err(classify_login);
     }
-    match Tunnel::if_needed(&url.server.tls, &format!(".s.PGSQL.{TUNNEL_PORT}"))? {
-        Some(tunnel) => through(tunnel, url, options).await,
-        None => options.connect().await.map_err(classify_login),
+    if url.server.tls.roots.is_some() {
+        return tunnel::log_in(url, options).await;
     }
+    options.connect().await.map_err(classify_login)
 }

@@ -9,6 +9,7 @@ mod login;
 mod neighbours;
 mod rows;
 mod session;
+mod tunnel;
 mod types;
 mod url;
 

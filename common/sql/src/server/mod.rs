@@ -6,15 +6,15 @@
 mod hosts;
 mod options;
 mod tls;
-pub mod tunnel;
 
 use std::time::Duration;
 
 pub use hosts::{Host, Role, Wanted};
 pub use options::Options;
-use partwise_base::{Result, bail, error, urls};
+use partwise_base::{Error, Result, bail, error, urls};
 use percent_encoding::percent_decode_str;
-pub use tls::{Tls, TlsMode};
+pub use tls::{Tls, TlsMode, lacks_tls};
+use tokio::net::TcpStream;
 use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,6 +38,18 @@ pub struct Server {
     pub may_be_named: bool,
     /// Of the options that have no effect.
     pub warning: Option<String>,
+}
+
+/// An IPv6 address has them in a URL, and nowhere else.
+fn without_brackets(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
+}
+
+pub async fn dial(host: &str, port: u16) -> Result<TcpStream> {
+    let server = TcpStream::connect((without_brackets(host), port)).await;
+    let server = server.map_err(Error::from_socket)?;
+    server.set_nodelay(true).map_err(Error::from_socket)?;
+    Ok(server)
 }
 
 fn decoded(part: &str) -> Result<Option<String>> {

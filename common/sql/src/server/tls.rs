@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use partwise_base::{Result, bail, error};
+use partwise_base::{Error, Result, bail, error};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
-use super::Options;
+use super::{Options, without_brackets};
 
 /// From the weakest to the strongest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +33,10 @@ pub struct Tls {
     pub roots: Option<String>,
     pub certificate: Option<String>,
     pub key: Option<String>,
+}
+
+pub fn lacks_tls() -> Error {
+    error!(Permanent, "the server does not support TLS")
 }
 
 fn read_pem<T: PemObject>(source: &str, what: &str) -> Result<Vec<T>> {
@@ -101,18 +108,36 @@ impl Tls {
         }
     }
 
-    /// Trusts the named roots and no others.
-    pub(super) fn client_config(&self, roots: &str) -> Result<ClientConfig> {
+    /// For a server that has agreed to TLS. `name` is the one that its certificate may need.
+    pub async fn secure<S>(&self, socket: S, name: &str) -> Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let name = ServerName::try_from(without_brackets(name).to_owned())
+            .map_err(|_| error!(Permanent, "its host is no name that a certificate can have"))?;
+        let connector = TlsConnector::from(Arc::new(self.client_config()?));
+        let secured = connector.connect(name, socket).await;
+        secured.map_err(Error::from_socket)
+    }
+
+    /// Trusts the named roots and no others, or else the system's.
+    fn client_config(&self) -> Result<ClientConfig> {
         let unfit = |cause| error!(Permanent, "a certificate cannot be used: {cause}");
         let provider = Arc::new(crate::tls_provider());
-        let mut verifier = NamedRoots {
-            certificates: read_pem(roots, "the root certificate")?,
+        let mut verifier = Verifier {
+            mode: self.mode,
+            named_roots: Vec::new(),
             store: RootCertStore::empty(),
-            checks_name: self.mode == TlsMode::VerifyFull,
             algorithms: provider.signature_verification_algorithms,
         };
-        for root in &verifier.certificates {
-            verifier.store.add(root.clone()).map_err(unfit)?;
+        if let Some(roots) = &self.roots {
+            verifier.named_roots = read_pem(roots, "the root certificate")?;
+            for root in &verifier.named_roots {
+                verifier.store.add(root.clone()).map_err(unfit)?;
+            }
+        } else if self.mode >= TlsMode::VerifyCa {
+            let of_system = rustls_native_certs::load_native_certs().certs;
+            verifier.store.add_parsable_certificates(of_system);
         }
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -128,16 +153,16 @@ impl Tls {
     }
 }
 
-/// Rustls' own verifier always checks the name, and `verify-ca` does not.
+/// Rustls' own verifier always checks everything. `verify-ca` checks no name, and `require` nothing.
 #[derive(Debug)]
-struct NamedRoots {
-    certificates: Vec<CertificateDer<'static>>,
+struct Verifier {
+    mode: TlsMode,
+    named_roots: Vec<CertificateDer<'static>>,
     store: RootCertStore,
-    checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for NamedRoots {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         own: &CertificateDer<'_>,
@@ -146,9 +171,12 @@ impl ServerCertVerifier for NamedRoots {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.mode < TlsMode::VerifyCa {
+            return Ok(ServerCertVerified::assertion());
+        }
         let parsed = ParsedCertificate::try_from(own)?;
         // A server that has signed its own certificate is known by that very one.
-        if !self.certificates.contains(own) {
+        if !self.named_roots.contains(own) {
             rustls::client::verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 &self.store,
@@ -157,7 +185,7 @@ impl ServerCertVerifier for NamedRoots {
                 self.algorithms.all,
             )?;
         }
-        if self.checks_name {
+        if self.mode == TlsMode::VerifyFull {
             rustls::client::verify_server_name(&parsed, name)?;
         }
         Ok(ServerCertVerified::assertion())
