@@ -143,11 +143,12 @@ impl<'a> TableReader<'a> {
             self.source.pin.check(self.database).await?;
         }
         let scanned = self.database.scan(select, &mut self.batch, to).await;
-        // A misread value passes for a bad row, and the changed type is the truer cause.
+        // A misread value passes for a bad row. The changed type is the truer cause, and only the
+        // pin can say what it was and is.
         if scanned
             .as_ref()
             .err()
-            .is_none_or(|cause| cause.code == Code::SkipLimit)
+            .is_none_or(|cause| matches!(cause.code, Code::SkipLimit | Code::TypeChanged))
         {
             match self.source.pin.check(self.database).await {
                 Err(cause) if cause.code == Code::TypeChanged || scanned.is_ok() => {

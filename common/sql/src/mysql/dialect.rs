@@ -57,6 +57,7 @@ impl Dialect for MySqlDialect {
             has_sequences: false,
             has_values_tables: false,
             for_update: " FOR UPDATE",
+            defer_flush: None,
             update_alias: "",
             overriding: "",
             long_text: "MEDIUMTEXT",

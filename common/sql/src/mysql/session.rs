@@ -32,7 +32,8 @@ const SETTINGS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; 
     sql_select_limit = 18446744073709551615, net_write_timeout = 86400";
 /// By default only the start of a long text is sorted by. A sort fails unless its buffer has room
 /// for 15 rows at this length, which this one has for 32 such columns. Small sorts take less.
-const WHOLE_SORT_KEYS: &str = "max_sort_length = 65536, sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, 33554432) AS UNSIGNED)";
+const WHOLE_SORT_KEYS: &str = "max_sort_length = 65536, \
+    sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, 33554432) AS UNSIGNED)";
 /// A session waits while its step reads elsewhere. If its process has frozen, the next owner ends it.
 const NO_IDLE_LIMITS: &str = "wait_timeout = CAST(GREATEST(@@wait_timeout, 28800) AS UNSIGNED) \
     /*M!100300 , idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0, \

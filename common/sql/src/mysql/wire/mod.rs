@@ -168,7 +168,6 @@ impl Wire {
             State::Nothing | State::Rows => return Ok(None),
         }
         let mut packet = self.packets.next().await?;
-        self.traffic.heard();
         match packet {
             [ERROR, ..] => {
                 self.state = State::Nothing;
