@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import duckdb
 from harness import BENCH, Sample, alternate, expect, load, partwise, peer, ratio, scratch
 from peers.common import Database
-from versus import LOG_ROWS, generate_loans, loan_totals
+from versus import LOG_ROWS, checked_loans, generate_loans
 
 LOG_FIGURES = (
     "SELECT count(*), count(DISTINCT id), sum(user_id), sum(duration_ms), max(accessed_at), "
@@ -24,14 +24,7 @@ LOG_FIGURES = (
 def checking(db: Database, folder: str) -> Callable[[Callable[[], Sample]], Callable[[], Sample]]:
     """Wraps an entrant, whose totals must be those that DuckDB finds in the folder's CSV files."""
     peer("loans_duckdb", folder, db.url)
-    wanted = loan_totals(db)
-
-    def checked(run: Callable[[], Sample]) -> Sample:
-        db.execute("TRUNCATE loan_total")
-        sample = run()
-        expect(loan_totals(db), wanted, "loans")
-        return sample
-
+    checked = checked_loans(db)
     return lambda run: partial(checked, run)
 
 

@@ -3,8 +3,22 @@
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 
-from harness import PARTWISE, Sample, alternate, expect, load, measure, partwise, peer, ratio, scratch
+from harness import (
+    PARTWISE,
+    Sample,
+    alternate,
+    expect,
+    load,
+    measure,
+    partwise,
+    partwise_merging_in_parallel,
+    peer,
+    ratio,
+    scratch,
+)
+from peers.common import Database
 from versus import LOG_ROWS, checked_statistics, generate_loans, loan_totals, one_row_partitions
 
 
@@ -45,20 +59,33 @@ def loans(rounds: int) -> None:
     tenfold(rounds, samples)
 
 
-def groups(_rounds: int) -> None:
-    need_disk(8)
-    count = 20_000_000
+def sum_groups(count: int, name: str, run: Callable[[Database], Sample]) -> None:
+    """A tenth of the groups have two rows, far apart."""
     with scratch("groups") as db:
+        ids = f"generate_series(1::bigint, {count * 11 // 10})"
+        # Unlogged only to be made sooner. The table that is written is logged.
         db.execute(
-            f"CREATE TABLE event AS SELECT id, id * 7919 % {count} AS k FROM generate_series(1::bigint, {count * 11 // 10}) id"
+            f"CREATE UNLOGGED TABLE event AS SELECT id, id * 7919 % {count} AS k FROM (SELECT {ids} id) g"
         )
         db.execute("ALTER TABLE event ADD PRIMARY KEY (id); CREATE TABLE per_key (k bigint, total bigint)")
         db.execute("VACUUM ANALYZE event")
-        alternate(1, {"20M groups, --memory 256MB": lambda: partwise("groups", db, "--memory", "256MB")})
+        alternate(1, {name: lambda: run(db)})
         wanted = [(count, *db.execute("SELECT sum(id), sum(k::numeric * id) FROM event")[0])]
-        expect(
-            db.execute("SELECT count(*), sum(total), sum(k::numeric * total) FROM per_key"), wanted, "groups"
-        )
+        found = db.execute("SELECT count(*), sum(total), sum(k::numeric * total) FROM per_key")
+        expect(found, wanted, "groups")
+
+
+def groups(_rounds: int) -> None:
+    need_disk(8)
+    sum_groups(20_000_000, "20M groups", lambda db: partwise("groups", db, "--memory", "256MB"))
+
+
+def merge(_rounds: int) -> None:
+    need_disk(40)
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--memory", "256MB", "--scratch", folder]
+        name = "200M groups, parallel merge"
+        sum_groups(200_000_000, name, lambda db: partwise_merging_in_parallel("groups", db, *flags))
 
 
 def partitions(rounds: int) -> None:

@@ -21,6 +21,9 @@ PARTWISE = str(BENCH.parent / "target/release/partwise")
 class Sample:
     seconds: float
     megabytes: float = 0
+    # The CPU seconds of the process, and those of all else on the machine meanwhile.
+    own_cpu: float = 0
+    servers_cpu: float = 0
 
 
 def expect(found: object, wanted: object, what: str) -> None:
@@ -63,19 +66,28 @@ def expect_tasks_done(db: Database, what: str) -> None:
     expect(db.execute("SELECT min(n), max(n) FROM task"), [(1, 1)], what)
 
 
+def machine_cpu() -> float:
+    """The seconds for which any core has been busy."""
+    user, nice, system, _idle, _waiting, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
+
+
 def measure(command: list[str], env: dict[str, str]) -> tuple[Sample, str]:
     """Wall time, peak resident memory and standard output of a process, in a folder of its own."""
     Database(os.environ["PARTWISE_TEST_POSTGRES"]).execute("CHECKPOINT")
     with tempfile.TemporaryDirectory() as folder:
-        timed = ["time", "-f", "%M", "-o", "peak", *command]
+        timed = ["time", "-f", "%M %U %S", "-o", "usage", *command]
+        cpu_before = machine_cpu()
         start = time.perf_counter()
         done = subprocess.run(
             timed, cwd=folder, env=os.environ | env, capture_output=True, text=True, check=False
         )
         seconds = time.perf_counter() - start
+        all_cpu = machine_cpu() - cpu_before
         if done.returncode != 0:
             sys.exit(f"{command[:3]} failed:\n{done.stderr}{done.stdout}")
-        return Sample(seconds, int(Path(folder, "peak").read_text()) * 1024 / 1e6), done.stdout
+        kibibytes, user, system = map(float, Path(folder, "usage").read_text().split())
+        return Sample(seconds, kibibytes * 1024 / 1e6, user + system, all_cpu - user - system), done.stdout
 
 
 def partwise(job: str, db: Database, *flags: str, **env: str) -> Sample:
@@ -83,13 +95,13 @@ def partwise(job: str, db: Database, *flags: str, **env: str) -> Sample:
     return measure([PARTWISE, "run", str(BENCH / f"jobs/{job}.toml"), *flags], {"APP_URL": db.url, **env})[0]
 
 
-def partwise_merging_in_parallel(job: str, db: Database) -> Sample:
+def partwise_merging_in_parallel(job: str, db: Database, *flags: str) -> Sample:
     """The same job file, with one more line in each step."""
     text = (BENCH / f"jobs/{job}.toml").read_text()
     with tempfile.TemporaryDirectory() as folder:
         changed = Path(folder, f"{job}.toml")
         changed.write_text(text.replace("[[step]]\n", '[[step]]\nmerge = "parallel"\n'))
-        return measure([PARTWISE, "run", str(changed)], {"APP_URL": db.url})[0]
+        return measure([PARTWISE, "run", str(changed), *flags], {"APP_URL": db.url})[0]
 
 
 def peer(script: str, *arguments: str, line: int = -1) -> Sample:
@@ -132,11 +144,18 @@ def alternate(rounds: int, entrants: dict[str, Callable[[], Sample]]) -> dict[st
     results = {}
     for name, taken in samples.items():
         times = sorted(sample.seconds for sample in taken)
-        results[name] = Sample(statistics.median(times), max(sample.megabytes for sample in taken))
-        print(
-            f"  {name:<34}{results[name].seconds:7.2f} s  ({times[0]:.2f} to {times[-1]:.2f}){results[name].megabytes:6.0f} MB",
-            flush=True,
+        result = Sample(
+            statistics.median(times),
+            max(sample.megabytes for sample in taken),
+            statistics.median(sample.own_cpu for sample in taken),
+            statistics.median(sample.servers_cpu for sample in taken),
         )
+        spread = f"({times[0]:.2f} to {times[-1]:.2f})"
+        line = f"  {name:<34}{result.seconds:7.2f} s  {spread}{result.megabytes:6.0f} MB"
+        if result.own_cpu:
+            line += f"  CPU: {result.own_cpu:.2f} s its own, {result.servers_cpu:.2f} s elsewhere"
+        print(line, flush=True)
+        results[name] = result
     return results
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import files
 import full_size
 import in_step
+import kills
 import logic
 import store_costs
 import versus
@@ -19,6 +20,7 @@ USUAL: dict[str, Callable[[int], float | None]] = {
     "loans": versus.loans,
     "copy": versus.copy,
     "dispatch": versus.dispatch,
+    "kills": kills.kills,
     "delete": versus.delete,
     "expressions": logic.expressions,
     "java": logic.java,
@@ -41,6 +43,7 @@ LARGE = {
     "full-access": full_size.access,
     "full-loans": full_size.loans,
     "full-groups": full_size.groups,
+    "full-merge": full_size.merge,
     "full-partitions": full_size.partitions,
 }
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import spring
 from harness import (
     BENCH,
     Sample,
@@ -28,6 +29,9 @@ from peers.common import RESULTS, Database
 LOG_ROWS = 5_230_000
 MEMBERS = 1_500_000
 
+# Empties a job's tables, runs it, and ends the benchmark if its result is wrong.
+Checked = Callable[[Callable[[], Sample]], Sample]
+
 
 def digest(db: Database, select: str) -> object:
     """A count and a checksum of a query with four columns, in any order."""
@@ -36,7 +40,7 @@ def digest(db: Database, select: str) -> object:
     return db.execute(f"WITH t (a, b, c, d) AS ({select}) SELECT count(*), {summed} FROM t")
 
 
-def checked_statistics(db: Database) -> Callable[[Callable[[], Sample]], Sample]:
+def checked_statistics(db: Database) -> Checked:
     wanted = [digest(db, result.select(mysql=db.mysql)) for result in RESULTS]
 
     def checked(run: Callable[[], Sample]) -> Sample:
@@ -46,6 +50,13 @@ def checked_statistics(db: Database) -> Callable[[Callable[[], Sample]], Sample]
         return sample
 
     return checked
+
+
+def beside_spring(results: dict[str, Sample], job: str) -> None:
+    ratio(results, "Partwise", "Spring Batch")
+    share = results["Partwise"].megabytes / results["Spring Batch"].megabytes
+    print(f"  in {share:.2f} of its memory")
+    spring.print_lines(job)
 
 
 def access(rounds: int, *, mysql: bool) -> float:
@@ -60,8 +71,12 @@ def access(rounds: int, *, mysql: bool) -> float:
         }
         if not mysql:
             entrants["floor"] = lambda: checked(lambda: peer("access_floor", db.url))
+            entrants["Spring Batch"] = lambda: checked(
+                lambda: spring.run("access", db, source=spring.jdbc(db))
+            )
         results = alternate(rounds, entrants)
     if not mysql:
+        beside_spring(results, "access")
         ratio(results, "Partwise", "floor")
     ratio(results, "Partwise, parallel merge", "plain SQL", "ConnectorX and DuckDB")
     return ratio(results, "Partwise", "plain SQL", "ConnectorX and DuckDB")
@@ -76,29 +91,53 @@ def loan_totals(db: Database) -> object:
     return digest(db, "SELECT isbn, loans, 0, 0 FROM loan_total")
 
 
+def prepare_loans(db: Database, folder: str) -> None:
+    """Makes the files, and leaves totals in the database that a plain recount agrees with."""
+    generate_loans(folder, 146, 12_000_000)
+    load(db, "loans.postgres.sql")
+    print(f"  the whole job, with its update, takes {partwise('loans', db, LOANS=folder).seconds:.2f} s")
+    recount = [sys.executable, str(BENCH / "peers/loans_check.py"), folder, db.url]
+    subprocess.run(recount, stdout=subprocess.DEVNULL, check=True)
+
+
+def checked_loans(db: Database) -> Checked:
+    """Against the totals that the database has now."""
+    wanted = loan_totals(db)
+
+    def checked(run: Callable[[], Sample]) -> Sample:
+        db.execute("TRUNCATE loan_total")
+        sample = run()
+        expect(loan_totals(db), wanted, "loans")
+        return sample
+
+    return checked
+
+
 def loans(rounds: int) -> float:
     with scratch("loans") as db, tempfile.TemporaryDirectory() as folder:
-        generate_loans(folder, 146, 12_000_000)
-        load(db, "loans.postgres.sql")
-        print(f"  the whole job, with its update, takes {partwise('loans', db, LOANS=folder).seconds:.2f} s")
-        subprocess.run(
-            [sys.executable, str(BENCH / "peers/loans_check.py"), folder, db.url],
-            stdout=subprocess.DEVNULL,
-            check=True,
-        )
-        wanted = loan_totals(db)
-
-        def checked(run: Callable[[], Sample]) -> Sample:
-            db.execute("TRUNCATE loan_total")
-            sample = run()
-            expect(loan_totals(db), wanted, "loans")
-            return sample
-
+        prepare_loans(db, folder)
+        checked = checked_loans(db)
         entrants = {
             "Partwise": lambda: checked(lambda: partwise("loans", db, "--skip", "apply", LOANS=folder)),
             "DuckDB": lambda: checked(lambda: peer("loans_duckdb", folder, db.url, line=-2)),
+            "Spring Batch": lambda: checked(lambda: spring.run("loans", db, folder=folder)),
         }
-        return ratio(alternate(rounds, entrants), "Partwise", "DuckDB")
+        results = alternate(rounds, entrants)
+    beside_spring(results, "loans")
+    return ratio(results, "Partwise", "DuckDB")
+
+
+def checked_copy(old: Database, new: Database) -> Checked:
+    everything = "SELECT member::text, 0, 0, 0 FROM member"
+    wanted = digest(old, everything)
+
+    def checked(run: Callable[[], Sample]) -> Sample:
+        new.execute("TRUNCATE member")
+        sample = run()
+        expect(digest(new, everything), wanted, "copy")
+        return sample
+
+    return checked
 
 
 def copy(rounds: int) -> float:
@@ -107,23 +146,25 @@ def copy(rounds: int) -> float:
         load(new, "member.postgres.sql")
         between.execute("""CREATE TABLE member (id bigint PRIMARY KEY, name text, email text, balance decimal(12,2),
                            birth_date date, joined_at timestamp(6) NULL, active boolean, profile json)""")
-        everything = "SELECT member::text, 0, 0, 0 FROM member"
-        wanted = digest(old, everything)
+        checked = checked_copy(old, new)
 
-        def into(target: Database, run: Callable[[], Sample]) -> Sample:
-            target.execute("TRUNCATE member")
-            sample = run()
-            if not target.mysql:
-                expect(digest(target, everything), wanted, "copy")
-            return sample
+        def to_mariadb() -> Sample:
+            """Its rows are checked when they have come back."""
+            between.execute("TRUNCATE member")
+            return partwise("copy", old, NEW_URL=between.url)
 
         entrants = {
-            "Partwise": lambda: into(new, lambda: partwise("copy", old, NEW_URL=new.url)),
-            "COPY through a pipe": lambda: into(new, lambda: peer("copy_pipe", old.url, new.url)),
-            "Partwise, to MariaDB": lambda: into(between, lambda: partwise("copy", old, NEW_URL=between.url)),
-            "Partwise, from MariaDB": lambda: into(new, lambda: partwise("copy", between, NEW_URL=new.url)),
+            "Partwise": lambda: checked(lambda: partwise("copy", old, NEW_URL=new.url)),
+            "COPY through a pipe": lambda: checked(lambda: peer("copy_pipe", old.url, new.url)),
+            "two pipes at once": lambda: checked(lambda: peer("copy_pipe", old.url, new.url, "--pipes=2")),
+            "Spring Batch": lambda: checked(lambda: spring.run("copy", new, source=spring.jdbc(old))),
+            "Partwise, to MariaDB": to_mariadb,
+            "Partwise, from MariaDB": lambda: checked(lambda: partwise("copy", between, NEW_URL=new.url)),
         }
-        return ratio(alternate(rounds, entrants), "Partwise", "COPY through a pipe")
+        results = alternate(rounds, entrants)
+    beside_spring(results, "copy")
+    ratio(results, "two pipes at once", "COPY through a pipe")
+    return ratio(results, "Partwise", "COPY through a pipe")
 
 
 def one_row_partitions(

@@ -68,21 +68,24 @@ def http(rounds: int) -> None:
 
 
 def scaling(rounds: int) -> None:
-    def run(db: Database, workers: int) -> Sample:
-        make_tasks(db, 1000 * workers, "0.01")
-        with cluster(db, workers, "--slots", "1") as env:
+    """Each slot has ten seconds of waiting to do, so linear scaling would give equal times."""
+
+    def run(db: Database, workers: int, slots: int) -> Sample:
+        make_tasks(db, 1000 * workers * slots, "0.01")
+        with cluster(db, workers, "--slots", str(slots)) as env:
             sample = partwise("waiting", db, **env)
         expect_tasks_done(db, "scaling")
         return sample
 
     with scratch("scaling") as db:
-        ratio(
-            alternate(
-                rounds, {"1 worker": lambda: run(db, 1), "16 workers, 16 times the rows": lambda: run(db, 16)}
-            ),
-            "1 worker",
-            "16 workers, 16 times the rows",
-        )
+        entrants = {
+            "1 slot": lambda: run(db, 1, 1),
+            "16 slots in 16 processes": lambda: run(db, 16, 1),
+            "64 slots in 16 processes": lambda: run(db, 16, 4),
+        }
+        results = alternate(rounds, entrants)
+    for many in list(entrants)[1:]:
+        ratio(results, "1 slot", many)
 
 
 def straggler(rounds: int) -> None:

@@ -50,7 +50,7 @@
         <configuration>
           <configLocation>google_checks.xml</configLocation>
           <violationSeverity>warning</violationSeverity>
-          <sourceDirectories>src,../../examples/spring-processor/src,../../bench/jobs</sourceDirectories>
+          <sourceDirectories>src,../../examples/spring-processor/src,../../bench/jobs,../../bench/peers/spring/src</sourceDirectories>
         </configuration>
         <dependencies>
           <dependency>
