@@ -17,7 +17,8 @@ fn site(db: &Db, bucket: &Bucket, keys: &str) -> Site {
 #[test]
 fn every_format_is_read_from_a_bucket_in_slices_and_in_a_zip() {
     for sample in Sample::ALL {
-        let (db, bucket) = (Db::new(Kind::Postgres), Bucket::new());
+        let db = Db::new(Kind::Postgres);
+        let bucket = Bucket::new();
         let read = format!(
             "[step.read]\nfiles = '${{BUCKET}}/in/**/*'\n{}",
             sample.keys()
@@ -44,7 +45,8 @@ fn every_format_is_read_from_a_bucket_in_slices_and_in_a_zip() {
 
 #[test]
 fn a_cluster_needs_no_shared_volume_and_no_job_file() {
-    let (db, bucket) = (Db::new(Kind::Postgres), Bucket::new());
+    let db = Db::new(Kind::Postgres);
+    let bucket = Bucket::new();
     let keys =
         "read = { files = '${BUCKET}/in/*.csv', once = 'content', move_to = '${BUCKET}/done' }
                 skip_limit = 1\nrejects = '${BUCKET}/bad.csv'\nwrite = { table = 'copy' }
@@ -86,7 +88,8 @@ fn a_cluster_needs_no_shared_volume_and_no_job_file() {
 
 #[test]
 fn a_listing_is_paged() {
-    let (db, bucket) = (Db::new(Kind::Sqlite), Bucket::new());
+    let db = Db::new(Kind::Sqlite);
+    let bucket = Bucket::new();
     for number in 0..1005 {
         bucket.write(&format!("in/{number}.csv"), "x");
     }
@@ -105,7 +108,8 @@ fn a_listing_is_paged() {
 
 #[test]
 fn a_read_is_pinned_to_the_version_that_was_planned() {
-    let (db, bucket) = (Db::new(Kind::Sqlite), Bucket::new());
+    let db = Db::new(Kind::Sqlite);
+    let bucket = Bucket::new();
     let site = site(db.run(COPY), &bucket, LOAD);
     bucket.write("in/a.csv", numbers(1..=3));
     let run = site
@@ -122,7 +126,8 @@ fn a_read_is_pinned_to_the_version_that_was_planned() {
 
 #[test]
 fn an_outage_is_waited_out_and_a_refusal_is_not() {
-    let (db, bucket) = (Db::new(Kind::Postgres), Bucket::new());
+    let db = Db::new(Kind::Postgres);
+    let bucket = Bucket::new();
     let proxy = Proxy::to(&bucket.server);
     let site = bucket.serve(
         Site::new(
@@ -155,7 +160,8 @@ fn an_outage_is_waited_out_and_a_refusal_is_not() {
 
 #[test]
 fn a_frozen_worker_cannot_overwrite_the_object_of_its_successor() {
-    let (db, bucket) = (Db::new(Kind::Postgres), Bucket::new());
+    let db = Db::new(Kind::Postgres);
+    let bucket = Bucket::new();
     let site = site(
         db.with_source(2),
         &bucket,
@@ -180,7 +186,8 @@ fn a_frozen_worker_cannot_overwrite_the_object_of_its_successor() {
 
 #[test]
 fn a_large_object_appears_whole_and_prune_clears_what_is_left() {
-    let (db, bucket) = (Db::new(Kind::Postgres), Bucket::new());
+    let db = Db::new(Kind::Postgres);
+    let bucket = Bucket::new();
     db.run("CREATE TABLE source (id INTEGER PRIMARY KEY, text TEXT); INSERT INTO source SELECT id, repeat('x', 1000) FROM generate_series(1, 14000) id");
     let site = site(
         &db,
@@ -204,7 +211,8 @@ fn a_large_object_appears_whole_and_prune_clears_what_is_left() {
 
 #[test]
 fn a_file_is_moved_between_a_disk_and_a_bucket_once_despite_a_kill() {
-    let (db, bucket) = (Db::new(Kind::Sqlite), Bucket::new());
+    let db = Db::new(Kind::Sqlite);
+    let bucket = Bucket::new();
     let keys = "read = { files = 'in/*', settle = '0s', move_to = '${BUCKET}/done/' }\nwrite = { table = 'copy' }";
     let site = site(db.run(COPY), &bucket, keys);
     site.write("in/a.csv", numbers(1..=3));
@@ -219,7 +227,8 @@ fn a_file_is_moved_between_a_disk_and_a_bucket_once_despite_a_kill() {
 
 #[test]
 fn downloads_and_deletions_stay_inside_their_folder() {
-    let (db, bucket) = (Db::new(Kind::Sqlite), Bucket::new());
+    let db = Db::new(Kind::Sqlite);
+    let bucket = Bucket::new();
     let service = Service::start(|_, nth| Reply::new(200, "", format!("body {nth}")));
     db.run("CREATE TABLE source (id INTEGER PRIMARY KEY, name TEXT); INSERT INTO source VALUES (1, 'a'), (2, '..')");
     let download = "{ download = { url = '${SERVICE}/{id}', to = '${BUCKET}/got/{name}' } }";

@@ -282,3 +282,38 @@ fn any_table_survives_an_export_and_a_load(db: &Db) {
     }
 }
 on_each_database!(any_table_survives_an_export_and_a_load);
+
+fn decimal_commas_and_windows_line_ends_are_written_and_read_back(db: &Db) {
+    let columns =
+        "(id INTEGER PRIMARY KEY, price DECIMAL(9, 2), share DOUBLE PRECISION, note TEXT)";
+    db.run(&format!(
+        "CREATE TABLE item {columns}; CREATE TABLE copy {columns};
+         INSERT INTO item VALUES (1, -1234.56, 0.125, 'v1.5')"
+    ));
+    for (delimiter, row) in [
+        (';', "1;-1234,56;0,125;v1.5"),
+        (',', "1,\"-1234,56\",\"0,125\",v1.5"),
+    ] {
+        let keys = format!(
+            "read = {{ table = 'item' }}
+             write = [
+               {{ file = 'a.csv', delimiter = '{delimiter}', decimal = ',', line_end = 'crlf' }},
+               {{ file = 'a.txt', columns.id = {{ at = [1, 3] }}, line_end = 'crlf' }},
+             ]
+             [[step]]
+             name = 'back'
+             read = {{ files = 'a.csv', decimal = ',' }}
+             write = {{ table = 'copy' }}"
+        );
+        let site = Site::new(db.run("DELETE FROM copy"), &step(&keys));
+        site.run();
+        let header = "id,price,share,note".replace(',', &delimiter.to_string());
+        assert_eq!(site.read("a.csv"), format!("{header}\r\n{row}\r\n"));
+        assert_eq!(site.read("a.txt"), "001\r\n");
+        assert_eq!(
+            db.count("(SELECT * FROM item INTERSECT SELECT * FROM copy) same"),
+            1
+        );
+    }
+}
+on_each_database!(decimal_commas_and_windows_line_ends_are_written_and_read_back);

@@ -1,5 +1,6 @@
 //! The manual's job files parse, its links lead somewhere, and its tutorial goes as it says.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::support::*;
@@ -60,18 +61,62 @@ fn every_job_file_passes_the_checks() {
     }
 }
 
+/// Every key of the JSON Schema, at any depth.
+fn keys_in(schema: &serde_json::Value, keys: &mut BTreeSet<String>) {
+    let properties = schema.get("properties").and_then(|it| it.as_object());
+    keys.extend(properties.into_iter().flat_map(|it| it.keys().cloned()));
+    match schema {
+        serde_json::Value::Object(members) => members.values().for_each(|it| keys_in(it, keys)),
+        serde_json::Value::Array(items) => items.iter().for_each(|it| keys_in(it, keys)),
+        _ => {}
+    }
+}
+
 #[test]
-fn every_link_leads_to_a_file() {
+fn every_key_has_an_example() {
+    let mut keys = BTreeSet::new();
+    keys_in(&Site::empty().partwise("schema").exits(0).json(), &mut keys);
+    assert!(keys.len() > 80);
+    for (_, page) in pages() {
+        for (_, _, job) in blocks(&page).filter(|block| block.0 == "toml") {
+            keys.retain(|key| {
+                let given = [" ", "\n", "."].map(|before| format!("{before}{key} = "));
+                let is_a_table = job.contains(&format!("{key}]"));
+                !is_a_table && !given.iter().any(|it| job.contains(it))
+            });
+        }
+    }
+    assert!(keys.is_empty(), "{keys:?}");
+}
+
+/// As GitHub makes it of a heading.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase();
+    let is_kept = |letter: &char| letter.is_alphanumeric() || " -_".contains(*letter);
+    let kept: String = words.chars().filter(is_kept).collect();
+    kept.replace(' ', "-")
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_its_heading() {
     for (path, page) in pages() {
-        for target in page
-            .split("](")
-            .skip(1)
-            .map(|rest| rest.split([')', '#']).next().unwrap())
-        {
-            assert!(
-                target.contains("://") || path.with_file_name("").join(target).exists(),
-                "{target} in {path:?}"
-            );
+        let links = page.split("](").skip(1);
+        let links = links.map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => path.clone(),
+                _ => path.with_file_name(file),
+            };
+            assert!(target.exists(), "{link} in {path:?}");
+            if !heading.is_empty() {
+                let text = std::fs::read_to_string(target).unwrap();
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                assert!(
+                    headings.any(|it| anchor(it) == heading),
+                    "{link} in {path:?}"
+                );
+            }
         }
     }
 }
@@ -85,7 +130,7 @@ fn the_tutorial_goes_as_it_says() {
 fn the_recipes_go_as_they_say() {
     let recipes = include_str!("../docs/recipes.md").split("\n## ");
     let with_commands: Vec<_> = recipes.filter(|it| it.contains("```console")).collect();
-    assert_eq!(with_commands.len(), 9);
+    assert_eq!(with_commands.len(), 12);
     with_commands.into_iter().for_each(follow);
 }
 

@@ -121,7 +121,7 @@ fn each_row_is_charged_once_through_a_timeout_and_a_replay() {
          BEGIN SELECT RAISE(ABORT, 'not yet'); END",
     );
     let service = service_with_keys(&CHARGES);
-    let http = "http = { url = '${SERVICE}/{id}', json = ['n'], timeout = '1s' }";
+    let http = "http = { url = '${SERVICE}/{id}', json = 'n', timeout = '1s' }";
     let site = calling(&db, &service, http);
     assert_eq!(counts(&site.run()), [3, 0, 2, 1]);
     db.run("UPDATE source SET n = 5 WHERE id = 2; DROP TRIGGER picky");

@@ -131,7 +131,7 @@ fn a_new_run_finishes_what_an_earlier_one_left(db: &Db) {
 }
 
 #[test]
-fn a_resume_takes_a_mended_file_and_goes_on_without_one_that_was_taken_away() {
+fn a_resume_takes_a_corrected_file_and_goes_on_without_one_that_was_taken_away() {
     let db = Db::new(Kind::Postgres);
     let site = inbox(
         &db,
@@ -241,7 +241,7 @@ fn rejects_outlive_prune_and_a_replay_follows_the_moved_file() {
     assert_once(&db, 3);
     assert_eq!(site.read("bad.csv").lines().count(), 2);
 
-    // The partner sends the whole file again, with the last bad line mended.
+    // The partner sends the whole file again, with the last bad line corrected.
     site.write("in/a.csv", file("0", "0"));
     warns(&site, "`partwise rejects 1 --replay` loads those");
     site.partwise("rejects 1 --replay").exits(0);
@@ -484,7 +484,7 @@ fn a_corrected_file_is_not_loaded_whole_again() {
 }
 
 #[test]
-fn a_stalled_upload_is_not_taken_for_a_mended_file_in_silence() {
+fn a_stalled_upload_is_not_taken_for_a_corrected_file_in_silence() {
     let db = Db::new(Kind::Sqlite);
     let site = inbox(&db, "once = 'content'", "chunk = 2");
     site.write("in/a.csv", numbers(1..=9));

@@ -110,7 +110,7 @@ fn a_small_table_is_read_once_and_a_large_one_once_a_batch() {
 }
 
 #[test]
-fn a_lookup_may_be_in_another_database_and_a_replay_sees_it_mended() {
+fn a_lookup_may_be_in_another_database_and_a_replay_sees_it_corrected() {
     let db = Db::new(Kind::Sqlite);
     let rules = Db::new(Kind::MySql);
     db.with_source(3);
@@ -230,4 +230,17 @@ fn sqlites_times_match_in_any_offset_and_on_the_right_pass_of_an_hour() {
     );
     site.run();
     assert_eq!(site.read("out.csv"), "n\n1\n2\n3\n4\n5\n0\n");
+}
+
+#[test]
+fn a_column_that_has_one_name_on_both_sides_is_named_once() {
+    let db = Db::new(Kind::Sqlite);
+    db.run("CREATE TABLE rule (id INTEGER, a TEXT, b TEXT); INSERT INTO rule VALUES (1, 'x', 'y')");
+    let keys = "read = { files = 'in.csv', columns = ['id', 'note'] }
+                process = { lookup = { table = 'rule', on = 'id', into = ['b', 'a'] } }
+                write = { file = 'out.csv' }";
+    let site = Site::new(&db, &step(keys));
+    site.write("in.csv", "note,other,id\nhello,unused,1\n");
+    site.run();
+    assert_eq!(site.read("out.csv"), "id,note,b,a\n1,hello,y,x\n");
 }

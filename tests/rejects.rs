@@ -12,7 +12,7 @@ fn picky(db: &Db, rows: i64, bad: &str) {
     ));
 }
 
-fn neighbours_are_written_and_mended_rows_replayed_once(db: &Db) {
+fn neighbours_are_written_and_corrected_rows_replayed_once(db: &Db) {
     picky(db, 500, "id IN (1, 250, 251, 500)");
     let site = Site::new(db, &copy_step("skip_limit = 4"));
     let done = site.run();
@@ -47,7 +47,7 @@ fn neighbours_are_written_and_mended_rows_replayed_once(db: &Db) {
     assert!(site.list("rejects 1").is_empty());
     db.assert_copied_once();
 }
-on_each_database!(neighbours_are_written_and_mended_rows_replayed_once);
+on_each_database!(neighbours_are_written_and_corrected_rows_replayed_once);
 
 fn a_replay_leaves_rows_whose_key_is_shared(db: &Db) {
     picky(db, 4, "id IN (2, 4)");

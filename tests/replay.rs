@@ -1,4 +1,4 @@
-//! `rejects --replay` writes each mended row once, or changes nothing.
+//! `rejects --replay` writes each corrected row once, or changes nothing.
 
 use crate::support::*;
 
@@ -52,7 +52,7 @@ fn a_file_whose_header_has_changed_is_refused() {
 }
 
 #[test]
-fn a_file_is_mended_over_several_replays() {
+fn a_file_is_corrected_over_several_replays() {
     let db = Db::new(Kind::Sqlite);
     let site = load(&db, "id\nx\ny\n3\nz\n");
     for text in [

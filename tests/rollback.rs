@@ -257,7 +257,7 @@ fn a_store_that_goes_back_under_live_workers_repeats_nothing() {
 #[test]
 fn a_failure_that_the_store_lost_skips_no_later_step() {
     let db = Db::new(Kind::Postgres);
-    let job = step("command = ['test', '-e', 'mended']")
+    let job = step("command = ['test', '-e', 'corrected']")
         + &format!("[[step]]\nname = 'long'\nafter = []\n{WAITING_COMMAND}\n")
         + "[[step]]\nname = 'last'\nafter = ['work', 'long']\nsql = 'UPDATE source SET n = n + 1'";
     let site = Site::new(db.with_source(3), &job).with_postgres_store();
@@ -267,7 +267,7 @@ fn a_failure_that_the_store_lost_skips_no_later_step() {
     run.signal(Signal::CONT);
     let failed = "partwise_step WHERE state = 'failed'";
     until("the failure", || site.store().count(failed) == 1);
-    site.write("mended", "");
+    site.write("corrected", "");
     site.store().restore();
     site.write("go", "");
     run.wait().exits(0);

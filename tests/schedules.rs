@@ -278,9 +278,9 @@ async fn a_schedule_that_is_added_again_keeps_its_overdue_firing_and_blames_no_c
     let scheduled = Scheduled::add(&site, NIGHTLY, MIDNIGHT).await;
     scheduled.fire_after(SignedDuration::from_hours(27)).await;
     site.edit("each.sql = 'SELECT id FROM tenant'", "default = 1");
-    let mended = partwise_plan::load_job(&site.path("job.toml")).unwrap();
+    let corrected = partwise_plan::load_job(&site.path("job.toml")).unwrap();
     let store = &scheduled.store;
-    let added = schedule::add(store, mended, NIGHTLY.into(), Vec::new(), false).await;
+    let added = schedule::add(store, corrected, NIGHTLY.into(), Vec::new(), false).await;
     assert_eq!(added.unwrap().due.to_string(), "2024-05-01T02:00:00Z");
     scheduled.fire_after(SignedDuration::ZERO).await;
     let list = schedule_status::list(store, None).await.unwrap();

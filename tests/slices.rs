@@ -55,8 +55,8 @@ fn rows_inside_a_quoted_cell_stay_there() {
     assert_loaded(&db, &rows);
 }
 
-on_each_database!(a_bad_line_is_mended_in_place);
-fn a_bad_line_is_mended_in_place(db: &Db) {
+on_each_database!(a_bad_line_is_corrected_in_place);
+fn a_bad_line_is_corrected_in_place(db: &Db) {
     db.run("CREATE TABLE copy (id BIGINT, n INTEGER)");
     let job = step(
         "read = { files = 'a.csv' }\npartition = { count = 4 }\nchunk = 100\nwrite = { table = 'copy' }",
@@ -73,7 +73,7 @@ fn a_bad_line_is_mended_in_place(db: &Db) {
     site.refuses(1, "line 1301");
     // A row more above would give the finished slices' rows to their neighbours.
     site.write("a.csv", format!("id,n\n0,0\n{file}"));
-    site.refuses(1, "mend a bad line in place");
+    site.refuses(1, "fix a bad line in place");
     write("\n1300,0\n");
     site.run();
     assert_eq!(

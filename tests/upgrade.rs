@@ -104,7 +104,7 @@ fn assert_done_once(db: &Db, site: &Site) {
     assert_eq!(site.list("rejects 1").len(), 4);
 }
 
-fn mend(db: &Db, site: &Site) {
+fn fix(db: &Db, site: &Site) {
     db.run("UPDATE source SET n = 0 WHERE n < 0");
     site.write("in.csv", lines("2", "5"));
 }
@@ -132,7 +132,7 @@ fn a_run_that_was_killed_is_finished_and_its_rejects_are_replayed() {
             upgrade(site);
             site.partwise("resume 1").exits(0);
             assert_done_once(db, site);
-            mend(db, site);
+            fix(db, site);
             site.partwise("rejects 1 --replay").exits(0);
             assert_replayed_once(db, site);
         });
@@ -145,7 +145,7 @@ fn a_completed_run_is_replayed_and_pruned() {
     for released_begins_the_replay in [false, true] {
         on_each_site(|db, site| {
             site.run();
-            mend(db, site);
+            fix(db, site);
             if released_begins_the_replay {
                 site.start_failing("rejects 1 --replay", "after-commit=return(kill)")
                     .wait();

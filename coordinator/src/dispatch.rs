@@ -13,7 +13,7 @@ use crate::step_task::StepTask;
 
 /// Tiny partitions go in groups that take about this long.
 const GROUP_MICROS: u64 = 200_000;
-const LARGEST_GROUP: usize = 256;
+const LARGEST_GROUP: usize = 1024;
 /// An offer that nobody takes, though a slot is idle, is taken for lost after this.
 const OFFER_AGAIN: Duration = Duration::from_secs(1);
 const UNANSWERED_ROUNDS: u32 = 3;
@@ -155,10 +155,10 @@ impl Dispatcher {
             .iter()
             .filter(|it| !offered.contains(&it.part))
             .collect();
-        // Groups shrink towards the end, so that the slots finish together.
-        let group = group
-            .min(free.len().div_ceil(slots.total.max(1) * 2))
-            .max(1);
+        // Groups shrink towards the end, so that the slots finish together. But not to
+        // nothing, since each claim has its own cost.
+        let share = free.len().div_ceil(slots.total.max(1) * 2);
+        let group = share.clamp(group.div_ceil(8), group);
         // One that has failed goes alone, or it could take its neighbours down with it.
         free.chunk_by(|a, b| !a.has_failed_before && !b.has_failed_before)
             .flat_map(|alike| alike.chunks(group))

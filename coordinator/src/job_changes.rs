@@ -215,7 +215,7 @@ async fn must_scan_again(store: &Store, run: &Run, step: &Step, row: &StepRow) -
 }
 
 /// A step that needs its whole input has failed for that input, unless it only waited too long. What
-/// it has read is out of date once that is mended, and reading it again repeats no row.
+/// it has read is out of date once that is corrected, and reading it again repeats no row.
 fn starts_over(step: &Step, row: &StepRow, commits: PossibleCommits) -> bool {
     let has_only_waited = matches!(row.error_code, Some(Code::WaitedOut | Code::TimedOut));
     let has_failed = row.state == StepState::Failed && !has_only_waited;

@@ -5,6 +5,7 @@
 mod clean_up;
 mod closing;
 pub mod connections;
+mod corrected_files;
 mod creation;
 mod cron;
 pub mod databases;
@@ -15,7 +16,6 @@ pub mod inbox;
 mod job_changes;
 pub mod launch;
 mod lost_commits;
-mod mended;
 mod metrics;
 mod moves;
 pub mod notify;

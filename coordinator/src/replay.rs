@@ -59,7 +59,7 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
         if definition.since().is_some() && definition.scans_to_blobs() {
             bail!(
                 Usage,
-                "step {name} writes aggregates or a file, which a replay cannot add to; mend the \
+                "step {name} writes aggregates or a file, which a replay cannot add to; fix the \
                  rows so that they lie beyond the mark, and the next run takes them"
             );
         }
@@ -73,27 +73,27 @@ pub async fn replay(store: &Store, id: RunId) -> Result<Replaying> {
         if definition.replaces_rows() {
             bail!(
                 Usage,
-                "step {name} replaces all its rows or none; mend them, and run it again"
+                "step {name} replaces all its rows or none; fix them, and run it again"
             );
         }
         if definition.once().is_some() && definition.scans_to_blobs() {
             bail!(
                 Usage,
                 "step {name} writes aggregates or a file, which a replay cannot add to; take the \
-                 rows from `partwise rejects {id} --csv`, and deliver them mended as a new file"
+                 rows from `partwise rejects {id} --csv`, and deliver them corrected as a new file"
             );
         }
         if definition.aggregates() && definition.scans_to_target() {
             bail!(
                 Usage,
                 "step {name} writes rows and their totals, and a replay cannot add to the totals; \
-                 mend the rows, take out what the step has written, and use `run --redo {name}`"
+                 fix the rows, take out what the step has written, and use `run --redo {name}`"
             );
         }
         if definition.scans_to_blobs() {
             bail!(
                 Usage,
-                "step {name} writes aggregates or a file, which a replay cannot add to; mend the \
+                "step {name} writes aggregates or a file, which a replay cannot add to; fix the \
                  rows and use `run --redo {name}`, or `run --again` for the whole job"
             );
         }
@@ -178,10 +178,10 @@ async fn prepare(
             .collect());
     };
     let mut scopes = by_file(rejects);
-    let mut mended = Vec::new();
+    let mut corrected = Vec::new();
     for scope in &mut scopes {
         for (name, lines) in FileSource::rejected_lines(scope)? {
-            let (file, place) = find_mended(store, &plan, source, row, &name, &lines)
+            let (file, place) = find_corrected(store, &plan, source, row, &name, &lines)
                 .await
                 .at(|| &name)?;
             if let Scope::Lines { moved_to, .. } = scope {
@@ -189,9 +189,9 @@ async fn prepare(
             }
             // The line that was rejected may have had its share in the totals, or have been dropped.
             if let Err(cause) = check_trailer(&file, &source.reading) {
-                warnings.push(format!("{name}, as it is mended: {cause}"));
+                warnings.push(format!("{name}, as it is corrected: {cause}"));
             }
-            mended.push((name.clone(), file));
+            corrected.push((name.clone(), file));
             if lines.seal_of_rest.is_none() {
                 warnings.push(format!(
                     "{name} was loaded without a seal, so only the line before each rejected one \
@@ -206,13 +206,13 @@ async fn prepare(
             row.name
         ));
     }
-    inbox::note_mended(store, run, row.id, &plan, mended, &mut sessions).await?;
+    inbox::note_corrected(store, run, row.id, &plan, corrected, &mut sessions).await?;
     sessions.close().await;
     Ok(scopes)
 }
 
 /// The file whose other lines are as they were, with its name in `move_to` if it is there.
-async fn find_mended(
+async fn find_corrected(
     store: &Store,
     plan: &StepPlan,
     source: &FileSource,
@@ -236,7 +236,7 @@ async fn find_mended(
     let Some(moved_to) = moved_to.filter(|_| source.reading.read.move_to.is_some()) else {
         return Ok((verified(&source.pattern, name).await?, None));
     };
-    // With `once`, a mended copy that was delivered again is left in the inbox for this.
+    // With `once`, a corrected copy that was delivered again is left in the inbox for this.
     if plan.step().once().is_some()
         && let Ok(file) = verified(&source.pattern, name).await
     {

@@ -45,7 +45,8 @@ fn arguments(schedule: &Schedule) -> String {
 pub(crate) fn advice_for_error(schedule: &Schedule) -> Advice {
     let catch_up = if schedule.catch_up { " --catch-up" } else { "" };
     Advice::new(
-        "Its latest firing starts by itself once the cause is gone. If that lies in the job file, fix it and add it again",
+        "Its latest firing starts by itself once the cause is gone. If that lies in the job \
+         file, fix it and add it again",
         format!(
             "schedule add {} {}{catch_up}",
             arguments(schedule),

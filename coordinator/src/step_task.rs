@@ -82,17 +82,10 @@ impl StepTask {
     }
 
     pub async fn move_to(&self, state: StepState, cause: Option<&Error>) -> Result<()> {
-        let store = self.store();
         let earlier = self.steps_waited_for();
-        if earlier.is_empty() {
-            store
-                .move_step(&self.driving, &self.row, state, cause)
-                .await?;
-        } else {
-            store
-                .move_step_after(&self.driving, &self.row, state, &earlier)
-                .await?;
-        }
+        self.store()
+            .move_step(&self.driving, &self.row, state, cause, &earlier)
+            .await?;
         if let Some(cause) = cause {
             tracing::error!(run = self.run.id.0, step = self.row.name, "{cause}");
         }

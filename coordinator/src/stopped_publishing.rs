@@ -29,11 +29,11 @@ pub async fn settle(task: &StepTask, drafts: usize) -> Result<()> {
     let Some(publishing) = head.value.publishing.as_mut().filter(is_own) else {
         return Ok(());
     };
-    let (there, all) = inbox::count_published(task).await?;
+    let files = inbox::count_published(task).await?;
     let were_never_named = drafts > 0 && !publishing.is_a_retry;
-    if there == all && all > 0 {
+    if files.is_whole() {
         head.value.finish_stopped();
-    } else if were_never_named && there == 0 && drafts == all {
+    } else if were_never_named && files.there == 0 && drafts == files.all {
         head.value.publishing = None;
     } else {
         publishing.lacks_files |= were_never_named;

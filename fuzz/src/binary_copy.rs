@@ -26,7 +26,9 @@ pub fn check(input: &[u8]) -> bool {
         return false;
     };
     let mut encoded = Vec::new();
+    encoded.extend(pgcopy::HEADER);
     pgcopy::encode(&batch, 0..batch.len(), wires, &mut encoded);
+    encoded.extend(pgcopy::TRAILER);
     let again = decode(&encoded, wires).expect("our own encoding");
     assert_eq!(printed(&again), printed(&batch));
     pgcopy::encode_text(&batch, 0..batch.len(), &mut Vec::new());

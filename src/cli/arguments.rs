@@ -229,7 +229,7 @@ pub enum Command {
     /// Go on with a paused or failed run, or do the steps that --skip left out
     Resume {
         run: RunId,
-        /// A mended job file, in place of the stored one
+        /// A corrected job file, in place of the stored one
         #[arg(long, value_name = "FILE")]
         job: Option<PathBuf>,
         /// After a database has lost commits, as in a failover: do the lost work again

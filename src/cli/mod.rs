@@ -193,7 +193,7 @@ async fn dispatch(
                 (true, _) => running::ResumeFrom::Start,
                 (_, true) => running::ResumeFrom::Ledger,
                 _ => running::ResumeFrom::Store {
-                    mended_job: job,
+                    corrected_job: job,
                     skip,
                 },
             };

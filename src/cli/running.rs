@@ -188,7 +188,7 @@ async fn stored_job(store: &Store, run: RunId) -> Result<JobFile> {
 /// Whose word counts on how far a run has come.
 pub enum ResumeFrom {
     Store {
-        mended_job: Option<PathBuf>,
+        corrected_job: Option<PathBuf>,
         skip: Vec<String>,
     },
     Ledger,
@@ -206,7 +206,9 @@ pub async fn resume(
 ) -> Result<Exit> {
     let store = existing_store(settings).await?;
     let file = match &from {
-        ResumeFrom::Store { mended_job, .. } => mended_job.as_deref().map(load_job).transpose()?,
+        ResumeFrom::Store { corrected_job, .. } => {
+            corrected_job.as_deref().map(load_job).transpose()?
+        }
         ResumeFrom::Ledger | ResumeFrom::Start => None,
     };
     if following == Following::ToTheEnd {
@@ -325,7 +327,8 @@ impl Follower<'_> {
     }
 
     pub async fn start_node(&self) -> Result<Node> {
-        let (options, store) = (self.options.clone(), self.store.clone());
+        let options = self.options.clone();
+        let store = self.store.clone();
         Node::start(self.settings, options, store, Role::Run, self.stop.clone()).await
     }
 

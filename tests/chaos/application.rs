@@ -19,7 +19,9 @@ impl Application {
     pub fn start(app: &Db, other: &Db, ids: std::ops::RangeInclusive<i64>) -> Self {
         let must_stop = Arc::new(AtomicBool::new(false));
         let stop = must_stop.clone();
-        let (kind, app, other) = (app.kind, app.url.clone(), other.url.clone());
+        let kind = app.kind;
+        let app = app.url.clone();
+        let other = other.url.clone();
         let thread = std::thread::spawn(move || {
             let mut random = fastrand::Rng::with_seed(*ids.start() as u64);
             let mut turns = 0;

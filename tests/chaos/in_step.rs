@@ -156,7 +156,8 @@ impl InStep {
         );
         self.start(site);
         site.write("set.toml", SET);
-        let (round, tenants) = (self.round, TENANTS.join(","));
+        let round = self.round;
+        let tenants = TENANTS.join(",");
         let command = format!("run set.toml -p round={round} --each tenant={tenants} --detach");
         site.partwise(&command).exits(0);
     }

@@ -55,7 +55,7 @@ fn no_row_commits_before_the_trailer_agrees() {
     }
     site.write("a.ach", PAYMENTS);
     site.killed_at("after-commit", 1);
-    // A resume checks a mended file's trailer again.
+    // A resume checks a corrected file's trailer again.
     site.write("a.ach", PAYMENTS.replace("60000000005", "60000000006"));
     site.refuses(1, "the trailer has");
     site.write("a.ach", PAYMENTS);

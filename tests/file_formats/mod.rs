@@ -123,7 +123,7 @@ fn rejects_have_their_place_and_are_replayed(sample: Sample) {
     assert_loaded(&db, &good);
 }
 
-fn a_mended_file_goes_on_unless_written_rows_have_changed(sample: Sample) {
+fn a_corrected_file_goes_on_unless_written_rows_have_changed(sample: Sample) {
     let db = Db::new(Kind::Postgres);
     let site = site(db.run(ITEM), sample, "chunk = 2");
     let write = |rows: &[Row]| site.write(&format!("in/a.{}", sample.0), sample.bytes(rows));
@@ -187,7 +187,7 @@ macro_rules! suite {
             mod $format {
                 suite!(@tests $format: resumes_after_a_kill_at_any_record
                     rejects_have_their_place_and_are_replayed
-                    a_mended_file_goes_on_unless_written_rows_have_changed
+                    a_corrected_file_goes_on_unless_written_rows_have_changed
                     is_read_packed_too
                     memory_does_not_grow_with_the_file);
             }

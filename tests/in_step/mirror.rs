@@ -204,7 +204,8 @@ fn its_memory_does_not_grow_with_its_keys() {
         memory
     };
     // The larger one's keys alone are 26 MB more.
-    let (small, large) = (peak(60_000), peak(160_000));
+    let small = peak(60_000);
+    let large = peak(160_000);
     assert!(large < small + 13_000_000, "{small} and {large}");
 }
 

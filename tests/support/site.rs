@@ -119,7 +119,7 @@ impl Site {
         self.under("true", command.strip_prefix("partwise ").unwrap())
     }
 
-    /// Changes the job file, as a user who mends it would.
+    /// Changes the job file, as a user who fixes it would.
     pub fn edit(&self, from: &str, to: &str) {
         assert!(self.read("job.toml").contains(from));
         self.write("job.toml", self.read("job.toml").replace(from, to));

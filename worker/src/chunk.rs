@@ -108,7 +108,7 @@ impl<'a> Chunk<'a> {
     }
 
     /// A whole file's seal is for a replay, and for `once` to know a corrected file, so it is kept
-    /// only beside rejects. A slice's also shows that a mended file still has its lines.
+    /// only beside rejects. A slice's also shows that a corrected file still has its lines.
     pub async fn save_seal(&mut self, end: EndOfFile<'_>, rows_wait: bool) -> Result<()> {
         let may_have_rejects = self.claim.counts.rejected > 0 || rows_wait;
         let step = self.claim.step();

@@ -5,6 +5,7 @@ use partwise_plan::{Cursor, Scope};
 use partwise_protocol::stopwatch::Activity;
 use partwise_protocol::{Claim, Parting};
 use partwise_sql::Database;
+use partwise_sql::ledger::Flush;
 use tokio::time::Instant;
 
 use crate::chunk::Chunk;
@@ -37,7 +38,7 @@ pub async fn run(
             Next::Chunk { rows } => rows,
             Next::HandBack(parting) => {
                 if cursor != claim.held().checkpoint.cursor {
-                    commit(claim, &mut *task, &cursor).await?;
+                    commit(claim, &mut *task, &cursor, Flush::Now).await?;
                 }
                 return Ok(Some(parting));
             }
@@ -57,7 +58,14 @@ pub async fn run(
         let advance = task.run_chunk(request, &mut chunk).await?;
         cursor = advance.cursor;
         if cursor == Cursor::Done || must_commit || task.is_due() || claim.has_open_blobs() {
-            commit(claim, &mut *task, &cursor).await?;
+            // The store hears of a checkpoint before the next chunk, and while a rate is waited for.
+            let is_untold = cursor == Cursor::Done && !pace.is_limited();
+            let flush = if is_untold && task.stays_in_target() && claim.can_share_a_flush() {
+                Flush::Later
+            } else {
+                Flush::Now
+            };
+            commit(claim, &mut *task, &cursor, flush).await?;
             must_commit = false;
         }
         claim.stopwatch.switch_to(Activity::Other);
@@ -67,10 +75,15 @@ pub async fn run(
     Ok(None)
 }
 
-async fn commit(claim: &mut Claim, task: &mut dyn Task, cursor: &Cursor) -> Result<()> {
+async fn commit(
+    claim: &mut Claim,
+    task: &mut dyn Task,
+    cursor: &Cursor,
+    flush: Flush,
+) -> Result<()> {
     claim.stopwatch.switch_to(Activity::Writing);
     task.flush(&mut Chunk::ending(claim)).await?;
-    claim.commit(cursor.clone()).await?;
+    claim.commit(cursor.clone(), flush).await?;
     task.committed().await
 }
 

@@ -194,14 +194,17 @@ impl Slot {
         } = self.prepared.insert(prepared);
 
         let began = Instant::now();
+        let mut handed_back = None;
         while began.elapsed() < GROUP_TIME && claim.next_partition()?.is_some() {
             let source = self.sessions.source.as_mut();
-            if let Some(parting) = chunk_loop::run(claim, equipment, source, pace, turns).await? {
-                return Ok(parting);
+            handed_back = chunk_loop::run(claim, equipment, source, pace, turns).await?;
+            if handed_back.is_some() {
+                break;
             }
             claim.finish_partition().await?;
         }
-        Ok(Parting::Plain)
+        claim.flush().await?;
+        Ok(handed_back.unwrap_or(Parting::Plain))
     }
 
     async fn take_over(&mut self, claim: &mut Claim) -> Result<()> {

@@ -173,6 +173,16 @@ impl Column {
         })
     }
 
+    /// For a cell of text: the 16 bytes from its start on, if the buffer has so many, and its length.
+    #[inline(always)]
+    pub(crate) fn text_window(&self, row: usize) -> Option<(&[u8; 16], usize)> {
+        let Stored::Text(extent) = self.cells[row] else {
+            return None;
+        };
+        let window = self.text.as_bytes()[extent.range().start..].first_chunk()?;
+        Some((window, extent.len as usize))
+    }
+
     #[inline(always)]
     pub fn get(&self, row: usize) -> Cell<'_> {
         match self.cells[row] {

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use crate::{Batch, Cell, Column, decimal};
 
-const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-const TRAILER: [u8; 2] = [255, 255];
+pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub const TRAILER: [u8; 2] = [255, 255];
 const NEGATIVE: u16 = 0x4000;
 const MOST_PLACES: u16 = 0x3FFF;
 const SPECIAL: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF000, "-Infinity")];
@@ -127,9 +127,8 @@ pub fn decode_message(message: &[u8], wires: &[Wire], into: &mut Batch) -> Optio
     Some(())
 }
 
-/// A whole COPY of some rows.
+/// Some rows of a COPY, which stand between its `HEADER` and its `TRAILER`.
 pub fn encode(batch: &Batch, rows: Range<usize>, wires: &[Wire], out: &mut Vec<u8>) {
-    out.extend_from_slice(HEADER);
     for row in rows {
         out.extend((wires.len() as u16).to_be_bytes());
         for (wire, cell) in wires.iter().zip(batch.row(row)) {
@@ -142,7 +141,6 @@ pub fn encode(batch: &Batch, rows: Range<usize>, wires: &[Wire], out: &mut Vec<u
             }
         }
     }
-    out.extend(TRAILER);
 }
 
 /// The same in the text format, for tables with a type that has no [`Wire`].

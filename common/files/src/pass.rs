@@ -1,7 +1,7 @@
 //! One pass over a file, or over a slice of one, and how a later pass goes on where it stopped.
 //!
 //! A slice is a range of lines. An offset is only a short way to its first line, and holds for one
-//! version of the file. So after a bad line has been mended, every record is still in one slice.
+//! version of the file. So after a bad line has been corrected, every record is still in one slice.
 
 use partwise_base::{Error, Result, bail, error};
 use serde::{Deserialize, Serialize};
@@ -90,7 +90,7 @@ impl Slice {
         error!(
             Permanent,
             "the file has changed in rows that are written, or they have moved. It is loaded in \
-             slices, so mend a bad line in place, adding and removing none (leave a line empty to \
+             slices, so fix a bad line in place, adding and removing none (leave a line empty to \
              drop its row)"
         )
     }

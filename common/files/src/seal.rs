@@ -12,7 +12,7 @@ use crate::Reader;
 
 /// Between these, the caller can be told to stop.
 pub(crate) const RECORDS_PER_TURN: u64 = 4096;
-const ADVICE: &str = "mend rejected rows in place, adding, removing and changing no other line \
+const ADVICE: &str = "fix rejected rows in place, adding, removing and changing no other line \
                       (leave a line empty to drop its row)";
 
 /// The lines of a file that a replay reads.
@@ -44,7 +44,7 @@ impl RejectedLines {
     pub async fn verify(&self, reader: &mut dyn Reader) -> Result<()> {
         let mut wanted = self.lines.iter().peekable();
         let mut seal = of_header(reader);
-        // Unknown after a rejected record, which may have been mended.
+        // Unknown after a rejected record, which may have been corrected.
         let mut previous = Some(reader.checksum());
         let mut records = 0;
         while reader.advance()? {

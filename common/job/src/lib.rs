@@ -31,8 +31,8 @@ pub use grouping::{GroupKey, Grouping, Operand};
 use keys::JobKeys;
 pub use keys::{
     Align, DeleteFile, Download, Each, FileColumn, FileFormat, FixedColumn, HeaderPlace, Http, Lag,
-    MergeMode, Mode, NoMatch, OnMissing, Once, Positions, Trailer, TrailerField, Type, When,
-    Widths,
+    LineEnd, MergeMode, Mode, NoMatch, OnMissing, Once, Positions, Trailer, TrailerField, Type,
+    When, Widths,
 };
 pub use max_deletes::MaxDeletes;
 pub use model::*;

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use partwise_base::{Result, error, suggest};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
@@ -10,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use toml::de::{DeTable, DeValue};
 
 use crate::keys::JobKeys;
-use crate::{JobFile, check};
+use crate::{FileColumn, JobFile, check};
 
 impl JobFile {
     /// `given` is the path as the user gave it, for messages.
@@ -113,6 +114,58 @@ pub(super) fn one_or_more<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 
         fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
             Vec::deserialize(SeqAccessDeserializer::new(list))
+        }
+    }
+
+    from.deserialize_any(Either(PhantomData))
+}
+
+/// What a name stands for when it is listed with no value of its own.
+pub(super) trait FromName {
+    fn from_name(name: &str) -> Self;
+}
+
+/// The other side's column has the same name.
+impl FromName for String {
+    fn from_name(name: &str) -> Self {
+        name.into()
+    }
+}
+
+impl FromName for FileColumn {
+    fn from_name(_: &str) -> Self {
+        Self::default()
+    }
+}
+
+/// Takes `"id"` and `["id", "day"]` as well as a table by name, as every key that names columns does.
+pub(super) fn names_or_table<'de, D: Deserializer<'de>, T: Deserialize<'de> + FromName>(
+    from: D,
+) -> Result<IndexMap<String, T>, D::Error> {
+    struct Either<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de> + FromName> Visitor<'de> for Either<T> {
+        type Value = IndexMap<String, T>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a name, a list of names, or a table")
+        }
+
+        fn visit_str<E>(self, name: &str) -> Result<Self::Value, E> {
+            Ok(IndexMap::from([(name.into(), T::from_name(name))]))
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            let mut table = IndexMap::new();
+            while let Some(name) = list.next_element::<String>()? {
+                let value = T::from_name(&name);
+                table.insert(name, value);
+            }
+            Ok(table)
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+            IndexMap::deserialize(MapAccessDeserializer::new(table))
         }
     }
 

@@ -164,7 +164,7 @@ impl Step {
         self.scans_to_target() || !self.scans_to_blobs()
     }
 
-    /// Whether it takes checksums of its files' records, by which it can go on in a mended file.
+    /// Whether it takes checksums of its files' records, by which it can go on in a corrected file.
     pub fn seals_files(&self) -> bool {
         let may_get_corrections = self.once().is_some() && self.skip_limit > 0;
         !self.only_aggregates() || self.has_side_effects() || may_get_corrections

@@ -190,8 +190,11 @@ impl Compiler<'_> {
             .filter(|to| to.mode() == partwise_job::Mode::Replace);
         for table in replacing.flat_map(|to| &to.table) {
             if table.shares_rows_with(&source.table) {
-                self.warn(format!("the step replaces rows of {}, which it reads; what others write there during its scan is \
-                     lost. To change rows in place, use mode = \"update\"", table.name));
+                self.warn(format!(
+                    "the step replaces rows of {}, which it reads; what others write there during \
+                     its scan is lost. To change rows in place, use mode = \"update\"",
+                    table.name
+                ));
             }
         }
     }

@@ -44,7 +44,8 @@ impl<'a> Usage<'a> {
                 usage.note(Template::parse(text).names(), &made);
             }
             if let Process::Http(http) = process {
-                usage.note(http.json.iter().flatten().map(String::as_str), &made);
+                let sent = http.json.iter().flat_map(|names| names.list());
+                usage.note(sent.map(String::as_str), &made);
             }
             usage.note_columns(process.used_columns(), &made);
             made.extend(process.added_columns());

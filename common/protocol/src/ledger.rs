@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use partwise_base::{Code, Error, Result, bail, error, failpoint};
 use partwise_job::Step;
 use partwise_sql::Database;
-use partwise_sql::ledger::{self, KnownUntil, LedgerRow, TABLE};
+use partwise_sql::ledger::{self, Flush, KnownUntil, LedgerRow, TABLE};
 use serde::{Deserialize, Serialize};
 
 use crate::store::{Held, Run, Store};
@@ -317,7 +317,7 @@ impl StepLedger<'_> {
     }
 
     /// Commits the open transaction and the checkpoint as one.
-    pub async fn commit(&mut self, held: &Held, next: &Checkpoint) -> Result<()> {
+    pub async fn commit(&mut self, held: &Held, next: &Checkpoint, flush: Flush) -> Result<()> {
         let row = LedgerRow {
             step: self.step.0,
             part: held.part.0,
@@ -326,7 +326,7 @@ impl StepLedger<'_> {
         };
         self.run
             .ledger()
-            .commit(self.target, &row, next.sequence)
+            .commit(self.target, &row, next.sequence, flush)
             .await
     }
 

@@ -68,7 +68,7 @@ impl Content {
     }
 }
 
-/// The first load of some rows. Its copies and its mended versions have the same one.
+/// The first load of some rows. Its copies and its corrected versions have the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Original {
     /// When its run was created, in milliseconds from 1970.
@@ -95,7 +95,7 @@ pub struct Receipt {
     pub original: Original,
     pub content: Content,
     pub slice: Slice,
-    /// Whether it was cut from another content, which has been mended since.
+    /// Whether it was cut from another content, which has been corrected since.
     pub is_of_other_version: bool,
     /// `None` until a row of it has committed.
     pub progress: Option<Progress>,

@@ -31,6 +31,8 @@ pub struct Database {
     locks: Vec<String>,
     /// Whether the open transaction has made temporary tables that must go with it.
     pub(crate) has_temporary_tables: bool,
+    /// Whether it has made commits that a crash of the server could still undo.
+    pub(crate) has_unflushed_commits: bool,
     /// What a new connection would need in order to take this one's place, if one may.
     renewal: Option<Renewal>,
     last_used: Instant,
@@ -91,6 +93,7 @@ impl Database {
             in_transaction: false,
             locks: Vec::new(),
             has_temporary_tables: false,
+            has_unflushed_commits: false,
             renewal: Some(Renewal::default()),
             last_used: Instant::now(),
         })
@@ -99,7 +102,9 @@ impl Database {
     /// A balancer or a firewall drops a connection that is idle while its step reads elsewhere, and
     /// would do so at every try. Between two transactions, a new one to the same server is as good.
     async fn renew_if_dropped(&mut self) -> Result<()> {
-        let is_idle = !self.in_transaction && self.last_used.elapsed() > CHECK_AFTER;
+        // A new connection would hide a crash, and the loss of what the old one had not flushed.
+        let has_open_work = self.in_transaction || self.has_unflushed_commits;
+        let is_idle = !has_open_work && self.last_used.elapsed() > CHECK_AFTER;
         match self.renewal.as_ref().filter(|_| is_idle).cloned() {
             // Boxed, or every call's future would have room for a connection's.
             Some(renewal) => self.ping_or_renew(renewal).boxed_local().await,
@@ -133,6 +138,11 @@ impl Database {
     /// Whether its server process serves other clients between two transactions.
     pub(crate) fn is_pooled(&self) -> bool {
         matches!(self.connection.id().trace, Trace::Lock(_))
+    }
+
+    /// Whether it can commit with [`Flush::Later`](ledger::Flush::Later). A pooler would hide a crash.
+    pub fn can_defer_flush(&self) -> bool {
+        self.dialect.traits().defer_flush.is_some() && !self.is_pooled()
     }
 
     /// Keeps the session from changing anything.

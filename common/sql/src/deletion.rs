@@ -49,7 +49,8 @@ impl Referrer {
     /// A query of the children of a row of `parent`, which the query around it names so.
     fn query(&self, parent: &Table, dialect: &dyn Dialect) -> String {
         let pair = |(column, of_parent): (&String, &String)| {
-            let (column, of_parent) = (dialect.quote(column), dialect.quote(of_parent));
+            let column = dialect.quote(column);
+            let of_parent = dialect.quote(of_parent);
             format!("partwise_child.{column} = {}.{of_parent}", parent.sql)
         };
         let pairs: Vec<String> = self.columns.iter().zip(&self.parents).map(pair).collect();

@@ -35,6 +35,8 @@ pub struct Traits {
     pub has_values_tables: bool,
     /// Ends a SELECT so that its rows are locked. Empty where a transaction locks them all.
     pub for_update: &'static str,
+    /// Lets the open transaction commit without waiting for the disk, where a session can ask that.
+    pub defer_flush: Option<&'static str>,
     /// Follows the table's name in an UPDATE, so that [`Dialect::existing`] has a meaning.
     pub update_alias: &'static str,
     /// Lets an INSERT give a value to a column that numbers itself.

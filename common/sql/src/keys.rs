@@ -64,7 +64,8 @@ pub fn condition(dialect: &dyn Dialect, columns: &[ColumnInfo], keys: &[Key]) ->
     let mut listed = Vec::new();
     for run in keys.chunk_by(follows) {
         if run.len() >= SHORTEST_RUN {
-            let (first, last) = (&run[0][0], &run[run.len() - 1][0]);
+            let first = &run[0][0];
+            let last = &run[run.len() - 1][0];
             terms.push(format!("{name} BETWEEN {first} AND {last}"));
             continue;
         }

@@ -30,6 +30,15 @@ pub struct LedgerRow {
     pub progress: Option<String>,
 }
 
+/// When a commit reaches the server's disk, and its synchronous standbys.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flush {
+    /// Before it is answered, and with it all of the session's earlier ones.
+    Now,
+    /// Until then a crash may undo it, rows and checkpoint alike, so nobody may be told of it.
+    Later,
+}
+
 fn definition(dialect: &dyn Dialect) -> String {
     let text = dialect.traits().long_text;
     let options = dialect.traits().table_options;
@@ -291,11 +300,12 @@ impl Ledger<'_> {
         database: &mut Database,
         next: &LedgerRow,
         sequence: i64,
+        flush: Flush,
     ) -> Result<()> {
         let progress = database
             .dialect()
             .text(next.progress.as_deref().unwrap_or_default());
-        let update = format!(
+        let mut update = format!(
             "UPDATE {TABLE} SET seq = {sequence}, progress = {progress} \
              WHERE {} AND part = {} AND attempt = {} AND seq = {}",
             self.of_step(next.step),
@@ -303,11 +313,29 @@ impl Ledger<'_> {
             next.attempt,
             sequence - 1,
         );
-        if database.transact(&update).await? != [1] {
+        if let (Flush::Later, Some(setting)) = (flush, database.dialect().traits().defer_flush) {
+            update += &format!("; {setting}");
+        }
+        if database.transact(&update).await?.first() != Some(&1) {
             return Err(Error::superseded());
         }
         failpoint::reach("before-commit")?;
-        database.commit().await.map_err(Error::bad_row_is_permanent)
+        let committed = database.commit().await;
+        committed.map_err(Error::bad_row_is_permanent)?;
+        database.has_unflushed_commits = flush == Flush::Later;
+        Ok(())
+    }
+
+    /// Flushes the session's commits, of which the last was to this partition. A commit flushes only
+    /// if it has written something, so the partition's row is written again.
+    pub async fn flush(&self, database: &mut Database, step: i64, part: i64) -> Result<()> {
+        let of_step = self.of_step(step);
+        let touch = format!("UPDATE {TABLE} SET seq = seq WHERE {of_step} AND part = {part}");
+        if database.execute(&touch).await.at(|| TABLE)? != [1] {
+            return Err(Error::superseded());
+        }
+        database.has_unflushed_commits = false;
+        Ok(())
     }
 
     /// The highest partition that has a row, or -1.

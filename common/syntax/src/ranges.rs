@@ -190,10 +190,8 @@ impl Statement {
             } else if token.token == Token::RParen {
                 let mut inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
                 leaks |= inner.sides.end() | (inner.branches.end() && minds_branches);
-                let (before, inside) = (
-                    &before[..inner.start],
-                    before.get(inner.start + 1..).unwrap_or_default(),
-                );
+                let inside = before.get(inner.start + 1..).unwrap_or_default();
+                let before = &before[..inner.start];
                 match name_of_query(before, inside) {
                     _ if !inner.is_narrowed => {}
                     Some(name) => narrowed_queries.push(name),

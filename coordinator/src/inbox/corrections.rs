@@ -1,4 +1,4 @@
-//! A partner who is told of a bad line often sends the whole file again, with that line mended. Its
+//! A partner who is told of a bad line often sends the whole file again, with that line corrected. Its
 //! content is new, but nearly all of its rows are written.
 
 use std::collections::BTreeMap;

@@ -212,15 +212,15 @@ impl Loads {
 
     /// A load's file is another version now. Returns the load as it will be.
     pub fn renew(&mut self, load: &Load, content: &Content) -> Load {
-        let is_mended = load.content().digest != content.digest;
+        let is_corrected = load.content().digest != content.digest;
         // The file as it was may be delivered once more, and most of its rows are written.
-        if is_mended && load.is_begun() {
+        if is_corrected && load.is_begun() {
             self.add_as_loaded(load.content(), load);
         }
         let mut renewed = load.clone();
         for receipt in renewed.0.iter_mut().filter(|it| it.content != *content) {
             receipt.content = content.clone();
-            receipt.is_of_other_version |= is_mended;
+            receipt.is_of_other_version |= is_corrected;
             self.update(receipt);
         }
         renewed
@@ -256,8 +256,8 @@ pub async fn planned_receipts(store: &Store, step: StepId) -> Result<BTreeMap<St
         .collect())
 }
 
-/// Before a replay. A file whose rejected lines have been mended is no new one.
-pub async fn note_mended(
+/// Before a replay. A file whose rejected lines have been corrected is no new one.
+pub async fn note_corrected(
     store: &Store,
     run: &Run,
     step: StepId,

@@ -9,7 +9,7 @@ mod publishing;
 mod register;
 
 pub(crate) use arrivals::Arrivals;
-pub(crate) use loads::{Load, Loads, note_mended};
+pub(crate) use loads::{Load, Loads, note_corrected};
 pub(crate) use moves::move_files;
 use once::Survey;
 use partwise_base::{Context, Result, bail};

@@ -247,7 +247,7 @@ impl Survey {
             .iter()
             .find(|it| it.is_done() && it.content().digest == content.digest)
         {
-            // Its load was finished from what seemed a mended version, and was only its start.
+            // Its load was finished from what seemed a corrected version, and was only its start.
             let receipt = &loaded.0[0];
             if receipt.load != receipt.original.load
                 && arrival.grown_from.contains(&receipt.original)
@@ -365,11 +365,11 @@ impl Survey {
         let reading = source.reading.clone();
         let check = move |mut arrival: Arrival| {
             let input = &arrival.input;
-            let mended = arrival
+            let corrected = arrival
                 .continues
                 .iter()
                 .find(|it| it.content().digest != arrival.content.digest);
-            if let Some(load) = mended {
+            if let Some(load) = corrected {
                 let advice = forget_advice(&arrival.content.name);
                 check_as_read(input, &reading, &load.progress()).map_err(|cause| {
                     cause.reworded(|cause| format!("{}: {cause}; or {advice}", input.name()))

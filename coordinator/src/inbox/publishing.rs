@@ -15,9 +15,7 @@ pub async fn settle_if_published(task: &StepTask) -> Result<()> {
         return Ok(());
     }
     let plan_id = task.row.plan_id().unwrap_or_default();
-    let (there, all) = count_published(task).await?;
-    // With no record of its files, another run has published since, and nothing can be told.
-    if there < all || all == 0 {
+    if !count_published(task).await?.is_whole() {
         return Ok(());
     }
     let mut loads = Loads::new(task.store(), &task.run, task.position)?;
@@ -43,11 +41,24 @@ pub async fn forget_outputs(task: &StepTask) -> Result<()> {
     Ok(())
 }
 
-/// How many of the files that the step's plan was to publish are there, and how many those are.
-pub async fn count_published(task: &StepTask) -> Result<(usize, usize)> {
+/// The files that a step's plan was to publish.
+#[derive(Default)]
+pub struct Published {
+    pub all: usize,
+    /// Those that have their names.
+    pub there: usize,
+}
+
+impl Published {
+    /// With no record of its files, another run has published since, and nothing can be told.
+    pub fn is_whole(&self) -> bool {
+        self.all > 0 && self.there == self.all
+    }
+}
+
+pub async fn count_published(task: &StepTask) -> Result<Published> {
     let job = &task.run.job;
-    let mut there = 0;
-    let mut all = 0;
+    let mut files = Published::default();
     for write in task.step().file_writes() {
         let naming = job.naming(write)?;
         let pattern = naming.pattern()?;
@@ -60,9 +71,9 @@ pub async fn count_published(task: &StepTask) -> Result<(usize, usize)> {
             .filter(|it| Some(&*it.plan_id) == task.row.plan_id())
         {
             let found = pattern.stat(&file.name)?;
-            there += usize::from(found.is_some_and(|found| found.bytes == file.bytes));
-            all += 1;
+            files.there += usize::from(found.is_some_and(|found| found.bytes == file.bytes));
+            files.all += 1;
         }
     }
-    Ok((there, all))
+    Ok(files)
 }

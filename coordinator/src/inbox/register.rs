@@ -67,7 +67,7 @@ pub async fn known_files(store: &Store, job: &BoundJob, step: &Step) -> Result<V
     Ok(files)
 }
 
-/// Forgets what was last loaded under a name, with its copies and its mended versions.
+/// Forgets what was last loaded under a name, with its copies and its corrected versions.
 /// Returns whether the step knew the name.
 pub async fn forget(store: &Store, job: &BoundJob, step: &Step, name: &str) -> Result<bool> {
     let (mut target, found) = receipts(store, job, step).await?;

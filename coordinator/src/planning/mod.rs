@@ -17,7 +17,7 @@ use partwise_sql::{Database, Edge, Keyset, Range};
 use crate::inbox::Intake;
 use crate::since::{self, Marking};
 use crate::step_task::StepTask;
-use crate::{creation, databases, lost_commits, mended, moves, unlogged};
+use crate::{corrected_files, creation, databases, lost_commits, moves, unlogged};
 
 /// The edges of ranges that follow one another, so that they leave no gap whatever the keys are.
 #[derive(Default)]
@@ -179,7 +179,7 @@ fn with_missing_values(cause: Error, task: &StepTask) -> Error {
     }
 }
 
-/// After a resume, the job and its tables may have been mended. The partitions stay as they are.
+/// After a resume, the job and its tables may have been corrected. The partitions stay as they are.
 pub async fn compile_again(task: StepTask) -> Result<()> {
     let job = &task.run.job;
     let Some(layout) = &task.row.layout else {
@@ -194,7 +194,7 @@ pub async fn compile_again(task: StepTask) -> Result<()> {
         let mut changed_files = Vec::new();
         if task.row.phase == Phase::Scan {
             layout.check_kinds(&plan)?;
-            changed_files = mended::accept(&task, &plan, &mut sessions).await?;
+            changed_files = corrected_files::accept(&task, &plan, &mut sessions).await?;
         }
         let more = since::catch_up(&task, &plan, &mut sessions).await?;
         sessions.close().await;

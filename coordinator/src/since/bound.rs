@@ -76,7 +76,10 @@ impl<'a> Search<'a> {
                     }
                 };
             if others.iter().any(|it| it.began.is_none()) {
-                self.warn_unseen("this account does not see when others' transactions began, for which it needs pg_read_all_stats");
+                self.warn_unseen(
+                    "this account does not see when others' transactions began, for which it \
+                     needs pg_read_all_stats",
+                );
             }
             let known = others
                 .iter()

@@ -176,7 +176,7 @@ impl Differ {
 
     /// Updates the rows that differ, and inserts those that are missing. Returns what became of each,
     /// and the rows that the table has refused, of which it looks for `allowed_rejects` and one more.
-    pub async fn mend(
+    pub async fn fix(
         &mut self,
         batch: &Batch,
         findings: &[Finding],

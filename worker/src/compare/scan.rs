@@ -57,10 +57,10 @@ impl Comparing {
         let room = MOST_PUT_OFF - self.put_off;
         let spare = output.spare_rejects().saturating_add(room);
         let target = output.target().await?;
-        let mended = self
+        let corrected = self
             .differ
-            .mend(batch, findings, spare, target, &mut self.met);
-        let (mut outcome, refused) = mended.await?;
+            .fix(batch, findings, spare, target, &mut self.met);
+        let (mut outcome, refused) = corrected.await?;
         failpoint::reach("after-write")?;
         if refused.len() > room {
             outcome.rejected.extend(refused);

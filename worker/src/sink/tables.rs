@@ -93,7 +93,7 @@ impl Tables {
 
     pub fn for_groups(plan: &StepPlan, aggregate: &Aggregate) -> Self {
         let to = aggregate.writer_of_groups();
-        // Within one publish, a later writer, or a later group, may mend what an earlier one broke.
+        // Within one publish, a later writer, or a later group, may fix what an earlier one broke.
         let refers_to_itself = to.table.iter().any(|table| !table.references.is_empty());
         let is_only_change =
             plan.step().writes().len() == 1 && to.mode() != Mode::Replace && !refers_to_itself;

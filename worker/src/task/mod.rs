@@ -69,6 +69,11 @@ pub trait Task {
         Ok(())
     }
 
+    /// Whether all that a chunk does is in the target's transaction, and so is lost only with it.
+    fn stays_in_target(&self) -> bool {
+        false
+    }
+
     /// Comes after each commit.
     async fn committed(&mut self) -> Result<()> {
         Ok(())

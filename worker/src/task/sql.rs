@@ -110,6 +110,10 @@ impl Task for Statements<'_> {
         })
     }
 
+    fn stays_in_target(&self) -> bool {
+        true
+    }
+
     fn keeps_slot(&self) -> bool {
         self.sql
             .keyset

@@ -208,7 +208,7 @@ impl Client {
         let spare = attempt.is_replay.then(|| request.clone());
         let mut response = request.send(&self.client).await?;
         // A replay sends the old key first, since the call may have been done before its row was
-        // rejected. A service refuses that key with a mended row, and 409 may mean "done".
+        // rejected. A service refuses that key with a corrected row, and 409 may mean "done".
         let is_refused = response.status().is_client_error()
             && class_of(response.status()) == Class::BadRow
             && response.status() != StatusCode::CONFLICT;

@@ -51,7 +51,7 @@ impl Http {
         };
         let params = &self.client.site.plan.job.params;
         let mut object = serde_json::Map::new();
-        for name in names {
+        for name in names.list() {
             let Some(cell) = params.get(name).or_else(|| row.cell(name)) else {
                 bail!(Permanent, "`json`: {name} is no parameter and no column");
             };

@@ -48,7 +48,7 @@ pub struct Attempt<'a> {
     pub drafts: DraftName<'a>,
     /// The tries that were cut off just before this one, and may have left drafts.
     pub earlier_writers: &'a [Token],
-    /// Whether its rows were rejected before, and may have been mended since.
+    /// Whether its rows were rejected before, and may have been corrected since.
     pub is_replay: bool,
 }
 

@@ -2,12 +2,16 @@
 
 use std::cmp::Ordering;
 
+use prefetch_index::prefetch_index;
+
 use super::state::{State, TOO_LARGE};
 use super::{Function, Part};
 use crate::{Batch, Cell, Column, Kind, Order, Value, decimal, spelling};
 
 /// Stands for a sum of no values, which is NULL.
 const UNSET: i128 = i128::MIN;
+/// A sum is asked for so many rows before it is needed, which hides the wait for memory.
+const FETCHED_AHEAD: usize = 48;
 
 pub enum Accumulator {
     Count {
@@ -47,10 +51,12 @@ impl Sums {
         Some(())
     }
 
-    /// With no branch in the loop, the cache misses of many rows overlap.
     fn add_all(&mut self, groups: &[u32], values: impl Iterator<Item = i128>) -> Option<()> {
         let mut overflowed = false;
-        for (&group, value) in groups.iter().zip(values) {
+        for (row, (&group, value)) in groups.iter().zip(values).enumerate() {
+            if let Some(&later) = groups.get(row + FETCHED_AHEAD) {
+                prefetch_index(&self.units, later as usize);
+            }
             let sum = &mut self.units[group as usize];
             let (next, over) =
                 std::hint::select_unpredictable(*sum == UNSET, 0, *sum).overflowing_add(value);
@@ -198,6 +204,16 @@ impl Accumulator {
             }
         }
         Ok(())
+    }
+
+    /// Asks the memory for what `state` will soon need.
+    #[inline]
+    pub fn prefetch(&self, group: usize) {
+        match self {
+            Self::Count { counts, .. } => prefetch_index(counts, group),
+            Self::Sum { sums, .. } => prefetch_index(&sums.units, group),
+            Self::Extreme { values, .. } => prefetch_index(values, group),
+        }
     }
 
     #[inline]

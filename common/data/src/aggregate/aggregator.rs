@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::TimeZone;
+use prefetch_index::prefetch_index;
 
 use super::accumulator::Accumulator;
 use super::dictionary::Dictionary;
@@ -233,9 +234,25 @@ impl Stream {
         )
     }
 
+    /// In the order of their keys, groups lie all over the memory. So each is asked for early.
+    #[inline]
+    fn prefetch(&self, coming: &[u32], dictionaries: &[Dictionary]) {
+        let (Some(&soon), Some(&later)) = (coming.get(12), coming.get(24)) else {
+            return;
+        };
+        for accumulator in &self.accumulators {
+            accumulator.prefetch(later as usize);
+        }
+        match self.levels.last() {
+            Some(level) => prefetch_index(&level.pairs, later as usize),
+            // With one key, a group's number is its code.
+            None => dictionaries[self.dictionaries[0]].prefetch(soon, later),
+        }
+    }
+
     fn block(
         &self,
-        groups: &mut impl Iterator<Item = u32>,
+        groups: &mut std::vec::IntoIter<u32>,
         dictionaries: &[Dictionary],
     ) -> block::Block {
         let mut block = block::Block::default();
@@ -244,6 +261,7 @@ impl Stream {
         while !block.is_full()
             && let Some(group) = groups.next()
         {
+            self.prefetch(groups.as_slice(), dictionaries);
             let first = self.levels.iter().rev().fold(group, |number, level| {
                 let (before, code) = level.pairs[number as usize];
                 codes.push(code);

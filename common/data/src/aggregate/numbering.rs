@@ -4,11 +4,22 @@
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
+use prefetch_index::prefetch_index;
 
-const VACANT: u32 = u32::MAX;
+pub const VACANT: u32 = u32::MAX;
+/// Keys whose slots are fetched together; few enough to stay in the nearest cache.
+pub const AT_ONCE: usize = 128;
+/// A table up to this size stays in a near cache.
+const CACHED_BYTES: usize = 1 << 20;
 
 /// A whole small value, so that a look-up follows no pointer.
 pub type Packed = (u64, u64);
+
+#[derive(PartialEq)]
+pub enum Found {
+    All,
+    NotAll,
+}
 
 /// Open addressing, at most two thirds full.
 pub struct SmallKeys {
@@ -39,58 +50,74 @@ impl SmallKeys {
             & (self.slots.len() - 1)
     }
 
+    /// The slot that has a key, or the vacant one where it belongs.
     #[inline(always)]
-    fn find(&self, key: Packed) -> usize {
-        let mut at = self.home(key);
+    fn find(&self, key: Packed, home: usize) -> usize {
+        let mut at = home;
         while self.slots[at].0 != key && self.slots[at].1 != VACANT {
             at = (at + 1) & (self.slots.len() - 1);
         }
         at
     }
 
-    /// Brings the slots of keys that are about to be looked up into the cache, all at once.
-    #[inline]
-    pub fn warm(&self, keys: &[Option<Packed>]) {
-        if self.memory() > 1 << 20 {
-            let slots = keys
-                .iter()
-                .flatten()
-                .map(|&key| &self.slots[self.home(key)]);
-            std::hint::black_box(
-                slots.fold(0, |sum, (key, number)| sum ^ key.0 ^ u64::from(*number)),
-            );
+    /// Looks up `AT_ONCE` keys or fewer. One that has no number gets `VACANT`.
+    pub fn get_all(&self, keys: &[Packed], numbers: &mut [u32]) -> Found {
+        let mut homes = [0; AT_ONCE];
+        let homes = &mut homes[..keys.len()];
+        for (home, key) in homes.iter_mut().zip(keys) {
+            *home = self.home(*key);
+            // The next slot too, since this one may reach into its line, or hold another key.
+            prefetch_index(&self.slots, *home);
+            prefetch_index(&self.slots, *home + 1);
         }
-    }
-
-    #[inline(always)]
-    pub fn get(&self, key: Packed) -> Option<u32> {
-        Some(self.slots[self.find(key)].1).filter(|&number| number != VACANT)
+        // No branch here depends on a slot, so all of them are fetched at once. A key that is not
+        // at home is noted, and looked for afterwards.
+        let mut strays = [0; AT_ONCE + 1];
+        let mut stray_count = 0;
+        for (index, (key, number)) in keys.iter().zip(&mut *numbers).enumerate() {
+            let (found, its_number) = self.slots[homes[index]];
+            *number = its_number;
+            strays[stray_count] = index;
+            let differs = (found.0 ^ key.0) | (found.1 ^ key.1) != 0;
+            stray_count += usize::from(differs | (its_number == VACANT));
+        }
+        let mut found = Found::All;
+        for &index in &strays[..stray_count] {
+            numbers[index] = self.slots[self.find(keys[index], homes[index])].1;
+            if numbers[index] == VACANT {
+                found = Found::NotAll;
+            }
+        }
+        found
     }
 
     pub fn get_or_insert(&mut self, key: Packed, next: u32) -> u32 {
-        if let Some(number) = self.get(key) {
-            return number;
+        let at = self.find(key, self.home(key));
+        if self.slots[at].1 != VACANT {
+            return self.slots[at].1;
         }
+        self.slots[at] = (key, next);
         self.len += 1;
-        let size = if self.len * 3 > self.slots.len() * 2 {
-            self.slots.len() * 2
+        // While room is cheap, more of it keeps nearly every key at home.
+        let is_crowded = if self.memory() * 2 <= CACHED_BYTES {
+            self.len * 8 > self.slots.len()
         } else {
-            0
+            self.len * 3 > self.slots.len() * 2
         };
-        let old = if size > 0 {
-            std::mem::replace(&mut self.slots, vec![((0, 0), VACANT); size])
-        } else {
-            Vec::new()
-        };
-        for slot in old
-            .into_iter()
-            .filter(|slot| slot.1 != VACANT)
-            .chain([(key, next)])
-        {
-            let at = self.find(slot.0);
-            self.slots[at] = slot;
+        if is_crowded {
+            self.grow();
         }
         next
+    }
+
+    fn grow(&mut self) {
+        let larger = vec![((0, 0), VACANT); self.slots.len() * 2];
+        for (key, number) in std::mem::replace(&mut self.slots, larger) {
+            if number != VACANT {
+                let at = self.find(key, self.home(key));
+                self.slots[at] = (key, number);
+            }
+        }
     }
 }
 

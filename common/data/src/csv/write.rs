@@ -8,6 +8,8 @@ use crate::{Cell, decimal};
 #[derive(Clone, Debug)]
 pub struct Style {
     pub delimiter: char,
+    pub has_decimal_comma: bool,
+    pub line_end: &'static str,
     /// What NULL is written as. A value that reads the same is quoted.
     pub null: String,
     /// Whether text that a spreadsheet would run as a formula gets a leading apostrophe.
@@ -34,11 +36,20 @@ impl Style {
                     self.write_text(&format!("'{text}"), out)
                 }
                 Cell::Text(text) => self.write_text(text, out),
+                Cell::Decimal(_) | Cell::Float(_) if self.has_decimal_comma => {
+                    let number = cell.to_string().replace('.', ",");
+                    // Beside semicolons it needs no quotes, and a spreadsheet reads it as a number.
+                    if number.contains(self.delimiter) || number == self.null {
+                        self.write_text(&number, out);
+                    } else {
+                        out.push_str(&number);
+                    }
+                }
                 _ if is_plain => _ = write!(out, "{cell}"),
                 _ => self.write_text(&cell.to_string(), out),
             }
         }
-        out.push('\n');
+        out.push_str(self.line_end);
     }
 
     fn write_text(&self, text: &str, out: &mut String) {

@@ -44,7 +44,9 @@ fn loose_fit(text: &str, format: &str, parsed: &BrokenDownTime) -> Option<&'stat
         let numbers = text.split(|letter: char| !letter.is_ascii_digit());
         numbers.map(str::len).max()
     };
-    let is_packed = |pair: &[u8]| matches!(pair, [b'%', a, b'%', b] if b"YymdjHIMS".contains(a) && b"YymdjHIMS".contains(b));
+    let is_number = |field: &u8| b"YymdjHIMS".contains(field);
+    let is_packed =
+        |pair: &[u8]| matches!(pair, [b'%', a, b'%', b] if is_number(a) && is_number(b));
     if parsed.subsec_nanosecond().unwrap_or(0) % 1000 != 0 {
         return Some("it is finer than a microsecond");
     }

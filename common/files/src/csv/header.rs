@@ -176,7 +176,7 @@ impl Header {
         if records.flaws.stray_quote {
             bail!(
                 Permanent,
-                "line {}: a quote in the header does not close where its cell ends; mend it, or see \
+                "line {}: a quote in the header does not close where its cell ends; fix it, or see \
                  `quote` and `escape` in `read`",
                 records.line
             );

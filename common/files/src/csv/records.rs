@@ -185,7 +185,7 @@ impl Records {
                 Scanned::UnclosedQuote => {
                     bail!(
                         Permanent,
-                        "line {}: a quote opens and never closes; mend the file, or see `quote` and \
+                        "line {}: a quote opens and never closes; fix the file, or see `quote` and \
                          `escape` in `read`",
                         self.next_line
                     )

@@ -23,6 +23,8 @@ impl CsvRows {
         };
         let style = Style {
             delimiter: write.delimiter.unwrap_or(usual),
+            has_decimal_comma: write.has_decimal_comma,
+            line_end: write.line_end.text(),
             null: write.null.clone(),
             escape_formulas: write.escape_formulas,
             has_header: write.header,

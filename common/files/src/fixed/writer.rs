@@ -13,6 +13,7 @@ pub struct FixedRows {
     layout: Vec<(usize, FixedColumn)>,
     charset: Charset,
     widths: Widths,
+    line_end: &'static str,
     zone: TimeZone,
 }
 
@@ -48,6 +49,7 @@ impl FixedRows {
             layout,
             charset: write.charset,
             widths: write.widths,
+            line_end: write.line_end.text(),
             zone: zone.clone(),
         })
     }
@@ -140,7 +142,7 @@ impl FixedRows {
             pushed.map_err(|why| format!("column {name}: {} {why}", cell.brief()))?;
             filled = layout.at.range().end;
         }
-        out.push('\n');
+        out.push_str(self.line_end);
         Ok(())
     }
 }

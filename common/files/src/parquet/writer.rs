@@ -302,7 +302,10 @@ impl Encoder for ParquetEncoder {
             let cell = batch.columns[column].get(row);
             let why = fit(cell, *kind, to.kind, &self.zone, &mut self.converted).err()?;
             let advice = match to.kind == UNSIZED {
-                true => "; with no size of its own it is written as numeric(38, 18), so round it, or CAST it to another size or to text",
+                true => {
+                    "; with no size of its own it is written as numeric(38, 18), so round it, or \
+                     CAST it to another size or to text"
+                }
                 false => "",
             };
             Some(format!("column {name}: {why}{advice}"))

@@ -27,7 +27,10 @@ impl Format for Xlsx {
     ) -> Result<Vec<FoundColumn>> {
         let rows = Rows::open(input, read)?;
         let names = guess_names(&rows.candidates(), expected);
-        let is_a_name = |cell: &SheetCell| matches!(cell, SheetCell::Text(text) if names.iter().any(|name| name == text.trim()));
+        let is_a_name = |cell: &SheetCell| match cell {
+            SheetCell::Text(text) => names.iter().any(|name| name == text.trim()),
+            _ => false,
+        };
         if !names.is_empty() && !rows.first.iter().flat_map(|row| &row.cells).any(is_a_name) {
             bail!(
                 Permanent,
@@ -143,6 +146,8 @@ impl Reader for SheetReader {
         let style = Style {
             delimiter: ',',
             null: String::new(),
+            has_decimal_comma: false,
+            line_end: "\n",
             escape_formulas: false,
             has_header: true,
         };

@@ -96,6 +96,8 @@ pub fn file_write(job: &JobKeys, keys: &WriteKeys, path: &str) -> Result<FileWri
         by_partition,
         format: format.unwrap_or(FileFormat::Csv),
         delimiter: keys.delimiter,
+        has_decimal_comma: keys.decimal == Some(','),
+        line_end: keys.line_end.unwrap_or(crate::LineEnd::Lf),
         escape_formulas: keys.escape_formulas.unwrap_or(true),
         null: keys.null.clone().unwrap_or_default(),
         header: keys.header.unwrap_or(true),

@@ -20,9 +20,7 @@ pub(super) fn check_files(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &
         return Err(at.key(key).fault(cause));
     }
     check_delimiter(read.delimiter, at)?;
-    let is_mark = matches!(read.decimal, None | Some('.' | ','));
-    at.key("decimal")
-        .refuse_if(!is_mark, "`decimal` is \".\" or \",\"")?;
+    check_decimal_mark(read.decimal, at)?;
     let is_unfit = |mark: char| !mark.is_ascii_punctuation() || "\",;|".contains(mark);
     at.key("escape").refuse_if(
         read.escape
@@ -45,6 +43,12 @@ pub(super) fn check_files(job: &JobKeys, step: &StepKeys, read: &ReadKeys, at: &
         check_trailer(read, trailer, &at.key("trailer"))?;
     }
     check_inbox(job, step, read, at)
+}
+
+pub(super) fn check_decimal_mark(mark: Option<char>, at: &At) -> Checked {
+    let is_known = matches!(mark, None | Some('.' | ','));
+    at.key("decimal")
+        .refuse_if(!is_known, "`decimal` is \".\" or \",\"")
 }
 
 fn check_pattern(key: &str, pattern: &Option<String>, at: &At) -> Checked {

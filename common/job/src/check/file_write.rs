@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::file_read::check_positions;
+use super::file_read::{check_decimal_mark, check_positions};
 use super::{At, Checked, check_delimiter, check_names, check_output_path};
 use crate::keys::{JobKeys, StepKeys, WriteKeys};
 use crate::{Align, FileFormat, FileWrite, FixedColumn, Packing, Widths, build};
@@ -23,7 +23,7 @@ pub(super) fn check_file(
         "aggregates have no partitions; for several files, name a key of `group_by` in `file`",
     )?;
     check_packing(path, &at.key("file"))?;
-    let of_csv = keys!(keys; delimiter, escape_formulas, null, header);
+    let of_csv = keys!(keys; delimiter, decimal, escape_formulas, null, header);
     let format = write.format;
     if format != FileFormat::Csv {
         at.none_of(of_csv, &format!("is for CSV, not {format}"))?;
@@ -43,6 +43,7 @@ pub(super) fn check_file(
                 keys!(keys; encoding),
                 &format!("does not apply: {format} is UTF-8"),
             )?;
+            at.none_of(keys!(keys; line_end), "is for CSV and fixed width")?;
             at.key("file").refuse_if(
                 format == FileFormat::Parquet && Packing::of(path).0.is_some(),
                 "Parquet is compressed inside, and its readers do not unpack it; end the name in \
@@ -69,6 +70,7 @@ fn check_packing(path: &str, at: &At) -> Checked {
 
 fn check_csv(keys: &WriteKeys, at: &At) -> Checked {
     check_delimiter(keys.delimiter, at)?;
+    check_decimal_mark(keys.decimal, at)?;
     let marks = [keys.delimiter.unwrap_or(','), '\t', '"', '\n', '\r'];
     at.key("null").refuse_if(
         keys.null

@@ -16,8 +16,11 @@ pub(super) fn check(job: &JobKeys, step: &StepKeys, step_at: &At) -> Checked {
         check_whole_input(step, read, write, &at.key("mode"))?;
         check_create(job, write, &at.key("create"))?;
         let overwrites = matches!(write.mode, Mode::Upsert | Mode::Update);
-        at.key("mode").refuse_if(read.since.is_some() && write.aggregates() && overwrites,
-"with `since`, the totals of the new rows alone would overwrite those of all; use mode = \"add\"")?;
+        at.key("mode").refuse_if(
+            read.since.is_some() && write.aggregates() && overwrites,
+            "with `since`, the totals of the new rows alone would overwrite those of all; use \
+             mode = \"add\"",
+        )?;
         let at_limit = at.key("max_deletes");
         at_limit.refuse_if(
             write.max_deletes.is_some() && write.mode != Mode::Mirror,

@@ -54,6 +54,7 @@ fn check_target(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> C
         keys!(write; delimiter, escape_formulas, null, header, encoding, format, widths),
         "needs `file`",
     )?;
+    at.none_of(keys!(write; decimal, line_end), "needs `file`")?;
     at.key("columns").refuse_if(
         matches!(write.columns, Some(WriteColumns::Fixed(_))),
         "positions are for a `file` of fixed width; list the columns' names",
@@ -71,7 +72,8 @@ fn check_target(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> C
 
 fn check_mode(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> Checked {
     let only_inserts = matches!(write.mode, Mode::Insert | Mode::Replace);
-    let cause = "`key` needs a `mode` that finds rows";
+    let cause = "`key` needs a `mode` that finds rows, such as \"upsert\"; to insert only the rows that \
+        are new, write with `sql`, as in INSERT … ON CONFLICT DO NOTHING";
     at.key("key")
         .refuse_if(write.key.is_some() && only_inserts && !write.create, cause)?;
     let may_miss = match &write.on_missing {

@@ -16,6 +16,9 @@ tables! {
     #[derive(Copy)]
     pub enum Widths { Characters, Bytes }
 
+    #[derive(Copy)]
+    pub enum LineEnd { Lf, Crlf }
+
     /// What makes a file the same as one that has been loaded.
     #[derive(Copy)]
     pub enum Once { Name, Content }
@@ -85,13 +88,23 @@ either! {
     #[schemars(rename = "Place")]
     pub enum HeaderPlace { Position(NonZeroU16), Names(Names) }
 
-    "expected a list of names, or for fixed width a table like { id = { at = [1, 8] } }, which may also have `places`, `format`, `align` and `pad`"
+    "expected a list of names; to rename or format a column, use `select`. Only fixed width takes a \
+     table, like { id = { at = [1, 8] } }, which may also have `places`, `format`, `align` and `pad`"
     pub enum WriteColumns { Names(Names), Fixed(IndexMap<String, FixedColumn>) }
 }
 
 impl FileColumn {
     pub fn kind(&self) -> Type {
         self.stated.unwrap_or_default()
+    }
+}
+
+impl LineEnd {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Lf => "\n",
+            Self::Crlf => "\r\n",
+        }
     }
 }
 

@@ -92,6 +92,7 @@ tables! {
         pub database: Option<String>,
         pub read: Option<ReadKeys>,
         #[serde(default, deserialize_with = "super::parse::one_or_more")]
+        #[schemars(with = "OneOrMore<ProcessKeys>")]
         pub process: Vec<ProcessKeys>,
         #[serde(default, deserialize_with = "super::parse::one_or_more")]
         #[schemars(with = "OneOrMore<WriteKeys>")]
@@ -223,7 +224,9 @@ tables! {
         pub lines: Option<String>,
         #[serde(default)]
         pub allow_empty: bool,
-        #[serde(default)]
+        /// The file's columns that the step uses: their names, or a table of keys for each.
+        #[serde(default, deserialize_with = "super::parse::names_or_table")]
+        #[schemars(with = "NamesOrTable<FileColumn>")]
         pub columns: IndexMap<String, FileColumn>,
     }
 
@@ -249,10 +252,15 @@ tables! {
         pub database: Option<String>,
         pub table: Option<String>,
         pub query: Option<String>,
-        /// The row's columns, each with the table's column that must equal it.
+        /// The row's columns, each with the table's column that must equal it. Where the two have
+        /// one name, that will do.
+        #[serde(deserialize_with = "super::parse::names_or_table")]
+        #[schemars(with = "NamesOrTable<String>")]
         pub on: IndexMap<String, String>,
-        /// The row's new columns, each with the table's column that fills it.
-        #[serde(default)]
+        /// The row's new columns, each with the table's column that fills it. Where the two have
+        /// one name, that will do.
+        #[serde(default, deserialize_with = "super::parse::names_or_table")]
+        #[schemars(with = "NamesOrTable<String>")]
         pub into: IndexMap<String, String>,
         /// For a row that has no match. Default: "reject".
         #[serde(default)]
@@ -274,7 +282,7 @@ tables! {
         pub method: Option<String>,
         pub url: String,
         /// Columns and parameters to send as a JSON object.
-        pub json: Option<Vec<String>>,
+        pub json: Option<Names>,
         /// New columns, by JSON pointer into the reply.
         #[serde(default)]
         pub into: IndexMap<String, String>,
@@ -348,6 +356,12 @@ tables! {
         pub null: Option<String>,
         /// For a file: whether it begins with the columns' names. Default: true.
         pub header: Option<bool>,
+        /// For CSV: the decimal mark, "." or ",".
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub decimal: Option<char>,
+        /// For CSV and fixed width. Default: "lf".
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub line_end: Option<LineEnd>,
         /// For a file. Default: UTF-8.
         pub encoding: Option<String>,
     }
@@ -377,7 +391,7 @@ either! {
     "expected a string or a list of strings"
     pub enum Names { One(String), Many(Vec<String>) }
 
-    "expected a string (put a date in quotes), an integer or a boolean"
+    "expected a string (put a date or a decimal in quotes), an integer or a boolean"
     pub enum Scalar { Text(String), Integer(i64), Boolean(bool) }
 
     "expected a query, or { database, sql }"
@@ -409,6 +423,9 @@ either! {
 
     "expected a table or a list of tables"
     pub enum OneOrMore<T> { One(T), More(Vec<T>) }
+
+    "expected a name, a list of names, or a table"
+    pub enum NamesOrTable<T> { Names(Names), Table(IndexMap<String, T>) }
 }
 
 impl Names {

@@ -73,7 +73,7 @@ fn for_failure(run: &RunStatus, step: &StepStatus, stored: &Run, code: Code) -> 
     let going_on = resume_arguments(id, &stored.skip);
     let without_the_step = format!("{going_on} {}", flag("skip", &step.name));
     let resume = |text: &str| Advice::new(text, &going_on);
-    let resume_mended = |text: &str| {
+    let resume_corrected = |text: &str| {
         Advice::new(
             text,
             format!("{going_on} --job {}", quoted_path(&file.path)),
@@ -87,37 +87,37 @@ fn for_failure(run: &RunStatus, step: &StepStatus, stored: &Run, code: Code) -> 
             resume("When the tables agree, compare again"),
         ],
         Code::SkipLimit if keys.is_some_and(Step::replaces_rows) => {
-            vec![resume_mended("Fix every bad row, then go on")]
+            vec![resume_corrected("Fix every bad row, then go on")]
         }
-        Code::SkipLimit => vec![resume_mended(
+        Code::SkipLimit => vec![resume_corrected(
             "Fix the row, or raise `skip_limit` in the job file, then go on",
         )],
         Code::WaitedOut => vec![resume("When the server is back, go on")],
         Code::TimedOut => vec![
             resume("Go on, with the whole `timeout` once more"),
-            resume_mended("Or raise `timeout` in the job file first"),
+            resume_corrected("Or raise `timeout` in the job file first"),
         ],
         Code::MissingObject | Code::UnfilledColumn => vec![
             Advice::new(
                 "Fix the table or the job file, and check that they fit",
                 format!("plan {job}"),
             ),
-            resume_mended("Then go on"),
+            resume_corrected("Then go on"),
         ],
-        Code::MissingFiles => vec![resume_mended(
+        Code::MissingFiles => vec![resume_corrected(
             "When the files are there, or the job file has their path, go on",
         )],
         Code::MissingVariable => vec![resume(
             "Set the variable for every coordinator and worker, then go on",
         )],
-        Code::Denied => vec![resume_mended(
+        Code::Denied => vec![resume_corrected(
             "Give the account the right, or correct its login, then go on",
         )],
         Code::AssertionFailed => vec![
             resume("When the data is right, check it again and go on"),
             Advice::new("Or go on without the check", without_the_step),
         ],
-        Code::ProgramFailed => vec![resume_mended(
+        Code::ProgramFailed => vec![resume_corrected(
             "Fix the program or its arguments, then start it again",
         )],
         Code::ProcessDied => vec![resume(
@@ -153,7 +153,9 @@ fn for_failure(run: &RunStatus, step: &StepStatus, stored: &Run, code: Code) -> 
         | Code::Unreachable
         | Code::ReadOnly
         | Code::Conflict
-        | Code::Deadlock => vec![resume_mended("Fix the cause, then go on where it stopped")],
+        | Code::Deadlock => vec![resume_corrected(
+            "Fix the cause, then go on where it stopped",
+        )],
     }
 }
 

@@ -1,21 +1,17 @@
 //! Partitions as their owner sees them. Every write is conditional on the owner's token.
 
-use std::time::Duration;
-
-use partwise_base::{Code, Error, Reason, Result, bail};
+use partwise_base::{Code, Reason, Result};
 use partwise_plan::{Cursor, Phase, Scope};
-use partwise_sql::Edge;
-use tokio::time::Instant;
 
 use super::blobs::check_blobs;
 use super::link::{Link, StoreRow, args};
 use super::pacing::{IS_DUE, end_outage, room_beside};
-use super::partitions::{highest_part, insert_partitions, update};
+use super::partitions::update;
 use super::processes::alive;
 use super::receipts::change_receipts;
+use super::splits::record_split;
 use super::steps::{error_code, lock_step};
-use super::{Process, StepRow, Store, tries};
-use crate::ledger::way_on_after_rollback;
+use super::{Process, StepRow, Store};
 use crate::receipts::Changes;
 use crate::states::Transition;
 use crate::{Checkpoint, Counts, Keeper, PartitionId, PartitionState, ProcessId, StepId, Token};
@@ -59,17 +55,6 @@ pub enum Choice<'a> {
     Offered(&'a [PartitionId]),
     /// The step's next partition, if no other slot has answered its request for one yet.
     Requested,
-}
-
-pub struct Finished {
-    pub held: Held,
-    pub began: Instant,
-    pub ended: Instant,
-}
-
-pub enum Ending {
-    Fail,
-    Retry { failures: i64, after: Duration },
 }
 
 /// Matches a partition's row for as long as it is held. Its values are `$1` to `$4`.
@@ -183,43 +168,6 @@ pub(super) async fn copy_checkpoint(link: &mut Link, held: &Held) -> Result<()> 
         Keeper::Ledger => save_checkpoint(link, held, &held.checkpoint, "1 = 1").await,
         Keeper::Store => hold(link, held).await,
     }
-}
-
-/// The ledger gives out the numbers of splits, and gives one out again if it has lost it.
-async fn check_number_is_free(link: &mut Link, step: StepId, part: PartitionId) -> Result<()> {
-    let sql = "SELECT s.name FROM partwise_partition p JOIN partwise_step s ON s.id = p.step
-               WHERE p.step = $1 AND p.part = $2";
-    let Some(row) = link.rows(sql, args![step, part]).await?.pop() else {
-        return Ok(());
-    };
-    bail!(
-        Permanent[StoreBehind],
-        "two partitions have got the number {part}, since the target or the state store has lost \
-         commits, as in a failover. {}",
-        way_on_after_rollback(&row.text("name")?)
-    )
-}
-
-/// The step is locked already.
-async fn record_split(
-    link: &mut Link,
-    held: &mut Held,
-    at: &Edge,
-    child: PartitionId,
-) -> Result<()> {
-    let (kept, cut) = held.scope.split_at(at)?;
-    let sql = format!(
-        "UPDATE partwise_partition SET scope = $5, splits = splits + 1
-         WHERE {IS_HELD} AND splits = $6"
-    );
-    let scope = serde_json::to_string(&kept)?;
-    link.must_change(&sql, held_args![held, &scope, held.splits])
-        .await?;
-    check_number_is_free(link, held.step, child).await?;
-    insert_partitions(link, held.step, held.phase, child, &[cut]).await?;
-    held.scope = kept;
-    held.splits += 1;
-    Ok(())
 }
 
 /// The partitions of the choice that `max_running` leaves room for, if the step is as the caller
@@ -417,153 +365,5 @@ impl Store {
         self.execute(sql, args![process, token, text, wait])
             .await
             .map(drop)
-    }
-
-    /// Ends a partition at an edge, and makes a new one of the rest. Without a ledger to number
-    /// that, the store does.
-    pub async fn record_split(
-        &self,
-        held: &mut Held,
-        at: &Edge,
-        child: Option<PartitionId>,
-    ) -> Result<()> {
-        let mut link = self.begin().await?;
-        lock_step(&mut link, held.step).await?;
-        let child = match child {
-            Some(child) => child,
-            None => highest_part(&mut link, held.step).await?.next(),
-        };
-        record_split(&mut link, held, at, child).await?;
-        link.commit().await
-    }
-
-    /// Completes partitions of one claim, and returns those that it could. A store that has lost a
-    /// split, or a checkpoint that has blobs or is its own, completes nothing: the next owner finds
-    /// the truth.
-    pub async fn complete(&self, parts: &[Finished]) -> Result<Vec<PartitionId>> {
-        let (Some(first), Some(last)) = (parts.first(), parts.last()) else {
-            return Ok(Vec::new());
-        };
-        const COLUMNS: [&str; 13] = [
-            "part",
-            "splits",
-            "seq",
-            "read",
-            "filtered",
-            "rejected",
-            "written",
-            "aggregated",
-            "deleted",
-            "digests",
-            "blobs",
-            "began",
-            "ended",
-        ];
-        let ago = |time: &Instant| time.elapsed().as_millis() as i64;
-        let values = |Finished { held, began, ended }: &Finished| {
-            let Counts {
-                read,
-                filtered,
-                rejected,
-                written,
-                aggregated,
-                deleted,
-            } = held.checkpoint.counts;
-            let sequence = held.checkpoint.sequence;
-            [
-                held.part.0,
-                held.splits,
-                sequence,
-                read,
-                filtered,
-                rejected,
-                written,
-                aggregated,
-                deleted,
-                held.checkpoint.reject_digests,
-                held.checkpoint.blobs,
-                ago(began),
-                ago(ended),
-            ]
-        };
-        let item = |(at, name)| format!("CAST(value ->> {at} AS BIGINT) AS its_{name}");
-        let items: Vec<String> = COLUMNS.iter().enumerate().map(item).collect();
-        let sql = update(
-            Transition::Complete,
-            &format!(
-                "position = $6, seq = its_seq, rows_read = its_read, filtered = its_filtered,
-                 rejected = its_rejected, written = its_written, aggregated = its_aggregated,
-                 deleted = its_deleted, reject_digests = its_digests,
-                 started = {{now}} - its_began, ended = {{now}} - its_ended, ahead = 0
-                 FROM (SELECT {} FROM {{each}}($1)) AS finished",
-                items.join(", ")
-            ),
-            "step = $2 AND part BETWEEN $3 AND $4 AND part = its_part AND token = $5
-             AND splits = its_splits AND (seq = its_seq OR $7 = 1 AND its_blobs = 0)
-             RETURNING part",
-        );
-        let list = serde_json::to_string(&parts.iter().map(values).collect::<Vec<_>>())?;
-        let done = serde_json::to_string(&Cursor::Done)?;
-        let held = &first.held;
-        let is_a_copy = held.keeper == Keeper::Ledger;
-        let values = args![
-            &list,
-            held.step,
-            held.part,
-            last.held.part,
-            &held.token,
-            &done,
-            is_a_copy
-        ];
-        let mut link = self.link().await?;
-        let rows = link.rows(&sql, values).await?;
-        end_outage(&mut link, held.step).await?;
-        rows.iter()
-            .map(|row| row.int("part").map(PartitionId))
-            .collect()
-    }
-
-    pub async fn give_up(&self, held: &Held, cause: &Error, ending: Ending) -> Result<()> {
-        let (transition, failures, after) = match ending {
-            Ending::Fail => (Transition::Fail, held.failures + 1, Duration::ZERO),
-            Ending::Retry { failures, after } => (Transition::Release, failures, after),
-        };
-        let mut link = self.link().await?;
-        copy_checkpoint(&mut link, held).await?;
-        let sql = update(
-            transition,
-            &format!(
-                "error = $5, error_code = $6, failures = $7, tried_from = seq, ahead = 0,
-                 not_before = {{now}} + $8, ended = {{now}}, stale = stale || ' ' || token, {}",
-                tries::note("$5")
-            ),
-            IS_HELD,
-        );
-        link.must_change(
-            &sql,
-            held_args![held, &cause.message, cause.code.word(), failures, after],
-        )
-        .await
-    }
-
-    /// Frees what is left of a claim, at no cost. Its sessions may be in the middle of anything,
-    /// so the next owner ends them.
-    pub async fn release(&self, process: &ProcessId, token: &Token) -> Result<()> {
-        let sql = update(
-            Transition::Release,
-            "ahead = 0, stale = stale || ' ' || token",
-            "owner = $1 AND token = $2",
-        );
-        self.execute(&sql, args![process, token]).await.map(drop)
-    }
-
-    /// The same, for a claim whose sessions are idle and whose checkpoints the store has.
-    pub async fn hand_back(&self, process: &ProcessId, token: &Token) -> Result<()> {
-        let sql = update(
-            Transition::Release,
-            "ahead = 0, yields = yields + 1",
-            "owner = $1 AND token = $2",
-        );
-        self.execute(&sql, args![process, token]).await.map(drop)
     }
 }

@@ -5,6 +5,7 @@
 mod blobs;
 mod claims;
 mod databases;
+mod endings;
 mod files;
 mod gauges;
 mod history;
@@ -25,6 +26,7 @@ mod runs;
 mod schedules;
 mod scratch;
 mod sets;
+mod splits;
 mod status;
 mod step_status;
 mod steps;
@@ -37,8 +39,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use blobs::{BlobRef, NewBlob};
-pub use claims::{Choice, Ending, Finished, Held, Wanted};
+pub use claims::{Choice, Held, Wanted};
 pub use databases::KnownDatabase;
+pub use endings::{Ending, Finished};
 pub use files::{PublishedFile, StepFile};
 pub use gauges::{Gauge, JobGauges};
 pub use history::{Entry, JobLine, RunFilter, RunLine};

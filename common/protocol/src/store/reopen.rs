@@ -151,7 +151,7 @@ async fn reopen_steps(link: &mut Link, run: RunId) -> Result<()> {
     // The time for which nothing drove the run is not the step's.
     let driven_until =
         "coalesce((SELECT seen FROM partwise_process q WHERE q.id = r.owner), r.touched)";
-    // Without a catalogue the step is compiled anew, and so sees tables that have been mended.
+    // Without a catalogue the step is compiled anew, and so sees tables that have been corrected.
     let sql = format!(
         "UPDATE partwise_step SET state = 'pending', catalogue = NULL, error = NULL,
              error_code = NULL, unfenced = NULL, waiting = NULL, outage_since = NULL,

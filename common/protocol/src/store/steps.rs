@@ -171,36 +171,28 @@ impl Store {
         row.json("catalogue")
     }
 
-    /// To any state but completed, which only [`Store::complete_step`] can reach.
+    /// To any state but completed, which only [`Store::complete_step`] can reach. A pending step is
+    /// started or skipped on the ground that the `earlier` ones have ended. A store that has gone
+    /// back may have lost their ends, and they may end otherwise the next time.
     pub async fn move_step(
         &self,
         driving: &Driving,
         step: &StepRow,
         to: StepState,
         cause: Option<&Error>,
-    ) -> Result<()> {
-        let mut link = self.drive(driving).await?;
-        move_step(&mut link, step, to, cause, "$5 <> 'completed'").await?;
-        link.commit().await
-    }
-
-    /// Starts or skips a pending step, on the ground that the `earlier` ones have ended. A store
-    /// that has gone back may have lost their ends, and they may end otherwise the next time.
-    pub async fn move_step_after(
-        &self,
-        driving: &Driving,
-        step: &StepRow,
-        to: StepState,
         earlier: &[StepId],
     ) -> Result<()> {
-        let ids: Vec<String> = earlier.iter().map(StepId::to_string).collect();
-        let all_have_ended = format!(
-            "$5 <> 'completed' AND NOT EXISTS (SELECT 1 FROM partwise_step e
+        let mut condition = String::from("$5 <> 'completed'");
+        if !earlier.is_empty() {
+            let ids: Vec<String> = earlier.iter().map(StepId::to_string).collect();
+            condition += &format!(
+                " AND NOT EXISTS (SELECT 1 FROM partwise_step e
                  WHERE e.id IN ({}) AND e.state IN ('pending', 'running', 'stopping'))",
-            ids.join(", ")
-        );
+                ids.join(", ")
+            );
+        }
         let mut link = self.drive(driving).await?;
-        move_step(&mut link, step, to, None, &all_have_ended).await?;
+        move_step(&mut link, step, to, cause, &condition).await?;
         link.commit().await
     }
 

@@ -186,7 +186,8 @@ impl Store {
         let Some(row) = self.rows(sql, args![run]).await?.pop() else {
             return Ok(None);
         };
-        let (set, at_once) = (SetId(row.int("id")?), row.int("at_once")?);
+        let set = SetId(row.int("id")?);
+        let at_once = row.int("at_once")?;
         let text = format!("its turn in set {set}, which has at_once = {at_once}");
         let follow = Advice::new("Follow the set", format!("status --set {set} --watch"));
         let turn = Waiting::advised(Wait::Turn, text, vec![follow]);

@@ -118,7 +118,8 @@ pub async fn count_on(database: &mut Postgres, table: &Table, column: &str) -> R
         name = SQL.text(column),
     );
     for row in database.query(&sql).await? {
-        let (sequence, most) = (row[0].to_string(), &row[1]);
+        let sequence = row[0].to_string();
+        let most = &row[1];
         let sql = format!(
             "SELECT setval({}, highest::bigint)
              FROM (SELECT max({column}) AS highest FROM {} WHERE {column} <= {most}) AS ids, {sequence}

@@ -35,6 +35,7 @@ impl Dialect for PostgresDialect {
             has_sequences: true,
             has_values_tables: true,
             for_update: " FOR UPDATE",
+            defer_flush: Some("SET LOCAL synchronous_commit = off"),
             update_alias: " AS old",
             overriding: "OVERRIDING SYSTEM VALUE",
             long_text: "TEXT",

@@ -41,6 +41,8 @@ use super::{
 };
 
 const SQL: &dyn Dialect = &PostgresDialect;
+/// The server stores these while the next are encoded.
+const ROWS_PER_SEND: usize = 1024;
 
 /// Text as it stands in a statement.
 pub fn text_literal(text: &str) -> String {
@@ -137,13 +139,40 @@ impl Postgres {
         }
     }
 
-    /// Sends the buffer.
-    async fn copy_in(&mut self, sql: &str) -> Result<usize> {
+    /// Returns how many of the rows the table took.
+    async fn copy_in(&mut self, rows: Rows<'_>) -> Result<usize> {
+        let wires: Option<Vec<Wire>> = rows.columns.iter().map(|column| column.wire).collect();
+        let sql = format!(
+            "COPY {} ({}) FROM STDIN (FORMAT {})",
+            rows.table.sql,
+            SQL.column_list(rows.columns),
+            if wires.is_some() { "binary" } else { "text" }
+        );
         let classify = self.session.classifier();
-        self.traffic.sending(self.buffer.len());
-        let copy = self.session.connection().copy_in_raw(sql).await;
+        self.traffic.sending(sql.len());
+        let copy = self.session.connection().copy_in_raw(&sql).await;
         let mut copy = copy.map_err(classify)?;
-        copy.send(&self.buffer[..]).await.map_err(classify)?;
+        let mut sent = 0;
+        for start in rows.range.clone().step_by(ROWS_PER_SEND) {
+            let some = start..rows.range.end.min(start + ROWS_PER_SEND);
+            self.buffer.clear();
+            match &wires {
+                Some(wires) => {
+                    if some.start == rows.range.start {
+                        self.buffer.extend(pgcopy::HEADER);
+                    }
+                    pgcopy::encode(rows.batch, some.clone(), wires, &mut self.buffer);
+                    if some.end == rows.range.end {
+                        self.buffer.extend(pgcopy::TRAILER);
+                    }
+                }
+                None => pgcopy::encode_text(rows.batch, some, &mut self.buffer),
+            }
+            // All of it may still be on its way when the reply is waited for.
+            sent += self.buffer.len();
+            self.traffic.sending(sent);
+            copy.send(&self.buffer[..]).await.map_err(classify)?;
+        }
         Ok(copy.finish().await.map_err(classify)? as usize)
     }
 }
@@ -370,16 +399,11 @@ impl Connection for Postgres {
             );
             return Ok(self.execute(&sql).await?.iter().sum::<u64>() as usize);
         }
-        let wires: Option<Vec<Wire>> = rows.columns.iter().map(|column| column.wire).collect();
-        let format = if wires.is_some() { "binary" } else { "text" };
-        self.buffer.clear();
-        match &wires {
-            Some(wires) => pgcopy::encode(rows.batch, rows.range, wires, &mut self.buffer),
-            None => pgcopy::encode_text(rows.batch, rows.range, &mut self.buffer),
+        if rows.range.is_empty() {
+            return Ok(0);
         }
-        let sql = format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})");
         let is_pinned = self.session.pin().await?;
-        let copied = self.copy_in(&sql).await;
+        let copied = self.copy_in(rows).await;
         self.session.release(is_pinned, copied).await
     }
 

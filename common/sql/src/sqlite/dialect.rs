@@ -37,6 +37,7 @@ impl Dialect for SqliteDialect {
             has_sequences: false,
             has_values_tables: true,
             for_update: "",
+            defer_flush: None,
             update_alias: "",
             overriding: "",
             long_text: "TEXT",

@@ -157,9 +157,8 @@ impl Sweep<'_> {
                         differ.describe_key(rows, row)
                     );
                 }
-                let (outcome, refused) = differ
-                    .mend(rows, &findings, usize::MAX, target, met)
-                    .await?;
+                let (outcome, refused) =
+                    differ.fix(rows, &findings, usize::MAX, target, met).await?;
                 let fates = outcome.fates;
                 let causes: BTreeMap<_, _> = outcome.rejected.into_iter().chain(refused).collect();
                 for family in rows.runs_of(Origin::Family) {

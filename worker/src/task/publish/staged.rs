@@ -22,7 +22,7 @@ pub fn check_none_rejected(handled: &Handled) -> Result<()> {
         Some(Reject { place, cause, .. }) => bail!(
             Permanent,
             "{place}: {cause}. The step writes all its rows or none, so its tables are as they \
-             were; mend the row, and run again"
+             were; fix the row, and run again"
         ),
         None => Ok(()),
     }
@@ -137,7 +137,7 @@ impl Publish<'_> {
         bail!(
             Permanent,
             "{place}: it lies outside the `where` of its writer, so no later run would replace it. \
-             The tables are as they were; mend the row, or leave it out with a `where` of `read`"
+             The tables are as they were; fix the row, or leave it out with a `where` of `read`"
         )
     }
 }

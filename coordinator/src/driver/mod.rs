@@ -4,72 +4,28 @@
 //! those that it has news of and a few of the others. A turn costs the same for any number of
 //! steps.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+mod known;
+mod tasks;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use partwise_base::retry::{Retries, RetryPolicy};
-use partwise_base::{Class, Code, Error, Notice, Reason, Result, bail, error, tasks};
-use partwise_job::Params;
-use partwise_plan::Phase;
-use partwise_protocol::store::{Driving, Run, RunRow, StepRow, Store};
-use partwise_protocol::transport::Report;
-use partwise_protocol::{Role, RunId, RunState, StepId, StepState, work_thread};
-use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::Instant;
+use partwise_base::{Class, Code, Error, Notice, Result, bail, error};
+use partwise_protocol::store::{Driving, RunRow, StepRow};
+use partwise_protocol::{Role, RunId, RunState, StepState};
+use tokio::task::JoinSet;
 
+use self::known::Known;
+use self::tasks::Subject;
 use crate::decide::{Action, SeenRun, SeenStep, decide};
-use crate::dispatch::Dispatcher;
 use crate::step_task::StepTask;
 use crate::{Coordinator, clean_up, closing, planning, stopping};
 
 const POLL: Duration = Duration::from_millis(100);
-const POLLED_AT_ONCE: usize = 8;
 const RETRY_AFTER: Duration = Duration::from_millis(300);
-/// Each task has a thread, and may have two connections.
-const MOST_TASKS: usize = 32;
 /// How long the store is waited for before the job itself has been read.
 const USUAL_RETRY_FOR: Duration = Duration::from_secs(600);
-
-/// What a task works on: a step by its place in the job, or the end of the run.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Subject {
-    Step(usize),
-    Run,
-}
-
-/// The part of a step's row that says which task it needs.
-#[derive(Clone, Copy, PartialEq)]
-struct Stage {
-    state: StepState,
-    phase: Phase,
-    is_compiled: bool,
-}
-
-struct RunningTask {
-    stage: Stage,
-    handle: AbortHandle,
-    notice: Notice,
-}
-
-/// One revision of the run, while this process drives it.
-struct Known {
-    run: Arc<Run>,
-    /// As of the present turn.
-    is_cancelled: bool,
-    rows: Vec<StepRow>,
-    ids: Arc<[StepId]>,
-    dispatchers: BTreeMap<StepId, (usize, Dispatcher)>,
-    /// Steps to read and look at in the next turn.
-    woken: BTreeSet<usize>,
-    /// Steps that are under way, in the order in which they are polled.
-    polled: VecDeque<usize>,
-    polled_at: Instant,
-    /// Steps that need a task, while there are too many.
-    queued: BTreeSet<usize>,
-    running: BTreeMap<Subject, RunningTask>,
-    shown: BTreeMap<Subject, Reason>,
-}
 
 pub struct Driver {
     coordinator: Coordinator,
@@ -87,97 +43,6 @@ enum Turn {
     Again,
     Wait,
     Over,
-}
-
-impl Stage {
-    fn of(row: &StepRow) -> Self {
-        Self {
-            state: row.state,
-            phase: row.phase,
-            is_compiled: row.has_catalogue,
-        }
-    }
-}
-
-impl Known {
-    async fn load(store: &Store, id: RunId) -> Result<Self> {
-        let run = store.run(id).await?.with_secrets()?;
-        let rows = store.steps(id).await?;
-        if rows.iter().any(|row| row.revision != run.revision) {
-            return Err(Error::superseded());
-        }
-        let is_under_way = |position: &usize| {
-            matches!(
-                rows[*position].state,
-                StepState::Running | StepState::Stopping
-            )
-        };
-        let under_way = (0..rows.len()).filter(is_under_way);
-        let dispatcher =
-            |(position, row): (usize, &StepRow)| (row.id, (position, Dispatcher::default()));
-        Ok(Self {
-            run: Arc::new(run),
-            is_cancelled: false,
-            ids: rows.iter().map(|row| row.id).collect(),
-            dispatchers: rows.iter().enumerate().map(dispatcher).collect(),
-            woken: under_way.clone().collect(),
-            polled: under_way.collect(),
-            polled_at: Instant::now(),
-            queued: BTreeSet::new(),
-            running: BTreeMap::new(),
-            shown: BTreeMap::new(),
-            rows,
-        })
-    }
-
-    /// Reads the steps that are woken or due to be polled, and returns them.
-    async fn refresh(&mut self, store: &Store) -> Result<BTreeSet<usize>> {
-        if self.polled_at.elapsed() >= POLL {
-            self.polled_at = Instant::now();
-            self.polled
-                .retain(|&position| !self.rows[position].state.has_ended());
-            let due = self.polled.len().min(POLLED_AT_ONCE);
-            self.woken.extend(self.polled.iter().take(due));
-            self.polled.rotate_left(due);
-        }
-        for &position in &self.woken {
-            let old = &self.rows[position];
-            let new = store.step(old.id).await?.ok_or_else(Error::superseded)?;
-            // Then the run has been resumed or the store has gone back, and no kept row is sure.
-            if new.revision != old.revision
-                || new.state == StepState::Pending && old.state != StepState::Pending
-                || old.state.has_ended() && !new.state.has_ended()
-            {
-                return Err(Error::superseded());
-            }
-            self.rows[position] = new;
-        }
-        Ok(std::mem::take(&mut self.woken))
-    }
-
-    /// A step keeps the values of `set` steps that it was planned with.
-    fn values_for(&self, position: usize) -> Params {
-        if let Some(layout) = &self.rows[position].layout {
-            return layout.values.clone();
-        }
-        let sets = self.run.job.job().sets_before(position);
-        let layouts = sets.filter_map(|(earlier, _)| self.rows[earlier].layout.as_ref());
-        Params(layouts.flat_map(|it| it.values.0.clone()).collect())
-    }
-
-    /// Returns whether the report is news worth a turn.
-    fn hear(&mut self, report: &Report) -> bool {
-        let Some((position, dispatcher)) = self.dispatchers.get_mut(&report.step) else {
-            return false;
-        };
-        dispatcher.hear(report);
-        // A worker that declines an offer must not get it again at once.
-        let was_taken = report.micros > 0;
-        if was_taken {
-            self.woken.insert(*position);
-        }
-        was_taken
-    }
 }
 
 impl Driver {
@@ -450,118 +315,4 @@ impl Driver {
         }
         Ok(())
     }
-
-    /// Runs work on a thread of its own, unless some is under way for the subject's present stage.
-    fn start<F, W>(&mut self, known: &mut Known, subject: Subject, work: W) -> Result<()>
-    where
-        F: Future<Output = Result<()>> + 'static,
-        W: FnOnce(StepTask) -> F + Send + 'static,
-    {
-        let position = match subject {
-            Subject::Step(position) => position,
-            Subject::Run => 0,
-        };
-        let stage = Stage::of(&known.rows[position]);
-        match known.running.get(&subject) {
-            Some(running) if running.stage == stage => return Ok(()),
-            Some(outdated) => outdated.handle.abort(),
-            None if known.running.len() >= MOST_TASKS => {
-                known.queued.insert(position);
-                return Ok(());
-            }
-            None => {}
-        }
-        known.queued.remove(&position);
-        let task = self.task(known, position);
-        let notice = task.notice.clone();
-        let env = self.coordinator.store().env();
-        let thread = work_thread::spawn(env, "task", move || carry_out(task, work))?;
-        let waiting = async move { (subject, thread.await) };
-        let handle = self.tasks.spawn(tasks::owned(waiting));
-        known.running.insert(
-            subject,
-            RunningTask {
-                stage,
-                handle,
-                notice,
-            },
-        );
-        Ok(())
-    }
-
-    fn task_ended(&mut self, task: tokio::task::Id, subject: Subject, outcome: Result<()>) {
-        let Some(known) = &mut self.known else { return };
-        if known
-            .running
-            .get(&subject)
-            .is_none_or(|running| running.handle.id() != task)
-        {
-            return;
-        }
-        known.running.remove(&subject);
-        known.woken.extend(known.queued.pop_first());
-        if let Subject::Step(position) = subject {
-            known.woken.insert(position);
-        }
-        match outcome {
-            Ok(()) => {}
-            Err(cause) if cause.class != Class::Superseded => {
-                tracing::warn!(run = self.id.0, "will try again: {cause}")
-            }
-            // The store does not agree that every step has ended.
-            Err(_) if subject == Subject::Run => self.forget(),
-            Err(_) => {}
-        }
-    }
-
-    /// Copies what the tasks wait for to where `status` finds it.
-    async fn show_waiting(&self, known: &mut Known) -> Result<()> {
-        let subjects: BTreeSet<Subject> = known
-            .running
-            .keys()
-            .chain(known.shown.keys())
-            .copied()
-            .collect();
-        for subject in subjects {
-            let reason = known
-                .running
-                .get(&subject)
-                .and_then(|running| running.notice.get());
-            if reason.as_ref() == known.shown.get(&subject) {
-                continue;
-            }
-            let trouble = &self.coordinator.heartbeat.trouble;
-            match (subject, &reason) {
-                (Subject::Step(position), _) => {
-                    self.coordinator
-                        .store()
-                        .set_waiting(known.ids[position], reason.as_ref())
-                        .await?
-                }
-                (Subject::Run, Some(reason)) => trouble.set(reason.wait, &reason.text),
-                (Subject::Run, None) => drop(trouble.clear()),
-            }
-            match reason {
-                Some(reason) => known.shown.insert(subject, reason),
-                None => known.shown.remove(&subject),
-            };
-        }
-        Ok(())
-    }
-}
-
-/// A fault that will not pass fails a running step. After any other, the driver starts over.
-async fn carry_out<F: Future<Output = Result<()>>>(
-    task: StepTask,
-    work: impl FnOnce(StepTask) -> F,
-) -> Result<()> {
-    let Err(cause) = work_thread::catch_panic(work(task.clone())).await else {
-        return Ok(());
-    };
-    let may_pass = cause.is_temporary() || cause.class == Class::Superseded;
-    if task.row.state == StepState::Running && !may_pass {
-        return task.move_to(StepState::Stopping, Some(&cause)).await;
-    }
-    tokio::time::sleep(RETRY_AFTER).await;
-    Err(cause)
 }

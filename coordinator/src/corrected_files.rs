@@ -1,4 +1,4 @@
-//! When a run is resumed, its files may have been mended. Workers read no other version than the
+//! When a run is resumed, its files may have been corrected. Workers read no other version than the
 //! planned one until it has been checked here: what is written must be as it was, and the trailer
 //! must still agree.
 
@@ -28,7 +28,7 @@ struct Member {
     is_done: bool,
 }
 
-struct Mending<'a> {
+struct Correcting<'a> {
     task: &'a StepTask,
     source: &'a FileSource,
     sessions: &'a mut Sessions,
@@ -52,14 +52,14 @@ pub async fn accept(
         .step()
         .once()
         .map(|_| Loads::new(task.store(), &task.run, task.position));
-    let mut mending = Mending {
+    let mut correcting = Correcting {
         task,
         source,
         sessions,
         loads: loads.transpose()?,
     };
     let mut accepted = Vec::new();
-    for (name, planned) in mending.planned().await? {
+    for (name, planned) in correcting.planned().await? {
         let file = known.get(&name).cloned().unwrap_or_else(|| StepFile {
             version: planned[0].0.file.stored(),
             ..StepFile::default()
@@ -70,16 +70,16 @@ pub async fn accept(
                 .as_ref()
                 .is_none_or(|it| !it.is_same_version(&file.version))
         {
-            accepted.extend(mending.check(file, now, &planned).await.at(|| &name)?);
+            accepted.extend(correcting.check(file, now, &planned).await.at(|| &name)?);
         }
     }
-    if let Some(loads) = &mut mending.loads {
-        loads.commit(mending.sessions).await?;
+    if let Some(loads) = &mut correcting.loads {
+        loads.commit(correcting.sessions).await?;
     }
     Ok(accepted)
 }
 
-impl Mending<'_> {
+impl Correcting<'_> {
     /// By stored file, in order.
     async fn planned(&mut self) -> Result<BTreeMap<String, Vec<Planned>>> {
         let task = self.task;
