@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -24,44 +25,62 @@ class Entrant:
     env: dict[str, str]
     # What it prints once its work begins, if that is later than its start.
     ready: str = ""
-    # What to add to the command if that is refused after a kill.
+    # How it refuses the same command after a kill, and what to add to the command then.
+    refusal: str = ""
     recovery: tuple[str, ...] = ()
 
 
-def run_for(entrant: Entrant, command: list[str], folder: str, limit: float | None) -> tuple[int, float]:
-    """The exit status and the seconds of work. It is killed once it has worked for `limit` seconds."""
+@dataclass(frozen=True)
+class Exit:
+    status: int
+    seconds: float
+    output: str
+
+    def of_success(self) -> "Exit":
+        if self.status != 0:
+            raise SystemExit(f"exit {self.status}: {self.output}")
+        return self
+
+
+def run_for(entrant: Entrant, command: list[str], folder: str, limit: float | None) -> Exit:
+    """It is killed once it has worked for `limit` seconds."""
     env = os.environ | entrant.env
     with subprocess.Popen(
-        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
-        if entrant.ready and process.stdout:
-            next((line for line in process.stdout if line.strip() == entrant.ready), None)
+        output = ""
+        while entrant.ready and process.stdout and (line := process.stdout.readline()):
+            output += line
+            if line.strip() == entrant.ready:
+                break
         start = time.perf_counter()
         try:
-            process.communicate(timeout=limit)
+            output += process.communicate(timeout=limit)[0]
         except subprocess.TimeoutExpired:
             process.kill()
-        return process.wait(), time.perf_counter() - start
+        return Exit(process.wait(), time.perf_counter() - start, output)
 
 
 def undisturbed(entrant: Entrant) -> Sample:
     with tempfile.TemporaryDirectory() as folder:
-        return Sample(run_for(entrant, entrant.new_command(), folder, None)[1])
+        return Sample(run_for(entrant, entrant.new_command(), folder, None).of_success().seconds)
 
 
 def killed_and_finished(entrant: Entrant, whole: float, share: float) -> Sample:
     command = entrant.new_command()
     with tempfile.TemporaryDirectory() as folder:
-        status, _ = run_for(entrant, command, folder, whole * share)
-        if status >= 0:
+        first = run_for(entrant, command, folder, whole * share)
+        if first.status != -signal.SIGKILL:
+            first.of_success()
             print(f"  {entrant.name} had ended before the kill at {share:.0%}")
             return Sample(0)
         needs = "the same command"
-        status, seconds = run_for(entrant, command, folder, None)
-        if status != 0:
+        last = run_for(entrant, command, folder, None)
+        if entrant.refusal and entrant.refusal in last.output:
             needs = f"the same command is refused; with {' '.join(entrant.recovery)} it"
-            status, seconds = run_for(entrant, [*command, *entrant.recovery], folder, None)
-    outcome = f"exits {status} after {seconds:.1f} s, or {seconds / whole:.0%} of a whole run"
+            last = run_for(entrant, [*command, *entrant.recovery], folder, None)
+    seconds = last.of_success().seconds
+    outcome = f"finishes in {seconds:.1f} s, or {seconds / whole:.0%} of a whole run"
     print(f"  {entrant.name}, killed at {share:.0%}: {needs} {outcome}", flush=True)
     return Sample(seconds)
 
@@ -69,7 +88,12 @@ def killed_and_finished(entrant: Entrant, whole: float, share: float) -> Sample:
 def kill_both(job: str, checked: Checked, ours: Entrant, target: Database, **settings: str) -> None:
     """`checked` ends the benchmark if a result is wrong."""
     theirs = Entrant(
-        "Spring Batch", lambda: spring.command(job, target, **settings), {}, "started", ("--recover=true",)
+        "Spring Batch",
+        lambda: spring.command(job, target, **settings),
+        {},
+        "started",
+        "JobExecutionAlreadyRunningException",
+        ("--recover=true",),
     )
     print(f" {job}", flush=True)
     for entrant in (ours, theirs):

@@ -282,3 +282,15 @@ fn a_chunk_that_fails_leaves_none_of_its_rows_in_the_second_database(to: &Db) {
     assert_eq!(to.one("SELECT count(*), max(id) FROM copy"), "10000|10000");
 }
 on_each_database!(a_chunk_that_fails_leaves_none_of_its_rows_in_the_second_database);
+
+#[test]
+fn a_double_with_places_fits_a_column_of_its_own_type() {
+    let db = Db::new(Kind::MySql);
+    db.with_source(2000).run(
+        "ALTER TABLE source MODIFY n DOUBLE(10,2); ALTER TABLE copy MODIFY n DOUBLE(10,2);
+         UPDATE source SET n = (id - 1000) / 100",
+    );
+    Site::new(&db, &copy_step("")).run();
+    let same = "source JOIN copy USING (id) WHERE source.n + 0e0 = copy.n + 0e0";
+    assert_eq!(db.count(same), 2000);
+}

@@ -195,6 +195,21 @@ fn code_that_cannot_be_seen_is_warned_of() {
 }
 
 #[test]
+fn a_procedure_that_rolls_the_chunk_back_fails_the_step() {
+    let db = Db::new(Kind::MySql);
+    db.with_source(3)
+        .run("CREATE PROCEDURE give_up(which INT) ROLLBACK");
+    let statements = step("sql = ['UPDATE source SET n = n + 1', 'CALL give_up(0)']");
+    Site::new(&db, &statements).refuses(1, "a procedure has run ROLLBACK");
+    let writer = step("read = { table = 'source' }\nwrite = { sql = 'CALL give_up(:id)' }");
+    Site::new(&db, &writer).refuses(1, "a procedure has ended the chunk's transaction");
+
+    db.run("DROP PROCEDURE give_up; CREATE PROCEDURE give_up(which INT) DO which");
+    Site::new(&db, &statements).run();
+    db.assert_incremented(1);
+}
+
+#[test]
 fn what_cannot_roll_back_is_found_beneath_a_view_a_partition_or_a_trigger() {
     let db = Db::new(Kind::MySql);
     db.with_source(9).run(

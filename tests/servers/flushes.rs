@@ -1,5 +1,7 @@
 //! Tiny partitions share one flush of PostgreSQL's log. A crash before it costs no row.
 
+use std::time::Duration;
+
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -14,7 +16,8 @@ fn tiny_partitions(db: &Db) -> Site {
 }
 
 /// Crashes the server while the run stands at a point, and returns how many commits that undid.
-fn crash_at(server: &OwnServer, point: &str) -> i64 {
+/// The run goes on a `pause` later.
+fn crash_at(server: &OwnServer, point: &str, pause: Duration) -> i64 {
     let db = server.database();
     let site = tiny_partitions(&db);
     let points = format!("{point}->1*return(freeze)");
@@ -23,6 +26,7 @@ fn crash_at(server: &OwnServer, point: &str) -> i64 {
     let before = done().unwrap();
     server.crash();
     let after = done().unwrap();
+    std::thread::sleep(pause);
     run.signal(Signal::CONT);
     run.wait().exits(0);
     db.assert_incremented(1);
@@ -33,11 +37,16 @@ fn crash_at(server: &OwnServer, point: &str) -> i64 {
 #[test]
 fn own_server_crash_undoes_only_commits_that_the_store_has_not_heard_of() {
     let server = OwnServer::start_with(Kind::Postgres, SLOW_LOG_WRITER);
-    // A point may fall on the last partition of a claim, which flushes.
-    let mut undone =
-        (100..104).map(|commits| crash_at(&server, &format!("after-commit={commits}*off")));
-    assert!(undone.any(|commits| commits > 0));
-    assert_eq!(crash_at(&server, "before-complete=3*off"), 0);
+    // After a second the claim has had its time, and meets the crash in its flush, not in a chunk.
+    for pause in [Duration::ZERO, Duration::from_secs(1)] {
+        // A point may fall on the last partition of a claim, which flushes.
+        let mut points = (100..104).map(|commits| format!("after-commit={commits}*off"));
+        assert!(points.any(|point| crash_at(&server, &point, pause) > 0));
+    }
+    assert_eq!(
+        crash_at(&server, "before-complete=3*off", Duration::ZERO),
+        0
+    );
 }
 
 #[test]

@@ -58,9 +58,11 @@ pub async fn run(
         let advance = task.run_chunk(request, &mut chunk).await?;
         cursor = advance.cursor;
         if cursor == Cursor::Done || must_commit || task.is_due() || claim.has_open_blobs() {
-            // The store hears of a checkpoint before the next chunk, and while a rate is waited for.
-            let is_untold = cursor == Cursor::Done && !pace.is_limited();
-            let flush = if is_untold && task.stays_in_target() && claim.can_share_a_flush() {
+            // The store hears of a partition's last checkpoint only when the claim ends, unless
+            // the slot reports it while it waits for a rate.
+            let is_reported_later = cursor == Cursor::Done && !pace.is_limited();
+            let flush = if is_reported_later && task.stays_in_target() && claim.can_share_a_flush()
+            {
                 Flush::Later
             } else {
                 Flush::Now

@@ -94,9 +94,9 @@ impl Compiler<'_> {
                 ));
             } else if minds_unseen_code && statement.runs_unseen_code() {
                 self.warn(format!(
-                    "Partwise cannot see what statement {number} runs; if that commits, changes \
-                     the partition key or writes to a table without transactions, rows may be \
-                     handled twice"
+                    "Partwise cannot see what statement {number} runs; if that commits, rolls \
+                     back, changes the partition key or writes to a table without transactions, \
+                     rows may be lost or handled twice"
                 ));
             }
             if statement.changes_rows() {

@@ -267,7 +267,8 @@ impl Ledger<'_> {
     }
 
     /// Creates or raises the rows of (part, attempt), which shuts out every lower attempt.
-    /// Returns the rows as they are then.
+    /// Returns the rows as they are then. It must write even where it raises nothing: only then
+    /// does its commit flush what an earlier owner has left to [`Flush::Later`].
     pub async fn fence(
         &self,
         database: &mut Database,

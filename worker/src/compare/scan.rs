@@ -57,10 +57,10 @@ impl Comparing {
         let room = MOST_PUT_OFF - self.put_off;
         let spare = output.spare_rejects().saturating_add(room);
         let target = output.target().await?;
-        let corrected = self
+        let fixing = self
             .differ
             .fix(batch, findings, spare, target, &mut self.met);
-        let (mut outcome, refused) = corrected.await?;
+        let (mut outcome, refused) = fixing.await?;
         failpoint::reach("after-write")?;
         if refused.len() > room {
             outcome.rejected.extend(refused);

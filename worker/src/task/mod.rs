@@ -69,7 +69,7 @@ pub trait Task {
         Ok(())
     }
 
-    /// Whether all that a chunk does is in the target's transaction, and so is lost only with it.
+    /// Whether Partwise does nothing for a chunk outside the target's transaction.
     fn stays_in_target(&self) -> bool {
         false
     }

@@ -40,6 +40,9 @@ async fn run(
     if statement.alters_tables() {
         target.check_deferred().await?;
     }
+    if statement.runs_unseen_code() {
+        return target.transact_unseen(text).await;
+    }
     target.transact(text).await
 }
 

@@ -237,7 +237,10 @@ impl Stream {
     /// In the order of their keys, groups lie all over the memory. So each is asked for early.
     #[inline]
     fn prefetch(&self, coming: &[u32], dictionaries: &[Dictionary]) {
-        let (Some(&soon), Some(&later)) = (coming.get(12), coming.get(24)) else {
+        // How many groups ahead. What is fetched for `later` tells what to fetch for `soon`.
+        const SOON: usize = 12;
+        const LATER: usize = 2 * SOON;
+        let (Some(&soon), Some(&later)) = (coming.get(SOON), coming.get(LATER)) else {
             return;
         };
         for accumulator in &self.accumulators {

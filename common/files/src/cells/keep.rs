@@ -26,13 +26,8 @@ impl Keep {
 
     #[inline]
     pub fn matches(&self, text: &str) -> bool {
-        // With no early way out, several bytes are compared at once.
-        let is_digits = || {
-            text.bytes()
-                .fold(true, |all, byte| all & byte.is_ascii_digit())
-        };
         match self.by_length.get(text.len()) {
-            Some(&matches) if is_digits() => matches,
+            Some(&matches) if text.bytes().all(|byte| byte.is_ascii_digit()) => matches,
             _ => self.pattern.is_match(text),
         }
     }

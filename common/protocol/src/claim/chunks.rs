@@ -56,7 +56,7 @@ impl Claim {
             let place = if place.is_empty() { "a row" } else { place };
             bail!(
                 Permanent[SkipLimit],
-                "{place}: {cause}. That is more bad rows than skip_limit = {limit}; mend it or \
+                "{place}: {cause}. That is more bad rows than skip_limit = {limit}; fix it or \
                  raise the limit, and run again"
             );
         }

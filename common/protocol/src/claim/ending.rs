@@ -62,6 +62,11 @@ impl Claim {
                 }
                 self.has_ended_cleanly = true;
             }
+            // The flush has failed. `give_up` would show the store a checkpoint that may be lost.
+            Err(error) if self.unflushed.contains(&self.held.part) => {
+                tracing::info!("will check the last commits again: {error}");
+                self.store().release(process, &self.lease.token).await?;
+            }
             Err(error) if error.class != Class::Superseded => {
                 self.retry_or_fail(error).await?;
                 self.store().release(process, &self.lease.token).await?;

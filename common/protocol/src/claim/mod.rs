@@ -49,7 +49,8 @@ pub struct Claim {
     began: Instant,
     waiting: VecDeque<Held>,
     finished: Vec<Finished>,
-    /// Those whose last commit the target may still lose. The store must not hear of them yet.
+    /// Those whose last commit the target may still lose. The store must not hear of them yet,
+    /// nor of `held.checkpoint` while `held` is one of them.
     unflushed: Vec<PartitionId>,
     /// How many partitions the store granted.
     granted: usize,

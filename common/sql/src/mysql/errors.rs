@@ -3,6 +3,8 @@
 use partwise_base::Class::{self, BadRow, Contention, Outage, Permanent, Transient};
 use partwise_base::{Code, Error};
 
+use crate::connection::SAVEPOINT;
+
 /// From 1900 on, the two give the same numbers to different errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavour {
@@ -77,6 +79,8 @@ const IN_MARIADB: &[Known] = &[
 /// One number for every option of the server that forbids a statement. Its text names the option.
 const OPTION_PREVENTS_STATEMENT: u16 = 1290;
 const OUT_OF_SORT_MEMORY: u16 = 1038;
+/// Also for a savepoint that does not exist.
+const SP_DOES_NOT_EXIST: u16 = 1305;
 
 pub fn classify(number: u16, state: &str, message: &str, flavour: Flavour) -> Error {
     match number {
@@ -86,6 +90,12 @@ pub fn classify(number: u16, state: &str, message: &str, flavour: Flavour) -> Er
         OUT_OF_SORT_MEMORY => Error::new(
             Permanent,
             format!("{message}; or sort by fewer TEXT columns, or by their starts"),
+        ),
+        SP_DOES_NOT_EXIST if message.starts_with(&format!("{SAVEPOINT} ")) => Error::new(
+            Permanent,
+            "a procedure has ended the chunk's transaction, so some of the chunk's rows may stand \
+             and would be written again; take COMMIT, ROLLBACK and DDL out of it, and remove \
+             those rows before you run again",
         ),
         _ => Error::new(class(number, state, flavour), message).with_code(code(number)),
     }

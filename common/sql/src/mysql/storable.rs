@@ -19,6 +19,13 @@ fn is_listed(text: &str, column: &ColumnInfo) -> bool {
 }
 
 fn has_more_places(value: f64, places: u32, kind: Kind) -> bool {
+    // MySQL rounds the fraction apart from the whole number, and so keeps 1.14 as
+    // 1.1400000000000001. A value that this leaves as it is loses nothing.
+    let scale = 10_f64.powi(places as i32);
+    let fraction = ((value - value.floor()) * scale).round_ties_even() / scale;
+    if value.floor() + fraction == value {
+        return false;
+    }
     let Cell::Float(value) = as_printed(Cell::Float(value), kind) else {
         return false;
     };

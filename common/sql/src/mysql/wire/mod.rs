@@ -93,6 +93,7 @@ fn state_after(status: &[u8]) -> Result<State> {
 
 impl Wire {
     /// Sends a command, once what is left of the last reply has been passed over.
+    /// If that ends in an error, it is returned, and the command is not sent.
     async fn send(&mut self, body: &[u8]) -> Result<()> {
         self.skip_replies().await?;
         self.state = State::Unknown;
@@ -129,12 +130,7 @@ impl Wire {
     pub async fn prepare(&mut self, sql: &str) -> Result<(StatementId, Vec<Column>)> {
         self.send_text(Command::COM_STMT_PREPARE, sql).await?;
         self.state = State::Unknown;
-        let packet = self.packets.next().await?;
-        if packet.first() == Some(&ERROR) {
-            self.state = State::Nothing;
-            return Err(refusal(packet, self.flavour));
-        }
-        let statement: StmtPacket = parse(packet)?;
+        let statement: StmtPacket = parse(self.next_unless_refused().await?)?;
         let _placeholders = self.columns(statement.num_params().into()).await?;
         let columns = self.columns(statement.num_columns().into()).await?;
         self.state = State::Nothing;
@@ -148,12 +144,22 @@ impl Wire {
         self.packets.queue_command(&body);
     }
 
+    /// The server may end a reply with an error at any packet, as when the statement is killed.
+    async fn next_unless_refused(&mut self) -> Result<&[u8]> {
+        let packet = self.packets.next().await?;
+        if packet.first() == Some(&ERROR) {
+            self.state = State::Nothing;
+            return Err(refusal(packet, self.flavour));
+        }
+        Ok(packet)
+    }
+
     async fn columns(&mut self, count: u64) -> Result<Vec<Column>> {
         let mut columns = Vec::new();
         for _ in 0..count {
-            columns.push(parse(self.packets.next().await?)?);
+            columns.push(parse(self.next_unless_refused().await?)?);
         }
-        if count > 0 && self.packets.next().await?.first() != Some(&END) {
+        if count > 0 && self.next_unless_refused().await?.first() != Some(&END) {
             return Err(garbled());
         }
         Ok(columns)
