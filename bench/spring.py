@@ -11,9 +11,10 @@ from harness import BENCH, Sample, measure
 from peers.common import Database
 
 PROJECT = BENCH / "peers/spring"
-# The collector that was fastest, and for each job the least heap that cost it no time.
+# The fastest settings of those that docs/performance.md lists. Of two equals, the smaller.
 COLLECTOR = "-XX:+UseParallelGC"
-HEAPS = {"access": "512m", "loans": "512m", "copy": "256m"}
+HEAPS = {"access": "512m", "loans": "1g", "copy": "128m"}
+CHUNKS = {"access": "10000", "loans": "10000", "copy": "2000"}
 
 
 @functools.cache
@@ -30,6 +31,7 @@ def command(job: str, target: Database, **settings: str) -> list[str]:
     """It starts a new instance of the job, and if it is given again, goes on with that."""
     java = Path(os.environ["JAVA_HOME"], "bin/java") if "JAVA_HOME" in os.environ else "java"
     settings |= {"spring.profiles.active": job, "instance": str(uuid.uuid4()), "target": jdbc(target)}
+    settings["chunk"] = CHUNKS[job]
     options = [f"--{name}={value}" for name, value in settings.items()]
     return [str(java), COLLECTOR, f"-Xmx{HEAPS[job]}", "-jar", str(build()), *options]
 

@@ -151,6 +151,7 @@ mod tests {
         for (number, name, _) in known {
             let entries = [
                 format!("{number} (ER_{name})"),
+                format!("{number} (OBSOLETE_ER_{name})"),
                 format!("{number} ({name})"),
             ];
             assert!(entries.iter().any(|it| list.contains(it)), "{name}");
