@@ -44,9 +44,18 @@ def mutated_files(mutants: list[Mutant]) -> dict[str, str]:
     return texts
 
 
+def remove_stale_files(tracked: set[str]) -> None:
+    """An old copy of a file that has moved would clash with the new one."""
+    for folder in {file.split("/")[0] for file in tracked}:
+        for copy in (COPY / folder).rglob("*"):
+            if copy.is_file() and str(copy.relative_to(COPY)) not in tracked:
+                copy.unlink()
+
+
 def build(mutated: dict[str, str]) -> None:
-    tracked = subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True)
-    for file in tracked.splitlines():
+    tracked = set(subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines())
+    remove_stale_files(tracked)
+    for file in tracked:
         wanted = mutated[file].encode() if file in mutated else (ROOT / file).read_bytes()
         copy = COPY / file
         # A file that is left alone is not compiled again.

@@ -47,6 +47,45 @@ fn one_slot_finishes_a_thousand_partitions() {
     db.assert_copied_once();
 }
 
+/// How many rows of a table PostgreSQL has read, once the sessions that read them have reported.
+fn rows_read(db: &Db, table: &str) -> i64 {
+    let others = "pg_stat_activity WHERE datname = current_database() AND application_name \
+                  LIKE 'partwise%'";
+    until("the sessions have ended", || db.count(others) == 0);
+    let sql = format!(
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = '{table}'"
+    );
+    db.one(&sql).parse().unwrap()
+}
+
+/// Runs so many one-row partitions. The progress line is off, since it reads them all.
+fn run_tiny_partitions(db: &Db, count: i64, keys: &str) -> Site {
+    let job = increment_step(&format!(
+        "partition = {{ table = 'source', size = 1 }}\n{keys}"
+    ));
+    let site = Site::new(db.with_source(count), &job).with_postgres_store();
+    site.partwise("run job.toml --log-format json").exits(0);
+    db.assert_incremented(1);
+    site
+}
+
+#[test]
+fn a_claim_does_not_read_the_completed_partitions() {
+    let db = Db::new(Kind::Postgres);
+    // Under `max_running`, each partition is a claim.
+    let site = run_tiny_partitions(&db, 1000, "max_running = 2");
+    let for_each = rows_read(site.store(), "partwise_partition") / 1000;
+    assert!((1..100).contains(&for_each), "{for_each}");
+}
+
+#[test]
+fn a_claim_does_not_read_the_checkpoints_of_others() {
+    let db = Db::new(Kind::Postgres);
+    run_tiny_partitions(&db, 8000, "");
+    let for_each = rows_read(&db, "partwise_checkpoint") / 8000;
+    assert!((1..20).contains(&for_each), "{for_each}");
+}
+
 #[test]
 fn a_worker_that_joins_gets_work() {
     let db = Db::new(Kind::MySql);

@@ -201,7 +201,11 @@ fn a_procedure_that_rolls_the_chunk_back_fails_the_step() {
         .run("CREATE PROCEDURE give_up(which INT) ROLLBACK");
     let statements = step("sql = ['UPDATE source SET n = n + 1', 'CALL give_up(0)']");
     Site::new(&db, &statements).refuses(1, "a procedure has run ROLLBACK");
-    let writer = step("read = { table = 'source' }\nwrite = { sql = 'CALL give_up(:id)' }");
+    // The statements after the call must not commit by themselves.
+    let writer = step(
+        "read = { table = 'source' }
+         write = { sql = ['CALL give_up(:id)', 'UPDATE source SET n = n + 1 WHERE id = :id'] }",
+    );
     Site::new(&db, &writer).refuses(1, "a procedure has ended the chunk's transaction");
 
     db.run("DROP PROCEDURE give_up; CREATE PROCEDURE give_up(which INT) DO which");

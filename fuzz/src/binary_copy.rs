@@ -1,7 +1,7 @@
 //! PostgreSQL's binary COPY. What has been decoded must come through being encoded again.
 
 use partwise_data::Batch;
-use partwise_data::pgcopy::{self, Wire};
+use partwise_data::pgcopy::{self, Encoder, Wire};
 
 use crate::{choose, printed};
 
@@ -18,6 +18,15 @@ fn decode(message: &[u8], wires: &[Wire]) -> Option<Batch> {
     Some(batch)
 }
 
+fn encode(batch: &Batch, wires: Option<&[Wire]>) -> Vec<u8> {
+    let mut encoder = Encoder::new(batch, 0..batch.len(), wires);
+    let mut encoded = Vec::new();
+    while !encoder.is_done() {
+        encoder.next_piece(2, &mut encoded);
+    }
+    encoded
+}
+
 pub fn check(input: &[u8]) -> bool {
     let Some((wires, message)) = choose(input, &TABLES) else {
         return false;
@@ -25,12 +34,8 @@ pub fn check(input: &[u8]) -> bool {
     let Some(batch) = decode(message, wires) else {
         return false;
     };
-    let mut encoded = Vec::new();
-    encoded.extend(pgcopy::HEADER);
-    pgcopy::encode(&batch, 0..batch.len(), wires, &mut encoded);
-    encoded.extend(pgcopy::TRAILER);
-    let again = decode(&encoded, wires).expect("our own encoding");
+    let again = decode(&encode(&batch, Some(wires)), wires).expect("our own encoding");
     assert_eq!(printed(&again), printed(&batch));
-    pgcopy::encode_text(&batch, 0..batch.len(), &mut Vec::new());
+    encode(&batch, None);
     !batch.is_empty()
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use crate::{Batch, Cell, Column, decimal};
 
-pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-pub const TRAILER: [u8; 2] = [255, 255];
+const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const TRAILER: [u8; 2] = [255, 255];
 const NEGATIVE: u16 = 0x4000;
 const MOST_PLACES: u16 = 0x3FFF;
 const SPECIAL: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF000, "-Infinity")];
@@ -127,8 +127,49 @@ pub fn decode_message(message: &[u8], wires: &[Wire], into: &mut Batch) -> Optio
     Some(())
 }
 
-/// Some rows of a COPY, which stand between its `HEADER` and its `TRAILER`.
-pub fn encode(batch: &Batch, rows: Range<usize>, wires: &[Wire], out: &mut Vec<u8>) {
+/// Encodes the rows of one COPY, a piece at a time.
+pub struct Encoder<'a> {
+    batch: &'a Batch,
+    left: Range<usize>,
+    /// Without them it writes the text format, for tables with a type that has no [`Wire`].
+    wires: Option<&'a [Wire]>,
+    has_begun: bool,
+}
+
+impl<'a> Encoder<'a> {
+    pub fn new(batch: &'a Batch, rows: Range<usize>, wires: Option<&'a [Wire]>) -> Self {
+        Self {
+            batch,
+            left: rows,
+            wires,
+            has_begun: false,
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.has_begun && self.left.is_empty()
+    }
+
+    /// Adds the next rows to `out`.
+    pub fn next_piece(&mut self, most_rows: usize, out: &mut Vec<u8>) {
+        let count = self.left.len().min(most_rows);
+        let rows = self.left.start..self.left.start + count;
+        self.left.start = rows.end;
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        let Some(wires) = self.wires else {
+            return encode_text(self.batch, rows, out);
+        };
+        if is_first {
+            out.extend(HEADER);
+        }
+        encode_binary(self.batch, rows, wires, out);
+        if self.left.is_empty() {
+            out.extend(TRAILER);
+        }
+    }
+}
+
+fn encode_binary(batch: &Batch, rows: Range<usize>, wires: &[Wire], out: &mut Vec<u8>) {
     for row in rows {
         out.extend((wires.len() as u16).to_be_bytes());
         for (wire, cell) in wires.iter().zip(batch.row(row)) {
@@ -143,8 +184,7 @@ pub fn encode(batch: &Batch, rows: Range<usize>, wires: &[Wire], out: &mut Vec<u
     }
 }
 
-/// The same in the text format, for tables with a type that has no [`Wire`].
-pub fn encode_text(batch: &Batch, rows: Range<usize>, out: &mut Vec<u8>) {
+fn encode_text(batch: &Batch, rows: Range<usize>, out: &mut Vec<u8>) {
     let mut text = String::new();
     for row in rows {
         for (index, cell) in batch.row(row).enumerate() {

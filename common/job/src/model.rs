@@ -164,8 +164,8 @@ pub enum Target {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SqlWrite {
-    /// Statements to run for each row.
-    pub sql: String,
+    /// They run for each row.
+    pub statements: Vec<String>,
     /// Whether a row for which they change nothing is rejected, rather than filtered.
     pub rejects_missing: bool,
 }

@@ -108,7 +108,7 @@ impl Compiler<'_> {
         match &write.target {
             Target::File(_) => {}
             Target::Sql(sql) => {
-                to.statements = self.statements(std::slice::from_ref(&sql.sql))?;
+                to.statements = self.statements(&sql.statements)?;
                 if to.statements.iter().any(Statement::commits_by_itself) {
                     bail!(
                         Permanent,

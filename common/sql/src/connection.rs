@@ -196,17 +196,19 @@ pub(super) fn classify_client_error(cause: sqlx::Error) -> Error {
     }
 }
 
-/// For a database whose transactions need nothing but their first word.
-pub(super) async fn begin_plainly(
+/// Sends the statements that open a transaction together with its first, and returns the counts
+/// of the latter.
+pub(super) async fn begin_with(
     connection: &mut dyn Connection,
-    begin: &str,
+    opening: &[&str],
     sql: &str,
 ) -> Result<Vec<u64>> {
-    if sql.is_empty() {
-        return connection.execute(begin).await.map(|_| Vec::new());
+    let mut statements = opening.to_vec();
+    if !sql.is_empty() {
+        statements.push(sql);
     }
-    let counts = connection.execute(&format!("{begin}; {sql}")).await?;
-    Ok(counts.into_iter().skip(1).collect())
+    let counts = connection.execute(&statements.join("; ")).await?;
+    Ok(counts.into_iter().skip(opening.len()).collect())
 }
 
 /// Keeps the first of a stream's rows, and counts them all.

@@ -286,12 +286,17 @@ impl Ledger<'_> {
             .await
             .at(|| TABLE)?;
 
-        let numbers = list(parts.iter().map(|(part, _)| *part));
-        select(
-            database,
-            &format!("{} AND part IN ({numbers})", self.of_step(step)),
-        )
-        .await
+        let numbers = || parts.iter().map(|(part, _)| *part);
+        // The ledger's statistics are mostly those of an empty table. Given only the list,
+        // PostgreSQL would then read all of the step's rows for every claim.
+        let condition = format!(
+            "{} AND part BETWEEN {} AND {} AND part IN ({})",
+            self.of_step(step),
+            numbers().min().unwrap_or_default(),
+            numbers().max().unwrap_or_default(),
+            list(numbers())
+        );
+        select(database, &condition).await
     }
 
     /// Commits the open transaction together with its checkpoint, if the partition's row is still

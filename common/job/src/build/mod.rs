@@ -345,7 +345,7 @@ fn write(job: &JobKeys, keys: &WriteKeys) -> Result<Write> {
     let target = match (&keys.file, &keys.sql) {
         (Some(path), _) => Target::File(file_write(job, keys, path)?),
         (_, Some(sql)) => Target::Sql(SqlWrite {
-            sql: sql.clone(),
+            statements: sql.list().to_vec(),
             rejects_missing: keys.on_missing == Some(OnMissing::Reject),
         }),
         (None, None) => Target::Table(TableWrite {

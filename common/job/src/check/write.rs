@@ -60,7 +60,7 @@ fn check_target(job: &JobKeys, step: &StepKeys, write: &WriteKeys, at: &At) -> C
         "positions are for a `file` of fixed width; list the columns' names",
     )?;
     if let Some(sql) = &write.sql {
-        let statements = statements(job, database, std::slice::from_ref(sql), &at.key("sql"))?;
+        let statements = statements(job, database, sql.list(), &at.key("sql"))?;
         at.key("sql").refuse_if(
             statements.iter().any(Statement::uses_range),
             MISPLACED_RANGE,

@@ -314,8 +314,8 @@ tables! {
     pub struct WriteKeys {
         pub database: Option<String>,
         pub table: Option<String>,
-        /// A statement to run for each row.
-        pub sql: Option<String>,
+        /// Statements to run for each row.
+        pub sql: Option<Names>,
         /// A file, in key order. {column} makes one for each value, and {part} for each partition.
         pub file: Option<String>,
         /// For a file: "csv", "jsonl", "parquet" or "fixed". Default: by its extension.

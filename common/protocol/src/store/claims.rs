@@ -6,7 +6,7 @@ use partwise_plan::{Cursor, Phase, Scope};
 use super::blobs::check_blobs;
 use super::link::{Link, StoreRow, args};
 use super::pacing::{IS_DUE, end_outage, room_beside};
-use super::partitions::update;
+use super::partitions::{from_pending, update};
 use super::processes::alive;
 use super::receipts::change_receipts;
 use super::splits::record_split;
@@ -195,10 +195,7 @@ async fn claimable(
     let mut parts = match wanted.choice {
         Choice::Offered(parts) => parts.to_vec(),
         Choice::Requested if row.flag("wants_slot")? => {
-            let sql = format!(
-                "SELECT part FROM partwise_partition
-                 WHERE step = $1 AND state = 'pending' AND {IS_DUE} ORDER BY part LIMIT 1"
-            );
+            let sql = format!("SELECT part {} LIMIT 1", from_pending(IS_DUE));
             let next = link.rows(&sql, args![step.id]).await?;
             next.iter()
                 .map(|row| row.int("part").map(PartitionId))

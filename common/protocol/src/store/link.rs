@@ -83,10 +83,11 @@ impl Link {
 
     fn translate(&self, sql: &str, args: &mut Vec<Arg<'_>>) -> String {
         if self.is_postgres() {
+            // `extract` would give a numeric, which is slow where it is worked out for each row.
             return sql
                 .replace(
                     "{now}",
-                    "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+                    "CAST(date_part('epoch', clock_timestamp()) * 1000 AS BIGINT)",
                 )
                 .replace("{each}($1)", "json_array_elements(CAST($1 AS json))");
         }

@@ -50,6 +50,19 @@ pub struct PossibleCommits {
     attempts: i64,
 }
 
+/// What follows the columns of a query for the pending partitions of step `$1` that meet a
+/// condition, in order of their numbers.
+///
+/// The state is a range and a sort key, so that only the index by state gives this order. PostgreSQL
+/// would otherwise take the primary key, and pass over every completed partition each time.
+pub(super) fn from_pending(condition: &str) -> String {
+    format!(
+        "FROM partwise_partition
+         WHERE step = $1 AND state BETWEEN 'pending' AND 'pending' AND {condition}
+         ORDER BY state, part"
+    )
+}
+
 /// The one form of statement that changes a partition's state.
 pub(super) fn update(transition: Transition, assignments: &str, condition: &str) -> String {
     let (from, to) = transition.states();
@@ -122,11 +135,11 @@ impl Store {
         let of = |state| format!("FROM partwise_partition WHERE step = $1 AND state = '{state}'");
         let sql = format!(
             "SELECT (SELECT count(*) {running}) AS running,
-                    (SELECT part {pending} ORDER BY part LIMIT 1) AS pending,
+                    (SELECT part {pending} LIMIT 1) AS pending,
                     (SELECT error {failed} ORDER BY ended, part LIMIT 1) AS error,
                     (SELECT error_code {failed} ORDER BY ended, part LIMIT 1) AS error_code",
             running = of("running"),
-            pending = of("pending"),
+            pending = from_pending("1 = 1"),
             failed = of("failed"),
         );
         let row = link.row(&sql, args![step]).await?;
@@ -139,10 +152,7 @@ impl Store {
             failure: message.map(|message| Error::new(Class::Permanent, message).with_code(code)),
         };
         if left.any_pending {
-            let sql = format!(
-                "SELECT part, failures {} AND {IS_DUE} ORDER BY part LIMIT $2",
-                of("pending")
-            );
+            let sql = format!("SELECT part, failures {} LIMIT $2", from_pending(IS_DUE));
             for row in link.rows(&sql, args![step, most_ready as i64]).await? {
                 left.ready.push(Ready {
                     part: PartitionId(row.int("part")?),

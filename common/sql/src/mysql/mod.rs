@@ -29,7 +29,7 @@ pub(crate) use self::url::MySqlUrl;
 use self::wire::{Reply, StatementId, Wire};
 use super::activity::{Activity, SessionId, Trace, Traffic};
 use super::connection::{
-    Connection, Join, RELEASE, ROLL_BACK, Rows, begin_plainly, hand_on, query_instant,
+    Connection, Join, RELEASE, ROLL_BACK, Rows, begin_with, hand_on, query_instant,
 };
 use super::{Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions};
 
@@ -107,7 +107,9 @@ impl Connection for MySql {
     }
 
     async fn begin(&mut self, sql: &str) -> Result<Vec<u64>> {
-        begin_plainly(self, "BEGIN", sql).await
+        // A procedure may end the transaction. With autocommit, each statement after it would then
+        // commit by itself, without its checkpoint.
+        begin_with(self, &["SET autocommit = 0", "BEGIN"], sql).await
     }
 
     async fn way_back(&mut self) -> Result<Option<String>> {
@@ -291,11 +293,16 @@ impl Connection for MySql {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let mut sql = String::from("COMMIT");
+        let mut sql = String::from("COMMIT; SET autocommit = 1");
         for name in self.locks.drain(..) {
             sql += &format!("; DO RELEASE_LOCK({name})");
         }
-        self.execute(&sql).await.map(drop)
+        let committed = self.execute(&sql).await;
+        if committed.is_err() {
+            // Autocommit is still off, so a later statement would seem to commit, and be lost.
+            self.wire.abandon();
+        }
+        committed.map(drop)
     }
 
     async fn label(&mut self, label: &str) -> Result<()> {

@@ -19,7 +19,7 @@ use async_trait::async_trait;
 use futures::future::ready;
 use futures::{Stream, TryStreamExt};
 use partwise_base::{Result, bail, error};
-use partwise_data::pgcopy::{self, Wire};
+use partwise_data::pgcopy::{self, Encoder, Wire};
 use partwise_data::{Batch, Value};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Column, Executor, Row, SqlSafeStr, Statement};
@@ -153,21 +153,10 @@ impl Postgres {
         let copy = self.session.connection().copy_in_raw(&sql).await;
         let mut copy = copy.map_err(classify)?;
         let mut sent = 0;
-        for start in rows.range.clone().step_by(ROWS_PER_SEND) {
-            let some = start..rows.range.end.min(start + ROWS_PER_SEND);
+        let mut encoder = Encoder::new(rows.batch, rows.range.clone(), wires.as_deref());
+        while !encoder.is_done() {
             self.buffer.clear();
-            match &wires {
-                Some(wires) => {
-                    if some.start == rows.range.start {
-                        self.buffer.extend(pgcopy::HEADER);
-                    }
-                    pgcopy::encode(rows.batch, some.clone(), wires, &mut self.buffer);
-                    if some.end == rows.range.end {
-                        self.buffer.extend(pgcopy::TRAILER);
-                    }
-                }
-                None => pgcopy::encode_text(rows.batch, some, &mut self.buffer),
-            }
+            encoder.next_piece(ROWS_PER_SEND, &mut self.buffer);
             // All of it may still be on its way when the reply is waited for.
             sent += self.buffer.len();
             self.traffic.sending(sent);

@@ -23,7 +23,7 @@ use self::transaction::Journal;
 use self::wire::Wire;
 use super::activity::{Activity, SessionId, Trace, Traffic};
 use super::connection::{
-    Connection, Join, RELEASE, ROLL_BACK, Rows, SAVEPOINT, begin_plainly, insert_literals,
+    Connection, Join, RELEASE, ROLL_BACK, Rows, SAVEPOINT, begin_with, insert_literals,
     query_instant,
 };
 use super::{
@@ -148,7 +148,7 @@ impl Connection for Sqlite {
     }
 
     async fn begin(&mut self, sql: &str) -> Result<Vec<u64>> {
-        begin_plainly(self, BEGIN, sql).await
+        begin_with(self, &[BEGIN], sql).await
     }
 
     async fn way_back(&mut self) -> Result<Option<String>> {

@@ -40,7 +40,7 @@ enum State {
     /// The start of a statement's reply.
     Reply,
     Rows,
-    /// A call was given up half way, so nobody knows.
+    /// A call was given up half way, or the session was abandoned, so nobody knows.
     Unknown,
 }
 
@@ -173,12 +173,8 @@ impl Wire {
             State::Unknown => bail!(Transient, "the connection was left in the middle of a call"),
             State::Nothing | State::Rows => return Ok(None),
         }
-        let mut packet = self.packets.next().await?;
+        let mut packet = self.next_unless_refused().await?;
         match packet {
-            [ERROR, ..] => {
-                self.state = State::Nothing;
-                Err(refusal(packet, self.flavour))
-            }
             [OK, rest @ ..] => {
                 let mut rest = rest;
                 let matched = take_number(&mut rest).ok_or_else(garbled)?;
@@ -225,6 +221,11 @@ impl Wire {
     pub async fn skip_replies(&mut self) -> Result<()> {
         while self.next_reply().await?.is_some() {}
         Ok(())
+    }
+
+    /// Makes every later call fail.
+    pub fn abandon(&mut self) {
+        self.state = State::Unknown;
     }
 
     pub async fn quit(mut self) -> Result<()> {

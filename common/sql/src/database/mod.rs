@@ -1,11 +1,13 @@
 //! One session with a database.
 
+mod catalogue;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use partwise_base::{Class, Context, Notice, Result, bail, error, suggest};
+use partwise_base::{Class, Context, Notice, Result, bail, error};
 use partwise_data::{Batch, Value, spelling};
 use partwise_syntax::Statement;
 use tokio::time::Instant;
@@ -14,9 +16,7 @@ use uuid::Uuid;
 use crate::activity::Trace;
 use crate::connection::{self, Connection, Join, Rows, SAVEPOINT};
 use crate::watchdog::Watchdog;
-use crate::{
-    Address, Children, ColumnInfo, Consumer, Dialect, NewTable, Select, Table, Transactions, ledger,
-};
+use crate::{Address, Consumer, Dialect, Select, Table};
 
 /// A connection that has been idle for this long may have been dropped by something on the way.
 const CHECK_AFTER: Duration = Duration::from_secs(1);
@@ -50,10 +50,11 @@ macro_rules! watched {
         $database.renew_if_dropped().await?;
         let call = $database.connection.$call($($argument),*);
         let outcome = $database.watchdog.watch(call).await;
-        $database.last_used = Instant::now();
+        $database.last_used = tokio::time::Instant::now();
         outcome
     }};
 }
+use watched;
 
 /// The answer to an `assert` or a `pause_while`.
 pub struct Truth {
@@ -140,7 +141,7 @@ impl Database {
         matches!(self.connection.id().trace, Trace::Lock(_))
     }
 
-    /// Whether it can commit with [`Flush::Later`](ledger::Flush::Later). A pooler would hide a crash.
+    /// Whether it can commit with [`Flush::Later`](crate::ledger::Flush::Later). A pooler would hide a crash.
     pub fn can_defer_flush(&self) -> bool {
         self.dialect.traits().defer_flush.is_some() && !self.is_pooled()
     }
@@ -323,85 +324,14 @@ impl Database {
         })
     }
 
-    pub async fn describe(&mut self, query: &str) -> Result<Vec<ColumnInfo>> {
-        watched!(self.describe(query))
-    }
-
-    pub async fn find_table(&mut self, name: &str) -> Result<Option<Table>> {
-        watched!(self.table(name))
-    }
-
-    /// The error for a table that is not there, with the nearest name that is.
-    pub async fn no_such_table(&mut self, name: &str) -> partwise_base::Error {
-        let known = match async { watched!(self.table_names()) }.await {
-            Ok(known) => known,
-            Err(cause) => return cause,
-        };
-        let known = known.iter().map(|row| row[0].to_string());
-        let advice = suggest(name, known.filter(|name| name != ledger::TABLE));
-        let database = &self.address().name;
-        error!(
-            Permanent[MissingObject],
-            "database {database} has no table `{name}` that this account can see; {advice}"
-        )
-    }
-
-    /// Each column's name and its type in the database's words, as they are now.
-    pub async fn column_types(&mut self, table: &Table) -> Result<Vec<(String, String)>> {
-        let rows = watched!(self.column_types(table))?;
-        Ok(rows
-            .iter()
-            .map(|row| (row[0].to_string(), row[1].to_string()))
-            .collect())
-    }
-
-    pub async fn may_create_tables(&mut self) -> Result<bool> {
-        watched!(self.may_create_tables())
-    }
-
-    /// The statements that make a table whose columns lose nothing of these.
-    pub fn definition(&self, table: &NewTable) -> Result<Vec<String>> {
-        self.connection.definition(table)
-    }
-
-    /// The foreign keys that refer to a table, its own among them.
-    pub async fn children(&mut self, table: &Table) -> Result<Children> {
-        watched!(self.children(table))
-    }
-
     /// Makes a column that counts up go on above the values that were put into it.
     pub async fn count_on(&mut self, table: &Table, column: &str) -> Result<()> {
         watched!(self.count_on(table, column))
     }
 
-    /// The server's time, as an instant.
-    pub async fn now(&mut self) -> Result<i64> {
-        watched!(self.now())
-    }
-
-    /// Those that may yet add rows to a table.
-    pub async fn open_transactions(&mut self, table: &Table) -> Result<Transactions> {
-        watched!(self.open_transactions(table))
-    }
-
     /// A warning, if the session is not set up as the job asks.
     pub fn doubt(&self) -> Option<String> {
         self.connection.doubt()
-    }
-
-    /// The same for one database at any address. It shows nothing of the server.
-    pub async fn fingerprint(&mut self) -> Result<String> {
-        let facts = watched!(self.fingerprint())?;
-        Ok(Uuid::new_v5(&Uuid::NAMESPACE_OID, facts.as_bytes()).to_string())
-    }
-
-    /// Changes whenever the server empties its unlogged tables.
-    pub async fn crash_stamp(&mut self) -> Result<Option<String>> {
-        watched!(self.crash_stamp())
-    }
-
-    pub(crate) async fn account(&mut self) -> Result<Option<String>> {
-        watched!(self.account())
     }
 
     /// Fails now if a deferred constraint would fail the commit.
