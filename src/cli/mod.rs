@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allocator;
 mod arguments;
 mod describe;
 mod inbox;
@@ -46,6 +47,7 @@ enum Exit {
 }
 
 pub fn main(options: Options) -> ExitCode {
+    allocator::limit_kept_memory();
     partwise_sql::install_tls();
     let (words, partition_state) = take_partition_state(std::env::args_os().collect());
     let Arguments {
