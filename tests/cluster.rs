@@ -58,7 +58,8 @@ fn rows_read(db: &Db, table: &str) -> i64 {
     db.one(&sql).parse().unwrap()
 }
 
-/// Runs so many one-row partitions. The progress line is off, since it reads them all.
+/// Runs so many one-row partitions. The progress line is off, since it reads them all. So does
+/// the coordinator's look for stalls, but at most once a second.
 fn run_tiny_partitions(db: &Db, count: i64, keys: &str) -> Site {
     let job = increment_step(&format!(
         "partition = {{ table = 'source', size = 1 }}\n{keys}"

@@ -91,7 +91,8 @@ fn values_never_become_sql(db: &Db) {
     assert_eq!(db.rows("SELECT note FROM notes"), [nasty, nasty]);
     assert_eq!(db.count("copy"), 0);
 }
-on_each_database!(a_list_of_statements_stands_or_falls_together_for_each_row);
+on_each_database!(values_never_become_sql);
+
 fn a_list_of_statements_stands_or_falls_together_for_each_row(db: &Db) {
     db.with_source(3)
         .run("CREATE TABLE notes (id BIGINT CHECK (id <> 2))");
@@ -107,8 +108,7 @@ fn a_list_of_statements_stands_or_falls_together_for_each_row(db: &Db) {
     assert_eq!(db.rows("SELECT id FROM notes ORDER BY id"), ["1", "3"]);
     assert_eq!(db.rows("SELECT n FROM source ORDER BY id"), ["1", "0", "1"]);
 }
-
-on_each_database!(values_never_become_sql);
+on_each_database!(a_list_of_statements_stands_or_falls_together_for_each_row);
 
 fn a_list_of_statements_is_one_transaction(db: &Db) {
     let site = Site::new(

@@ -233,7 +233,9 @@ impl Database {
             bail!(
                 Permanent,
                 "a procedure has run ROLLBACK, which also undoes what the chunk did before it; \
-                 let it raise its error with RESIGNAL, or roll back to a savepoint of its own"
+                 let it raise its error with RESIGNAL, or roll back to a savepoint of its own. If \
+                 it has run START TRANSACTION too, that has committed the earlier statements, so \
+                 undo them before you run again"
             );
         }
         Ok(counts)

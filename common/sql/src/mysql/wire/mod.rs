@@ -5,7 +5,7 @@
 //! rows, are left to `mysql_common`.
 //!
 //! One command is under way at a time. A deadlock rolls a transaction back, so a statement that had
-//! been sent ahead would commit by itself, without its checkpoint.
+//! been sent ahead would run without those before it.
 
 mod login;
 mod packets;
