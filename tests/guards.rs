@@ -194,13 +194,68 @@ fn code_that_cannot_be_seen_is_warned_of() {
     assert_eq!(outcome.json()["steps"][0]["written"], 3);
 }
 
+const ROLLED_BACK: &str = "a statement has rolled back those before it";
+
+#[test]
+fn a_procedure_that_hides_a_deadlock_fails_the_step() {
+    let db = Db::new(Kind::MySql);
+    db.with_source(500).run(
+        "CREATE PROCEDURE quietly() BEGIN
+             DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END;
+             UPDATE source SET n = n WHERE id = 2;
+         END",
+    );
+    // It has changed more rows, so the server ends the job's transaction and not this one.
+    let mut rival = db.session();
+    rival
+        .try_rows("BEGIN; UPDATE source SET n = 9 WHERE id > 1")
+        .unwrap();
+    let job = step("sql = ['UPDATE source SET n = n + 1 WHERE id = 1', 'CALL quietly()']");
+    let site = Site::new(&db, &job);
+    let run = site.start("run job.toml");
+    site.until_waiting_for("a lock");
+    rival
+        .try_rows("UPDATE source SET n = 9 WHERE id = 1; ROLLBACK")
+        .unwrap();
+    run.wait().exits(1).says(ROLLED_BACK);
+    site.run();
+    assert_eq!(db.one("SELECT sum(n) FROM source"), "1");
+}
+
+#[test]
+fn a_procedure_that_undoes_only_its_own_work_goes_on() {
+    let db = Db::new(Kind::MySql);
+    let other = Db::new(Kind::MySql);
+    db.with_source(3);
+    other.run("CREATE TABLE counts (changed INT)").run(
+        "CREATE PROCEDURE note(changed INT) BEGIN
+             INSERT INTO counts VALUES (changed);
+             START TRANSACTION; INSERT INTO counts VALUES (0); ROLLBACK;
+         END",
+    );
+    let [here, there] = [&db, &other].map(|db| db.one("SELECT DATABASE()"));
+    let change = format!("'UPDATE {here}.source SET n = n + 1', 'CALL note(ROW_COUNT())'");
+    let job = step(&format!("sql = ['USE {there}', {change}, {change}]"));
+    Site::new(&db, &job).run();
+    db.assert_incremented(2);
+    assert_eq!(other.rows("SELECT changed FROM counts"), ["3", "3"]);
+    assert_eq!(db.count("partwise_checkpoint WHERE part < -1"), 0);
+}
+
 #[test]
 fn a_procedure_that_rolls_the_chunk_back_fails_the_step() {
     let db = Db::new(Kind::MySql);
     db.with_source(3)
         .run("CREATE PROCEDURE give_up(which INT) ROLLBACK");
     let statements = step("sql = ['UPDATE source SET n = n + 1', 'CALL give_up(0)']");
-    Site::new(&db, &statements).refuses(1, "a procedure has run ROLLBACK");
+    Site::new(&db, &statements).refuses(1, ROLLED_BACK);
+    db.run("CREATE PROCEDURE keep() COMMIT");
+    for list in [
+        "'UPDATE source SET n = n + 1', '/*! ROLLBACK */'",
+        "'CALL keep()', 'UPDATE source SET n = n + 1', 'CALL give_up(0)', 'DO 1'",
+    ] {
+        Site::new(&db, &step(&format!("sql = [{list}]"))).refuses(1, ROLLED_BACK);
+    }
     // The statements after the call must not commit by themselves.
     let writer = step(
         "read = { table = 'source' }

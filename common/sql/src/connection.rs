@@ -82,11 +82,6 @@ pub(super) trait Connection {
     /// A statement that brings the session back to the schemas and the role that it has now.
     async fn way_back(&mut self) -> Result<Option<String>>;
 
-    /// How often the session has run `ROLLBACK`, where a procedure can do so inside a transaction.
-    async fn rollbacks(&mut self) -> Result<Option<String>> {
-        Ok(None)
-    }
-
     /// Keeps the session from changing anything.
     async fn forbid_writes(&mut self) -> Result<()>;
 

@@ -10,7 +10,9 @@ use crate::{Database, Dialect};
 
 pub const TABLE: &str = "partwise_checkpoint";
 /// The `part` of a step's own row, which is called its mark.
-const MARK: i64 = -1;
+pub(crate) const MARK: i64 = -1;
+/// In the order of [`Ledger::values`].
+pub(crate) const COLUMNS: &str = "run, step, part, attempt, seq, progress, job_identity, store";
 
 /// One run's rows in the ledger. Its ids are UUIDs of our own making, so they need no escaping.
 #[derive(Clone, Copy)]
@@ -147,11 +149,11 @@ async fn first_run(database: &mut Database, condition: &str) -> Result<Option<St
 }
 
 impl Ledger<'_> {
-    fn of_step(&self, step: i64) -> String {
+    pub(crate) fn of_step(&self, step: i64) -> String {
         format!("run = '{}' AND step = {step}", self.run)
     }
 
-    fn values(&self, step: i64, part: i64, attempt: i64, progress: &str) -> String {
+    pub(crate) fn values(&self, step: i64, part: i64, attempt: i64, progress: &str) -> String {
         let Self {
             run,
             identity,
@@ -164,8 +166,7 @@ impl Ledger<'_> {
     fn upsert(dialect: &dyn Dialect, rows: &[String], assignment: String) -> String {
         let key = ["run", "step", "part"].map(String::from);
         format!(
-            "INSERT INTO {TABLE} (run, step, part, attempt, seq, progress, job_identity, store) \
-             VALUES {} {}",
+            "INSERT INTO {TABLE} ({COLUMNS}) VALUES {} {}",
             rows.join(", "),
             dialect.on_conflict(&key, None, &[assignment])
         )

@@ -29,6 +29,7 @@ pub mod sqlite;
 mod target;
 mod watchdog;
 mod window;
+mod witness;
 mod writer;
 
 use std::sync::Arc;
@@ -50,6 +51,7 @@ pub use schema::{ColumnInfo, Index, Reference, Table, UpdateRules};
 pub use server::Options as UrlOptions;
 pub use target::{OnMissing, Shaped, TableTarget};
 pub use window::{Bound, MarkColumn, Tie, TieKeys, Window};
+pub use witness::Witness;
 pub use writer::{Fate, Outcome, Route, Search, Writer};
 
 pub fn dialect(engine: Engine, clock: &Clock) -> Arc<dyn Dialect> {

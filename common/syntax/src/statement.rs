@@ -240,6 +240,12 @@ impl Statement {
             || calls_with_range
     }
 
+    /// Whether it may commit or roll back the open transaction without an error. Only MySQL allows
+    /// that, and there a function or a trigger cannot. Whatever else is not known counts.
+    pub fn may_end_transaction(&self) -> bool {
+        self.engine == Engine::MySql && !self.changes_rows() && !self.is_a_query()
+    }
+
     /// Whether the count that the server reports for it is of rows changed.
     pub fn changes_rows(&self) -> bool {
         const CHANGES: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE"];

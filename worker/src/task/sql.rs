@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use async_trait::async_trait;
 use partwise_base::{Context, Error, Result, bail};
 use partwise_plan::{Cursor, SqlPlan, StepPlan};
-use partwise_sql::{Database, Edge, Page, Range};
+use partwise_sql::{Database, Edge, Page, Range, Witness};
 use partwise_syntax::{Pragma, Statement};
 
 use super::{Advance, Request, Task};
@@ -40,9 +40,6 @@ async fn run(
     if statement.alters_tables() {
         target.check_deferred().await?;
     }
-    if statement.runs_unseen_code() {
-        return target.transact_unseen(text).await;
-    }
     target.transact(text).await
 }
 
@@ -50,11 +47,19 @@ impl Statements<'_> {
     /// Returns how many rows they changed.
     async fn execute(&self, range: &Range, chunk: &mut Chunk<'_>) -> Result<u64> {
         let statements = &self.sql.statements;
+        let of_run = chunk.claim().run().clone();
+        let step = chunk.claim().held().step.0;
         let target = chunk.target().await?;
         let dialect = &*target.dialect();
         let way_back = target.way_back_from(statements).await?;
+        let in_transaction = match self.sql.commits_by_itself {
+            true => &[][..],
+            false => statements,
+        };
+        let mut witness = Witness::new(target, of_run.ledger(), step, in_transaction).await?;
         let mut changed = 0;
         for (index, statement) in statements.iter().enumerate() {
+            witness.before(index, target).await?;
             let is_outside = self.sql.commits_by_itself || index < self.sql.pragmas_before;
             let statement = &match is_outside {
                 true => Cow::Borrowed(statement),
@@ -71,6 +76,7 @@ impl Statements<'_> {
                 changed += counts.last().copied().unwrap_or(0);
             }
         }
+        witness.check(target).await?;
         if let Some(sql) = way_back {
             target.execute(&sql).await?;
         }

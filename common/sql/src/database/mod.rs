@@ -221,26 +221,6 @@ impl Database {
         watched!(self.begin(sql))
     }
 
-    /// Like `transact`, for a statement that may call a procedure. It fails if that has rolled back
-    /// what the transaction did before.
-    pub async fn transact_unseen(&mut self, sql: &str) -> Result<Vec<u64>> {
-        if !self.in_transaction {
-            return self.transact(sql).await;
-        }
-        let before = watched!(self.rollbacks())?;
-        let counts = self.execute(sql).await?;
-        if watched!(self.rollbacks())? != before {
-            bail!(
-                Permanent,
-                "a procedure has run ROLLBACK, which also undoes what the chunk did before it; \
-                 let it raise its error with RESIGNAL, or roll back to a savepoint of its own. If \
-                 it has run START TRANSACTION too, that has committed the earlier statements, so \
-                 undo them before you run again"
-            );
-        }
-        Ok(counts)
-    }
-
     /// Unless the transaction has begun already.
     pub async fn begin(&mut self) -> Result<()> {
         if !self.in_transaction {

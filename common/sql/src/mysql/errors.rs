@@ -94,8 +94,9 @@ pub fn classify(number: u16, state: &str, message: &str, flavour: Flavour) -> Er
         SP_DOES_NOT_EXIST if message.starts_with(&format!("{SAVEPOINT} ")) => Error::new(
             Permanent,
             "a procedure has ended the chunk's transaction; take ROLLBACK, COMMIT, START \
-             TRANSACTION, SET autocommit and DDL out of it. All but ROLLBACK commit rows that would \
-             be written again, so remove those before you run again",
+             TRANSACTION, SET autocommit and DDL out of it, and let no handler hide a deadlock. \
+             All but a rollback commit rows that would be written again, so remove those before \
+             you run again",
         ),
         _ => Error::new(class(number, state, flavour), message).with_code(code(number)),
     }

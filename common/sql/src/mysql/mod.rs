@@ -117,13 +117,6 @@ impl Connection for MySql {
         Ok(Some(format!("USE {}", self.dialect.quote(&name))))
     }
 
-    async fn rollbacks(&mut self) -> Result<Option<String>> {
-        let rows = self
-            .query("SHOW SESSION STATUS LIKE 'Com_rollback'")
-            .await?;
-        Ok(rows.first().map(|row| row[1].to_string()))
-    }
-
     async fn forbid_writes(&mut self) -> Result<()> {
         let sql = "SET SESSION TRANSACTION READ ONLY";
         self.execute(sql).await.map(drop)
