@@ -84,7 +84,7 @@ fn a_claim_does_not_read_the_checkpoints_of_others() {
     let db = Db::new(Kind::Postgres);
     run_tiny_partitions(&db, 8000, "");
     let for_each = rows_read(&db, "partwise_checkpoint") / 8000;
-    assert!((1..20).contains(&for_each), "{for_each}");
+    assert!((1..15).contains(&for_each), "{for_each}");
 }
 
 #[test]

@@ -194,6 +194,7 @@ fn code_that_cannot_be_seen_is_warned_of() {
     assert_eq!(outcome.json()["steps"][0]["written"], 3);
 }
 
+const WITNESSES: &str = "partwise_checkpoint WHERE run = '0'";
 const ROLLED_BACK: &str = "a statement has rolled back those before it";
 
 #[test]
@@ -214,6 +215,8 @@ fn a_procedure_that_hides_a_deadlock_fails_the_step() {
     let site = Site::new(&db, &job);
     let run = site.start("run job.toml");
     site.until_waiting_for("a lock");
+    // What the waiting chunk holds of the ledger is in no other job's way.
+    Site::new(&db, &step("sql = 'DO 1'")).run();
     rival
         .try_rows("UPDATE source SET n = 9 WHERE id = 1; ROLLBACK")
         .unwrap();
@@ -239,7 +242,26 @@ fn a_procedure_that_undoes_only_its_own_work_goes_on() {
     Site::new(&db, &job).run();
     db.assert_incremented(2);
     assert_eq!(other.rows("SELECT changed FROM counts"), ["3", "3"]);
-    assert_eq!(db.count("partwise_checkpoint WHERE part < -1"), 0);
+    assert_eq!(db.count(WITNESSES), 0);
+}
+
+#[test]
+fn the_check_for_a_rollback_leaves_no_trace() {
+    let db = Db::new(Kind::MySql);
+    db.with_source(3)
+        .run("CREATE TABLE counts (changed INT)")
+        .run("CREATE PROCEDURE bump() UPDATE source SET n = n + 1")
+        .run("CREATE PROCEDURE keep() COMMIT");
+    let note = "'INSERT INTO counts VALUES (ROW_COUNT())'";
+    let list = format!("'CALL bump()', {note}, 'CALL keep()', 'DO missing()'");
+    let site = Site::new(&db, &step(&format!("sql = [{list}]")));
+    site.refuses(1, "statement 4");
+    assert_eq!(db.rows("SELECT changed FROM counts"), ["3"]);
+
+    assert_eq!(db.count(WITNESSES), 1);
+    site.partwise("cancel 1").exits(0);
+    site.partwise("prune --older-than 0s").exits(0);
+    assert_eq!(db.count(WITNESSES), 0);
 }
 
 #[test]

@@ -6,12 +6,11 @@
 use partwise_base::{Context, Error, Result, bail, failpoint};
 use partwise_data::Value;
 
-use crate::{Database, Dialect};
+use crate::{Database, Dialect, witness};
 
 pub const TABLE: &str = "partwise_checkpoint";
 /// The `part` of a step's own row, which is called its mark.
-pub(crate) const MARK: i64 = -1;
-/// In the order of [`Ledger::values`].
+const MARK: i64 = -1;
 pub(crate) const COLUMNS: &str = "run, step, part, attempt, seq, progress, job_identity, store";
 
 /// One run's rows in the ledger. Its ids are UUIDs of our own making, so they need no escaping.
@@ -149,11 +148,11 @@ async fn first_run(database: &mut Database, condition: &str) -> Result<Option<St
 }
 
 impl Ledger<'_> {
-    pub(crate) fn of_step(&self, step: i64) -> String {
+    fn of_step(&self, step: i64) -> String {
         format!("run = '{}' AND step = {step}", self.run)
     }
 
-    pub(crate) fn values(&self, step: i64, part: i64, attempt: i64, progress: &str) -> String {
+    fn values(&self, step: i64, part: i64, attempt: i64, progress: &str) -> String {
         let Self {
             run,
             identity,
@@ -423,6 +422,8 @@ impl Ledger<'_> {
     }
 
     pub async fn delete_run(&self, database: &mut Database) -> Result<()> {
+        let leftovers = witness::delete_leftovers(database, self.run).await;
+        leftovers.at(|| TABLE)?;
         let sql = format!("DELETE FROM {TABLE} WHERE run = '{}'", self.run);
         database.execute(&sql).await.map(drop).at(|| TABLE)
     }

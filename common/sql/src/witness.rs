@@ -2,22 +2,24 @@
 //!
 //! A MySQL procedure may run ROLLBACK, or hide a deadlock in a handler, and the statements after it
 //! then go on as if nothing had happened. A savepoint would also be lost by a procedure that
-//! commits, which loses no row. So a row is written beside the statements, and looked for later.
-//!
-//! It is a row of the ledger whose `part` is below every mark's. One that a procedure has committed
-//! may stay behind; nothing reads it, and it goes with the run's other rows.
+//! commits, which loses no row. So a row is written to the ledger beside the statements, and looked
+//! for later. One that a procedure has committed may stay until `prune`, and nothing reads it.
 
 use partwise_base::{Context, Result, bail};
-use partwise_syntax::Statement;
+use partwise_syntax::{Engine, Statement};
 use uuid::Uuid;
 
 use crate::Database;
-use crate::ledger::{COLUMNS, Ledger, MARK, TABLE};
+use crate::ledger::{COLUMNS, TABLE};
+
+/// The `run` and `step` of all these rows; their real run is in `job_identity`. They sort before
+/// every other row, since InnoDB's DELETE of a range waits for the row that follows the range.
+const RUN: &str = "'0'";
+const STEP: i64 = 0;
 
 /// Watches one chunk's statements.
 pub struct Witness<'a> {
-    ledger: Ledger<'a>,
-    step: i64,
+    run: &'a str,
     /// The statements before which a new row is written.
     places: Vec<usize>,
     /// The ledger, as it is found from wherever the statements go.
@@ -27,16 +29,20 @@ pub struct Witness<'a> {
 }
 
 /// Each statement that may roll back needs a row from after the last such statement, which may have
-/// committed. It is written as early as possible, so that `ROW_COUNT()` still tells of the user's
-/// own change.
+/// committed. For `[UPDATE, CALL, UPDATE, CALL]`, the places are 0 and 2.
 fn places(statements: &[Statement]) -> Vec<usize> {
+    // Such a statement must come right after the user's own, or it would count our row.
+    let reads_row_count = |index: usize| {
+        let mut words = statements[index].words();
+        index > 0 && words.any(|word| word.eq_ignore_ascii_case("ROW_COUNT"))
+    };
     let mut places = Vec::new();
     let mut earliest = 0;
     for (index, statement) in statements.iter().enumerate() {
         if statement.may_end_transaction() {
             // The first statement has nothing before it to undo.
             if index > 0 {
-                places.push(earliest);
+                places.extend((earliest..=index).find(|place| !reads_row_count(*place)));
             }
             earliest = index + 1;
         }
@@ -44,12 +50,28 @@ fn places(statements: &[Statement]) -> Vec<usize> {
     places
 }
 
+/// By its whole key, so that it locks no other.
+fn deletion(table: &str, part: impl std::fmt::Display) -> String {
+    format!("DELETE FROM {table} WHERE run = {RUN} AND step = {STEP} AND part = {part}")
+}
+
+/// Removes the rows that a run has left behind.
+pub(crate) async fn delete_leftovers(database: &mut Database, run: &str) -> Result<()> {
+    if database.dialect().engine() != Engine::MySql {
+        return Ok(());
+    }
+    let sql = format!("SELECT part FROM {TABLE} WHERE run = {RUN} AND job_identity = '{run}'");
+    for row in database.query(&sql).await? {
+        database.execute(&deletion(TABLE, &row[0])).await?;
+    }
+    Ok(())
+}
+
 impl<'a> Witness<'a> {
-    /// Call it before any of the statements has run.
+    /// Call it before any of the statements has run. `run` is the run's UUID.
     pub async fn new(
         database: &mut Database,
-        ledger: Ledger<'a>,
-        step: i64,
+        run: &'a str,
         statements: &[Statement],
     ) -> Result<Self> {
         let places = places(statements);
@@ -59,8 +81,7 @@ impl<'a> Witness<'a> {
             table = format!("{}.{TABLE}", database.dialect().quote(&home));
         }
         Ok(Self {
-            ledger,
-            step,
+            run,
             places,
             table,
             open: None,
@@ -74,28 +95,28 @@ impl<'a> Witness<'a> {
         }
         self.check(database).await?;
         // Random, so that no row of another chunk or try passes for this one.
-        let part = MARK - 1 - (Uuid::new_v4().as_u64_pair().0 >> 2) as i64;
-        let row = self.ledger.values(self.step, part, 0, "NULL");
-        let sql = format!("INSERT INTO {} ({COLUMNS}) VALUES {row}", self.table);
+        let part = (Uuid::new_v4().as_u64_pair().1 >> 1) as i64;
+        let Self { run, table, .. } = self;
+        let row = format!("({RUN}, {STEP}, {part}, 0, 0, NULL, '{run}', '')");
+        let sql = format!("INSERT INTO {table} ({COLUMNS}) VALUES {row}");
         database.transact(&sql).await.at(|| TABLE)?;
         self.open = Some(part);
         Ok(())
     }
 
-    /// Call it after the last statement. It fails if the row is gone.
+    /// Fails if the last row is gone. The caller needs it only after the last statement.
     pub async fn check(&mut self, database: &mut Database) -> Result<()> {
         let Some(part) = self.open.take() else {
             return Ok(());
         };
-        let of_step = self.ledger.of_step(self.step);
-        let table = &self.table;
-        let sql = format!("DELETE FROM {table} WHERE {of_step} AND part = {part}");
-        if database.transact(&sql).await.at(|| TABLE)? != [1] {
+        let deleted = database.transact(&deletion(&self.table, part)).await;
+        if deleted.at(|| TABLE)? != [1] {
             bail!(
                 Permanent,
                 "a statement has rolled back those before it, as a procedure does that runs \
                  ROLLBACK, or whose handler hides a deadlock; let it raise its error with \
-                 RESIGNAL, or roll back to a savepoint of its own"
+                 RESIGNAL, or roll back to a savepoint of its own. If another procedure has \
+                 committed a part of the chunk, undo that before you run again"
             );
         }
         Ok(())

@@ -243,7 +243,24 @@ impl Statement {
     /// Whether it may commit or roll back the open transaction without an error. Only MySQL allows
     /// that, and there a function or a trigger cannot. Whatever else is not known counts.
     pub fn may_end_transaction(&self) -> bool {
-        self.engine == Engine::MySql && !self.changes_rows() && !self.is_a_query()
+        const HARMLESS: &[&str] = &[
+            "DEALLOCATE",
+            "DELETE",
+            "DO",
+            "INSERT",
+            "LOAD",
+            "PREPARE",
+            "REPLACE",
+            "SELECT",
+            "SHOW",
+            "UPDATE",
+            "USE",
+            "WITH",
+        ];
+        let sets_variables = self.starts_with(&["SET"]) && !self.has_at(1, &["STATEMENT"]);
+        let is_temporary = self.starts_with(&["CREATE", "DROP"]) && self.has_at(1, &["TEMPORARY"]);
+        let is_harmless = self.starts_with(HARMLESS) || sets_variables || is_temporary;
+        self.engine == Engine::MySql && (self.has_code_in_comment || !is_harmless)
     }
 
     /// Whether the count that the server reports for it is of rows changed.

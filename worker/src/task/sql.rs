@@ -47,16 +47,15 @@ impl Statements<'_> {
     /// Returns how many rows they changed.
     async fn execute(&self, range: &Range, chunk: &mut Chunk<'_>) -> Result<u64> {
         let statements = &self.sql.statements;
-        let of_run = chunk.claim().run().clone();
-        let step = chunk.claim().held().step.0;
+        let run_uuid = chunk.claim().run().uuid.clone();
         let target = chunk.target().await?;
         let dialect = &*target.dialect();
         let way_back = target.way_back_from(statements).await?;
-        let in_transaction = match self.sql.commits_by_itself {
+        let watched = match self.sql.commits_by_itself {
             true => &[][..],
             false => statements,
         };
-        let mut witness = Witness::new(target, of_run.ledger(), step, in_transaction).await?;
+        let mut witness = Witness::new(target, &run_uuid, watched).await?;
         let mut changed = 0;
         for (index, statement) in statements.iter().enumerate() {
             witness.before(index, target).await?;
