@@ -5,8 +5,9 @@
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code)]
 pub fn limit_kept_memory() {
-    // Above a batch's buffers and a partial's blocks, so that those are still used again.
-    const MAPPED_FROM_BYTES: i32 = 4 << 20;
+    // Just above the 1 MB buffers of files and partials, so that those are used again. Any higher,
+    // and growing tables leave holes in the heap.
+    const MAPPED_FROM_BYTES: i32 = 1100 << 10;
     const MOST_KEPT_BYTES: i32 = 8 << 20;
     // SAFETY: the calls take no pointer, and only set two numbers under the allocator's lock.
     unsafe {
