@@ -5,6 +5,7 @@
 //! steps.
 
 mod known;
+mod reports;
 mod tasks;
 
 use std::sync::Arc;
@@ -93,8 +94,12 @@ impl Driver {
                         break;
                     }
                     () = &mut timer => break,
-                    Ok(report) = reports.recv() => {
-                        if self.known.as_mut().is_some_and(|known| known.hear(&report)) {
+                    heard = reports::next(&mut reports) => {
+                        let mut is_news = false;
+                        for report in &heard {
+                            is_news |= self.known.as_mut().is_some_and(|known| known.hear(report));
+                        }
+                        if is_news {
                             break;
                         }
                     }
